@@ -1,0 +1,91 @@
+cmake_minimum_required(VERSION 3.25)
+project(tilemul VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "Block-sparse matrix products")
+
+option(TILEMUL_OPENMP "Run on threads through OpenMP" ON)
+option(TILEMUL_PYTHON "Build the Python module" OFF)
+option(TILEMUL_TESTS "Build the C++ tests" OFF)
+option(TILEMUL_BENCHMARKS "Build the benchmark's C++ contenders" OFF)
+option(TILEMUL_INSTALL "Install the C++ library" ${PROJECT_IS_TOP_LEVEL})
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(TILEMUL_WARNINGS -Wall -Wextra -Wshadow)
+
+include(GNUInstallDirs)
+
+add_library(tilemul
+  src/api/operands.cpp
+  src/api/plan.cpp
+  src/api/plan_cache.cpp
+  src/api/products.cpp
+  src/cpu/agenda.cpp
+  src/cpu/layout.cpp
+  src/cpu/machine.cpp
+  src/cpu/peak.cpp
+  src/cpu/product.cpp
+  src/cpu/sampled.cpp
+  src/cpu/store.cpp
+  src/cpu/team.cpp
+  src/cpu/values.cpp
+  src/cpu/workspace.cpp
+  src/io/files.cpp
+  src/io/mask_text.cpp
+  src/io/matrix_market.cpp
+  src/io/smtx.cpp
+  src/io/text.cpp
+  src/matrix/array.cpp
+  src/matrix/block_matrix.cpp
+  src/matrix/covering.cpp
+  src/matrix/grid.cpp
+  src/matrix/overlap.cpp
+  src/matrix/pattern.cpp
+  src/matrix/random_pattern.cpp
+  src/matrix/support.cpp
+  src/matrix/types.cpp
+  src/plan/block_choice.cpp
+  src/plan/frame.cpp
+  src/plan/methods/methods.cpp
+  src/plan/methods/rows.cpp
+  src/plan/schedule.cpp
+  src/plan/target.cpp
+  src/plan/tiling.cpp
+  src/plan/validate.cpp)
+add_library(tilemul::tilemul ALIAS tilemul)
+target_compile_features(tilemul PUBLIC cxx_std_20)
+target_compile_options(tilemul PRIVATE ${TILEMUL_WARNINGS})
+target_compile_definitions(tilemul PRIVATE TILEMUL_VERSION="${PROJECT_VERSION}")
+target_include_directories(tilemul
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
+  PRIVATE src)
+set_target_properties(tilemul PROPERTIES POSITION_INDEPENDENT_CODE ON)
+include(cmake/kernels.cmake)
+
+# A parent project without a build type would otherwise get an unoptimised library.
+target_compile_options(tilemul PRIVATE $<$<CONFIG:>:-O2>)
+
+find_package(Threads REQUIRED)
+target_link_libraries(tilemul PRIVATE Threads::Threads)
+if(TILEMUL_OPENMP)
+  find_package(OpenMP COMPONENTS CXX)
+  if(NOT OpenMP_CXX_FOUND)
+    message(FATAL_ERROR "OpenMP was not found. Install it (libomp for Clang), or configure with "
+                        "-DTILEMUL_OPENMP=OFF to run on one thread.")
+  endif()
+  target_link_libraries(tilemul PRIVATE OpenMP::OpenMP_CXX)
+endif()
+
+if(TILEMUL_INSTALL)
+  include(cmake/install.cmake)
+endif()
+if(TILEMUL_PYTHON)
+  add_subdirectory(python/bindings)
+endif()
+if(TILEMUL_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()
+if(TILEMUL_BENCHMARKS)
+  add_subdirectory(benchmarks)
+endif()

@@ -1,0 +1,28 @@
+# One source file for each instruction set, and only that file gets its flags.
+
+set(TILEMUL_AVX2_FLAGS -mavx2 -mfma -mf16c)
+set(TILEMUL_AVX512_FLAGS ${TILEMUL_AVX2_FLAGS} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+
+# Kernels keep their sums in registers only when optimised, whatever the build type. The compiler's
+# own vectoriser would turn their scalar loads into slower gathers.
+set(TILEMUL_KERNEL_FLAGS -O2 -fno-tree-vectorize -ffp-contract=fast)
+
+function(tilemul_add_kernels name)
+  set(source ${PROJECT_SOURCE_DIR}/src/cpu/kernels/${name}.cpp)
+  target_sources(tilemul PRIVATE ${source})
+  set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS "${TILEMUL_KERNEL_FLAGS};${ARGN}")
+endfunction()
+
+# Asked of the compiler, as src/cpu/machine.cpp does, so that cross builds agree with it.
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(__x86_64__ "" TILEMUL_X86_64)
+check_cxx_symbol_exists(__aarch64__ "" TILEMUL_AARCH64)
+
+tilemul_add_kernels(portable)
+if(TILEMUL_X86_64)
+  tilemul_add_kernels(avx2 ${TILEMUL_AVX2_FLAGS})
+  tilemul_add_kernels(avx512 ${TILEMUL_AVX512_FLAGS})
+  tilemul_add_kernels(avx512bf16 ${TILEMUL_AVX512_FLAGS} -mavx512bf16)
+elseif(TILEMUL_AARCH64)
+  tilemul_add_kernels(neon)
+endif()

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "tilemul/entries.hpp"
+#include "tilemul/target.hpp"
+
+namespace tilemul {
+
+/// How a matrix is going to be used.
+struct Workload {
+  DType dtype = DType::float64;
+  /// The free dimension. Without one, vectors and 64 columns count equally.
+  std::optional<Index> size{};
+  Target target = Target::cpu();
+};
+
+struct BlockCandidate {
+  Shape block;
+  Index num_blocks = 0;
+  /// The share of the stored elements that are entries of the source.
+  double fill = 1;
+  /// An estimate of the product's time, in units that only compare candidates.
+  double predicted_time = 0;
+};
+
+/// Square blocks of 1, 2, 3, 4, 6, 8, 16, 32 and 64, as far as the limits allow them.
+std::vector<BlockCandidate> block_candidates(const Entries& entries, const Workload& workload = {});
+
+/// The candidate with the lowest predicted time.
+Shape choose_block(const Entries& entries, const Workload& workload = {});
+
+}  // namespace tilemul

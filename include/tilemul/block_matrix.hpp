@@ -1,0 +1,57 @@
+#pragma once
+
+#include <memory>
+
+#include "tilemul/array.hpp"
+#include "tilemul/entries.hpp"
+#include "tilemul/pattern.hpp"
+
+namespace tilemul {
+
+/// A pattern and its values, [..., num_blocks, block rows, block cols] with any strides.
+///
+/// Edge blocks are stored whole. Their padding is ignored on input and zero on output.
+class BlockMatrix {
+ public:
+  /// Borrows `values`, which must outlive the matrix.
+  BlockMatrix(Pattern pattern, const ConstView& values);
+  /// Shares `values`.
+  BlockMatrix(Pattern pattern, const Array& values);
+
+  /// Stores each block of `dense`, [rows, cols] or [G, rows, cols], that holds anything but zeros.
+  static BlockMatrix from_dense(const ConstView& dense, Shape block);
+  /// Sums repeats in double precision. A finite sum that `dtype` cannot hold is an error.
+  static BlockMatrix from_entries(const Entries& entries, Shape block,
+                                  DType dtype = DType::float64);
+  static BlockMatrix ones(const Pattern& pattern, DType dtype = DType::float64);
+
+  [[nodiscard]] const Pattern& pattern() const { return pattern_; }
+  [[nodiscard]] const ConstView& values() const { return values_; }
+  [[nodiscard]] DType dtype() const { return values_.dtype; }
+  [[nodiscard]] bool is_transposed() const { return transposed_; }
+  /// The pattern's shape, swapped if the matrix is transposed.
+  [[nodiscard]] Shape shape() const;
+
+  /// The transpose, as a flag on the same pattern and values.
+  [[nodiscard]] BlockMatrix transposed() const;
+  [[nodiscard]] BlockMatrix astype(DType dtype) const;
+  /// A copy on another pattern of the same shape and block. New blocks are zero.
+  [[nodiscard]] BlockMatrix with_pattern(const Pattern& pattern) const;
+
+  /// [..., (G,) rows, cols]
+  [[nodiscard]] Array to_dense() const;
+  /// [..., (G,) the shorter side]
+  [[nodiscard]] Array diagonal() const;
+  /// Every element of every stored block, for a matrix without groups or batches.
+  [[nodiscard]] Entries to_entries() const;
+
+ private:
+  [[nodiscard]] BlockMatrix copy_as(const Pattern& pattern, DType dtype) const;
+
+  Pattern pattern_;
+  ConstView values_;
+  std::shared_ptr<void> owner_;
+  bool transposed_ = false;
+};
+
+}  // namespace tilemul

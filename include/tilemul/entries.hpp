@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "tilemul/types.hpp"
+
+namespace tilemul {
+
+/// A matrix as a list of elements, in any order. Repeats add up; zeros count as stored.
+struct Entries {
+  Shape shape;
+  std::vector<std::int32_t> rows{};
+  std::vector<std::int32_t> cols{};
+  std::vector<double> values{};
+};
+
+}  // namespace tilemul

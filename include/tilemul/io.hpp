@@ -1,0 +1,34 @@
+#pragma once
+
+#include <filesystem>
+#include <iosfwd>
+#include <optional>
+#include <string_view>
+
+#include "tilemul/block_matrix.hpp"
+
+namespace tilemul {
+
+struct ReadOptions {
+  /// By default choose_block() picks it. Mask text needs one.
+  std::optional<Shape> block{};
+  DType dtype = DType::float64;
+  /// The free dimension to choose the block for.
+  std::optional<Index> size{};
+};
+
+/// Matrix Market (.mtx), the Deep Learning Matrix Collection's (.smtx) and mask text (.txt). The
+/// last two hold no values: reading gives ones, and writing refuses a matrix with any others.
+enum class TextFormat : std::uint8_t { matrix_market, smtx, mask };
+
+/// The extension names the format.
+BlockMatrix read(const std::filesystem::path& path, const ReadOptions& options = {});
+/// The file appears whole or not at all.
+void write(const std::filesystem::path& path, const BlockMatrix& matrix);
+
+/// The same for text that is not in a plain file. Errors start with `source`, and give the line.
+BlockMatrix parse(std::string_view text, TextFormat format, std::string_view source,
+                  const ReadOptions& options = {});
+void write(std::ostream& stream, const BlockMatrix& matrix, TextFormat format);
+
+}  // namespace tilemul

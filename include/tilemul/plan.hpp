@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "tilemul/block_matrix.hpp"
+#include "tilemul/problem.hpp"
+#include "tilemul/run.hpp"
+#include "tilemul/schedule.hpp"
+#include "tilemul/target.hpp"
+
+namespace tilemul {
+
+class BoundProduct;
+
+/// A problem, scheduled for a target and ready to run: a cheap handle to immutable data, safe to
+/// run from several threads and after fork. It gives the same bits on every run.
+///
+/// Dense operands are [..., (G,) rows, cols] or vectors, with any strides; leading axes broadcast.
+/// An output may overlap neither an input nor itself.
+class Plan {
+ public:
+  explicit Plan(const Problem& problem, const Target& target = Target::cpu(),
+                const PlanOptions& options = {});
+  /// Runs a schedule of the caller's, after validating it.
+  Plan(const Problem& problem, const Target& target, Schedule schedule);
+
+  /// With its optional types filled in.
+  [[nodiscard]] const Problem& problem() const;
+  [[nodiscard]] const Target& target() const;
+  [[nodiscard]] const Schedule& schedule() const;
+  [[nodiscard]] double planning_seconds() const;
+  /// The memory that the plan keeps alive, its pattern included.
+  [[nodiscard]] std::size_t memory_bytes() const;
+  /// Enough for any strides and any batch at this size. With `sum_batch`, the size is the inner
+  /// dimension times the number of matrices summed.
+  [[nodiscard]] std::size_t workspace_bytes(Index size) const;
+
+  /// The shape that `out` must have in a product of `sparse` with a dense operand.
+  [[nodiscard]] Dims result_shape(const BlockMatrix& sparse, const Dims& dense) const;
+
+  /// sparse_dense. A plan with `transpose` takes a matrix or its transposed(), to the same effect.
+  void run(const BlockMatrix& lhs, const ConstView& rhs, const View& out,
+           const Epilogue& epilogue = {}, const Context& context = {}) const;
+  /// dense_sparse.
+  void run(const ConstView& lhs, const BlockMatrix& rhs, const View& out,
+           const Epilogue& epilogue = {}, const Context& context = {}) const;
+  /// sampled. `out` is the values of the result, [..., num_blocks, block rows, block cols].
+  void run(const ConstView& lhs, const ConstView& rhs, const View& out,
+           const Epilogue& epilogue = {}, const Context& context = {}) const;
+
+  /// Packs a copy of the values in the order in which the kernels read them.
+  [[nodiscard]] BoundProduct bind(const BlockMatrix& sparse) const;
+
+ private:
+  friend class BoundProduct;
+  struct Data;
+  std::shared_ptr<const Data> data_;
+};
+
+/// A plan with its sparse operand: the fastest way to repeat a product. It owns all that it needs.
+class BoundProduct {
+ public:
+  [[nodiscard]] const Plan& plan() const { return plan_; }
+  [[nodiscard]] std::size_t workspace_bytes(Index size) const {
+    return plan_.workspace_bytes(size);
+  }
+  [[nodiscard]] Dims result_shape(const Dims& dense) const;
+  /// A copy of the matrix as it was bound, transposed if the plan transposes it.
+  [[nodiscard]] BlockMatrix matrix() const;
+
+  void run(const ConstView& dense, const View& out, const Epilogue& epilogue = {},
+           const Context& context = {}) const;
+
+ private:
+  friend class Plan;
+  BoundProduct(Plan plan, Array packed) : plan_(std::move(plan)), packed_(std::move(packed)) {}
+
+  Plan plan_;
+  Array packed_;
+};
+
+}  // namespace tilemul

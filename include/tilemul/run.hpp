@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <span>
+
+#include "tilemul/view.hpp"
+
+namespace tilemul {
+
+/// The store: out = activation(alpha·product + beta·out + bias). With beta = 0, out is never read.
+struct Epilogue {
+  double alpha = 1;
+  double beta = 0;
+  /// [N] or [M, 1] for an M×N result, of any type. Not for the sampled product.
+  std::optional<ConstView> bias{};
+  /// Not for the sampled product.
+  Activation activation = Activation::none;
+  /// Only for the sampled product: sums over the leading axes instead of keeping them.
+  bool sum_batch = false;
+  /// Takes the place of the planned output type for this run.
+  std::optional<DType> out_dtype{};
+};
+
+/// Calls body(0) … body(count − 1), in any order and on any threads, and returns when all have.
+using ParallelFor = std::function<void(int count, const std::function<void(int)>& body)>;
+
+/// The means that one run may use.
+struct Context {
+  /// With at least workspace_bytes(size) here, a run allocates nothing. If it is empty, the run
+  /// uses memory that the calling thread keeps for the next one.
+  std::span<std::byte> workspace{};
+  /// Takes the place of OpenMP.
+  ParallelFor parallel_for{};
+};
+
+}  // namespace tilemul

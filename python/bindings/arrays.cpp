@@ -1,0 +1,79 @@
+#include "bindings.hpp"
+
+namespace tilemul::python {
+namespace {
+
+constexpr nb::dlpack::dtype kFloat16{static_cast<std::uint8_t>(nb::dlpack::dtype_code::Float), 16,
+                                     1};
+constexpr nb::dlpack::dtype kBFloat16{static_cast<std::uint8_t>(nb::dlpack::dtype_code::Bfloat), 16,
+                                      1};
+// In the order of DType.
+constexpr std::array kCrossingTypes{nb::dtype<double>(), nb::dtype<float>(), kFloat16,
+                                    nb::dtype<std::uint16_t>()};
+
+template <class ViewType, class Array>
+ViewType make_view(const Array& array) {
+  const auto* found = std::find(kCrossingTypes.begin(), kCrossingTypes.end(), array.dtype());
+  if (found == kCrossingTypes.end()) throw DTypeError("the array is not of a floating-point type");
+  ViewType view(array.data(), static_cast<DType>(found - kCrossingTypes.begin()), {}, {});
+  for (std::size_t axis = 0; axis < array.ndim(); ++axis) {
+    view.shape.push_back(static_cast<Index>(array.shape(axis)));
+    view.strides.push_back(array.stride(axis));
+  }
+  return view;
+}
+
+template <class... Access>
+std::optional<std::pair<nb::object, bool>> reexport(nb::handle source) {
+  using Imported = nb::ndarray<nb::device::cpu, Access...>;
+  auto array = std::make_unique<Imported>();
+  if (!nb::try_cast(source, *array, false)) return std::nullopt;
+  const nb::capsule owner(array.get(),
+                          [](void* held) noexcept { delete static_cast<Imported*>(held); });
+  const Imported& held = *array.release();
+  const bool is_bfloat16 = held.dtype() == kBFloat16;
+  const std::vector<std::size_t> shape(held.shape_ptr(), held.shape_ptr() + held.ndim());
+  nb::ndarray<nb::numpy, Access...> exported(
+      held.data(), held.ndim(), shape.data(), owner, held.stride_ptr(),
+      is_bfloat16 ? nb::dtype<std::uint16_t>() : held.dtype());
+  return std::pair(exported.cast(), is_bfloat16);
+}
+
+}  // namespace
+
+ConstView view_of(const Input& array) { return make_view<ConstView>(array); }
+View view_of(const Output& array) { return make_view<View>(array); }
+
+Dims to_dims(const nb::tuple& shape) {
+  Dims dims;
+  for (const nb::handle extent : shape) dims.push_back(nb::cast<Index>(extent));
+  return dims;
+}
+
+nb::object to_tuple(const Dims& dims) {
+  nb::list extents;
+  for (const Index extent : dims) extents.append(extent);
+  return nb::tuple(extents);
+}
+
+nb::object to_numpy(const ConstView& view, std::shared_ptr<const void> owner) {
+  using Owner = std::shared_ptr<const void>;
+  const nb::capsule capsule(new Owner(std::move(owner)),
+                            [](void* held) noexcept { delete static_cast<Owner*>(held); });
+  const std::vector<std::size_t> shape(view.shape.begin(), view.shape.end());
+  // The memory is new, and now Python's alone.
+  void* data = const_cast<void*>(view.data);  // NOLINT(*-const-cast)
+  return nb::ndarray<nb::numpy>(data, shape.size(), shape.data(), capsule, nullptr,
+                                kCrossingTypes.at(static_cast<std::size_t>(view.dtype)))
+      .cast();
+}
+
+void bind_arrays(nb::module_& module) {
+  // NumPy's own from_dlpack refuses bfloat16.
+  module.def("from_dlpack", [](nb::handle source) {
+    auto writable = reexport<>(source);
+    return writable ? writable : reexport<nb::ro>(source);
+  });
+}
+
+}  // namespace tilemul::python

@@ -1,0 +1,71 @@
+#pragma once
+
+// The private module under the Python package. Options cross as their names, and arrays as NumPy
+// arrays of a float type, with uint16 standing in for bfloat16.
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "tilemul/tilemul.hpp"
+
+namespace tilemul::python {
+
+namespace nb = nanobind;
+
+using Input = nb::ndarray<nb::ro, nb::device::cpu>;
+using Output = nb::ndarray<nb::device::cpu>;
+using Sides = std::pair<Index, Index>;
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+template <class T>
+using List = nb::ndarray<const T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+
+/// A matrix, and the array that it borrows its values from, if any.
+struct Matrix {
+  BlockMatrix matrix;
+  Input borrowed{};
+};
+
+inline Shape to_shape(Sides sides) { return {sides.first, sides.second}; }
+inline Sides to_sides(Shape shape) { return {shape.rows, shape.cols}; }
+
+template <class T>
+std::vector<T> to_vector(const List<T>& list) {
+  return {list.data(), list.data() + list.size()};
+}
+
+/// Read-only, and alive as long as the result of a method's `self`.
+template <class Values>
+auto borrowed_list(const Values& values) {
+  using T = const typename Values::value_type;
+  return nb::ndarray<nb::numpy, T, nb::ndim<1>>(values.data(), {values.size()});
+}
+
+template <class T>
+auto owned_list(std::vector<T> values) {
+  auto held = std::make_unique<std::vector<T>>(std::move(values));
+  const nb::capsule owner(
+      held.get(), [](void* vector) noexcept { delete static_cast<std::vector<T>*>(vector); });
+  std::vector<T>* released = held.release();
+  return nb::ndarray<nb::numpy, T, nb::ndim<1>>(released->data(), {released->size()}, owner);
+}
+
+ConstView view_of(const Input& array);
+View view_of(const Output& array);
+Dims to_dims(const nb::tuple& shape);
+nb::object to_tuple(const Dims& dims);
+
+/// A writable NumPy array on row-major memory that `owner` keeps alive.
+nb::object to_numpy(const ConstView& view, std::shared_ptr<const void> owner);
+
+void bind_arrays(nb::module_& module);
+void bind_matrices(nb::module_& module);
+void bind_plans(nb::module_& module);
+
+}  // namespace tilemul::python

@@ -1,0 +1,179 @@
+#include <sstream>
+
+#include "bindings.hpp"
+
+namespace tilemul::python {
+namespace {
+
+using Groups = std::optional<Index>;
+
+nb::object to_numpy(const Array& array) { return python::to_numpy(array.view(), array.owner()); }
+
+template <class Function>
+auto without_gil(const Function& function) {
+  const nb::gil_scoped_release released;
+  return function();
+}
+
+void bind_pattern(nb::module_& module) {
+  nb::class_<Pattern>(module, "Pattern")
+      .def_static(
+          "from_bsr",
+          [](const List<Index>& indptr, const List<std::int32_t>& indices, Sides block, Sides shape,
+             Groups groups) {
+            return Pattern::from_bsr(to_vector(indptr), to_vector(indices), to_shape(block),
+                                     to_shape(shape), groups);
+          },
+          WithoutGil())
+      .def_static("from_mask",
+                  [](const List<std::uint8_t>& mask, const nb::tuple& mask_shape, Sides block,
+                     std::optional<Sides> shape) {
+                    const Dims dims = to_dims(mask_shape);
+                    const nb::gil_scoped_release released;
+                    return Pattern::from_mask(
+                        {mask.data(), mask.size()}, dims, to_shape(block),
+                        shape ? std::optional(to_shape(*shape)) : std::nullopt);
+                  })
+      .def_static(
+          "random",
+          [](Sides shape, Sides block, double density, Index seed, Groups groups) {
+            return Pattern::random(to_shape(shape), to_shape(block), density, seed, groups);
+          },
+          WithoutGil())
+      .def_prop_ro("shape", [](const Pattern& self) { return to_sides(self.shape()); })
+      .def_prop_ro("block", [](const Pattern& self) { return to_sides(self.block()); })
+      .def_prop_ro("grid", [](const Pattern& self) { return to_sides(self.grid()); })
+      .def_prop_ro("groups", &Pattern::groups)
+      .def_prop_ro("num_blocks", &Pattern::num_blocks)
+      .def_prop_ro("density", &Pattern::density)
+      .def_prop_ro("hash", &Pattern::hash)
+      .def_prop_ro("indptr", [](const Pattern& self) { return borrowed_list(self.indptr()); })
+      .def_prop_ro("indices", [](const Pattern& self) { return borrowed_list(self.indices()); })
+      .def("to_mask", [](const Pattern& self) { return owned_list(self.to_mask()); })
+      .def("equals", [](const Pattern& a, const Pattern& b) { return a == b; })
+      .def(
+          "union", [](const Pattern& a, const Pattern& b) { return a | b; }, WithoutGil())
+      .def(
+          "intersection", [](const Pattern& a, const Pattern& b) { return a & b; }, WithoutGil());
+}
+
+void bind_entries(nb::module_& module) {
+  const auto workload = [](std::string_view dtype, std::optional<Index> size) {
+    return Workload{parse_dtype(dtype), size};
+  };
+  nb::class_<Entries>(module, "Entries")
+      .def("__init__",
+           [](Entries* self, Sides shape, const List<std::int32_t>& rows,
+              const List<std::int32_t>& cols, const List<double>& values) {
+             new (self)
+                 Entries{to_shape(shape), to_vector(rows), to_vector(cols), to_vector(values)};
+           })
+      .def_prop_ro("rows", [](const Entries& self) { return borrowed_list(self.rows); })
+      .def_prop_ro("cols", [](const Entries& self) { return borrowed_list(self.cols); })
+      .def_prop_ro("values", [](const Entries& self) { return borrowed_list(self.values); })
+      .def(
+          "choose_block",
+          [workload](const Entries& self, std::string_view dtype, std::optional<Index> size) {
+            return to_sides(choose_block(self, workload(dtype, size)));
+          },
+          WithoutGil())
+      .def(
+          "block_candidates",
+          [workload](const Entries& self, std::string_view dtype, std::optional<Index> size) {
+            std::vector<std::tuple<Sides, Index, double, double>> rows;
+            for (const BlockCandidate& c : block_candidates(self, workload(dtype, size))) {
+              rows.emplace_back(to_sides(c.block), c.num_blocks, c.fill, c.predicted_time);
+            }
+            return rows;
+          },
+          WithoutGil());
+}
+
+void bind_matrix(nb::module_& module) {
+  nb::class_<Matrix>(module, "Matrix")
+      .def("__init__",
+           [](Matrix* self, const Pattern& pattern, const Input& values, bool transposed) {
+             const BlockMatrix stored(pattern, view_of(values));
+             new (self) Matrix{transposed ? stored.transposed() : stored, values};
+           })
+      .def_static(
+          "from_dense",
+          [](const Input& dense, Sides block) {
+            return Matrix{BlockMatrix::from_dense(view_of(dense), to_shape(block))};
+          },
+          WithoutGil())
+      .def_static(
+          "from_entries",
+          [](const Entries& entries, Sides block, std::string_view dtype) {
+            return Matrix{BlockMatrix::from_entries(entries, to_shape(block), parse_dtype(dtype))};
+          },
+          WithoutGil())
+      .def_static(
+          "ones", [](const Pattern& pattern) { return Matrix{BlockMatrix::ones(pattern)}; },
+          WithoutGil())
+      .def_prop_ro("pattern", [](const Matrix& self) { return self.matrix.pattern(); })
+      .def_prop_ro("transposed", [](const Matrix& self) { return self.matrix.is_transposed(); })
+      // Only for a matrix that C++ made.
+      .def("own_values",
+           [](const Matrix& self) {
+             return python::to_numpy(self.matrix.values(),
+                                     std::make_shared<BlockMatrix>(self.matrix));
+           })
+      .def(
+          "astype",
+          [](const Matrix& self, std::string_view dtype) {
+            return Matrix{self.matrix.astype(parse_dtype(dtype))};
+          },
+          WithoutGil())
+      .def(
+          "with_pattern",
+          [](const Matrix& self, const Pattern& pattern) {
+            return Matrix{self.matrix.with_pattern(pattern)};
+          },
+          WithoutGil())
+      .def(
+          "to_entries", [](const Matrix& self) { return self.matrix.to_entries(); }, WithoutGil())
+      .def("to_dense",
+           [](const Matrix& self) {
+             return to_numpy(without_gil([&] { return self.matrix.to_dense(); }));
+           })
+      .def("diagonal", [](const Matrix& self) {
+        return to_numpy(without_gil([&] { return self.matrix.diagonal(); }));
+      });
+}
+
+void bind_text_formats(nb::module_& module) {
+  nb::enum_<TextFormat>(module, "TextFormat")
+      .value("matrix_market", TextFormat::matrix_market)
+      .value("smtx", TextFormat::smtx)
+      .value("mask", TextFormat::mask);
+  module.def(
+      "parse", [](const nb::bytes& bytes, TextFormat format, std::string_view source,
+                  std::optional<Sides> block, std::string_view dtype, std::optional<Index> size) {
+        const std::string_view text(bytes.c_str(), bytes.size());
+        const nb::gil_scoped_release released;
+        return Matrix{parse(
+            text, format, source,
+            {block ? std::optional(to_shape(*block)) : std::nullopt, parse_dtype(dtype), size})};
+      });
+  module.def("to_text", [](const Matrix& matrix, TextFormat format) {
+    const std::string text = without_gil([&] {
+      std::ostringstream stream;
+      stream.exceptions(std::ios::badbit);
+      write(stream, matrix.matrix, format);
+      return std::move(stream).str();
+    });
+    return nb::bytes(text.data(), text.size());
+  });
+}
+
+}  // namespace
+
+void bind_matrices(nb::module_& module) {
+  bind_pattern(module);
+  bind_entries(module);
+  bind_matrix(module);
+  bind_text_formats(module);
+}
+
+}  // namespace tilemul::python

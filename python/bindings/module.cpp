@@ -1,0 +1,44 @@
+#include "bindings.hpp"
+
+namespace tilemul::python {
+namespace {
+
+template <class ErrorType>
+nb::object add_error(nb::module_& module, const char* name, nb::handle base, const char* doc) {
+  nb::object type = nb::exception<ErrorType>(module, name, base);
+  type.attr("__module__") = "tilemul";
+  type.attr("__doc__") = doc;
+  return type;
+}
+
+void bind_errors(nb::module_& module) {
+  const nb::object base =
+      add_error<Error>(module, "Error", PyExc_ValueError, "The base of tilemul's errors.");
+  add_error<ShapeError>(module, "ShapeError", base, "Shapes that do not fit, or pass a limit.");
+  add_error<DTypeError>(module, "DTypeError", base, "An element type that cannot be used here.");
+  add_error<PatternError>(module, "PatternError", base, "Bad indices, or the wrong pattern.");
+  add_error<ArgumentError>(module, "ArgumentError", base, "A bad option, or unusable buffers.");
+  add_error<ScheduleError>(module, "ScheduleError", base, "A schedule that is not valid.");
+  add_error<FileError>(module, "FileError", base, "A file that cannot be read or written.");
+  nb::register_exception_translator([](const std::exception_ptr& error, void* /*payload*/) {
+    try {
+      std::rethrow_exception(error);
+    } catch (const std::length_error&) {
+      PyErr_NoMemory();
+    }
+  });
+}
+
+}  // namespace
+}  // namespace tilemul::python
+
+NB_MODULE(_core, module) {
+  // Daemon threads and reference cycles may rightly outlive the interpreter; a library stays
+  // silent.
+  nanobind::set_leak_warnings(false);
+  module.attr("version") = tilemul::version();
+  tilemul::python::bind_errors(module);
+  tilemul::python::bind_arrays(module);
+  tilemul::python::bind_matrices(module);
+  tilemul::python::bind_plans(module);
+}

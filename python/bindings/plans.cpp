@@ -1,0 +1,185 @@
+#include "bindings.hpp"
+
+namespace tilemul::python {
+namespace {
+
+using Name = std::optional<std::string_view>;
+
+// An epilogue, and the array that it borrows its bias from, if any.
+struct Store {
+  Epilogue epilogue;
+  std::optional<Input> bias;
+};
+
+std::optional<DType> to_dtype(Name name) {
+  return name ? std::optional(parse_dtype(*name)) : std::nullopt;
+}
+
+void bind_target(nb::module_& module) {
+  nb::class_<Target>(module, "Target")
+      .def("__init__",
+           [](Target* self, std::optional<int> threads, Name isa) {
+             new (self)
+                 Target(Target::cpu(threads, isa ? std::optional(parse_isa(*isa)) : std::nullopt));
+           })
+      .def_ro("tiles", &Target::tiles)
+      .def_prop_ro("isa", [](const Target& self) { return name(self.isa); });
+  module.def("available_isas", [] {
+    std::vector<std::string_view> names;
+    for (const Isa isa : available_isas()) names.push_back(name(isa));
+    return names;
+  });
+  module.def(
+      "measure_peak_gflops",
+      [](std::string_view dtype, const Target& target, double seconds) {
+        return measure_peak_gflops(parse_dtype(dtype), target, seconds);
+      },
+      WithoutGil());
+}
+
+void bind_problem(nb::module_& module) {
+  nb::class_<Problem>(module, "Problem")
+      .def("__init__", [](Problem* self, std::string_view op, const Pattern& pattern, Index size,
+                          std::string_view dtype, bool transpose, Name out_dtype,
+                          Name partial_dtype, std::string_view keep) {
+        new (self) Problem{parse_op(op),
+                           pattern,
+                           size,
+                           parse_dtype(dtype),
+                           transpose,
+                           to_dtype(out_dtype),
+                           to_dtype(partial_dtype),
+                           parse_keep(keep)};
+      });
+  nb::class_<PlanOptions>(module, "PlanOptions")
+      .def("__init__", [](PlanOptions* self, std::string method, std::optional<Index> grain,
+                          int tasks_per_tile) {
+        new (self)
+            PlanOptions{std::move(method), grain.value_or(PlanOptions{}.grain), tasks_per_tile};
+      });
+  nb::class_<Store>(module, "Store")
+      .def("__init__", [](Store* self, double alpha, double beta, const std::optional<Input>& bias,
+                          std::string_view activation, bool sum_batch, Name out_dtype) {
+        new (self) Store{{alpha, beta, bias ? std::optional(view_of(*bias)) : std::nullopt,
+                          parse_activation(activation), sum_batch, to_dtype(out_dtype)},
+                         bias};
+      });
+}
+
+// Tasks and reductions as rows of integers, in the order of their members.
+nb::tuple flat_schedule(const Schedule& schedule) {
+  std::vector<Index> tasks;
+  for (const Task& t : schedule.tasks) {
+    tasks.insert(tasks.end(), {t.blocks.begin, t.blocks.end, t.pieces.begin, t.pieces.end, t.tile,
+                               t.pass, static_cast<Index>(t.sink)});
+  }
+  std::vector<Index> reductions;
+  for (const Reduction& r : schedule.reductions) {
+    reductions.insert(reductions.end(),
+                      {r.outputs.begin, r.outputs.end, r.pieces.begin, r.pieces.end,
+                       r.sources.begin, r.sources.end, r.tile, r.pass, static_cast<Index>(r.sink)});
+  }
+  return nb::make_tuple(schedule.tiles, schedule.passes, schedule.grain, owned_list(schedule.order),
+                        owned_list(schedule.boundaries), owned_list(std::move(tasks)),
+                        owned_list(std::move(reductions)), owned_list(schedule.sources));
+}
+
+void bind_plan(nb::module_& module) {
+  nb::class_<Plan>(module, "Plan")
+      .def(nb::init<const Problem&, const Target&, const PlanOptions&>(), WithoutGil())
+      .def_prop_ro(
+          "identity",
+          [](const Plan& self) { return reinterpret_cast<std::uintptr_t>(&self.schedule()); })
+      .def_prop_ro("planning_seconds", &Plan::planning_seconds)
+      .def("workspace_bytes", &Plan::workspace_bytes)
+      .def("schedule", [](const Plan& self) { return flat_schedule(self.schedule()); })
+      .def("result_shape",
+           [](const Plan& self, const Matrix& sparse, const nb::tuple& dense) {
+             return to_tuple(self.result_shape(sparse.matrix, to_dims(dense)));
+           })
+      .def(
+          "run_product",
+          [](const Plan& self, const Matrix& sparse, const Input& dense, const Output& out,
+             const Store& store) {
+            if (self.problem().op == Op::sparse_dense) {
+              self.run(sparse.matrix, view_of(dense), view_of(out), store.epilogue);
+            } else {
+              self.run(view_of(dense), sparse.matrix, view_of(out), store.epilogue);
+            }
+          },
+          WithoutGil())
+      .def(
+          "run_sampled",
+          [](const Plan& self, const Input& lhs, const Input& rhs, const Output& out,
+             const Store& store) {
+            self.run(view_of(lhs), view_of(rhs), view_of(out), store.epilogue);
+          },
+          WithoutGil())
+      .def(
+          "bind", [](const Plan& self, const Matrix& sparse) { return self.bind(sparse.matrix); },
+          WithoutGil());
+
+  nb::class_<BoundProduct>(module, "BoundProduct")
+      .def("result_shape",
+           [](const BoundProduct& self, const nb::tuple& dense) {
+             return to_tuple(self.result_shape(to_dims(dense)));
+           })
+      .def(
+          "matrix", [](const BoundProduct& self) { return Matrix{self.matrix()}; }, WithoutGil())
+      .def(
+          "run",
+          [](const BoundProduct& self, const Input& dense, const Output& out, const Store& store) {
+            self.run(view_of(dense), view_of(out), store.epilogue);
+          },
+          WithoutGil());
+
+  nb::class_<PlanCache>(module, "PlanCache")
+      .def(nb::init<std::size_t>())
+      .def("get", &PlanCache::get, WithoutGil())
+      .def("clear", &PlanCache::clear, WithoutGil())
+      .def_prop_ro("capacity", &PlanCache::capacity)
+      .def_prop_ro("plans", [](const PlanCache& self) { return self.statistics().plans; })
+      .def_prop_ro("hits", [](const PlanCache& self) { return self.statistics().hits; })
+      .def_prop_ro("misses", [](const PlanCache& self) { return self.statistics().misses; });
+}
+
+void bind_products(nb::module_& module) {
+  module.def("matmul_shape", [](const Matrix& sparse, const nb::tuple& dense, bool sparse_first) {
+    return to_tuple(sparse_first ? matmul_shape(sparse.matrix, to_dims(dense))
+                                 : matmul_shape(to_dims(dense), sparse.matrix));
+  });
+  module.def(
+      "matmul",
+      [](const Matrix& sparse, const Input& dense, bool sparse_first, const Output& out,
+         const Store& store) {
+        if (sparse_first) {
+          matmul(sparse.matrix, view_of(dense), view_of(out), store.epilogue);
+        } else {
+          matmul(view_of(dense), sparse.matrix, view_of(out), store.epilogue);
+        }
+      },
+      WithoutGil());
+  module.def("sampled_matmul_shape", [](const nb::tuple& lhs, const nb::tuple& rhs,
+                                        const Pattern& pattern, bool sum_batch) {
+    return to_tuple(sampled_matmul_shape(to_dims(lhs), to_dims(rhs), pattern, sum_batch));
+  });
+  module.def(
+      "sampled_matmul",
+      [](const Input& lhs, const Input& rhs, const Pattern& pattern, std::string_view keep,
+         const Output& out, const Store& store) {
+        sampled_matmul(view_of(lhs), view_of(rhs), pattern, view_of(out), parse_keep(keep),
+                       store.epilogue);
+      },
+      WithoutGil());
+}
+
+}  // namespace
+
+void bind_plans(nb::module_& module) {
+  bind_target(module);
+  bind_problem(module);
+  bind_plan(module);
+  bind_products(module);
+}
+
+}  // namespace tilemul::python

@@ -1,0 +1,88 @@
+"""A plan together with its sparse operand."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tilemul import _arrays as arrays
+from tilemul._arguments import Activation, Sides
+from tilemul._arrays import Array, DTypeLike
+from tilemul._matrix import BlockMatrix
+from tilemul._products import make_store, result_array
+
+if TYPE_CHECKING:
+    from tilemul._plan import Plan
+
+
+class BoundProduct:
+    """A product with a packed copy of its matrix: the fastest way to repeat. Made by `bind`.
+
+    To SciPy's solvers it is the operator `x -> self(x)` on vectors.
+    """
+
+    def __init__(self, plan: "Plan", matrix: BlockMatrix) -> None:
+        self._plan = plan
+        self._core = plan._core.bind(matrix._to_core())
+        self._out_dtype = plan.out_dtype
+
+    def __call__(
+        self,
+        x: Array,
+        out: Array = None,
+        *,
+        alpha: float = 1,
+        beta: float = 0,
+        bias: Array = None,
+        activation: Activation = None,
+        out_dtype: DTypeLike = None,
+    ) -> Array:
+        """The planned product with `x`, which must have the planned type. See `matmul`."""
+        dense = arrays.to_core(arrays.as_numpy(x, "the dense operand"))
+        store = make_store(out, alpha, beta, out_dtype, bias, activation)
+        result = result_array(out, self._core.result_shape(dense.shape), out_dtype, self._out_dtype)
+        self._core.run(dense, arrays.to_core(result), store)
+        return arrays.like(result, x, bias) if out is None else out
+
+    @property
+    def plan(self) -> "Plan":
+        return self._plan
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._plan.dtype
+
+    @property
+    def shape(self) -> Sides:
+        """The lengths of a result and of an operand that are vectors."""
+        rows, cols = self._plan.pattern.shape
+        return (
+            (cols, rows)
+            if self._plan.transpose != (self._plan.op == "dense_sparse")
+            else (rows, cols)
+        )
+
+    @cached_property
+    def _operator(self) -> BlockMatrix:
+        """Unpacked on first need, for what the plan itself cannot compute."""
+        matrix = BlockMatrix._from_core(self._core.matrix())
+        return matrix.T if self._plan.op == "dense_sparse" else matrix
+
+    def matvec(self, x: Array) -> Array:
+        """The operator times a vector or columns. Unlike a call, this promotes mixed types."""
+        dense = arrays.as_numpy(x, "the dense operand")
+        if dense.dtype != self.dtype or (dense.ndim > 1 and self._plan.op == "dense_sparse"):
+            return self._operator @ x
+        return self(x)
+
+    def rmatvec(self, x: Array) -> Array:
+        return self._operator.T @ x
+
+    matmat = matvec
+    rmatmat = rmatvec
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._plan, BlockMatrix._from_core(self._core.matrix()))
+
+    def __repr__(self) -> str:
+        return f"BoundProduct({self._plan!r})"

@@ -1,0 +1,194 @@
+"""A pattern with values."""
+
+import copy
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import numpy as np
+
+import tilemul
+from tilemul import _arguments as arguments
+from tilemul import _arrays as arrays
+from tilemul import _core, _sparse_formats
+from tilemul._arguments import BlockOrAuto, Keep, Sides
+from tilemul._arrays import Array, DTypeLike, NumPyArray
+from tilemul._pattern import Pattern
+
+if TYPE_CHECKING:
+    from tilemul._bound import BoundProduct
+
+
+class BlockMatrix:
+    """A pattern and its values, [..., num_blocks, block rows, block cols], which are not copied.
+
+    Products read the values anew on every call. The padding of edge blocks is ignored.
+    """
+
+    __slots__ = ("__weakref__", "_keep", "_pattern", "_transposed", "_values")
+    # Makes `ndarray @ matrix` come here.
+    __array_ufunc__ = None
+
+    def __init__(self, pattern: Pattern, values: Array, *, keep: Keep = None) -> None:
+        arguments.keep_name(keep)
+        array = arrays.as_numpy(values, "values")
+        if array.dtype not in arrays.NAMES:
+            values = arrays.like(array.astype(np.float64), values)
+        elif not arrays.is_foreign(values):
+            values = array
+        self._pattern = arguments.instance(pattern, Pattern, "pattern")
+        self._values = values
+        self._transposed = False
+        self._keep = keep
+        self._to_core()
+
+    @classmethod
+    def _from_core(cls, matrix: _core.Matrix, kind: Array = None, keep: Keep = None) -> Self:
+        values = arrays.like(arrays.from_core(matrix.own_values()), kind)
+        result = cls(Pattern(matrix.pattern), values, keep=keep)
+        result._transposed = matrix.transposed
+        return result
+
+    def _numpy_values(self) -> NumPyArray:
+        return arrays.as_numpy(self._values, "values")
+
+    def _to_core(self) -> _core.Matrix:
+        values = arrays.to_core(self._numpy_values(), "values")
+        return _core.Matrix(self._pattern._core, values, self._transposed)
+
+    @classmethod
+    def from_dense(cls, a: Array, block: BlockOrAuto = "auto", *, size: int | None = None) -> Self:
+        """Keeps each block of `a`, [rows, cols] or [groups, rows, cols], that is not all zeros."""
+        dense = arrays.as_floats(a, "the dense matrix")
+        sides = arguments.block_or_auto(block)
+        if sides is None:
+            return cls._from_source(_sparse_formats.from_dense(dense), block, size, a)
+        return cls._from_core(_core.Matrix.from_dense(arrays.to_core(dense), sides), a)
+
+    @classmethod
+    def from_scipy(cls, a: Any, block: BlockOrAuto = "auto", *, size: int | None = None) -> Self:
+        """Sorts, sums repeats and keeps explicit zeros.
+
+        "auto" keeps the block of a BSR array, and otherwise takes the one with the least predicted
+        time, for products of `size` columns if that is given.
+        """
+        return cls._from_source(_sparse_formats.from_scipy(a), block, size, None)
+
+    @classmethod
+    def from_torch(cls, a: Any, block: BlockOrAuto = "auto", *, size: int | None = None) -> Self:
+        """As `from_scipy`, for a sparse tensor. The values are a new tensor, outside autograd."""
+        return cls._from_source(_sparse_formats.from_torch(a), block, size, a.detach())
+
+    @classmethod
+    def _from_source(
+        cls, source: _sparse_formats.Source, block: BlockOrAuto, size: int | None, kind: Array
+    ) -> Self:
+        sides = arguments.block_or_auto(block)
+        return cls._from_core(
+            source.to_matrix(sides, None, arguments.optional_integer(size, "size")), kind
+        )
+
+    @property
+    def pattern(self) -> Pattern:
+        """As stored: a transposed matrix has the pattern and values of its original."""
+        return self._pattern
+
+    @property
+    def values(self) -> Array:
+        return self._values
+
+    @property
+    def shape(self) -> Sides:
+        rows, cols = self._pattern.shape
+        return (cols, rows) if self._transposed else (rows, cols)
+
+    @property
+    def dtype(self) -> Any:
+        """PyTorch's dtype if the values are a tensor, and otherwise NumPy's."""
+        return (self._values if arrays.is_tensor(self._values) else self._numpy_values()).dtype
+
+    @property
+    def is_transposed(self) -> bool:
+        return self._transposed
+
+    @property
+    def keep(self) -> Keep:
+        """The triangle of the stored pattern that the sampled product which made this kept."""
+        return self._keep
+
+    @property
+    def T(self) -> Self:  # noqa: N802
+        view = copy.copy(self)
+        view._transposed = not self._transposed
+        return view
+
+    def astype(self, dtype: DTypeLike) -> Self:
+        """A copy, with each value rounded once."""
+        converted = self._to_core().astype(arrays.NAMES[arrays.to_dtype(dtype, "dtype")])
+        return self._from_core(converted, self._values, self._keep)
+
+    def with_pattern(self, pattern: Pattern) -> Self:
+        """A copy on another pattern of the same shape and block. New blocks are zero."""
+        moved = self._to_core().with_pattern(arguments.instance(pattern, Pattern, "pattern")._core)
+        return self._from_core(moved, self._values, self._keep)
+
+    def diagonal(self) -> Array:
+        return arrays.like(arrays.from_core(self._to_core().diagonal()), self._values)
+
+    def to_dense(self) -> Array:
+        """[..., (groups,) rows, cols], of the kind of array that `values` is."""
+        return arrays.like(arrays.from_core(self._to_core().to_dense()), self._values)
+
+    def to_scipy(self) -> Any:
+        """A copy: BSR where the block divides the shape, otherwise CSR. Halves become float32."""
+        return _sparse_formats.to_scipy(self._to_core(), self._numpy_values())
+
+    def to_torch(self) -> Any:
+        """A copy: BSR where the block divides the shape, otherwise CSR."""
+        return _sparse_formats.to_torch(self._to_core(), self._numpy_values())
+
+    def bind(
+        self,
+        size: int = 1,
+        op: Literal["sparse_dense", "dense_sparse"] = "sparse_dense",
+        **options: Any,
+    ) -> "BoundProduct":
+        """Plans `self @ x` or `x @ self`, with the options of `plan`, and packs a copy of the values."""
+        options = {"dtype": self.dtype, "transpose": self._transposed, **options}
+        return tilemul.plan(op, self._pattern, size=size, **options).bind(self)
+
+    def __matmul__(self, dense: Array) -> Array:
+        return tilemul.matmul(self, dense)
+
+    def __rmatmul__(self, dense: Array) -> Array:
+        return tilemul.matmul(dense, self)
+
+    def matvec(self, x: Array) -> Array:
+        """`self @ x`, under the name that SciPy's solvers use."""
+        return self @ x
+
+    def rmatvec(self, x: Array) -> Array:
+        return self.T @ x
+
+    matmat = matvec
+    rmatmat = rmatvec
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin._pattern, twin._values = self._pattern, self._values
+        twin._transposed, twin._keep = self._transposed, self._keep
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            "pattern": self._pattern,
+            "values": self._values,
+            "transposed": self._transposed,
+            "keep": self._keep,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        BlockMatrix.__init__(self, state["pattern"], state["values"], keep=state["keep"])
+        self._transposed = state["transposed"]
+
+    def __repr__(self) -> str:
+        transposed = ", transposed" if self._transposed else ""
+        return f"BlockMatrix({self._pattern!r}, dtype={self.dtype}{transposed})"

@@ -1,0 +1,60 @@
+"""NumPy's .npy and SciPy's .npz. Nothing is unpickled, and no header is trusted."""
+
+import math
+import zipfile
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from tilemul._arrays import BFLOAT16, NumPyArray, as_numpy
+from tilemul._core import FileError
+
+
+def _check_header(file: IO[bytes], size: int) -> None:
+    major, _ = np.lib.format.read_magic(file)
+    read_header = (
+        np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
+    )
+    shape, _, dtype = read_header(file)
+    if dtype.hasobject:
+        raise FileError("it holds pickled Python objects, which are never loaded")
+    promised, present = math.prod(shape) * dtype.itemsize, size - file.tell()
+    if promised > present:
+        raise FileError(f"its header promises {promised} bytes of data, but it holds {present}")
+
+
+def load_dense(path: Path) -> NumPyArray:
+    with path.open("rb") as file:
+        _check_header(file, path.stat().st_size)
+        file.seek(0)
+        return as_numpy(np.load(file, allow_pickle=False), "the array")
+
+
+def save_dense(file: IO[bytes], array: NumPyArray) -> None:
+    # The format has no bfloat16, and float32 holds it exactly.
+    np.save(file, array.astype(np.float32) if array.dtype == BFLOAT16 else array)
+
+
+def load_sparse(path: Path) -> Any:
+    import scipy.sparse
+
+    with zipfile.ZipFile(path) as archive:
+        if "format.npy" not in archive.namelist():
+            raise FileError("it is not a sparse matrix saved by scipy.sparse.save_npz")
+        for member in archive.infolist():
+            with archive.open(member) as file:
+                _check_header(file, member.file_size)
+    # SciPy would drop whatever lies past the last row pointer without a word.
+    with np.load(path, allow_pickle=False) as arrays:
+        if "indptr" in arrays and arrays["indptr"][-1:].tolist() != [len(arrays["indices"])]:
+            raise FileError(
+                f"indptr does not end at the number of indices, {len(arrays['indices'])}"
+            )
+    return scipy.sparse.load_npz(path)
+
+
+def save_sparse(file: IO[bytes], matrix: Any) -> None:
+    import scipy.sparse
+
+    scipy.sparse.save_npz(file, matrix)

@@ -1,0 +1,147 @@
+"""SciPy's and PyTorch's sparse arrays, to and from lists of entries."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tilemul import _arguments as arguments
+from tilemul import _core
+from tilemul._arguments import Sides
+from tilemul._arrays import NAMES, NumPyArray, as_floats, as_numpy, is_tensor
+from tilemul._core import ArgumentError, PatternError, ShapeError
+
+_LARGEST_BLOCK_SIDE = 1024
+
+
+@dataclass(frozen=True)
+class Source:
+    """A matrix of another library: its entries, their type, and its own block if it has one."""
+
+    entries: _core.Entries
+    dtype: str
+    block: Sides | None = None
+
+    def to_matrix(self, block: Sides | None, dtype: str | None, size: int | None) -> _core.Matrix:
+        dtype = dtype or self.dtype
+        if block is None and self.block is not None and max(self.block) <= _LARGEST_BLOCK_SIDE:
+            block = self.block
+        return _core.Matrix.from_entries(
+            self.entries, block or self.entries.choose_block(dtype, size), dtype
+        )
+
+
+def _source(shape: Any, rows: Any, cols: Any, values: Any, block: Sides | None = None) -> Source:
+    floats = as_floats(values, "the matrix")
+    entries = _core.Entries(
+        arguments.sides(shape, "the matrix's shape"),
+        arguments.index_array(rows, np.int32, "the row index"),
+        arguments.index_array(cols, np.int32, "the column index"),
+        np.ascontiguousarray(floats, np.float64).reshape(-1),
+    )
+    return Source(entries, NAMES[floats.dtype], block)
+
+
+def _from_compressed(
+    shape: Sides, indptr: Any, indices: Any, values: NumPyArray, by_columns: bool
+) -> Source:
+    # Expanded here, because neither library checks these arrays before it indexes with them.
+    starts = arguments.index_array(indptr, np.int64, "indptr")
+    minor = arguments.index_array(indices, np.int32, "indices")
+    counts = np.diff(starts)
+    if starts.size == 0 or starts[0] != 0 or (counts < 0).any():
+        raise PatternError("indptr must start at 0 and never fall")
+    if not starts[-1] == len(minor) == len(values):
+        raise PatternError(
+            f"indptr ends at {starts[-1]}, but there are {len(minor)} indices and {len(values)} values"
+        )
+    filled = np.flatnonzero(counts)
+    major = np.repeat(filled, counts[filled])
+    rows, cols = (minor, major) if by_columns else (major, minor)
+    if values.ndim == 1:
+        return _source(shape, rows, cols, values)
+    _, height, width = values.shape
+    rows = rows.astype(np.int64)[:, None, None] * height + np.arange(height)[:, None]
+    cols = cols.astype(np.int64)[:, None, None] * width + np.arange(width)
+    rows, cols = np.broadcast_arrays(rows, cols)
+    return _source(shape, rows.ravel(), cols.ravel(), values, (height, width))
+
+
+def from_dense(dense: NumPyArray) -> Source:
+    if dense.ndim != 2:
+        raise ShapeError(
+            f"block='auto' needs a single matrix, not shape {dense.shape}; give a block"
+        )
+    rows, cols = np.nonzero(dense)
+    return _source(dense.shape, rows, cols, dense[rows, cols])
+
+
+def from_scipy(matrix: Any) -> Source:
+    import scipy.sparse
+
+    if not scipy.sparse.issparse(matrix):
+        raise ArgumentError(
+            f"the matrix is a {type(matrix).__name__}; expected a SciPy sparse array"
+        )
+    sparse: Any = matrix
+    if sparse.ndim != 2:
+        raise ShapeError(f"the matrix has shape {sparse.shape}; expected two axes")
+    if sparse.format in ("csr", "csc", "bsr"):
+        return _from_compressed(
+            sparse.shape, sparse.indptr, sparse.indices, sparse.data, sparse.format == "csc"
+        )
+    listed = sparse.tocoo()
+    return _source(sparse.shape, listed.row, listed.col, listed.data)
+
+
+def from_torch(tensor: Any) -> Source:
+    layout = str(tensor.layout) if is_tensor(tensor) else ""
+    if not layout.startswith("torch.sparse_"):
+        raise ArgumentError("expected a sparse PyTorch tensor; a dense one goes through from_dense")
+    if tensor.dim() != 2 or tensor.dense_dim() != 0:
+        raise ShapeError(f"the tensor has shape {tuple(tensor.shape)}; expected two sparse axes")
+    tensor = tensor.detach()
+    if layout.endswith("coo"):
+        rows, cols = as_numpy(tensor._indices(), "the tensor")
+        return _source(tensor.shape, rows, cols, tensor._values())
+    by_columns = layout.endswith("sc")
+    indptr = tensor.ccol_indices() if by_columns else tensor.crow_indices()
+    indices = tensor.row_indices() if by_columns else tensor.col_indices()
+    parts = (as_numpy(part, "the tensor") for part in (indptr, indices, tensor.values()))
+    return _from_compressed(tensor.shape, next(parts), next(parts), next(parts), by_columns)
+
+
+def to_scipy(matrix: _core.Matrix, values: NumPyArray) -> Any:
+    import scipy.sparse
+
+    pattern = matrix.pattern
+    if pattern.groups is not None or values.ndim != 3:
+        raise ShapeError("a matrix with groups or batches has no SciPy or PyTorch form")
+    dtype = np.float64 if values.dtype == np.float64 else np.float32
+    shape = pattern.shape
+    result: Any
+    if shape[0] % pattern.block[0] or shape[1] % pattern.block[1]:
+        entries = matrix.to_entries()
+        listed = (entries.values.astype(dtype), (entries.rows, entries.cols))
+        return scipy.sparse.csr_array(listed, shape=shape[::-1] if matrix.transposed else shape)
+    index = np.int32 if values.size <= np.iinfo(np.int32).max else np.int64
+    arrays = (
+        values.astype(dtype, order="C"),
+        pattern.indices.astype(index),
+        pattern.indptr.astype(index),
+    )
+    result = scipy.sparse.bsr_array(arrays, shape=shape, blocksize=pattern.block)
+    return result.T if matrix.transposed else result
+
+
+def to_torch(matrix: _core.Matrix, values: NumPyArray) -> Any:
+    torch = arguments.import_extra("torch", "torch")
+    sparse = to_scipy(matrix, values)
+    return torch.sparse_compressed_tensor(
+        torch.from_numpy(sparse.indptr).long(),
+        torch.from_numpy(sparse.indices).long(),
+        torch.from_numpy(sparse.data).to(getattr(torch, NAMES[values.dtype])),
+        size=sparse.shape,
+        layout=torch.sparse_bsr if sparse.format == "bsr" else torch.sparse_csr,
+        check_invariants=False,
+    )

@@ -1,0 +1,79 @@
+"""Touching the file system: errors that name the file, and writes that happen whole or not at all."""
+
+import os
+import secrets
+import shutil
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tokenize import TokenError
+from typing import IO, TypeAlias
+
+from tilemul._core import ArgumentError, Error, FileError
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+# What NumPy, SciPy and the standard library raise on a damaged file.
+_DAMAGE = (
+    ValueError,
+    TypeError,
+    KeyError,
+    EOFError,
+    OverflowError,
+    RuntimeError,
+    SyntaxError,
+    TokenError,
+    zlib.error,
+    zipfile.BadZipFile,
+)
+
+
+def to_path(path: PathLike) -> Path:
+    try:
+        return Path(os.fsdecode(path))
+    except TypeError:
+        raise ArgumentError(
+            f"the path is a {type(path).__name__}; expected text or a PathLike"
+        ) from None
+
+
+def printable(path: Path) -> str:
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(path))
+
+
+@contextmanager
+def naming(path: Path, action: str) -> Iterator[None]:
+    """Turns whatever goes wrong with a file into a FileError that starts with its name."""
+    name = printable(path)
+    try:
+        yield
+    except Error as error:
+        if isinstance(error, FileError) and str(error).startswith((f"{name}:", f"{name},")):
+            raise
+        raise FileError(f"{name}: {error}") from None
+    except OSError as error:
+        raise FileError(f"{name}: cannot {action} it: {error.strerror or error}") from error
+    except _DAMAGE as error:
+        raise FileError(f"{name}: cannot {action} it: {error}") from error
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A new file that takes the place of `path`, or of the file it links to, once it is complete."""
+    with naming(path, "write"):
+        destination = path.resolve()
+        if destination.exists() and not destination.is_file():
+            raise FileError("it exists and is not a regular file")
+        draft = destination.with_name(f".tilemul-{secrets.token_hex(8)}.tmp")
+        try:
+            with draft.open("xb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            with suppress(FileNotFoundError):
+                shutil.copymode(destination, draft)
+            draft.replace(destination)
+        finally:
+            draft.unlink(missing_ok=True)

@@ -1,0 +1,41 @@
+"""What PyTorch tensors need beyond DLPack. Imported only when a tensor turns up."""
+
+from collections.abc import Iterable
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+
+from tilemul._arrays import BFLOAT16, NumPyArray
+from tilemul._core import ArgumentError, Error
+
+
+class _RefusesBackward(torch.autograd.Function):
+    """Keeps a result in the graph, since a detached one would make gradients silently wrong."""
+
+    @staticmethod
+    def forward(_context: Any, result: NumPyArray, *_sources: torch.Tensor) -> torch.Tensor:
+        return to_tensor(result, ())
+
+    @staticmethod
+    def backward(_context: Any, *_gradients: torch.Tensor) -> NoReturn:
+        raise Error("tilemul's products are not differentiable; detach their operands")
+
+
+def to_tensor(result: NumPyArray, sources: Iterable[object]) -> torch.Tensor:
+    tracked = [each for each in sources if isinstance(each, torch.Tensor) and each.requires_grad]
+    if tracked and torch.is_grad_enabled():
+        guarded: torch.Tensor = _RefusesBackward.apply(result, *tracked)  # type: ignore[no-untyped-call]
+        return guarded
+    if result.dtype == BFLOAT16:
+        return torch.from_numpy(result.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(result)
+
+
+def prepare_to_write(out: torch.Tensor) -> None:
+    if out.is_neg():
+        raise ArgumentError("out is a lazily negated view; use resolve_neg() first")
+    if out.requires_grad and torch.is_grad_enabled():
+        raise ArgumentError("out requires grad; detach it, or use torch.no_grad()")
+    if not out.is_inference():
+        torch.autograd.graph.increment_version(out)

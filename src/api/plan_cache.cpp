@@ -1,0 +1,118 @@
+#include "tilemul/plan_cache.hpp"
+
+#include <pthread.h>
+
+#include <list>
+#include <mutex>
+#include <unordered_map>
+
+#include "matrix/support.hpp"
+#include "plan/frame.hpp"
+
+namespace tilemul {
+namespace {
+
+// One lock for all caches, never held while planning, so that fork can take it and no child finds
+// it locked for good.
+std::mutex cache_mutex;
+const int kForkHandlers = pthread_atfork([] { cache_mutex.lock(); }, [] { cache_mutex.unlock(); },
+                                         [] { cache_mutex.unlock(); });
+
+// A product, its transpose and their gradients should not evict each other, however large they are.
+constexpr std::size_t kAlwaysKept = 4;
+
+}  // namespace
+
+struct PlanCache::State {
+  struct Entry {
+    Plan plan;
+    PlanOptions options;
+    std::size_t bytes;
+  };
+  using Entries = std::list<Entry>;
+
+  std::optional<Plan> find(const Problem& problem, const Target& target,
+                           const PlanOptions& options) {
+    for (auto [at, end] = by_pattern.equal_range(problem.pattern.hash()); at != end; ++at) {
+      const Entry& entry = *at->second;
+      if (entry.plan.problem() == problem && entry.plan.target() == target &&
+          entry.options == options) {
+        newest_first.splice(newest_first.begin(), newest_first, at->second);
+        return entry.plan;
+      }
+    }
+    return std::nullopt;
+  }
+
+  // Moves what no longer fits to `evicted`, for the caller to free outside the lock.
+  void insert(Entries& fresh, Entries& evicted) {
+    by_pattern.emplace(fresh.front().plan.problem().pattern.hash(), fresh.begin());
+    statistics.bytes += fresh.front().bytes;
+    newest_first.splice(newest_first.begin(), fresh);
+    while (newest_first.size() > capacity ||
+           (statistics.bytes > max_bytes && newest_first.size() > kAlwaysKept)) {
+      const auto oldest = std::prev(newest_first.end());
+      auto at = by_pattern.equal_range(oldest->plan.problem().pattern.hash()).first;
+      while (at->second != oldest) ++at;
+      by_pattern.erase(at);
+      statistics.bytes -= oldest->bytes;
+      evicted.splice(evicted.begin(), newest_first, oldest);
+    }
+    statistics.plans = newest_first.size();
+  }
+
+  std::size_t capacity;
+  std::size_t max_bytes;
+  Entries newest_first{};
+  std::unordered_multimap<std::uint64_t, Entries::iterator> by_pattern{};
+  Statistics statistics{};
+};
+
+PlanCache::PlanCache(std::size_t capacity, std::size_t max_bytes)
+    : state_(std::make_unique<State>(State{capacity, max_bytes})) {
+  if (capacity == 0) fail<ArgumentError>("the cache's capacity is 0; it must be at least 1");
+}
+
+PlanCache::~PlanCache() = default;
+
+PlanCache& PlanCache::shared() {
+  // Never destroyed: other threads may still multiply while the process exits.
+  static auto* const cache = new PlanCache(1024, std::size_t{512} << 20);
+  return *cache;
+}
+
+Plan PlanCache::get(const Problem& problem, const Target& target, const PlanOptions& options) {
+  const Problem key = resolved(problem);
+  {
+    const std::lock_guard lock(cache_mutex);
+    if (auto plan = state_->find(key, target, options)) {
+      ++state_->statistics.hits;
+      return *std::move(plan);
+    }
+    ++state_->statistics.misses;
+  }
+  Plan plan(key, target, options);
+  State::Entries fresh{{plan, options, plan.memory_bytes()}};
+  State::Entries evicted;
+  const std::lock_guard lock(cache_mutex);
+  if (auto made_meanwhile = state_->find(key, target, options)) return *std::move(made_meanwhile);
+  state_->insert(fresh, evicted);
+  return plan;
+}
+
+void PlanCache::clear() {
+  State emptied{state_->capacity, state_->max_bytes};
+  const std::lock_guard lock(cache_mutex);
+  state_->newest_first.swap(emptied.newest_first);
+  state_->by_pattern.swap(emptied.by_pattern);
+  state_->statistics = {};
+}
+
+std::size_t PlanCache::capacity() const { return state_->capacity; }
+
+PlanCache::Statistics PlanCache::statistics() const {
+  const std::lock_guard lock(cache_mutex);
+  return state_->statistics;
+}
+
+}  // namespace tilemul

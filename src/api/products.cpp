@@ -1,0 +1,95 @@
+#include "tilemul/products.hpp"
+
+#include <bit>
+
+#include "api/operands.hpp"
+#include "plan/frame.hpp"
+#include "tilemul/info.hpp"
+#include "tilemul/plan_cache.hpp"
+
+namespace tilemul {
+namespace {
+
+// Sizes for which one plan is about as good as their own. Small ones decide the kernel and the
+// split between threads; large ones only add panels.
+Index size_class(Index size) {
+  constexpr Index kLargest = 8192;
+  if (size > 4 && size <= 8) return 8;
+  if (size > 8 && size <= 128) return round_up(size, 16);
+  if (size <= 4) return size;
+  return static_cast<Index>(std::bit_ceil(static_cast<std::uint64_t>(std::min(size, kLargest))));
+}
+
+Problem problem_for(Op op, const BlockMatrix& sparse) {
+  return {.op = op,
+          .pattern = sparse.pattern(),
+          .dtype = sparse.dtype(),
+          .transpose = sparse.is_transposed()};
+}
+
+void check_same_dtype(DType lhs, DType rhs) {
+  if (lhs != rhs) {
+    fail<DTypeError>("the operands have dtypes ", lhs, " and ", rhs, "; convert one of them");
+  }
+}
+
+Plan plan_for(Op op, const BlockMatrix& sparse, const ConstView& dense, const View& out,
+              const Epilogue& epilogue) {
+  Problem problem = problem_for(op, sparse);
+  problem.out_dtype = out.dtype;
+  // Only a batch needs its strides examined to tell the size.
+  if (out.rank() > 2 || (dense.rank() == 1 && out.rank() > 1)) {
+    problem.size =
+        with_batch_folded(product_call(problem, sparse.values(), false, dense, out, epilogue)).size;
+  } else {
+    problem.size = out.rank() == 2 ? out.shape[op == Op::sparse_dense ? 1 : 0] : 1;
+  }
+  problem.size = size_class(problem.size);
+  return PlanCache::shared().get(problem);
+}
+
+}  // namespace
+
+std::string_view version() { return TILEMUL_VERSION; }
+
+void matmul(const BlockMatrix& lhs, const ConstView& rhs, const View& out, const Epilogue& epilogue,
+            const Context& context) {
+  check_same_dtype(lhs.dtype(), rhs.dtype);
+  plan_for(Op::sparse_dense, lhs, rhs, out, epilogue).run(lhs, rhs, out, epilogue, context);
+}
+
+void matmul(const ConstView& lhs, const BlockMatrix& rhs, const View& out, const Epilogue& epilogue,
+            const Context& context) {
+  check_same_dtype(lhs.dtype, rhs.dtype());
+  plan_for(Op::dense_sparse, rhs, lhs, out, epilogue).run(lhs, rhs, out, epilogue, context);
+}
+
+void sampled_matmul(const ConstView& lhs, const ConstView& rhs, const Pattern& pattern,
+                    const View& out, Keep keep, const Epilogue& epilogue, const Context& context) {
+  check_same_dtype(lhs.dtype, rhs.dtype);
+  const Dims kept = sampled_shape(lhs.shape, rhs.shape, pattern, false);
+  Dims depth = epilogue.sum_batch ? kept.without_last(3) : Dims{};
+  depth.push_back(lhs.shape[-1]);
+  const Problem problem{.op = Op::sampled,
+                        .pattern = pattern,
+                        .size = size_class(depth.product()),
+                        .dtype = lhs.dtype,
+                        .out_dtype = out.dtype,
+                        .keep = keep};
+  PlanCache::shared().get(problem).run(lhs, rhs, out, epilogue, context);
+}
+
+Dims matmul_shape(const BlockMatrix& lhs, const Dims& rhs) {
+  return product_shape(sparse_side(problem_for(Op::sparse_dense, lhs), lhs.values()), rhs);
+}
+
+Dims matmul_shape(const Dims& lhs, const BlockMatrix& rhs) {
+  return product_shape(sparse_side(problem_for(Op::dense_sparse, rhs), rhs.values()), lhs);
+}
+
+Dims sampled_matmul_shape(const Dims& lhs, const Dims& rhs, const Pattern& pattern,
+                          bool sum_batch) {
+  return sampled_shape(lhs, rhs, pattern, sum_batch);
+}
+
+}  // namespace tilemul

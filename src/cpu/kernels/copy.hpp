@@ -1,0 +1,185 @@
+#pragma once
+
+// Packing and storing: every conversion of type and layout, so that the multiply kernels need none.
+
+#include "cpu/kernels/table.hpp"
+#include "cpu/kernels/vectors.hpp"
+#include "matrix/scalar.hpp"
+
+namespace tilemul::cpu::kernels {
+
+template <class V, class From, class To>
+[[gnu::always_inline]] static inline void copy_row(const From* from, To* to, Index count) {
+  Index i = 0;
+  for (; i + V::kLanes <= count; i += V::kLanes) V::store(to + i, V::load(from + i));
+  if (i < count) {
+    const int rest = static_cast<int>(count - i);
+    store_first<V>(to + i, load_first<V>(from + i, rest), rest);
+  }
+}
+
+template <class V, class To>
+static void fill_row(typename V::Vec value, To* to, Index count) {
+  Index i = 0;
+  for (; i + V::kLanes <= count; i += V::kLanes) V::store(to + i, value);
+  if (i < count) store_first<V>(to + i, value, static_cast<int>(count - i));
+}
+
+template <class V, class From, class To>
+[[gnu::flatten]] static void transpose_square(const From* from, Index from_stride, To* to,
+                                              Index to_stride, int rows, int cols) {
+  typename V::Vec square[V::kLanes];
+  if (rows == V::kLanes && cols == V::kLanes) {
+    unrolled<V::kLanes>([&](int i) { square[i] = V::load(from + i * from_stride); });
+    transpose<V>(square);
+    unrolled<V::kLanes>([&](int j) { V::store(to + j * to_stride, square[j]); });
+    return;
+  }
+  unrolled<V::kLanes>([&](int i) {
+    square[i] = i < rows ? load_first<V>(from + i * from_stride, cols) : typename V::Vec{};
+  });
+  transpose<V>(square);
+  unrolled<V::kLanes>([&](int j) {
+    if (j < cols) store_first<V>(to + j * to_stride, square[j], rows);
+  });
+}
+
+// to[j][i] = from[i][j]. The side with the longer stride is the caller's array: it is walked along
+// its rows, which the hardware prefetches.
+template <class V, class From, class To>
+static void transpose_rows(const From* from, Index from_stride, To* to, Index to_stride, Index rows,
+                           Index cols) {
+  constexpr Index kLanes = V::kLanes;
+  const auto square = [&](Index i, Index j) {
+    transpose_square<V>(from + i * from_stride + j, from_stride, to + j * to_stride + i, to_stride,
+                        static_cast<int>(smaller(kLanes, rows - i)),
+                        static_cast<int>(smaller(kLanes, cols - j)));
+  };
+  if (from_stride >= to_stride) {
+    for (Index i = 0; i < rows; i += kLanes) {
+      for (Index j = 0; j < cols; j += kLanes) square(i, j);
+    }
+  } else {
+    for (Index j = 0; j < cols; j += kLanes) {
+      for (Index i = 0; i < rows; i += kLanes) square(i, j);
+    }
+  }
+}
+
+// Whether V loads the one type and stores the other, rounding at most once.
+template <class From, class To>
+inline constexpr bool kVectorised = (sizeof(From) == 8) == (sizeof(To) == 8);
+
+struct Strides {
+  Index row;
+  Index col;
+};
+
+template <class V, class From, class To>
+static void copy_typed(const From* from, Strides in, To* to, Strides out, Index rows, Index cols) {
+  // Put the target's contiguous axis, or else the longer one, innermost.
+  if (cols == 1 || (rows > 1 && out.col != 1 && (out.row == 1 || rows > cols))) {
+    const Index length = rows;
+    rows = cols;
+    cols = length;
+    in = {in.col, in.row};
+    out = {out.col, out.row};
+  }
+  if constexpr (kVectorised<From, To>) {
+    if (out.col == 1 && in.col == 1) {
+      for (Index i = 0; i < rows; ++i) copy_row<V>(from + i * in.row, to + i * out.row, cols);
+      return;
+    }
+    if (out.col == 1 && in.col == 0) {
+      for (Index i = 0; i < rows; ++i) {
+        fill_row<V>(V::splat(widen(from[i * in.row])), to + i * out.row, cols);
+      }
+      return;
+    }
+    if (out.col == 1 && in.row == 1 && rows > 2) {
+      return transpose_rows<V>(from, in.col, to, out.row, cols, rows);
+    }
+  }
+  for (Index i = 0; i < rows; ++i) {
+    for (Index j = 0; j < cols; ++j) {
+      From element;
+      __builtin_memcpy(&element, from + i * in.row + j * in.col, sizeof element);
+      to[i * out.row + j * out.col] = convert<To>(element);
+    }
+  }
+}
+
+template <class F32, class F64, class Body>
+static void with_element_types(const ConstTile& from, const Tile& to, const Body& body) {
+  visit_dtype(from.dtype, [&]<class From>(From) {
+    visit_dtype(to.dtype, [&]<class To>(To) {
+      using V = std::conditional_t<sizeof(From) == 8, F64, F32>;
+      body(V{}, reinterpret_cast<const From*>(from.data), reinterpret_cast<To*>(to.data));
+    });
+  });
+}
+
+template <class F32, class F64>
+static void copy(const ConstTile& from, const Tile& to, Index rows, Index cols) {
+  with_element_types<F32, F64>(from, to, [&]<class V>(V, const auto* source, auto* target) {
+    copy_typed<V>(source, {from.row_stride, from.col_stride}, target,
+                  {to.row_stride, to.col_stride}, rows, cols);
+  });
+}
+
+template <class F32, class F64>
+static void gather(const ConstTile& from, const Index* places, const Tile& to, Index rows,
+                   Index cols) {
+  const Index from_stride = from.row_stride;
+  const Index to_stride = to.row_stride;
+  with_element_types<F32, F64>(
+      from, to, [&]<class V, class From, class To>(V, const From* source, To* target) {
+        if (cols == 1) {
+          for (Index i = 0; i < rows; ++i) {
+            target[i * to_stride] = convert<To>(source[places[i] * from_stride]);
+          }
+          return;
+        }
+        for (Index i = 0; i < rows; ++i) {
+          copy_typed<V>(source + places[i] * from_stride, {0, 1}, target + i * to_stride, {0, 1}, 1,
+                        cols);
+        }
+      });
+}
+
+template <class V>
+static void pack_pairs(const ConstTile& from, const Tile& to, Index rows, Index cols) {
+  const auto* source = reinterpret_cast<const BFloat16*>(from.data);
+  auto* target = reinterpret_cast<float*>(to.data);
+  Index row = 0;
+  if (from.col_stride == 1 && to.col_stride == 1) {
+    for (; row < rows; row += 2) {
+      const BFloat16* even = source + row * from.row_stride;
+      for (Index j = 0; j < cols; j += V::kLanes) {
+        const int count = static_cast<int>(smaller<Index>(V::kLanes, cols - j));
+        const BFloat16* odd = row + 1 < rows ? even + from.row_stride + j : nullptr;
+        store_first<V>(target + row / 2 * to.row_stride + j, V::load_pairs(even + j, odd, count),
+                       count);
+      }
+    }
+  } else if (from.row_stride == 1 && from.col_stride % 2 == 0 && to.col_stride == 1) {
+    // The pairs are there already, so this is a transposition of 32-bit units.
+    transpose_rows<V>(reinterpret_cast<const float*>(source), from.col_stride / 2, target,
+                      to.row_stride, cols, rows / 2);
+    row = rows / 2 * 2;
+  } else if (from.row_stride == 1 && to.row_stride == 1) {
+    for (Index j = 0; j < cols; ++j) {
+      __builtin_memcpy(target + j * to.col_stride, source + j * from.col_stride, rows / 2 * 4);
+    }
+    row = rows / 2 * 2;
+  }
+  for (; row < rows; row += 2) {
+    for (Index j = 0; j < cols; ++j) {
+      const BFloat16* even = source + row * from.row_stride + j * from.col_stride;
+      const std::uint32_t odd = row + 1 < rows ? even[from.row_stride].bits : 0;
+      target[row / 2 * to.row_stride + j * to.col_stride] = float_of(even->bits | odd << 16);
+    }
+  }
+}
+
+}  // namespace tilemul::cpu::kernels

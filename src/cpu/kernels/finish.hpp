@@ -1,0 +1,113 @@
+#pragma once
+
+// The arithmetic of the store: scale, old output, bias and activation.
+
+#include "cpu/kernels/table.hpp"
+#include "cpu/kernels/vectors.hpp"
+
+namespace tilemul::cpu::kernels {
+
+/// Highest coefficient first.
+template <class V, int kCount>
+static typename V::Vec polynomial(typename V::Vec x, const float (&coefficients)[kCount]) {
+  typename V::Vec value = V::splat(coefficients[0]);
+  unrolled<kCount - 1>([&](int i) { value = V::fma(value, x, V::splat(coefficients[i + 1])); });
+  return value;
+}
+
+template <class V, class Function>
+static typename V::Vec each_lane(typename V::Vec x, const Function& function) {
+  for (int i = 0; i < V::kLanes; ++i) x[i] = function(x[i]);
+  return x;
+}
+
+/// e^x for x ≤ 0. In float32 it is within 2 units in the last place, and zero below e^-87.
+template <class V>
+static typename V::Vec exp_of_negative(typename V::Vec x) {
+  using Vec = typename V::Vec;
+  if constexpr (sizeof(typename V::Scalar) == 8) {
+    return each_lane<V>(x, [](double value) { return __builtin_exp(value); });
+  } else {
+    // A least-squares fit on ±ln(2)/2.
+    constexpr float kExp[] = {0.00138294116F, 0.0083747778F, 0.0416683585F, 0.166664208F,
+                              0.499999915F,   1.0F,          1.0F};
+    // Adding 1.5·2^23 leaves the nearest integer in the low bits; the 127 is the exponent's bias.
+    const Vec shifter = V::splat(0x1.8p23F + 127);
+    const Vec lowest = V::splat(-87.0F);
+    const Vec clamped = x < lowest ? lowest : x;
+    const Vec shifted = V::fma(clamped, V::splat(1.44269504F), shifter);
+    const Vec power = shifted - shifter;
+    // ln 2 in two parts, the first with few enough bits that its product is exact.
+    const Vec rest = V::fma(power, V::splat(-3.19461849e-5F),
+                            V::fma(power, V::splat(-0.693115234375F), clamped));
+    using Bits [[gnu::vector_size(sizeof(Vec))]] = std::uint32_t;
+    const auto scale = __builtin_bit_cast(Vec, __builtin_bit_cast(Bits, shifted) << 23);
+    return x < lowest ? Vec{} : polynomial<V>(rest, kExp) * scale;
+  }
+}
+
+template <class V>
+static typename V::Vec sigmoid(typename V::Vec x) {
+  const typename V::Vec one = V::splat(1);
+  const typename V::Vec small = exp_of_negative<V>(x < 0 ? x : -x);
+  return (x < 0 ? small : one) / (one + small);
+}
+
+/// The standard normal distribution function.
+template <class V>
+static typename V::Vec normal_cdf(typename V::Vec x) {
+  using Vec = typename V::Vec;
+  if constexpr (sizeof(typename V::Scalar) == 8) {
+    return each_lane<V>(
+        x, [](double value) { return __builtin_erfc(-value * 0.7071067811865476) / 2; });
+  } else {
+    // The tail is t·p(t)·e^(−x²/2) with t = 1/(1 + |x|/4). p is fitted within 1e-7 up to |x| = 14.
+    constexpr float kTail[] = {0.0261693589F, -0.154905915F, 0.300301891F,
+                               -0.210387282F, 0.204815205F,  0.0316776546F,
+                               0.104053771F,  0.0984754715F, 0.0997998217F};
+    const Vec t = 1.0F / (1.0F + (x < 0 ? -x : x) * 0.25F);
+    const Vec tail = t * polynomial<V>(t, kTail) * exp_of_negative<V>(x * x * -0.5F);
+    return x < 0 ? tail : 1.0F - tail;
+  }
+}
+
+template <class V>
+static typename V::Vec activate(typename V::Vec x, Activation activation) {
+  using T = typename V::Scalar;
+  switch (activation) {
+    case Activation::relu:
+      return x < 0 ? typename V::Vec{} : x;
+    case Activation::gelu:
+      return x * normal_cdf<V>(x);
+    case Activation::gelu_tanh:
+      // (1 + tanh u)/2 is the sigmoid of 2u, where u = √(2/π)·(x + 0.044715·x³).
+      return x * sigmoid<V>(x * static_cast<T>(1.5957691216057308) *
+                            (T{1} + x * x * static_cast<T>(0.044715)));
+    case Activation::silu:
+      return x * sigmoid<V>(x);
+    default:
+      return x;
+  }
+}
+
+template <class V>
+[[gnu::flatten]] static void finish(const FinishJob& job) {
+  using T = typename V::Scalar;
+  const auto* sums = reinterpret_cast<const T*>(job.sums);
+  const auto* old = reinterpret_cast<const T*>(job.old);
+  const auto* bias = reinterpret_cast<const T*>(job.bias);
+  auto* out = reinterpret_cast<T*>(job.out);
+  const typename V::Vec alpha = V::splat(static_cast<T>(job.alpha));
+  const typename V::Vec beta = V::splat(static_cast<T>(job.beta));
+  const Activation activation = job.activation;
+  const Index total = job.count;
+  for (Index i = 0; i < total; i += V::kLanes) {
+    const int count = static_cast<int>(smaller<Index>(V::kLanes, total - i));
+    typename V::Vec value = alpha * load_first<V>(sums + i, count);
+    if (old != nullptr) value = V::fma(beta, load_first<V>(old + i, count), value);
+    if (bias != nullptr) value += load_first<V>(bias + i, count);
+    store_first<V>(out + i, activate<V>(value, activation), count);
+  }
+}
+
+}  // namespace tilemul::cpu::kernels

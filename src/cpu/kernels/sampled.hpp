@@ -1,0 +1,107 @@
+#pragma once
+
+// The sampled product. The strips of a register tile may come from different blocks of one block
+// row, so narrow blocks fill the registers as well as wide ones.
+
+#include "cpu/kernels/panel.hpp"
+
+namespace tilemul::cpu::kernels {
+
+template <class V, int kRows, int kVectors>
+[[gnu::flatten, gnu::noinline]] static void sample_strip_tile(const SampledJob& job, int first_row,
+                                                              int first_strip) {
+  using Tile = RegisterTile<V, kRows, kVectors>;
+  const Index row_stride = job.lhs_row_stride;
+  const Index lhs_step = job.lhs_depth_stride;
+  const Index rhs_step = job.rhs_depth_stride;
+  const std::byte* a = job.lhs + first_row * row_stride;
+  const std::byte* strips[kVectors];
+  unrolled<kVectors>([&](int v) { strips[v] = job.rhs[first_strip + v]; });
+  Tile tile;
+  tile.clear();
+  for (Index offset = 0, end = job.depth * rhs_step; offset != end; offset += rhs_step) {
+    tile.add(a, row_stride, [&](int v) { return strips[v] + offset; });
+    a += lhs_step;
+  }
+  const Index out_stride = job.out_row_stride;
+  unrolled<kVectors>([&](int v) {
+    std::byte* out = job.out[first_strip + v] + first_row * out_stride;
+    unrolled<kRows>([&](int i) { store<V>(out + i * out_stride, tile.sums[i][v]); });
+  });
+}
+
+/// Lanes along the rows of the blocks. Whole vectors are read and written.
+template <class V>
+static void sample_strips(const SampledJob& job) {
+  // 8×3 with 32 registers and 4×3 with 16 divide the usual block sides.
+  constexpr int kMostVectors = 3;
+  for (int strip = 0; strip < job.count;) {
+    const int strips = even_part(job.count - strip, kMostVectors);
+    with_constant<kMostVectors>(strips, [&](auto width) {
+      constexpr int kVectors = decltype(width)::value;
+      constexpr int kMostRows = most_rows<V>(kVectors);
+      for (int row = 0; row < job.rows;) {
+        const int rows = even_part(job.rows - row, kMostRows);
+        with_constant<kMostRows>(rows, [&](auto height) {
+          sample_strip_tile<V, decltype(height)::value, kVectors>(job, row, strip);
+        });
+        row += rows;
+      }
+    });
+    strip += strips;
+  }
+}
+
+inline constexpr int kSampledColumns = 4;
+
+template <class V, int kRows>
+[[gnu::flatten, gnu::noinline]] static void sample_column_tiles(const SampledJob& job,
+                                                                int first_row) {
+  using T = typename V::Scalar;
+  using Tile = RegisterTile<V, kRows, kSampledColumns>;
+  const Index depth = job.depth;
+  const auto row = [&](int i) {
+    return reinterpret_cast<const T*>(job.lhs + (first_row + i) * job.lhs_row_stride);
+  };
+  for (int first = 0; first < job.count; first += kSampledColumns) {
+    // Past the last column, the tile computes that one again.
+    const auto number = [&](int j) { return smaller(first + j, job.count - 1); };
+    const T* columns[kSampledColumns];
+    unrolled<kSampledColumns>(
+        [&](int j) { columns[j] = reinterpret_cast<const T*>(job.rhs[number(j)]); });
+    Tile tile;
+    tile.clear();
+    const auto add = [&](const auto& load_from) {
+      typename V::Vec a[kRows];
+      unrolled<kRows>([&](int i) { a[i] = load_from(row(i)); });
+      unrolled<kSampledColumns>([&](int j) {
+        const typename V::Vec b = load_from(columns[j]);
+        unrolled<kRows>([&](int i) { tile.sums[i][j] = V::fma(a[i], b, tile.sums[i][j]); });
+      });
+    };
+    Index k = 0;
+    for (; k + V::kLanes <= depth; k += V::kLanes)
+      add([&](const T* at) { return V::load(at + k); });
+    if (k < depth)
+      add([&](const T* at) { return load_first<V>(at + k, static_cast<int>(depth - k)); });
+    Tile::each([&](int i, int j) {
+      *reinterpret_cast<T*>(job.out[number(j)] + (first_row + i) * job.out_row_stride) =
+          V::sum(tile.sums[i][j]);
+    });
+  }
+}
+
+/// Lanes along the depth: a dot product for each element.
+template <class V>
+static void sample_columns(const SampledJob& job) {
+  // Sums, a vector of each row and one of a column: 4·4 + 4 + 1 of 32 registers, 2·4 + 2 + 1 of 16.
+  constexpr int kMostRows = V::kRegisters / 8;
+  for (int row = 0; row < job.rows;) {
+    const int rows = even_part(job.rows - row, kMostRows);
+    with_constant<kMostRows>(
+        rows, [&](auto height) { sample_column_tiles<V, decltype(height)::value>(job, row); });
+    row += rows;
+  }
+}
+
+}  // namespace tilemul::cpu::kernels

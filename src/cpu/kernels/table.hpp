@@ -1,0 +1,121 @@
+#pragma once
+
+// All that the portable executors know of an instruction set: plain data and function pointers.
+// A *unit* is what one lane of an operand holds: a float, a double, or a pair of bfloat16.
+
+#include <cstddef>
+#include <cstdint>
+
+#include "matrix/tile.hpp"
+#include "tilemul/target.hpp"
+
+namespace tilemul::cpu {
+
+/// `count` consecutive blocks that add to one output line of a band.
+struct Segment {
+  std::uint32_t line;
+  std::uint32_t count;
+};
+
+/// sums[line] = or += Σ block · dense[input], over a list of segments.
+struct ProductJob {
+  const Segment* segments;
+  Index num_segments;
+  /// The input line of each block, segment after segment.
+  const std::uint32_t* inputs;
+  /// The place of each block in `values`; null if they lie in order.
+  const Index* places;
+  const std::byte* values;
+  /// What the vector kernels convert from. Panel kernels read only units.
+  DType values_dtype;
+  /// In bytes: between blocks, along the output's side, and along the summed side.
+  Index block_stride;
+  Index row_stride;
+  Index depth_stride;
+  /// A block's sides, the summed one in units. On the ragged edge it is shorter.
+  int rows;
+  int depth;
+  std::uint32_t edge_input;
+  int edge_depth;
+  /// A panel with `vectors` whole vectors in each row, or one contiguous column.
+  const std::byte* dense;
+  Index dense_stride;
+  int vectors;
+  /// Contiguous, and as wide as `dense`.
+  std::byte* sums;
+  bool accumulate;
+};
+
+/// The products of some rows of A with `count` strips of B, each one vector or one column wide.
+struct SampledJob {
+  /// Strides are in bytes.
+  const std::byte* lhs;
+  Index lhs_row_stride;
+  Index lhs_depth_stride;
+  int rows;
+  Index depth;
+  const std::byte* const* rhs;
+  Index rhs_depth_stride;
+  std::byte* const* out;
+  Index out_row_stride;
+  int count;
+};
+
+/// out = activation(alpha·sums + beta·old + bias) on contiguous elements; old and bias may be null.
+struct FinishJob {
+  const std::byte* sums;
+  const std::byte* old;
+  const std::byte* bias;
+  std::byte* out;
+  Index count;
+  double alpha;
+  double beta;
+  Activation activation;
+};
+
+/// The kernels that multiply one kind of unit.
+struct Arithmetic {
+  void (*multiply_panel)(const ProductJob& job);
+  void (*sample_strips)(const SampledJob& job);
+  /// Wants both operands contiguous along the depth.
+  void (*sample_columns)(const SampledJob& job);
+  /// Runs `rounds` of independent multiply-adds from registers; returns their number of lanes.
+  double (*spin)(Index rounds);
+};
+
+struct SumKernels {
+  Arithmetic arithmetic;
+  /// Wants `row_stride` or `depth_stride` to be one element.
+  void (*multiply_vector)(const ProductJob& job);
+  void (*finish)(const FinishJob& job);
+};
+
+struct Kernels {
+  int vector_bytes;
+  int vector_registers;
+  /// Converts, transposes or broadcasts, as the types and strides say.
+  void (*copy)(const ConstTile& from, const Tile& to, Index rows, Index cols);
+  /// Row i of `to` becomes row places[i] of `from`. Rows are contiguous.
+  void (*gather)(const ConstTile& from, const Index* places, const Tile& to, Index rows,
+                 Index cols);
+  SumKernels float32;
+  SumKernels float64;
+};
+
+/// What bfloat16 dot products add to an instruction set.
+struct PairKernels {
+  /// What the CPU must have. Tests link a table that emulates the instruction.
+  Isa needs;
+  Arithmetic arithmetic;
+  /// Joins rows 2i and 2i + 1 of bfloat16 into row i of pairs; an odd last row meets zeros.
+  void (*pack_pairs)(const ConstTile& from, const Tile& to, Index rows, Index cols);
+};
+
+extern const Kernels kPortableKernels;
+extern const Kernels kAvx2Kernels;
+extern const Kernels kAvx512Kernels;
+extern const PairKernels kAvx512PairKernels;
+extern long knob_sb, knob_a, knob_b, knob_c;
+extern const Kernels kNeonKernels;
+
+}  // namespace tilemul::cpu

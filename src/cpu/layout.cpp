@@ -1,0 +1,311 @@
+#include "cpu/layout.hpp"
+
+#include <algorithm>
+#include <limits>
+#include <span>
+#include <tuple>
+
+namespace tilemul::cpu {
+namespace {
+
+// Values that the kernels cannot read in place are converted a step at a time: this many elements
+// stay in the L2 cache.
+constexpr Index kStepElements = 32768;
+// Longer gaps between output lines are cheaper to clear directly.
+constexpr Index kLongestAbsorbedGap = 64;
+// Shorter gaps between input elements are packed too, since a transposition moves this many anyway.
+constexpr Index kShortestSkippedGap = 16;
+
+// Some blocks of one output line, as a range of the sorted run.
+struct Line {
+  std::int32_t output;
+  Range blocks;
+};
+
+// The part of a band's line that lies in one chunk of the input lines.
+struct Piece {
+  std::int32_t chunk;
+  std::uint32_t line;
+  Range blocks;
+};
+
+class Builder {
+ public:
+  Builder(Layout& layout, const Problem& problem, const Tiling& tiling)
+      : layout_(layout),
+        frame_(frame_of(problem)),
+        tiling_(tiling),
+        of_block_(lines_of(problem)),
+        most_blocks_(std::max<Index>(1, kStepElements / frame_.block.area())),
+        needs_writer_(frame_.groups * frame_.grid.rows, true),
+        is_empty_(needs_writer_) {
+    for (const std::int32_t output : of_block_.output) is_empty_[output] = false;
+    layout_.inputs.reserve(frame_.num_blocks);
+    layout_.places.reserve(frame_.num_blocks);
+  }
+
+  // Returns the number of outputs that the run stores.
+  Index add_run(std::span<const Index> blocks, bool absorb_gaps) {
+    sort_run(blocks);
+    const std::vector<Line> lines = lines_of_run(absorb_gaps);
+    stored_ = 0;
+    for (auto first = lines.begin(); first != lines.end();) {
+      group_ = first->output / frame_.grid.rows;
+      const auto last = std::partition_point(first, lines.end(), [&](const Line& line) {
+        return line.output < (group_ + 1) * frame_.grid.rows;
+      });
+      add_group({first, last});
+      first = last;
+    }
+    return stored_;
+  }
+
+  [[nodiscard]] bool was_absorbed(Index output) const { return !needs_writer_[output]; }
+
+ private:
+  void sort_run(std::span<const Index> blocks) {
+    // Within one output line, blocks ascend with their input line.
+    const auto before = [&](Index a, Index b) {
+      return std::tie(of_block_.output[a], a) < std::tie(of_block_.output[b], b);
+    };
+    run_.assign(blocks.begin(), blocks.end());
+    if (!std::is_sorted(run_.begin(), run_.end(), before))
+      std::sort(run_.begin(), run_.end(), before);
+    input_.resize(run_.size());
+    for (std::size_t at = 0; at < run_.size(); ++at) input_[at] = of_block_.input[run_[at]];
+  }
+
+  std::vector<Line> lines_of_run(bool absorb_gaps) {
+    std::vector<Line> lines;
+    for (Index at = 0; at < std::ssize(run_); ++at) {
+      const std::int32_t output = of_block_.output[run_[at]];
+      if (lines.empty() || lines.back().output != output) {
+        if (absorb_gaps && !lines.empty()) absorb_gap(lines, output);
+        lines.push_back({output, {at, at}});
+      }
+      ++lines.back().blocks.end;
+    }
+    return lines;
+  }
+
+  void absorb_gap(std::vector<Line>& lines, std::int32_t end) {
+    const std::int32_t begin = lines.back().output + 1;
+    const Index at = lines.back().blocks.end;
+    if (end - begin > kLongestAbsorbedGap) return;
+    for (std::int32_t output = begin; output < end; ++output) {
+      if (!is_empty_[output]) return;
+    }
+    for (std::int32_t output = begin; output < end; ++output) {
+      needs_writer_[output] = false;
+      lines.push_back({output, {at, at}});
+    }
+  }
+
+  void add_group(std::span<const Line> lines) {
+    const Range blocks{lines.front().blocks.begin, lines.back().blocks.end};
+    Range window;
+    if (tiling_.packs && blocks.size() > 0) {
+      const auto [low, high] =
+          std::minmax_element(input_.begin() + blocks.begin, input_.begin() + blocks.end);
+      window = {*low, *high + Index{1}};
+    }
+    const Index chunks = std::max<Index>(1, ceil_div(window.size(), tiling_.chunk_lines));
+    const Index chunk_lines = tiling_.packs ? ceil_div(window.size(), chunks) : kMaxSide;
+    const Index tallest = chunks > 1 ? tiling_.chunked_band_lines : tiling_.band_lines;
+    const Index bands = ceil_div(std::ssize(lines), tallest);
+    // Whole multiples of 16 lines keep the transposing stores full.
+    const Index band_lines = std::min(tallest, round_up(ceil_div(std::ssize(lines), bands), 16));
+
+    // A panel that several bands use is packed once if it fits; otherwise each chunk as it comes.
+    packs_chunks_ = tiling_.packs && (bands == 1 || window.size() > tiling_.resident_lines);
+    origin_ = window.begin;
+    if (tiling_.packs && !packs_chunks_) {
+      touched_.assign(input_.begin() + blocks.begin, input_.begin() + blocks.end);
+      add_packs(window.size());
+    }
+    for (Index first = 0; first < std::ssize(lines); first += band_lines) {
+      add_band(lines.subspan(first, std::min(band_lines, std::ssize(lines) - first)), window.begin,
+               chunk_lines);
+    }
+  }
+
+  void add_band(std::span<const Line> band, Index first_input, Index chunk_lines) {
+    cut_into_pieces(band, first_input, chunk_lines);
+    for (auto first = pieces_.begin(); first != pieces_.end();) {
+      const auto last = std::partition_point(
+          first, pieces_.end(), [&](const Piece& piece) { return piece.chunk == first->chunk; });
+      if (packs_chunks_) {
+        origin_ = first_input + first->chunk * chunk_lines;
+        touched_.clear();
+        for (const Piece& piece : std::span(first, last)) {
+          touched_.insert(touched_.end(), input_.begin() + piece.blocks.begin,
+                          input_.begin() + piece.blocks.end);
+        }
+        add_packs(chunk_lines);
+      }
+      const bool accumulate = first != pieces_.begin();
+      if (packs_chunks_ || !accumulate) begin_step(accumulate);
+      for (; first != last; ++first) add_segment(*first, accumulate);
+    }
+    add_stores(band);
+  }
+
+  // Sorts by chunk. Every line has a piece in the first one, if only to clear its sums.
+  void cut_into_pieces(std::span<const Line> band, Index first_input, Index chunk_lines) {
+    const auto chunk_at = [&](Index at) {
+      return static_cast<std::int32_t>((input_[at] - first_input) / chunk_lines);
+    };
+    std::int32_t first_chunk = std::numeric_limits<std::int32_t>::max();
+    for (const Line& line : band) {
+      if (line.blocks.size() > 0) first_chunk = std::min(first_chunk, chunk_at(line.blocks.begin));
+    }
+    pieces_.clear();
+    for (std::uint32_t i = 0; i < band.size(); ++i) {
+      const Range blocks = band[i].blocks;
+      Index at = blocks.begin;
+      for (std::int32_t chunk = first_chunk;; chunk = chunk_at(at)) {
+        const Index begin = at;
+        const Index end_input = first_input + (chunk + Index{1}) * chunk_lines;
+        while (at < blocks.end && input_[at] < end_input) ++at;
+        pieces_.push_back({chunk, i, {begin, at}});
+        if (at == blocks.end) break;
+      }
+    }
+    if (pieces_.size() == band.size()) return;
+    // Chunks make segments short, and the branch that ends each is predicted only if its neighbours
+    // are as long.
+    std::sort(pieces_.begin(), pieces_.end(), [](const Piece& a, const Piece& b) {
+      return std::tuple(a.chunk, a.blocks.size(), a.line) <
+             std::tuple(b.chunk, b.blocks.size(), b.line);
+    });
+  }
+
+  // Has the next step pack the lines in `touched_`, which lie within `lines` of the origin.
+  void add_packs(Index lines) {
+    if (touched_.empty()) return;
+    seen_.resize(std::max<std::size_t>(seen_.size(), lines));
+    std::erase_if(touched_,
+                  [&](std::int32_t line) { return std::exchange(seen_[line - origin_], 1) != 0; });
+    std::sort(touched_.begin(), touched_.end());
+    std::vector<LineSpan>& packs = layout_.packs;
+    const std::size_t first = packs.size();
+    for (const std::int32_t line : touched_) {
+      seen_[line - origin_] = 0;
+      if (packs.size() == first ||
+          (line - packs.back().first - packs.back().count) * frame_.block.cols >=
+              kShortestSkippedGap) {
+        packs.push_back({line, 0});
+      }
+      packs.back().count = line + 1 - packs.back().first;
+    }
+    layout_.panel_lines = std::max(layout_.panel_lines, touched_.back() + 1 - origin_);
+  }
+
+  void begin_step(bool accumulate) {
+    const auto empty_at_end = [](const auto& all) {
+      return Range{std::ssize(all), std::ssize(all)};
+    };
+    const Index packed = layout_.steps.empty() ? 0 : layout_.steps.back().packs.end;
+    layout_.steps.push_back({.group = group_,
+                             .origin = origin_,
+                             .packs = {packed, std::ssize(layout_.packs)},
+                             .segments = empty_at_end(layout_.segments),
+                             .blocks = empty_at_end(layout_.inputs),
+                             .stores = empty_at_end(layout_.stores),
+                             .accumulate = accumulate,
+                             .in_order = true});
+  }
+
+  void add_segment(const Piece& piece, bool accumulate) {
+    Index at = piece.blocks.begin;
+    do {
+      const Index count = std::min(piece.blocks.end - at, most_blocks_);
+      const Step& last = layout_.steps.back();
+      if (last.accumulate != accumulate || last.blocks.size() + count > most_blocks_) {
+        begin_step(accumulate);
+      }
+      Step& step = layout_.steps.back();
+      layout_.segments.push_back({piece.line, static_cast<std::uint32_t>(count)});
+      ++step.segments.end;
+      for (const Index end = at + count; at < end; ++at, ++step.blocks.end) {
+        if (step.blocks.size() > 0 && layout_.places.back() + 1 != run_[at]) step.in_order = false;
+        layout_.inputs.push_back(static_cast<std::uint32_t>(input_[at] - origin_));
+        layout_.places.push_back(run_[at]);
+      }
+      layout_.step_blocks = std::max(layout_.step_blocks, step.blocks.size());
+      accumulate = true;
+    } while (at < piece.blocks.end);
+  }
+
+  void add_stores(std::span<const Line> band) {
+    for (std::int32_t i = 0; i < std::ssize(band); ++i, ++stored_) {
+      if (i == 0 || band[i].output != band[i - 1].output + 1) {
+        const auto line = static_cast<std::int32_t>(band[i].output - group_ * frame_.grid.rows);
+        layout_.stores.push_back({{line, 0}, i, stored_});
+      }
+      ++layout_.stores.back().lines.count;
+    }
+    layout_.steps.back().stores.end = std::ssize(layout_.stores);
+    layout_.band_lines = std::max(layout_.band_lines, std::ssize(band));
+  }
+
+  Layout& layout_;
+  const Frame frame_;
+  const Tiling& tiling_;
+  const BlockLines of_block_;
+  const Index most_blocks_;
+  std::vector<bool> needs_writer_;
+  std::vector<bool> is_empty_;
+
+  // The run in progress, sorted by output line: block numbers, and their input lines.
+  std::vector<Index> run_;
+  std::vector<std::int32_t> input_;
+  std::int32_t stored_ = 0;
+  Index group_ = 0;
+  Index origin_ = 0;
+  bool packs_chunks_ = false;
+
+  std::vector<Piece> pieces_;
+  std::vector<std::int32_t> touched_;
+  std::vector<std::uint8_t> seen_;
+};
+
+}  // namespace
+
+Layout::Layout(const Problem& problem, const Schedule& schedule, const Tiling& tiling) {
+  const DistinctRuns distinct(schedule);
+  std::vector<Index> pieces_written(distinct.runs.size());
+  for (std::size_t i = 0; i < schedule.tasks.size(); ++i) {
+    const Task& task = schedule.tasks[i];
+    if (task.sink == Sink::write) pieces_written[distinct.of_task[i]] += task.pieces.size();
+  }
+  const bool has_adds = adds_to_output(schedule);
+
+  Builder builder(*this, problem, tiling);
+  std::vector<Range> run_steps;
+  std::vector<Index> run_outputs;
+  for (std::size_t i = 0; i < distinct.runs.size(); ++i) {
+    const Range run = distinct.runs[i];
+    const Index first_step = std::ssize(steps);
+    // A run that alone writes its lines, in every piece, can write the empty ones between them too.
+    const bool absorb_gaps = !has_adds && pieces_written[i] == schedule.num_pieces();
+    run_outputs.push_back(
+        builder.add_run(std::span(schedule.order).subspan(run.begin, run.size()), absorb_gaps));
+    run_steps.push_back({first_step, std::ssize(steps)});
+  }
+  for (const Index run : distinct.of_task) {
+    task_steps.push_back(run_steps[run]);
+    task_outputs.push_back(run_outputs[run]);
+  }
+  for (const Reduction& reduction : schedule.reductions) {
+    absorbed.push_back(reduction.outputs.size() == 0 ||
+                       builder.was_absorbed(reduction.outputs.begin));
+  }
+}
+
+std::size_t Layout::memory_bytes() const {
+  return bytes_of(task_steps) + bytes_of(task_outputs) + bytes_of(steps) + bytes_of(packs) +
+         bytes_of(segments) + bytes_of(stores) + bytes_of(inputs) + bytes_of(places);
+}
+
+}  // namespace tilemul::cpu

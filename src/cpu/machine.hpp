@@ -1,0 +1,21 @@
+#pragma once
+
+#include "cpu/kernels/table.hpp"
+
+namespace tilemul::cpu {
+
+/// The kernels for one instruction set and input type.
+struct KernelChoice {
+  const Kernels* kernels;
+  const SumKernels* sums;
+  /// Null unless the input is bfloat16 and the instruction set has its dot products.
+  const PairKernels* pairs;
+};
+
+/// An error if this build or this CPU lacks the instruction set.
+KernelChoice kernels_for(Isa isa, DType dtype);
+
+/// Refuses a target that this machine cannot run, such as an edited one.
+void check_target(const Target& target);
+
+}  // namespace tilemul::cpu

@@ -1,0 +1,42 @@
+#include <chrono>
+#include <numeric>
+#include <vector>
+
+#include "cpu/machine.hpp"
+#include "cpu/team.hpp"
+#include "matrix/support.hpp"
+#include "tilemul/info.hpp"
+
+namespace tilemul {
+
+double measure_peak_gflops(DType dtype, const Target& target, double seconds) {
+  constexpr double kLongestSeconds = 60;
+  if (!(seconds > 0 && seconds <= kLongestSeconds)) {
+    fail<ArgumentError>("seconds is ", seconds, "; it must be above 0 and at most ",
+                        kLongestSeconds);
+  }
+  cpu::check_target(target);
+  const cpu::KernelChoice choice = cpu::kernels_for(target.isa, dtype);
+  const cpu::Arithmetic& arithmetic =
+      choice.pairs != nullptr ? choice.pairs->arithmetic : choice.sums->arithmetic;
+  const double flops_per_lane = choice.pairs != nullptr ? 4 : 2;
+  // Some tens of microseconds between looks at the clock.
+  constexpr Index kRounds = 10000;
+
+  const Context context;
+  const cpu::Team team(target.tiles, context);
+  std::vector<double> lanes(team.size());
+  team.run([](int /*worker*/) {});
+  const auto start = std::chrono::steady_clock::now();
+  const auto elapsed = [&] {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  };
+  team.run([&](int worker) {
+    double done = arithmetic.spin(kRounds);
+    while (elapsed() < seconds) done += arithmetic.spin(kRounds);
+    lanes[worker] = done;
+  });
+  return std::accumulate(lanes.begin(), lanes.end(), 0.0) * flops_per_lane / elapsed() * 1e-9;
+}
+
+}  // namespace tilemul

@@ -1,0 +1,404 @@
+#include "cpu/product.hpp"
+
+#include <cmath>
+
+#include "matrix/grid.hpp"
+
+namespace tilemul::cpu {
+namespace {
+
+// One tiling serves all tasks: the one for a task of the mean width and length.
+Tiling tiling_for(const Frame& frame, const Target& target, const Schedule& schedule) {
+  double units = 0;
+  double blocks = 0;
+  double width = 0;
+  for (const Task& task : schedule.tasks) {
+    const auto columns = static_cast<double>(schedule.boundaries[task.pieces.end] -
+                                             schedule.boundaries[task.pieces.begin]);
+    const auto length = static_cast<double>(task.blocks.size());
+    units += length * columns;
+    width += length * columns * columns;
+    blocks += length * columns * length;
+  }
+  if (units == 0) return choose_tiling(frame, target, schedule.boundaries.back(), 1);
+  return choose_tiling(frame, target, std::llround(width / units),
+                       std::llround(static_cast<double>(frame.num_blocks) * units / blocks));
+}
+
+}  // namespace
+
+/// The state of one call.
+class ProductExecutor::Run {
+ public:
+  Run(const ProductExecutor& plan, const ProductCall& call, const Context& context)
+      : plan_(plan),
+        frame_(plan.frame_),
+        tiling_(plan.tiling_),
+        layout_(plan.layout_),
+        call_(call),
+        matrices_(call.batch.product()),
+        widths_(plan.widths(call.size)),
+        stages_dense_(!tiling_.packs && !can_read_dense_in_place()),
+        team_(useful_threads(plan.cycles_per_column_ * static_cast<double>(call.size * matrices_),
+                             plan.target_),
+              context),
+        workspace_(plan.demand(call.size, widths_, stages_dense_, !call.packed), team_.size(),
+                   matrices_, context) {}
+
+  void run() {
+    const Index panels = tiling_.vector_path ? 1 : panels_in(widths_.task);
+    for (; first_matrix_ < matrices_; first_matrix_ += workspace_.wave()) {
+      const Index wave = std::min(workspace_.wave(), matrices_ - first_matrix_);
+      if (stages_dense_) stage_dense(wave);
+      plan_.agenda_.run(
+          team_, workspace_, wave, panels,
+          [&](int worker, Index task, Index matrix, Index panel) {
+            compute(worker, task, matrix, panel);
+          },
+          [&](Index reduction, Index matrix) {
+            reduce(plan_.schedule_.reductions[reduction], matrix);
+          });
+      if (plan_.agenda_.has_adds()) store_carry(wave);
+    }
+  }
+
+ private:
+  // A task's work on one panel of one matrix.
+  struct Item {
+    int worker;
+    Index task;
+    Index matrix;
+    Range columns;
+    // The first column of the whole task.
+    Index task_begin;
+  };
+
+  [[nodiscard]] bool can_read_dense_in_place() const {
+    const ConstTile& dense = call_.dense.first;
+    if (dense.dtype != plan_.sum_) return false;
+    if (tiling_.vector_path) return dense.row_stride == 1;
+    // Kernels read whole vectors, so no panel may end within one.
+    return dense.col_stride == 1 && call_.size % plan_.lanes_ == 0 &&
+           (plan_.schedule_.grain % plan_.lanes_ == 0 || plan_.schedule_.num_pieces() == 1);
+  }
+
+  [[nodiscard]] Index panels_in(Index width) const {
+    return ceil_div(width, tiling_.vectors * plan_.lanes_);
+  }
+
+  [[nodiscard]] ConstTile dense(Index matrix, Index group) const {
+    return call_.dense.at(call_.batch, first_matrix_ + matrix, group);
+  }
+
+  [[nodiscard]] Tile staged(Index matrix, Index group) const {
+    const Index rows = plan_.units(frame_.shape.cols);
+    const Tile first{workspace_.of_matrix(matrix, Demand::kStaged), plan_.sum_,
+                     tiling_.vector_path ? 1 : call_.size, tiling_.vector_path ? rows : 1};
+    return first.shifted(group * rows * call_.size);
+  }
+
+  [[nodiscard]] Tile carry(Index matrix, Index group) const {
+    return Tile{workspace_.of_matrix(matrix, Demand::kCarry), plan_.sum_, call_.size, 1}.at(
+        group * frame_.shape.rows, 0);
+  }
+
+  [[nodiscard]] Tile partial(Index matrix, Index slot) const {
+    return Tile{workspace_.of_matrix(matrix, Demand::kPartials), *plan_.problem_.partial_dtype,
+                widths_.partial, 1}
+        .at(slot * frame_.block.rows, 0);
+  }
+
+  void pack(const ConstTile& from, const Tile& to, Shape extent) const {
+    (tiling_.pairs ? plan_.choice_.pairs->pack_pairs : plan_.choice_.kernels->copy)(
+        from, to, extent.rows, extent.cols);
+  }
+
+  // Calls body(matrix, group, rows) on all workers, for the `rows` of every group of a wave.
+  template <class Body>
+  void for_all_rows(Index wave, Index rows, const Body& body) const {
+    // Even, for pairs, and enough for a transposition to fill its vectors.
+    constexpr Index kStep = 32;
+    const Index steps = ceil_div(rows, kStep);
+    const auto walk = [&](int /*worker*/, Index begin, Index end) {
+      while (begin < end) {
+        const Index which = begin / steps;
+        const Index stop = std::min(end, (which + 1) * steps);
+        body(which / frame_.groups, which % frame_.groups,
+             Range{begin % steps * kStep, std::min(rows, (stop - which * steps) * kStep)});
+        begin = stop;
+      }
+    };
+    // Below this many elements, waking the team takes longer than the copy.
+    constexpr Index kFewElements = 16384;
+    const Index count = wave * frame_.groups * steps;
+    if (count * kStep * call_.size < kFewElements) return walk(0, 0, count);
+    team_.split(count, walk);
+  }
+
+  void stage_dense(Index wave) const {
+    for_all_rows(wave, frame_.shape.cols, [&](Index matrix, Index group, Range rows) {
+      pack(dense(matrix, group).at(rows.begin, 0),
+           staged(matrix, group).at(plan_.units(rows.begin), 0), {rows.size(), call_.size});
+    });
+  }
+
+  void store_carry(Index wave) const {
+    for_all_rows(wave, frame_.shape.rows, [&](Index matrix, Index group, Range rows) {
+      plan_.store_.deliver(
+          carry(matrix, group).at(rows.begin, 0).as_const(),
+          call_.out.at(call_.batch, first_matrix_ + matrix, group).at(rows.begin, 0),
+          {rows.size(), call_.size}, call_.finish.at(rows.begin, 0));
+    });
+  }
+
+  // Where the sum for an element of the output goes, and what happens to it on the way.
+  [[nodiscard]] std::pair<Tile, Finish> destination(Sink sink, Index matrix, Index group, Index row,
+                                                    Index col) const {
+    if (plan_.agenda_.has_adds()) {
+      return {carry(matrix, group).at(row, col), {.beta = sink == Sink::add ? 1.0 : 0.0}};
+    }
+    return {call_.out.at(call_.batch, first_matrix_ + matrix, group).at(row, col),
+            call_.finish.at(row, col)};
+  }
+
+  [[nodiscard]] Range output_rows(Index first_line, Index count) const {
+    return {first_line * frame_.block.rows,
+            std::min(frame_.shape.rows, (first_line + count) * frame_.block.rows)};
+  }
+
+  void compute(int worker, Index task, Index matrix, Index panel) const {
+    const Range all = plan_.schedule_.extent(plan_.schedule_.tasks[task].pieces, call_.size);
+    if (tiling_.vector_path) {
+      for (Index begin = all.begin; begin < all.end; begin += tiling_.vectors) {
+        walk_steps(
+            {worker, task, matrix, {begin, std::min(all.end, begin + tiling_.vectors)}, all.begin});
+      }
+      return;
+    }
+    // Even panels: five vectors become three and two, not four and one.
+    const Index panels = panels_in(all.size());
+    if (panel >= panels) return;
+    const auto boundary = [&](Index number) {
+      const Index vectors = ceil_div(ceil_div(all.size(), plan_.lanes_) * number, panels);
+      return std::min(all.end, all.begin + vectors * plan_.lanes_);
+    };
+    walk_steps({worker, task, matrix, {boundary(panel), boundary(panel + 1)}, all.begin});
+  }
+
+  void walk_steps(const Item& item) const {
+    const Index width = item.columns.size();
+    const Index vectors = ceil_div(width, plan_.lanes_);
+    const Index padded = vectors * plan_.lanes_;
+    const Index band_rows = layout_.band_lines * frame_.block.rows;
+    const Tile sums{workspace_.of_worker(item.worker, Demand::kSums), plan_.sum_,
+                    tiling_.vector_path ? 1 : padded, tiling_.vector_path ? band_rows : 1};
+    const Tile panel{workspace_.of_worker(item.worker, Demand::kOperand), plan_.sum_, padded, 1};
+    const ConstTile values = call_.values.at(call_.batch, first_matrix_ + item.matrix, 0);
+    const Index edge_line = frame_.grid.cols - 1;
+
+    ProductJob job{};
+    job.rows = static_cast<int>(frame_.block.rows);
+    job.depth = static_cast<int>(plan_.units(frame_.block.cols));
+    job.edge_depth =
+        static_cast<int>(plan_.units(frame_.shape.cols - edge_line * frame_.block.cols));
+    job.vectors = static_cast<int>(vectors);
+
+    const Range steps = layout_.task_steps[item.task];
+    for (const Step& step : std::span(layout_.steps).subspan(steps.begin, steps.size())) {
+      ConstTile source = stages_dense_ ? staged(item.matrix, step.group).as_const()
+                                       : dense(item.matrix, step.group);
+      source = source.at(0, item.columns.begin);
+      if (tiling_.packs) {
+        pack_panel(source, panel, step, width);
+        source = panel.as_const();
+      }
+      if (call_.packed) {
+        plan_.feed_.use_packed(job, values.data + step.blocks.begin * plan_.feed_.block_bytes());
+      } else {
+        plan_.feed_.use_live(job, values, call_.values.stride, layout_, step,
+                             workspace_.of_worker(item.worker, Demand::kValues));
+      }
+      job.segments = layout_.segments.data() + step.segments.begin;
+      job.num_segments = step.segments.size();
+      job.inputs = layout_.inputs.data() + step.blocks.begin;
+      job.edge_input = static_cast<std::uint32_t>(edge_line - step.origin);
+      job.accumulate = step.accumulate;
+      multiply(job, source, sums, width);
+      store_band(item, step, sums.as_const());
+    }
+  }
+
+  void pack_panel(const ConstTile& source, const Tile& panel, const Step& step, Index width) const {
+    const Index depth = frame_.block.cols;
+    for (Index at = step.packs.begin; at < step.packs.end; ++at) {
+      const LineSpan lines = layout_.packs[at];
+      const Index row = lines.first * depth;
+      const Index rows = std::min(lines.count * depth, frame_.shape.cols - row);
+      const Tile to = panel.at(plan_.units(row - step.origin * depth), 0);
+      // Stale bytes in the unused lanes could be subnormal, which slows some CPUs a hundredfold.
+      if (width < panel.row_stride) {
+        plan_.store_.clear(to.at(0, panel.row_stride - plan_.lanes_),
+                           {plan_.units(rows), plan_.lanes_});
+      }
+      pack(source.at(row, 0), to, {rows, width});
+    }
+  }
+
+  void multiply(ProductJob& job, const ConstTile& source, const Tile& sums, Index width) const {
+    if (tiling_.vector_path) {
+      for (Index column = 0; column < width; ++column) {
+        job.dense = source.at(0, column).data;
+        job.sums = sums.at(0, column).data;
+        plan_.choice_.sums->multiply_vector(job);
+      }
+      return;
+    }
+    job.dense = source.data;
+    job.dense_stride = source.row_stride * size_of(plan_.sum_);
+    job.sums = sums.data;
+    (tiling_.pairs ? plan_.choice_.pairs->arithmetic : plan_.choice_.sums->arithmetic)
+        .multiply_panel(job);
+  }
+
+  void store_band(const Item& item, const Step& step, const ConstTile& sums) const {
+    const Sink sink = plan_.schedule_.tasks[item.task].sink;
+    for (Index at = step.stores.begin; at < step.stores.end; ++at) {
+      const OutputSpan span = layout_.stores[at];
+      const Range rows = output_rows(span.lines.first, span.lines.count);
+      const ConstTile from = sums.at(span.in_band * frame_.block.rows, 0);
+      const Shape extent{rows.size(), item.columns.size()};
+      if (sink == Sink::partial) {
+        const Tile to = partial(item.matrix, plan_.agenda_.first_slot(item.task) + span.in_run);
+        plan_.store_.copy(from, to.at(0, item.columns.begin - item.task_begin), extent);
+      } else {
+        const auto [to, finish] =
+            destination(sink, item.matrix, step.group, rows.begin, item.columns.begin);
+        plan_.store_.deliver(from, to, extent, finish);
+      }
+    }
+  }
+
+  void reduce(const Reduction& reduction, Index matrix) const {
+    const Schedule& schedule = plan_.schedule_;
+    const Range columns = schedule.extent(reduction.pieces, call_.size);
+    if (columns.size() == 0) return;
+    const auto source = [&](Index i) {
+      const auto [task, slot] = plan_.agenda_.source(reduction.sources.begin + i);
+      const Index task_begin = schedule.extent(schedule.tasks[task].pieces, call_.size).begin;
+      return partial(matrix, slot).at(0, columns.begin - task_begin).as_const();
+    };
+    for (Index output = reduction.outputs.begin; output < reduction.outputs.end;) {
+      const Index group = output / frame_.grid.rows;
+      const Index end = std::min(reduction.outputs.end, (group + 1) * frame_.grid.rows);
+      const Range rows = output_rows(output - group * frame_.grid.rows, end - output);
+      const auto [to, finish] =
+          destination(reduction.sink, matrix, group, rows.begin, columns.begin);
+      plan_.store_.reduce(reduction.sources.size(), source, to, {rows.size(), columns.size()},
+                          finish);
+      output = end;
+    }
+  }
+
+  const ProductExecutor& plan_;
+  const Frame& frame_;
+  const Tiling& tiling_;
+  const Layout& layout_;
+  const ProductCall& call_;
+  const Index matrices_;
+  const Widths widths_;
+  const bool stages_dense_;
+  const Team team_;
+  const Workspace workspace_;
+  Index first_matrix_ = 0;
+};
+
+ProductExecutor::ProductExecutor(const Problem& problem, const Target& target,
+                                 const Schedule& schedule)
+    : problem_(problem),
+      target_(target),
+      schedule_(schedule),
+      frame_(frame_of(problem)),
+      tiling_(tiling_for(frame_, target, schedule)),
+      sum_(sum_type(problem.dtype)),
+      lanes_(target.vector_bytes / size_of(sum_)),
+      choice_(kernels_for(target.isa, problem.dtype)),
+      store_(choice_, sum_),
+      feed_(frame_, tiling_, choice_),
+      layout_(problem, schedule, tiling_),
+      agenda_(schedule, layout_.task_outputs, layout_.absorbed),
+      cycles_per_column_(choose_tiling(frame_, target, problem.size, 1).cycles /
+                         static_cast<double>(std::max<Index>(problem.size, 1))) {}
+
+std::size_t ProductExecutor::memory_bytes() const {
+  return layout_.memory_bytes() + agenda_.memory_bytes();
+}
+
+ProductExecutor::Widths ProductExecutor::widths(Index size) const {
+  Widths widest;
+  for (const Task& task : schedule_.tasks) {
+    const Index width = schedule_.extent(task.pieces, size).size();
+    widest.task = std::max(widest.task, width);
+    if (task.sink == Sink::partial) widest.partial = std::max(widest.partial, width);
+  }
+  return widest;
+}
+
+Demand ProductExecutor::demand(Index size, const Widths& widths, bool stages_dense,
+                               bool packs_values) const {
+  const Index unit = size_of(sum_);
+  const Index row_bytes = tiling_.vectors * (tiling_.vector_path ? unit : target_.vector_bytes);
+  const auto whole = [&](Index rows) { return Dims{frame_.groups, rows, size, unit}.product(); };
+  Demand demand;
+  demand.per_worker[Demand::kOperand] = units(layout_.panel_lines * frame_.block.cols) * row_bytes;
+  demand.per_worker[Demand::kValues] = packs_values ? layout_.step_blocks * feed_.block_bytes() : 0;
+  demand.per_worker[Demand::kSums] = layout_.band_lines * frame_.block.rows * row_bytes;
+  demand.per_matrix[Demand::kStaged] = stages_dense ? whole(units(frame_.shape.cols)) : 0;
+  demand.per_matrix[Demand::kPartials] =
+      agenda_.num_slots() * frame_.block.rows * widths.partial * size_of(*problem_.partial_dtype);
+  demand.per_matrix[Demand::kCarry] = agenda_.has_adds() ? whole(frame_.shape.rows) : 0;
+  return demand;
+}
+
+std::size_t ProductExecutor::workspace_bytes(Index size) const {
+  return demand(size, widths(size), !tiling_.packs, true).bytes(target_.tiles);
+}
+
+Array ProductExecutor::pack(const Stack<const std::byte>& values, const Dims& batch) const {
+  const Index blocks = std::ssize(layout_.places);
+  Dims shape = batch;
+  for (const Index extent : {blocks, frame_.block.rows, frame_.block.cols}) shape.push_back(extent);
+  Array packed = Array::uninitialized(feed_.dtype(), shape);
+  auto* start = static_cast<std::byte*>(packed.view().data);
+  const Index steps = std::ssize(layout_.steps);
+  const Context context;
+  const Team team(useful_threads(static_cast<double>(shape.product()) / 4, target_), context);
+  team.split(batch.product() * steps, [&](int /*worker*/, Index begin, Index end) {
+    for (Index i = begin; i < end; ++i) {
+      const Step& step = layout_.steps[i % steps];
+      feed_.pack(values.at(batch, i / steps, 0), values.stride, layout_, step,
+                 start + (i / steps * blocks + step.blocks.begin) * feed_.block_bytes());
+    }
+  });
+  return packed;
+}
+
+Array ProductExecutor::unpack(const Array& packed) const {
+  const Dims batch = packed.view().shape.without_last(3);
+  Array values = Array::uninitialized(problem_.dtype, values_shape(batch, problem_.pattern));
+  const Shape block = problem_.pattern.block();
+  const Tile first{static_cast<std::byte*>(values.view().data), problem_.dtype, block.cols, 1};
+  const auto* from = static_cast<const std::byte*>(packed.view().data);
+  for (Index matrix = 0; matrix < batch.product(); ++matrix) {
+    for (const Index place : layout_.places) {
+      feed_.unpack(from, first.shifted((matrix * frame_.num_blocks + place) * block.area()));
+      from += feed_.block_bytes();
+    }
+  }
+  return values;
+}
+
+void ProductExecutor::run(const ProductCall& call, const Context& context) const {
+  Run(*this, call, context).run();
+}
+
+}  // namespace tilemul::cpu

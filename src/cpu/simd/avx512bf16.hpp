@@ -1,0 +1,25 @@
+#pragma once
+
+#include "cpu/simd/avx512.hpp"
+
+namespace tilemul::cpu::simd {
+namespace {
+
+/// Operands hold two consecutive steps of the sum in each 32-bit lane; sums are floats. `Dot` is
+/// the one instruction that plain AVX-512 lacks.
+template <class Dot>
+struct BFloat16Pairs : F32 {
+  static Vec fma(Vec a, Vec b, Vec c) { return Dot::add_products(c, a, b); }
+
+  /// The first `count` elements of two rows as pairs. Without `odd`, its half is zero.
+  static Vec load_pairs(const BFloat16* even, const BFloat16* odd, int count) {
+    const auto widened = [&](const BFloat16* row) {
+      return _mm512_cvtepu16_epi32(_mm256_maskz_loadu_epi16(first(count), row));
+    };
+    if (odd == nullptr) return _mm512_castsi512_ps(widened(even));
+    return _mm512_castsi512_ps(_mm512_or_si512(widened(even), _mm512_slli_epi32(widened(odd), 16)));
+  }
+};
+
+}  // namespace
+}  // namespace tilemul::cpu::simd

@@ -1,0 +1,60 @@
+#pragma once
+
+// A wrapper names a vector type and the few operations that have no operator. Wrappers have
+// internal linkage, and so has every template that is instantiated with one: the linker can never
+// hand a function compiled with one file's instruction-set flags to another file.
+//
+// Optional members, which kernels/vectors.hpp otherwise supplies: load_first and store_first.
+
+#include "matrix/scalar.hpp"
+
+namespace tilemul::cpu::simd {
+namespace {
+
+/// The compiler's generic 128-bit vectors.
+template <class T, class Vector>
+struct Portable {
+  using Scalar = T;
+  using Vec = Vector;
+  static constexpr int kLanes = sizeof(Vec) / sizeof(T);
+  static constexpr int kRegisters = 16;
+
+  static Vec splat(T value) { return value - Vec{}; }
+  static Vec fma(Vec a, Vec b, Vec c) { return a * b + c; }
+
+  template <class From>
+  static Vec load(const From* source) {
+    Vec value{};
+    for (int i = 0; i < kLanes; ++i) value[i] = widen(source[i]);
+    return value;
+  }
+
+  template <class To>
+  static void store(To* target, Vec value) {
+    for (int i = 0; i < kLanes; ++i) target[i] = convert<To>(T{value[i]});
+  }
+
+  static T sum(Vec value) {
+    if constexpr (kLanes == 4) return (value[0] + value[2]) + (value[1] + value[3]);
+    return value[0] + value[1];
+  }
+
+  /// The lanes of a and b in turn, from their first or their second halves.
+  static Vec zip_low(Vec a, Vec b) { return zip(a, b, 0); }
+  static Vec zip_high(Vec a, Vec b) { return zip(a, b, kLanes / 2); }
+
+ private:
+  static Vec zip(Vec a, Vec b, int first) {
+    Vec zipped{};
+    for (int i = 0; i < kLanes; ++i) zipped[i] = (i % 2 == 0 ? a : b)[first + i / 2];
+    return zipped;
+  }
+};
+
+using Float4 = float __attribute__((vector_size(16)));
+using Double2 = double __attribute__((vector_size(16)));
+using F32 = Portable<float, Float4>;
+using F64 = Portable<double, Double2>;
+
+}  // namespace
+}  // namespace tilemul::cpu::simd

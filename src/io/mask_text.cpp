@@ -1,0 +1,45 @@
+// PopSparse's mask format: the numbers of block rows and columns, then a flag for each block.
+
+#include <limits>
+
+#include "io/formats.hpp"
+#include "io/text.hpp"
+#include "matrix/covering.hpp"
+
+namespace tilemul {
+
+Pattern parse_mask(std::string_view text, std::string_view source, Shape block) {
+  io::TextReader reader(text, source);
+  const auto next = [&](std::string_view what, Index least, Index most) {
+    reader.skip_blank();
+    return reader.integer(what, least, most);
+  };
+  const Index rows = next("the number of block rows", 0, kMaxBlocksPerSide);
+  const Index cols = next("the number of block columns", 0, kMaxBlocksPerSide);
+  constexpr Index kLargest = std::numeric_limits<Index>::max();
+  std::vector<std::uint8_t> mask;
+  while (reader.skip_blank()) mask.push_back(next("the flag", -kLargest, kLargest) != 0 ? 1 : 0);
+  if (std::ssize(mask) != rows * cols) {
+    reader.refuse_file("the header promises ", rows * cols, " flags for a ", Shape{rows, cols},
+                       " mask, but the file holds ", mask.size());
+  }
+  return Pattern::from_mask(mask, {rows, cols}, block);
+}
+
+void write_mask(std::ostream& stream, const BlockMatrix& matrix) {
+  const Shape stored = matrix.pattern().block();
+  const Shape block = matrix.is_transposed() ? stored.transposed() : stored;
+  if (matrix.shape().rows % block.rows != 0 || matrix.shape().cols % block.cols != 0) {
+    fail<FileError>("mask text cannot hold ragged edges: ", matrix.shape(), " in ", block,
+                    " blocks");
+  }
+  const Pattern pattern = covering_pattern(io::entries_without_values(matrix, "mask text"), block);
+  const Shape grid = pattern.grid();
+  stream << concat(grid.rows, " ", grid.cols, "\n");
+  const std::vector<std::uint8_t> mask = pattern.to_mask();
+  for (Index i = 0; i < std::ssize(mask); ++i) {
+    io::write_number(stream, int{mask[i]}, (i + 1) % grid.cols == 0 ? '\n' : ' ');
+  }
+}
+
+}  // namespace tilemul

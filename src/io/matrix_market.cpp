@@ -1,0 +1,203 @@
+#include <algorithm>
+#include <functional>
+#include <limits>
+
+#include "io/formats.hpp"
+#include "io/text.hpp"
+
+namespace tilemul {
+namespace {
+
+using io::TextReader;
+
+enum class Field { real, integer, pattern };
+enum class Symmetry { general, symmetric, skew };
+
+struct Header {
+  bool is_vector = false;
+  bool is_array = false;
+  Field field = Field::real;
+  Symmetry symmetry = Symmetry::general;
+  Shape shape;
+  Index count = 0;
+};
+
+std::string one_of(TextReader& reader, std::string_view what,
+                   std::initializer_list<std::string_view> choices) {
+  const std::string_view word = reader.word(what);
+  std::string lower = lowered(word);
+  if (std::find(choices.begin(), choices.end(), lower) != choices.end()) return lower;
+  if (lower == "complex") reader.refuse("complex matrices are not supported");
+  reader.refuse(what, " is ", quote(word), "; expected ", joined(choices));
+}
+
+Header read_banner(TextReader& reader) {
+  if (!reader.skip_blank()) reader.refuse_file("it is empty; expected a %%MatrixMarket banner");
+  const std::string_view tag = reader.word("the banner");
+  if (lowered(tag) != "%%matrixmarket" && lowered(tag) != "%matrixmarket") {
+    reader.refuse("it starts with ", quote(tag), "; expected a %%MatrixMarket banner");
+  }
+  Header header;
+  header.is_vector = one_of(reader, "the banner's object", {"matrix", "vector"}) == "vector";
+  header.is_array = one_of(reader, "the banner's format", {"coordinate", "array"}) == "array";
+  const std::string field = one_of(reader, "the banner's field",
+                                   {"real", "double", "integer", "unsigned-integer", "pattern"});
+  const std::string symmetry = one_of(reader, "the banner's symmetry",
+                                      {"general", "symmetric", "skew-symmetric", "hermitian"});
+  reader.end_line();
+
+  if (field.ends_with("integer")) header.field = Field::integer;
+  if (field == "pattern") header.field = Field::pattern;
+  if (symmetry != "general") {
+    header.symmetry = symmetry == "skew-symmetric" ? Symmetry::skew : Symmetry::symmetric;
+  }
+  if (header.is_vector && symmetry != "general") reader.refuse("a vector cannot be ", symmetry);
+  if (header.is_array && field == "pattern")
+    reader.refuse("an array cannot have the field pattern");
+  return header;
+}
+
+bool next_data_line(TextReader& reader) {
+  while (reader.skip_blank()) {
+    if (!reader.accept('%')) return true;
+    reader.skip_line();
+  }
+  return false;
+}
+
+void read_sizes(TextReader& reader, Header& header) {
+  if (!next_data_line(reader)) reader.refuse("the file ends before the size line");
+  const Index rows = reader.integer("the number of rows", 0, kMaxSide);
+  const Index cols = header.is_vector ? 1 : reader.integer("the number of columns", 0, kMaxSide);
+  header.shape = {rows, cols};
+  if (header.symmetry != Symmetry::general && rows != cols) {
+    reader.refuse("a symmetric matrix must be square, not ", header.shape);
+  }
+  if (!header.is_array) {
+    header.count = reader.integer("the number of entries", 0, std::numeric_limits<Index>::max());
+  } else if (header.symmetry == Symmetry::general) {
+    header.count = rows * cols;
+  } else {
+    header.count = rows * (header.symmetry == Symmetry::skew ? rows - 1 : rows + 1) / 2;
+  }
+  reader.end_line();
+}
+
+double read_value(TextReader& reader, Field field) {
+  if (field == Field::pattern) return 1;
+  return field == Field::integer ? reader.whole("the value") : reader.real("the value");
+}
+
+void add(Entries& entries, Index row, Index col, double value) {
+  entries.rows.push_back(static_cast<std::int32_t>(row));
+  entries.cols.push_back(static_cast<std::int32_t>(col));
+  entries.values.push_back(value);
+}
+
+// Calls read_entry() on each line, as long as the header allows; further lines are only counted.
+template <class ReadEntry>
+void read_body(TextReader& reader, const Header& header, const ReadEntry& read_entry) {
+  Index found = 0;
+  for (; next_data_line(reader); ++found) {
+    if (found < header.count) {
+      read_entry();
+      reader.end_line();
+    } else {
+      reader.skip_line();
+    }
+  }
+  if (found != header.count) {
+    reader.refuse_file("the header promises ", header.count, " entries, but the file holds ",
+                       found);
+  }
+}
+
+void read_coordinates(TextReader& reader, const Header& header, Entries& entries) {
+  const Index most = std::min(header.count, reader.most_numbers_left() / 2) *
+                     (header.symmetry == Symmetry::general ? 1 : 2);
+  entries.rows.reserve(most);
+  entries.cols.reserve(most);
+  entries.values.reserve(most);
+  read_body(reader, header, [&] {
+    const Index row = reader.integer("the row index", 1, header.shape.rows);
+    const Index col =
+        header.is_vector ? 1 : reader.integer("the column index", 1, header.shape.cols);
+    add(entries, row - 1, col - 1, read_value(reader, header.field));
+  });
+}
+
+// Column after column, and of a symmetric matrix only the lower triangle. Zeros are not stored.
+void read_array(TextReader& reader, const Header& header, Entries& entries) {
+  const auto top_of = [&](Index col) -> Index {
+    if (header.symmetry == Symmetry::general) return 0;
+    return header.symmetry == Symmetry::skew ? col + 1 : col;
+  };
+  Index col = 0;
+  Index row = top_of(0);
+  read_body(reader, header, [&] {
+    const double value = read_value(reader, header.field);
+    if (value != 0) add(entries, row, col, value);
+    if (++row == header.shape.rows) row = top_of(++col);
+  });
+}
+
+// Mirroring a file that lists an element on both sides would silently double it.
+void refuse_mirrored_pairs(const TextReader& reader, const Entries& entries) {
+  const auto has_any = [&](const auto& compare) {
+    return !std::equal(entries.rows.begin(), entries.rows.end(), entries.cols.begin(),
+                       std::not_fn(compare));
+  };
+  if (!has_any(std::less{}) || !has_any(std::greater{})) return;
+  std::vector<std::pair<Index, Index>> upper;
+  for (std::size_t i = 0; i < entries.rows.size(); ++i) {
+    if (entries.rows[i] < entries.cols[i]) upper.emplace_back(entries.rows[i], entries.cols[i]);
+  }
+  std::sort(upper.begin(), upper.end());
+  for (std::size_t i = 0; i < entries.rows.size(); ++i) {
+    const std::pair<Index, Index> mirrored{entries.cols[i], entries.rows[i]};
+    if (std::binary_search(upper.begin(), upper.end(), mirrored)) {
+      reader.refuse_file("the banner declares a symmetry, but both (", mirrored.first + 1, ", ",
+                         mirrored.second + 1,
+                         ") and its mirror image are listed; keep one triangle, ",
+                         "or declare the matrix general");
+    }
+  }
+}
+
+void mirror(Entries& entries, double sign) {
+  for (std::size_t i = 0, count = entries.rows.size(); i < count; ++i) {
+    if (entries.rows[i] != entries.cols[i]) {
+      add(entries, entries.cols[i], entries.rows[i], sign * entries.values[i]);
+    }
+  }
+}
+
+}  // namespace
+
+Entries parse_matrix_market(std::string_view text, std::string_view source) {
+  TextReader reader(text, source);
+  Header header = read_banner(reader);
+  read_sizes(reader, header);
+  Entries entries{.shape = header.shape};
+  (header.is_array ? read_array : read_coordinates)(reader, header, entries);
+  if (header.symmetry != Symmetry::general) {
+    refuse_mirrored_pairs(reader, entries);
+    mirror(entries, header.symmetry == Symmetry::skew ? -1 : 1);
+  }
+  return entries;
+}
+
+void write_matrix_market(std::ostream& stream, const BlockMatrix& matrix) {
+  const Entries entries = matrix.to_entries();
+  stream << "%%MatrixMarket matrix coordinate real general\n";
+  io::write_number(stream, entries.shape.rows, ' ');
+  io::write_number(stream, entries.shape.cols, ' ');
+  io::write_number(stream, entries.values.size(), '\n');
+  for (std::size_t i = 0; i < entries.values.size(); ++i) {
+    io::write_number(stream, entries.rows[i] + 1, ' ');
+    io::write_number(stream, entries.cols[i] + 1, ' ');
+    io::write_number(stream, entries.values[i], '\n');
+  }
+}
+
+}  // namespace tilemul

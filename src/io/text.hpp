@@ -1,0 +1,71 @@
+#pragma once
+
+#include <array>
+#include <charconv>
+#include <string>
+#include <string_view>
+
+#include "matrix/support.hpp"
+#include "tilemul/block_matrix.hpp"
+
+namespace tilemul::io {
+
+/// Walks text by lines and words, and raises errors that name the source and the line.
+class TextReader {
+ public:
+  TextReader(std::string_view text, std::string_view source);
+
+  /// Moves past white space and line ends. False at the end of the text.
+  bool skip_blank();
+  /// Moves to the next word of this line. False at the line's end.
+  bool skip_spaces();
+  void skip_line();
+  /// An error if anything but white space is left on this line.
+  void end_line();
+  /// Consumes `symbol` if it comes next.
+  bool accept(char symbol);
+
+  /// These read from the current line; `what` names the thing for an error.
+  std::string_view word(std::string_view what);
+  /// `separator` may end the number as white space does.
+  Index integer(std::string_view what, Index least, Index most, char separator = ' ');
+  /// Decimal, with an exponent in C's or Fortran's spelling, or inf or nan.
+  double real(std::string_view what);
+  /// A whole number of any length, rounded to a double.
+  double whole(std::string_view what);
+
+  /// Each number takes two bytes or more, so the rest of the text holds no more than this many.
+  [[nodiscard]] Index most_numbers_left() const { return (end_ - at_ + 1) / 2; }
+
+  template <class... Parts>
+  [[noreturn]] void refuse(const Parts&... parts) const {
+    fail<FileError>(source_, ", line ", line_, ": ", parts...);
+  }
+  template <class... Parts>
+  [[noreturn]] void refuse_file(const Parts&... parts) const {
+    fail<FileError>(source_, ": ", parts...);
+  }
+
+ private:
+  void expect_more(std::string_view what);
+  [[nodiscard]] double respelled(std::string_view text, std::string_view what) const;
+
+  const char* at_;
+  const char* end_;
+  std::string_view source_;
+  Index line_ = 1;
+};
+
+/// Writes numbers in their shortest exact form, whatever the stream's locale.
+template <class Number>
+void write_number(std::ostream& stream, Number number, char after) {
+  std::array<char, 32> digits{};
+  char* end = std::to_chars(digits.data(), digits.data() + digits.size() - 1, number).ptr;
+  *end++ = after;
+  stream.write(digits.data(), end - digits.data());
+}
+
+/// The entries of a matrix for a format without values; an error unless all are one.
+Entries entries_without_values(const BlockMatrix& matrix, std::string_view format);
+
+}  // namespace tilemul::io

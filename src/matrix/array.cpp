@@ -1,0 +1,56 @@
+#include "tilemul/array.hpp"
+
+#include <cstdlib>
+#include <cstring>
+#include <new>
+
+#include "matrix/support.hpp"
+
+namespace tilemul {
+
+Index Dims::product() const {
+  constexpr Index kMostElements = Index{1} << 60;
+  Index count = 1;
+  bool empty = false;
+  for (const Index extent : *this) {
+    if (extent < 0) fail<ShapeError>("shape ", *this, " has a negative extent");
+    if (extent == 0) {
+      empty = true;
+    } else if (__builtin_mul_overflow(count, extent, &count) || count >= kMostElements) {
+      fail<ShapeError>("shape ", *this, " has more elements than any memory holds");
+    }
+  }
+  return empty ? 0 : count;
+}
+
+Dims row_major_strides(const Dims& shape) {
+  Dims strides = shape;
+  Index stride = shape.product() == 0 ? 0 : 1;
+  for (int axis = shape.size() - 1; axis >= 0; --axis) {
+    strides[axis] = stride;
+    stride *= shape[axis];
+  }
+  return strides;
+}
+
+Array Array::uninitialized(DType dtype, const Dims& shape) {
+  static constexpr std::align_val_t kCacheLine{64};
+  const auto bytes = static_cast<std::size_t>(shape.product() * size_of(dtype));
+  std::shared_ptr<void> owner(::operator new(bytes, kCacheLine),
+                              [](void* memory) { ::operator delete(memory, kCacheLine); });
+  const View view(owner.get(), dtype, shape);
+  return {std::move(owner), view};
+}
+
+Array Array::zeros(DType dtype, const Dims& shape) {
+  Array array = uninitialized(dtype, shape);
+  std::memset(array.view_.data, 0, shape.product() * size_of(dtype));
+  return array;
+}
+
+void* Array::checked_data(DType dtype) const {
+  if (dtype != view_.dtype) fail<DTypeError>("the array holds ", view_.dtype, ", not ", dtype);
+  return view_.data;
+}
+
+}  // namespace tilemul

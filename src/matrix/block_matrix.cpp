@@ -1,0 +1,231 @@
+#include "tilemul/block_matrix.hpp"
+
+#include <algorithm>
+
+#include "matrix/grid.hpp"
+#include "matrix/scalar.hpp"
+#include "matrix/support.hpp"
+#include "matrix/tile.hpp"
+
+namespace tilemul {
+namespace {
+
+ConstTile last_two_axes(const ConstView& view) {
+  return {static_cast<const std::byte*>(view.data), view.dtype, view.strides[-2], view.strides[-1]};
+}
+
+Tile last_two_axes(const Array& array) {
+  const View& view = array.view();
+  return {static_cast<std::byte*>(view.data), view.dtype, view.strides[-2], view.strides[-1]};
+}
+
+void copy_tile(const ConstTile& from, const Tile& to, Shape extent) {
+  visit_dtype(from.dtype, [&]<class From>(From) {
+    visit_dtype(to.dtype, [&]<class To>(To) {
+      const auto* source = reinterpret_cast<const From*>(from.data);
+      auto* target = reinterpret_cast<To*>(to.data);
+      for (Index i = 0; i < extent.rows; ++i) {
+        for (Index j = 0; j < extent.cols; ++j) {
+          target[i * to.row_stride + j * to.col_stride] =
+              convert<To>(source[i * from.row_stride + j * from.col_stride]);
+        }
+      }
+    });
+  });
+}
+
+bool all_zero(const ConstTile& tile, Shape extent) {
+  return visit_dtype(tile.dtype, [&]<class T>(T) {
+    const auto* elements = reinterpret_cast<const T*>(tile.data);
+    for (Index i = 0; i < extent.rows; ++i) {
+      for (Index j = 0; j < extent.cols; ++j) {
+        if (widen(elements[i * tile.row_stride + j * tile.col_stride]) != 0) return false;
+      }
+    }
+    return true;
+  });
+}
+
+// Calls function(number of the matrix in the batch, place, block) for every stored block.
+template <class Function>
+void for_each_tile(const BlockMatrix& matrix, const Function& function) {
+  const ConstView& values = matrix.values();
+  const Dims batch = values.shape.without_last(3);
+  const Index count = batch.product();
+  for (Index item = 0; item < count; ++item) {
+    const Index offset = strided_offset(item, batch, values.strides);
+    for_each_block(matrix.pattern(), [&](const BlockPlace& place) {
+      function(item, place,
+               last_two_axes(values).shifted(offset + place.number * values.strides[-3]));
+    });
+  }
+}
+
+Dims batch_and_groups(const BlockMatrix& matrix) {
+  Dims shape = matrix.values().shape.without_last(3);
+  if (matrix.pattern().groups()) shape.push_back(matrix.pattern().num_masks());
+  return shape;
+}
+
+}  // namespace
+
+BlockMatrix::BlockMatrix(Pattern pattern, const ConstView& values)
+    : pattern_(std::move(pattern)), values_(values) {
+  check_view(values, "values");
+  if (values.shape != values_shape(values.shape.without_last(3), pattern_)) {
+    fail<ShapeError>("values has shape ", values.shape, "; the pattern needs [..., ",
+                     pattern_.num_blocks(), ", ", pattern_.block().rows, ", ",
+                     pattern_.block().cols, "]");
+  }
+}
+
+BlockMatrix::BlockMatrix(Pattern pattern, const Array& values)
+    : BlockMatrix(std::move(pattern), ConstView(values.view())) {
+  owner_ = values.owner();
+}
+
+BlockMatrix BlockMatrix::from_dense(const ConstView& dense, Shape block) {
+  check_view(dense, "the dense matrix");
+  if (dense.rank() != 2 && dense.rank() != 3) {
+    fail<ShapeError>("the dense matrix has shape ", dense.shape,
+                     "; expected [rows, cols] or [groups, rows, cols]");
+  }
+  const Shape shape{dense.shape[-2], dense.shape[-1]};
+  const auto groups = dense.rank() == 3 ? std::optional(dense.shape[0]) : std::nullopt;
+  const Shape grid = checked_grid(shape, block, groups);
+  const auto corner = [&](Index group, Index row, Index col) {
+    return last_two_axes(dense).shifted(group * dense.strides[0]).at(row, col);
+  };
+
+  std::vector<Index> indptr{0};
+  std::vector<std::int32_t> indices;
+  for (Index line = 0; line < groups.value_or(1) * grid.rows; ++line) {
+    const Index group = line / grid.rows;
+    const Index row = line % grid.rows * block.rows;
+    for (std::int32_t index = 0; index < grid.cols; ++index) {
+      const Index col = index * block.cols;
+      const Shape extent{std::min(block.rows, shape.rows - row),
+                         std::min(block.cols, shape.cols - col)};
+      if (!all_zero(corner(group, row, col), extent)) indices.push_back(index);
+    }
+    indptr.push_back(std::ssize(indices));
+  }
+
+  const auto pattern =
+      Pattern::from_bsr(std::move(indptr), std::move(indices), block, shape, groups);
+  const Array values = Array::zeros(dense.dtype, values_shape({}, pattern));
+  for_each_block(pattern, [&](const BlockPlace& place) {
+    copy_tile(corner(place.group, place.row, place.col),
+              last_two_axes(values).shifted(place.number * block.area()), place.extent);
+  });
+  return {pattern, values};
+}
+
+BlockMatrix BlockMatrix::ones(const Pattern& pattern, DType dtype) {
+  const double one = 1;
+  return BlockMatrix(pattern, ConstView(&one, values_shape({}, pattern), {0, 0, 0})).astype(dtype);
+}
+
+Shape BlockMatrix::shape() const {
+  return transposed_ ? pattern_.shape().transposed() : pattern_.shape();
+}
+
+BlockMatrix BlockMatrix::transposed() const {
+  BlockMatrix matrix = *this;
+  matrix.transposed_ = !transposed_;
+  return matrix;
+}
+
+BlockMatrix BlockMatrix::astype(DType dtype) const { return copy_as(pattern_, dtype); }
+
+BlockMatrix BlockMatrix::with_pattern(const Pattern& pattern) const {
+  check_same_grid(pattern_, pattern);
+  return copy_as(pattern, dtype());
+}
+
+BlockMatrix BlockMatrix::copy_as(const Pattern& pattern, DType dtype) const {
+  std::vector<Index> new_number(pattern_.num_blocks(), -1);
+  const auto old_indptr = pattern_.indptr();
+  const auto old_indices = pattern_.indices();
+  const auto indptr = pattern.indptr();
+  const auto indices = pattern.indices();
+  for (std::size_t row = 0; row + 1 < indptr.size(); ++row) {
+    Index number = indptr[row];
+    for (Index old = old_indptr[row]; old < old_indptr[row + 1]; ++old) {
+      while (number < indptr[row + 1] && indices[number] < old_indices[old]) ++number;
+      if (number < indptr[row + 1] && indices[number] == old_indices[old]) new_number[old] = number;
+    }
+  }
+
+  const Array values = Array::zeros(dtype, values_shape(values_.shape.without_last(3), pattern));
+  const Index num_blocks = pattern.num_blocks();
+  const Index area = pattern.block().area();
+  for_each_tile(*this, [&](Index item, const BlockPlace& place, const ConstTile& block) {
+    const Index number = new_number[place.number];
+    if (number < 0) return;
+    copy_tile(block, last_two_axes(values).shifted((item * num_blocks + number) * area),
+              place.extent);
+  });
+  BlockMatrix copy(pattern, values);
+  copy.transposed_ = transposed_;
+  return copy;
+}
+
+Array BlockMatrix::to_dense() const {
+  Dims dense_shape = batch_and_groups(*this);
+  dense_shape.push_back(shape().rows);
+  dense_shape.push_back(shape().cols);
+  Array dense = Array::zeros(dtype(), dense_shape);
+  const Tile first = transposed_ ? last_two_axes(dense).transposed() : last_two_axes(dense);
+  const Index masks = pattern_.num_masks();
+  const Index area = shape().area();
+  for_each_tile(*this, [&](Index item, const BlockPlace& place, const ConstTile& block) {
+    copy_tile(block, first.shifted((item * masks + place.group) * area).at(place.row, place.col),
+              place.extent);
+  });
+  return dense;
+}
+
+Array BlockMatrix::diagonal() const {
+  const Index length = std::min(shape().rows, shape().cols);
+  Dims diagonal_shape = batch_and_groups(*this);
+  diagonal_shape.push_back(length);
+  Array diagonal = Array::zeros(dtype(), diagonal_shape);
+  const Tile line{static_cast<std::byte*>(diagonal.view().data), dtype(), length, 1};
+  for_each_tile(*this, [&](Index item, const BlockPlace& place, const ConstTile& block) {
+    const Index begin = std::max(place.row, place.col);
+    const Index end = std::min(place.row + place.extent.rows, place.col + place.extent.cols);
+    if (begin >= end) return;
+    ConstTile along = block.at(begin - place.row, begin - place.col);
+    along.col_stride += along.row_stride;
+    copy_tile(along, line.at(item * pattern_.num_masks() + place.group, begin), {1, end - begin});
+  });
+  return diagonal;
+}
+
+Entries BlockMatrix::to_entries() const {
+  if (batch_and_groups(*this).size() > 0) {
+    fail<ShapeError>("the matrix has groups or batches, ", batch_and_groups(*this),
+                     ", and a list of entries holds only a single matrix");
+  }
+  Entries entries{.shape = shape()};
+  const Index most = values_.shape.product();
+  entries.rows.reserve(most);
+  entries.cols.reserve(most);
+  entries.values.resize(most);
+  const Tile flat{reinterpret_cast<std::byte*>(entries.values.data()), DType::float64, 0, 1};
+  for_each_tile(*this, [&](Index, const BlockPlace& place, const ConstTile& block) {
+    for (Index i = 0; i < place.extent.rows; ++i) {
+      copy_tile(block.at(i, 0), flat.at(0, std::ssize(entries.rows)), {1, place.extent.cols});
+      for (Index j = 0; j < place.extent.cols; ++j) {
+        entries.rows.push_back(static_cast<std::int32_t>(place.row + i));
+        entries.cols.push_back(static_cast<std::int32_t>(place.col + j));
+      }
+    }
+  });
+  entries.values.resize(entries.rows.size());
+  if (transposed_) entries.rows.swap(entries.cols);
+  return entries;
+}
+
+}  // namespace tilemul

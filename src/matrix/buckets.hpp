@@ -1,0 +1,30 @@
+#pragma once
+
+#include <numeric>
+#include <vector>
+
+#include "tilemul/types.hpp"
+
+namespace tilemul {
+
+/// The numbers 0 … count − 1, stably sorted by a small key.
+struct Buckets {
+  /// Bucket k is items[starts[k]] up to items[starts[k + 1]].
+  std::vector<Index> starts;
+  std::vector<Index> items;
+};
+
+template <class KeyOf>
+Buckets sort_into_buckets(Index count, Index num_keys, const KeyOf& key_of) {
+  // Counted two places up, so that filling moves each start into its own place.
+  Buckets buckets{std::vector<Index>(num_keys + 2), std::vector<Index>(count)};
+  for (Index item = 0; item < count; ++item) ++buckets.starts[key_of(item) + 2];
+  std::partial_sum(buckets.starts.begin(), buckets.starts.end(), buckets.starts.begin());
+  for (Index item = 0; item < count; ++item) {
+    buckets.items[buckets.starts[key_of(item) + 1]++] = item;
+  }
+  buckets.starts.pop_back();
+  return buckets;
+}
+
+}  // namespace tilemul

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <string>
+
+#include "tilemul/pattern.hpp"
+
+namespace tilemul {
+
+void check_block(Shape block);
+
+/// The number of block rows and columns that cover `shape`; an error beyond the library's limits.
+Shape checked_grid(Shape shape, Shape block, std::optional<Index> groups = {});
+
+/// [batch..., num_blocks, block rows, block cols]
+Dims values_shape(Dims batch, const Pattern& pattern);
+
+/// "64x96 in 8x8 blocks, 2 groups", for messages.
+std::string describe(const Pattern& pattern);
+
+/// Refuses patterns that differ in shape, block or groups.
+void check_same_grid(const Pattern& a, const Pattern& b);
+
+/// Where a stored block lies.
+struct BlockPlace {
+  Index number;
+  Index group;
+  /// Of its first element, within the group.
+  Index row;
+  Index col;
+  /// Without the padding of an edge block.
+  Shape extent;
+};
+
+template <class Function>
+void for_each_block(const Pattern& pattern, const Function& function) {
+  const Shape shape = pattern.shape();
+  const Shape block = pattern.block();
+  const Index grid_rows = pattern.grid().rows;
+  const auto indptr = pattern.indptr();
+  const auto indices = pattern.indices();
+  for (Index line = 0; line + 1 < std::ssize(indptr); ++line) {
+    if (indptr[line] == indptr[line + 1]) continue;
+    const Index group = line / grid_rows;
+    const Index row = line % grid_rows * block.rows;
+    for (Index number = indptr[line]; number < indptr[line + 1]; ++number) {
+      const Index col = indices[number] * block.cols;
+      const Shape extent{std::min(block.rows, shape.rows - row),
+                         std::min(block.cols, shape.cols - col)};
+      function(BlockPlace{number, group, row, col, extent});
+    }
+  }
+}
+
+}  // namespace tilemul

@@ -1,0 +1,182 @@
+#include "tilemul/pattern.hpp"
+
+#include <atomic>
+#include <bit>
+
+#include "matrix/grid.hpp"
+#include "matrix/support.hpp"
+
+namespace tilemul {
+
+struct Pattern::Data {
+  Shape shape;
+  Shape block;
+  Shape grid;
+  std::optional<Index> groups;
+  std::vector<Index> indptr;
+  std::vector<std::int32_t> indices;
+  std::uint64_t hash = 0;
+  // Patterns that were once found equal share this number, so that a product on an unpickled copy
+  // of the planned pattern does not compare all indices again on every call.
+  mutable std::atomic<std::uint64_t> identity{0};
+};
+
+namespace {
+
+void check_indptr(const std::vector<Index>& indptr, Index rows, Index num_blocks) {
+  if (std::ssize(indptr) != rows + 1) {
+    fail<PatternError>("indptr has ", indptr.size(), " entries; ", rows, " block rows need ",
+                       rows + 1);
+  }
+  if (indptr.front() != 0) fail<PatternError>("indptr starts at ", indptr.front(), ", not at 0");
+  const auto fall = std::is_sorted_until(indptr.begin(), indptr.end());
+  if (fall != indptr.end()) {
+    fail<PatternError>("indptr falls from ", fall[-1], " to ", *fall, " at position ",
+                       fall - indptr.begin());
+  }
+  if (indptr.back() != num_blocks) {
+    fail<PatternError>("indptr ends at ", indptr.back(), " but indices has ", num_blocks,
+                       " entries");
+  }
+}
+
+void check_row(std::span<const std::int32_t> columns, Index row, Index grid_cols) {
+  Index previous = -1;
+  for (const Index column : columns) {
+    if (column < 0 || column >= grid_cols) {
+      fail<PatternError>("indices has block column ", column, " in block row ", row,
+                         ", out of range for ", grid_cols, " block columns");
+    }
+    if (column == previous) {
+      fail<PatternError>("indices repeats block column ", column, " in block row ", row,
+                         "; each row must be sorted and free of duplicates");
+    }
+    if (column < previous) {
+      fail<PatternError>("indices is not sorted in block row ", row, ": block column ", column,
+                         " follows ", previous);
+    }
+    previous = column;
+  }
+}
+
+template <class Values>
+std::uint64_t mix(std::uint64_t hash, const Values& values) {
+  for (const auto value : values) {
+    hash = std::rotl((hash ^ static_cast<std::uint64_t>(value)) * 0x9e3779b97f4a7c15ULL, 29);
+  }
+  return hash;
+}
+
+template <class Merge>
+Pattern combine(const Pattern& a, const Pattern& b, const Merge& merge) {
+  check_same_grid(a, b);
+  std::vector<Index> indptr{0};
+  std::vector<std::int32_t> indices;
+  const auto start = [](const Pattern& pattern, std::size_t row) {
+    return pattern.indices().data() + pattern.indptr()[row];
+  };
+  for (std::size_t row = 0; row + 1 < a.indptr().size(); ++row) {
+    merge(start(a, row), start(a, row + 1), start(b, row), start(b, row + 1),
+          std::back_inserter(indices));
+    indptr.push_back(std::ssize(indices));
+  }
+  return Pattern::from_bsr(std::move(indptr), std::move(indices), a.block(), a.shape(), a.groups());
+}
+
+}  // namespace
+
+Pattern Pattern::from_bsr(std::vector<Index> indptr, std::vector<std::int32_t> indices, Shape block,
+                          Shape shape, std::optional<Index> groups) {
+  const Shape grid = checked_grid(shape, block, groups);
+  const Index rows = grid.rows * groups.value_or(1);
+  check_indptr(indptr, rows, std::ssize(indices));
+  for (Index row = 0; row < rows; ++row) {
+    check_row({indices.data() + indptr[row], indices.data() + indptr[row + 1]}, row, grid.cols);
+  }
+
+  static std::atomic<std::uint64_t> next_identity{0};
+  const std::array header{shape.rows, shape.cols, block.rows, block.cols, groups.value_or(0)};
+  auto data = std::make_shared<Data>();
+  data->hash = mix(mix(mix(1, header), indptr), indices);
+  data->identity = next_identity++;
+  data->shape = shape;
+  data->block = block;
+  data->grid = grid;
+  data->groups = groups;
+  data->indptr = std::move(indptr);
+  data->indices = std::move(indices);
+  return Pattern(std::move(data));
+}
+
+Pattern Pattern::from_mask(std::span<const std::uint8_t> mask, const Dims& mask_shape, Shape block,
+                           std::optional<Shape> shape) {
+  if (mask_shape.size() != 2 && mask_shape.size() != 3) {
+    fail<ShapeError>("mask has shape ", mask_shape, "; expected [R, C] or [G, R, C]");
+  }
+  if (mask_shape.product() != std::ssize(mask)) {
+    fail<ShapeError>("mask has ", mask.size(), " flags, which do not fill shape ", mask_shape);
+  }
+  const Shape grid{mask_shape[-2], mask_shape[-1]};
+  const auto groups = mask_shape.size() == 3 ? std::optional(mask_shape[0]) : std::nullopt;
+  checked_grid(grid, {1, 1}, groups);
+  check_block(block);
+  const Shape sides = shape.value_or(Shape{grid.rows * block.rows, grid.cols * block.cols});
+  if (const Shape needed = checked_grid(sides, block); needed != grid) {
+    fail<ShapeError>("mask is ", grid, ", but shape ", sides, " in ", block, " blocks needs ",
+                     needed);
+  }
+
+  std::vector<Index> indptr{0};
+  std::vector<std::int32_t> indices;
+  for (Index row = 0; row < grid.rows * groups.value_or(1); ++row) {
+    for (std::int32_t col = 0; col < grid.cols; ++col) {
+      if (mask[row * grid.cols + col] != 0) indices.push_back(col);
+    }
+    indptr.push_back(std::ssize(indices));
+  }
+  return from_bsr(std::move(indptr), std::move(indices), block, sides, groups);
+}
+
+Shape Pattern::shape() const { return data_->shape; }
+Shape Pattern::block() const { return data_->block; }
+Shape Pattern::grid() const { return data_->grid; }
+std::optional<Index> Pattern::groups() const { return data_->groups; }
+Index Pattern::num_blocks() const { return std::ssize(data_->indices); }
+std::span<const Index> Pattern::indptr() const { return data_->indptr; }
+std::span<const std::int32_t> Pattern::indices() const { return data_->indices; }
+std::uint64_t Pattern::hash() const { return data_->hash; }
+
+double Pattern::density() const {
+  const Index places = num_masks() * grid().area();
+  return places == 0 ? 0 : static_cast<double>(num_blocks()) / static_cast<double>(places);
+}
+
+std::vector<std::uint8_t> Pattern::to_mask() const {
+  std::vector<std::uint8_t> mask(num_masks() * grid().area());
+  for (Index row = 0; row < num_masks() * grid().rows; ++row) {
+    for (Index number = data_->indptr[row]; number < data_->indptr[row + 1]; ++number) {
+      mask[row * data_->grid.cols + data_->indices[number]] = 1;
+    }
+  }
+  return mask;
+}
+
+bool operator==(const Pattern& a, const Pattern& b) {
+  const Pattern::Data& x = *a.data_;
+  const Pattern::Data& y = *b.data_;
+  if (x.identity == y.identity) return true;
+  const bool equal = x.hash == y.hash && x.shape == y.shape && x.block == y.block &&
+                     x.groups == y.groups && x.indptr == y.indptr && x.indices == y.indices;
+  if (equal) x.identity = y.identity = std::min(x.identity.load(), y.identity.load());
+  return equal;
+}
+
+Pattern operator|(const Pattern& a, const Pattern& b) {
+  return combine(a, b, [](auto... iterators) { std::set_union(iterators...); });
+}
+
+Pattern operator&(const Pattern& a, const Pattern& b) {
+  return combine(a, b, [](auto... iterators) { std::set_intersection(iterators...); });
+}
+
+}  // namespace tilemul

@@ -1,0 +1,85 @@
+#pragma once
+
+// Conversion between element types. Everything here has internal linkage and calls nothing from the
+// standard library, because kernel files with other instruction-set flags include it too.
+
+#include <cstdint>
+
+#include "tilemul/types.hpp"
+
+namespace tilemul {
+
+static inline std::uint32_t bits_of(float value) {
+  return __builtin_bit_cast(std::uint32_t, value);
+}
+static inline float float_of(std::uint32_t bits) { return __builtin_bit_cast(float, bits); }
+
+static inline double widen(double value) { return value; }
+static inline float widen(float value) { return value; }
+static inline float widen(BFloat16 value) { return float_of(std::uint32_t{value.bits} << 16); }
+
+static inline float widen(Float16 value) {
+  const std::uint32_t sign = std::uint32_t{value.bits & 0x8000U} << 16;
+  const std::uint32_t magnitude = value.bits & 0x7fffU;
+  if (magnitude >= 0x7c00) return float_of(sign | 0x7f800000U | magnitude << 13);
+  if (magnitude < 0x0400) return float_of(sign | bits_of(static_cast<float>(magnitude) * 0x1p-24F));
+  return float_of(sign | ((magnitude << 13) + ((127U - 15U) << 23)));
+}
+
+static inline Float16 round_to_float16(float value) {
+  const std::uint32_t sign = bits_of(value) >> 16 & 0x8000U;
+  const std::uint32_t magnitude = bits_of(value) & 0x7fffffffU;
+  std::uint32_t result = 0;
+  if (magnitude > 0x7f800000U) {
+    result = 0x7e00;
+  } else if (magnitude >= bits_of(65520.0F)) {
+    result = 0x7c00;
+  } else if (magnitude < bits_of(0x1p-14F)) {
+    // The last place of 0.5 is 2^-24, the spacing of subnormal halves, so the addition rounds.
+    result = bits_of(float_of(magnitude) + 0.5F) - bits_of(0.5F);
+  } else {
+    result = (magnitude - ((127U - 15U) << 23) + 0xfffU + (magnitude >> 13 & 1U)) >> 13;
+  }
+  return {static_cast<std::uint16_t>(sign | result)};
+}
+
+static inline BFloat16 round_to_bfloat16(float value) {
+  const std::uint32_t bits = bits_of(value);
+  const bool is_nan = (bits & 0x7fffffffU) > 0x7f800000U;
+  const std::uint32_t rounded = is_nan ? bits | 0x400000U : bits + 0x7fffU + (bits >> 16 & 1U);
+  return {static_cast<std::uint16_t>(rounded >> 16)};
+}
+
+// Rounding to odd keeps what a second rounding, to a half, needs in order to act as the only one.
+static inline float round_to_odd(float value) { return value; }
+static inline float round_to_odd(double value) {
+  const auto nearest = static_cast<float>(value);
+  const bool inexact = nearest < value || nearest > value;
+  if (!inexact) return nearest;
+  const bool went_outward = __builtin_fabs(nearest) > __builtin_fabs(value);
+  return float_of((bits_of(nearest) - (went_outward ? 1U : 0U)) | 1U);
+}
+
+template <class To, class From>
+static inline To convert(From value) {
+  if constexpr (std::is_same_v<To, From>) {
+    return value;
+  } else if constexpr (std::is_same_v<To, Float16>) {
+    return round_to_float16(round_to_odd(widen(value)));
+  } else if constexpr (std::is_same_v<To, BFloat16>) {
+    return round_to_bfloat16(round_to_odd(widen(value)));
+  } else {
+    return static_cast<To>(widen(value));
+  }
+}
+
+/// Calls `function` with a value of the type that `dtype` names.
+template <class Function>
+static inline decltype(auto) visit_dtype(DType dtype, const Function& function) {
+  if (dtype == DType::float32) return function(float{});
+  if (dtype == DType::float64) return function(double{});
+  if (dtype == DType::float16) return function(Float16{});
+  return function(BFloat16{});
+}
+
+}  // namespace tilemul

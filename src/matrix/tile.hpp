@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstddef>
+
+#include "tilemul/types.hpp"
+
+namespace tilemul {
+
+/// The corner of a strided rectangle of elements; its extent travels beside it.
+template <class Byte>
+struct BasicTile {
+  Byte* data;
+  DType dtype;
+  Index row_stride;
+  Index col_stride;
+
+  [[nodiscard]] BasicTile shifted(Index elements) const {
+    return {data + elements * size_of(dtype), dtype, row_stride, col_stride};
+  }
+  [[nodiscard]] BasicTile at(Index row, Index col) const {
+    return shifted(row * row_stride + col * col_stride);
+  }
+  [[nodiscard]] BasicTile transposed() const { return {data, dtype, col_stride, row_stride}; }
+  [[nodiscard]] BasicTile<const std::byte> as_const() const {
+    return {data, dtype, row_stride, col_stride};
+  }
+};
+
+using Tile = BasicTile<std::byte>;
+using ConstTile = BasicTile<const std::byte>;
+
+}  // namespace tilemul

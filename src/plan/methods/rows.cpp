@@ -1,0 +1,230 @@
+#include <algorithm>
+#include <numeric>
+
+#include "matrix/buckets.hpp"
+#include "matrix/support.hpp"
+#include "plan/frame.hpp"
+#include "plan/methods/methods.hpp"
+#include "plan/tiling.hpp"
+
+namespace tilemul {
+namespace {
+
+// A cut moves to the end of a line if that shifts at most this share of a task's work.
+constexpr double kTolerance = 1.0 / 32;
+// Fewer blocks than this are not worth a partial of their own.
+constexpr Index kFewestSplitBlocks = 4;
+
+std::vector<Index> even_boundaries(Index size, Index pieces, Index grain) {
+  std::vector<Index> boundaries(pieces + 1);
+  for (Index piece = 0; piece <= pieces; ++piece) {
+    boundaries[piece] = std::min(size, ceil_div(size, grain) * piece / pieces * grain);
+  }
+  return boundaries;
+}
+
+// A place in the order: before block `at`, with `line` the first line that is not wholly before it.
+struct Cut {
+  Index line;
+  Index at;
+};
+
+// Cuts of equal work, where a line costs its blocks and `line_cost` more for being stored.
+std::vector<Cut> cut_lines(const std::vector<Index>& starts, Index parts, double line_cost) {
+  const Index num_lines = std::ssize(starts) - 1;
+  const auto work_before = [&](Index line) {
+    return static_cast<double>(starts[line]) + line_cost * static_cast<double>(line);
+  };
+  const double share = work_before(num_lines) / static_cast<double>(parts);
+  std::vector<Cut> cuts{{0, 0}};
+  Index line = 0;
+  for (Index part = 1; part < parts; ++part) {
+    const double goal = share * static_cast<double>(part);
+    while (line + 1 < num_lines && work_before(line + 1) <= goal) ++line;
+    const double before = goal - work_before(line);
+    const double after = work_before(line + 1) - goal;
+    const Index at = starts[line] + static_cast<Index>(before);
+    const Index shorter_side =
+        std::min(at - std::max(starts[line], cuts.back().at), starts[line + 1] - at);
+    if (std::min(before, after) > kTolerance * share && shorter_side >= kFewestSplitBlocks) {
+      cuts.push_back({line, at});
+    } else if (before <= after && cuts.back().at <= starts[line] && cuts.back().line <= line) {
+      cuts.push_back({line, starts[line]});
+    } else if (before <= after) {
+      cuts.push_back(cuts.back());
+    } else {
+      cuts.push_back({line + 1, starts[line + 1]});
+    }
+  }
+  cuts.push_back({num_lines, starts.back()});
+  return cuts;
+}
+
+class LineScheduler {
+ public:
+  LineScheduler(Schedule& schedule, const std::vector<Index>& starts)
+      : schedule_(schedule), starts_(starts) {}
+
+  // The lines between two cuts: the end of a split line, whole lines, and the start of another.
+  void add_part(Cut from, Cut to, Index piece, int tile) {
+    piece_ = {piece, piece + 1};
+    tile_ = tile;
+    if (from.at > starts_[from.line]) {
+      add_partial(from.line, {from.at, std::min(to.at, starts_[from.line + 1])});
+      if (to.line == from.line) return;
+      ++from.line;
+    }
+    if (starts_[from.line] < starts_[to.line]) {
+      schedule_.tasks.push_back({{starts_[from.line], starts_[to.line]}, piece_, tile_});
+    }
+    add_zeros({from.line, to.line});
+    add_partial(to.line, {starts_[to.line], to.at});
+  }
+
+ private:
+  void add_partial(Index line, Range blocks) {
+    if (blocks.size() == 0) return;
+    schedule_.tasks.push_back({blocks, piece_, tile_, 0, Sink::partial});
+    const Index partial = std::ssize(schedule_.sources);
+    schedule_.sources.push_back(partial);
+    if (blocks.begin == starts_[line]) first_partial_ = partial;
+    if (blocks.end == starts_[line + 1]) {
+      schedule_.reductions.push_back(
+          {{line, line + 1}, piece_, {first_partial_, partial + 1}, tile_});
+    }
+  }
+
+  void add_zeros(Range lines) {
+    for (Index line = lines.begin; line < lines.end; ++line) {
+      const Index first = line;
+      while (line < lines.end && starts_[line] == starts_[line + 1]) ++line;
+      if (line > first) schedule_.reductions.push_back({{first, line}, piece_, {}, tile_});
+    }
+  }
+
+  Schedule& schedule_;
+  const std::vector<Index>& starts_;
+  Range piece_;
+  int tile_ = 0;
+  Index first_partial_ = 0;
+};
+
+// Every thread that shares a piece of the free dimension packs it, while narrow pieces waste
+// registers: the cost model weighs one against the other.
+Index best_piece_count(const Frame& frame, const Target& target, Index size, Index grain,
+                       Index tiles) {
+  Index best = 1;
+  double least = 0;
+  for (Index pieces = 1; pieces <= std::min(tiles, ceil_div(size, grain)); ++pieces) {
+    if (tiles % pieces != 0) continue;
+    const Index width = std::min(size, ceil_div(ceil_div(size, grain), pieces) * grain);
+    const double cycles = choose_tiling(frame, target, width, tiles / pieces).cycles;
+    if (pieces == 1 || cycles < least) {
+      best = pieces;
+      least = cycles;
+    }
+  }
+  return best;
+}
+
+Schedule schedule_product(const Problem& problem, const Target& target,
+                          const PlanOptions& options) {
+  const Frame frame = frame_of(problem);
+  const Index tiles = useful_threads(choose_tiling(frame, target, problem.size, 1).cycles, target);
+  const Index pieces = best_piece_count(frame, target, problem.size, options.grain, tiles);
+  const Index tiles_per_piece = tiles / pieces;
+  const Tiling tiling =
+      choose_tiling(frame, target, ceil_div(problem.size, pieces), tiles_per_piece);
+  const Index parts_per_tile = tiling.packs || tiles == 1 ? 1 : options.tasks_per_tile;
+
+  const std::vector<std::int32_t> output_of = lines_of(problem).output;
+  Buckets lines = sort_into_buckets(frame.num_blocks, frame.groups * frame.grid.rows,
+                                    [&](Index block) { return output_of[block]; });
+  Schedule schedule{.tiles = static_cast<int>(tiles),
+                    .grain = options.grain,
+                    .order = std::move(lines.items),
+                    .boundaries = even_boundaries(problem.size, pieces, options.grain)};
+  if (frame.grid.rows == 0) return schedule;
+
+  const auto cuts = cut_lines(lines.starts, tiles_per_piece * parts_per_tile, tiling.line_cost);
+  LineScheduler scheduler(schedule, lines.starts);
+  for (Index piece = 0; piece < pieces; ++piece) {
+    for (Index part = 0; part + 1 < std::ssize(cuts); ++part) {
+      scheduler.add_part(cuts[part], cuts[part + 1], piece,
+                         static_cast<int>(piece * tiles_per_piece + part / parts_per_tile));
+    }
+  }
+  return schedule;
+}
+
+// Runs of blocks with equal work, where a block outside the triangle is only cleared.
+std::vector<Index> cut_blocks(const Problem& problem, Index parts) {
+  const Frame frame = frame_of(problem);
+  const BlockLines lines = lines_of(problem);
+  const auto work = [&](Index block) {
+    const bool computed =
+        problem.keep == Keep::all ||
+        reaches_triangle(problem.keep, frame.block, lines.output[block] % frame.grid.rows,
+                         lines.input[block]);
+    return computed ? 1 + static_cast<double>(problem.size) / 16 : 1;
+  };
+  double total = 0;
+  for (Index block = 0; block < frame.num_blocks; ++block) total += work(block);
+  std::vector<Index> cuts{0};
+  double done = 0;
+  Index block = 0;
+  for (Index part = 1; part < parts; ++part) {
+    const double goal = total * static_cast<double>(part) / static_cast<double>(parts);
+    while (block < frame.num_blocks && done + work(block) / 2 < goal) done += work(block++);
+    cuts.push_back(block);
+  }
+  cuts.push_back(frame.num_blocks);
+  return cuts;
+}
+
+Schedule schedule_sampled(const Problem& problem, const Target& target,
+                          const PlanOptions& options) {
+  const Frame frame = frame_of(problem);
+  const Index blocks = frame.num_blocks;
+  const Index tiles =
+      useful_threads(choose_sampled_tiling(frame, target, problem.size).cycles, target);
+  // With fewer blocks than threads, the inner dimension is all that there is to share.
+  const Index pieces = std::max<Index>(
+      1, std::min(tiles / std::max<Index>(blocks, 1), ceil_div(problem.size, options.grain)));
+  const Index parts = std::min(blocks, tiles == 1 ? 1 : tiles * options.tasks_per_tile);
+
+  Schedule schedule{.tiles = static_cast<int>(tiles),
+                    .grain = options.grain,
+                    .order = std::vector<Index>(blocks),
+                    .boundaries = even_boundaries(problem.size, pieces, options.grain)};
+  std::iota(schedule.order.begin(), schedule.order.end(), 0);
+  if (pieces == 1) {
+    const std::vector<Index> cuts = cut_blocks(problem, parts);
+    for (Index part = 0; part < parts; ++part) {
+      schedule.tasks.push_back(
+          {{cuts[part], cuts[part + 1]}, {0, 1}, static_cast<int>(part * tiles / parts)});
+    }
+    return schedule;
+  }
+  for (Index block = 0; block < blocks; ++block) {
+    const Range partials{block * pieces, (block + 1) * pieces};
+    for (Index piece = 0; piece < pieces; ++piece) {
+      const Index partial = partials.begin + piece;
+      schedule.tasks.push_back(
+          {{block, block + 1}, {piece, piece + 1}, static_cast<int>(partial), 0, Sink::partial});
+      schedule.sources.push_back(partial);
+    }
+    schedule.reductions.push_back(
+        {{block, block + 1}, {0, 1}, partials, static_cast<int>(partials.begin)});
+  }
+  return schedule;
+}
+
+}  // namespace
+
+Schedule schedule_rows(const Problem& problem, const Target& target, const PlanOptions& options) {
+  return problem.op == Op::sampled ? schedule_sampled(problem, target, options)
+                                   : schedule_product(problem, target, options);
+}
+
+}  // namespace tilemul

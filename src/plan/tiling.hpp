@@ -1,0 +1,49 @@
+#pragma once
+
+// The CPU's cost model: which kernel runs a product, in what register and cache tiles, and how long
+// that is likely to take. The partition method, the back end and the choice of block all ask it.
+
+#include "plan/frame.hpp"
+#include "tilemul/target.hpp"
+
+namespace tilemul {
+
+struct Tiling {
+  /// One column of the dense operand at a time, with the lanes along the block.
+  bool vector_path = false;
+  /// bfloat16 dot products, each of two steps of the sum.
+  bool pairs = false;
+  /// Whether each thread copies its panels of the dense operand. Otherwise all read it in place, or
+  /// from one shared copy if its type or strides require that.
+  bool packs = false;
+  /// The width of a panel.
+  Index vectors = 1;
+  /// Input lines that are used up while they are in cache, and the most that a thread keeps packed.
+  Index chunk_lines = 0;
+  Index resident_lines = 0;
+  /// Output lines that are summed together: when the sum is cut into chunks, and when not.
+  Index chunked_band_lines = 1;
+  Index band_lines = 1;
+  /// The estimate for one thread's share.
+  double cycles = 0;
+  /// The work of an output line as such, in blocks.
+  double line_cost = 0;
+};
+
+/// For a thread that computes `width` columns of one in `parts` of the output lines.
+Tiling choose_tiling(const Frame& frame, const Target& target, Index width, Index parts);
+
+struct SampledTiling {
+  /// Lanes along the inner dimension, for narrow blocks; otherwise along the block's rows.
+  bool dots = false;
+  bool pairs = false;
+  /// The estimate for the whole product on one thread.
+  double cycles = 0;
+};
+
+SampledTiling choose_sampled_tiling(const Frame& frame, const Target& target, Index inner);
+
+/// How many threads are worth waking for this much work.
+int useful_threads(double cycles, const Target& target);
+
+}  // namespace tilemul
