@@ -23,7 +23,7 @@ class Plan {
   explicit Plan(const Problem& problem, const Target& target = Target::cpu(),
                 const PlanOptions& options = {});
   /// Runs a schedule of the caller's, after validating it.
-  Plan(const Problem& problem, const Target& target, Schedule schedule);
+  static Plan from_schedule(const Problem& problem, const Target& target, Schedule schedule);
 
   /// With its optional types filled in.
   [[nodiscard]] const Problem& problem() const;
@@ -55,6 +55,8 @@ class Plan {
  private:
   friend class BoundProduct;
   struct Data;
+  explicit Plan(std::shared_ptr<const Data> data) : data_(std::move(data)) {}
+
   std::shared_ptr<const Data> data_;
 };
 

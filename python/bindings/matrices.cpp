@@ -68,6 +68,7 @@ void bind_entries(nb::module_& module) {
              new (self)
                  Entries{to_shape(shape), to_vector(rows), to_vector(cols), to_vector(values)};
            })
+      .def_prop_ro("shape", [](const Entries& self) { return to_sides(self.shape); })
       .def_prop_ro("rows", [](const Entries& self) { return borrowed_list(self.rows); })
       .def_prop_ro("cols", [](const Entries& self) { return borrowed_list(self.cols); })
       .def_prop_ro("values", [](const Entries& self) { return borrowed_list(self.values); })

@@ -1,5 +1,6 @@
 """Arrays of any library, seen as NumPy arrays on the same memory, and results of the caller's kind."""
 
+import math
 import sys
 from typing import Any, TypeAlias
 
@@ -15,6 +16,9 @@ Array: TypeAlias = Any
 DTypeLike: TypeAlias = Any
 """A name such as "float32", or NumPy's or PyTorch's object for it."""
 NumPyArray: TypeAlias = NDArray[Any]
+
+_CACHE_LINE = 64
+_LARGE_BYTES = 1 << 17
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 DTYPES: dict[str, np.dtype[Any]] = {
@@ -132,6 +136,15 @@ def as_output(out: Array) -> NumPyArray:
         raise ArgumentError("out is " + ("not aligned" if flags.writeable else "read-only"))
     array: NumPyArray = out
     return array
+
+
+def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NumPyArray:
+    """Large arrays start on a cache line, so that vector stores and threads do not straddle two."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < _LARGE_BYTES:
+        return np.empty(shape, dtype)
+    memory = np.empty(size + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _CACHE_LINE)
 
 
 def to_core(array: NumPyArray, argument: str = "the dense operand") -> NumPyArray:

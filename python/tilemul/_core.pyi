@@ -46,6 +46,7 @@ class Pattern:
     def intersection(self, other: Pattern, /) -> Pattern: ...
 
 class Entries:
+    shape: _Sides
     rows: NDArray[np.int32]
     cols: NDArray[np.int32]
     values: NDArray[np.float64]

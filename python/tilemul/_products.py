@@ -49,7 +49,7 @@ def result_array(
         return arrays.as_output(out)
     dtype = default if out_dtype is None else arrays.to_dtype(out_dtype, "out_dtype")
     try:
-        return np.empty(shape, dtype)
+        return arrays.empty(shape, dtype)
     except ValueError:
         raise _core.ShapeError(f"the result, of shape {shape}, is larger than any memory") from None
 

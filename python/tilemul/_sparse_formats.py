@@ -31,7 +31,9 @@ class Source:
         )
 
 
-def _source(shape: Any, rows: Any, cols: Any, values: Any, block: Sides | None = None) -> Source:
+def from_entries(
+    shape: Any, rows: Any, cols: Any, values: Any, block: Sides | None = None
+) -> Source:
     floats = as_floats(values, "the matrix")
     entries = _core.Entries(
         arguments.sides(shape, "the matrix's shape"),
@@ -59,12 +61,12 @@ def _from_compressed(
     major = np.repeat(filled, counts[filled])
     rows, cols = (minor, major) if by_columns else (major, minor)
     if values.ndim == 1:
-        return _source(shape, rows, cols, values)
+        return from_entries(shape, rows, cols, values)
     _, height, width = values.shape
     rows = rows.astype(np.int64)[:, None, None] * height + np.arange(height)[:, None]
     cols = cols.astype(np.int64)[:, None, None] * width + np.arange(width)
     rows, cols = np.broadcast_arrays(rows, cols)
-    return _source(shape, rows.ravel(), cols.ravel(), values, (height, width))
+    return from_entries(shape, rows.ravel(), cols.ravel(), values, (height, width))
 
 
 def from_dense(dense: NumPyArray) -> Source:
@@ -73,7 +75,7 @@ def from_dense(dense: NumPyArray) -> Source:
             f"block='auto' needs a single matrix, not shape {dense.shape}; give a block"
         )
     rows, cols = np.nonzero(dense)
-    return _source(dense.shape, rows, cols, dense[rows, cols])
+    return from_entries(dense.shape, rows, cols, dense[rows, cols])
 
 
 def from_scipy(matrix: Any) -> Source:
@@ -91,7 +93,7 @@ def from_scipy(matrix: Any) -> Source:
             sparse.shape, sparse.indptr, sparse.indices, sparse.data, sparse.format == "csc"
         )
     listed = sparse.tocoo()
-    return _source(sparse.shape, listed.row, listed.col, listed.data)
+    return from_entries(sparse.shape, listed.row, listed.col, listed.data)
 
 
 def from_torch(tensor: Any) -> Source:
@@ -103,7 +105,7 @@ def from_torch(tensor: Any) -> Source:
     tensor = tensor.detach()
     if layout.endswith("coo"):
         rows, cols = as_numpy(tensor._indices(), "the tensor")
-        return _source(tensor.shape, rows, cols, tensor._values())
+        return from_entries(tensor.shape, rows, cols, tensor._values())
     by_columns = layout.endswith("sc")
     indptr = tensor.ccol_indices() if by_columns else tensor.crow_indices()
     indices = tensor.row_indices() if by_columns else tensor.col_indices()

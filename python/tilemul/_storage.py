@@ -21,7 +21,7 @@ _DAMAGE = (
     TypeError,
     KeyError,
     EOFError,
-    OverflowError,
+    ArithmeticError,
     RuntimeError,
     SyntaxError,
     TokenError,

@@ -17,10 +17,12 @@ struct Plan::Data {
     cpu::check_target(target);
     schedule = make(problem);
     validate(schedule, problem);
+    const Frame frame = frame_of(problem);
     if (problem.op == Op::sampled) {
-      sampled.emplace(problem, target, schedule);
+      sampled.emplace(problem, target, schedule,
+                      choose_sampled_tiling(frame, target, problem.size));
     } else {
-      product.emplace(problem, target, schedule);
+      product.emplace(problem, target, schedule, choose_tiling(frame, target, schedule));
     }
     seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   }
@@ -59,9 +61,10 @@ Plan::Plan(const Problem& problem, const Target& target, const PlanOptions& opti
         return make_schedule(checked, target, options);
       })) {}
 
-Plan::Plan(const Problem& problem, const Target& target, Schedule schedule)
-    : data_(std::make_shared<Data>(
-          problem, target, [&](const Problem& /*checked*/) { return std::move(schedule); })) {}
+Plan Plan::from_schedule(const Problem& problem, const Target& target, Schedule schedule) {
+  return Plan(std::make_shared<const Data>(
+      problem, target, [&](const Problem& /*checked*/) { return std::move(schedule); }));
+}
 
 const Problem& Plan::problem() const { return data_->problem; }
 const Target& Plan::target() const { return data_->target; }

@@ -144,10 +144,40 @@ class Builder {
         add_packs(chunk_lines);
       }
       const bool accumulate = first != pieces_.begin();
-      if (packs_chunks_ || !accumulate) begin_step(accumulate);
-      for (; first != last; ++first) add_segment(*first, accumulate);
+      if (last == pieces_.end()) {
+        add_last_chunk({first, last}, band, accumulate);
+      } else {
+        add_pieces({first, last}, accumulate, packs_chunks_ || !accumulate);
+      }
+      first = last;
     }
-    add_stores(band);
+    stored_ += static_cast<std::int32_t>(band.size());
+    layout_.band_lines = std::max(layout_.band_lines, std::ssize(band));
+  }
+
+  // Stores a few lines at a time, while their sums are in the L1 cache.
+  void add_last_chunk(std::span<Piece> pieces, std::span<const Line> band, bool accumulate) {
+    auto first = pieces.begin();
+    for (Index begin = 0; begin < std::ssize(band); begin += tiling_.band_lines) {
+      const Index end = std::min(std::ssize(band), begin + tiling_.band_lines);
+      const auto last =
+          std::find_if(first, pieces.end(), [&](const Piece& piece) { return piece.line >= end; });
+      add_pieces({first, last}, accumulate, true);
+      add_stores(band, {begin, end});
+      first = last;
+    }
+  }
+
+  void add_pieces(std::span<Piece> pieces, bool accumulate, bool new_step) {
+    // Chunks make segments short, and the branch that ends each is predicted only if its neighbours
+    // are as long.
+    if (is_chunked_) {
+      std::stable_sort(pieces.begin(), pieces.end(), [](const Piece& a, const Piece& b) {
+        return a.blocks.size() < b.blocks.size();
+      });
+    }
+    if (new_step) begin_step(accumulate);
+    for (const Piece& piece : pieces) add_segment(piece, accumulate);
   }
 
   // Sorts by chunk. Every line has a piece in the first one, if only to clear its sums.
@@ -171,13 +201,10 @@ class Builder {
         if (at == blocks.end) break;
       }
     }
-    if (pieces_.size() == band.size()) return;
-    // Chunks make segments short, and the branch that ends each is predicted only if its neighbours
-    // are as long.
-    std::sort(pieces_.begin(), pieces_.end(), [](const Piece& a, const Piece& b) {
-      return std::tuple(a.chunk, a.blocks.size(), a.line) <
-             std::tuple(b.chunk, b.blocks.size(), b.line);
-    });
+    is_chunked_ = pieces_.size() > band.size();
+    if (!is_chunked_) return;
+    std::stable_sort(pieces_.begin(), pieces_.end(),
+                     [](const Piece& a, const Piece& b) { return a.chunk < b.chunk; });
   }
 
   // Has the next step pack the lines in `touched_`, which lie within `lines` of the origin.
@@ -237,16 +264,15 @@ class Builder {
     } while (at < piece.blocks.end);
   }
 
-  void add_stores(std::span<const Line> band) {
-    for (std::int32_t i = 0; i < std::ssize(band); ++i, ++stored_) {
-      if (i == 0 || band[i].output != band[i - 1].output + 1) {
+  void add_stores(std::span<const Line> band, Range lines) {
+    for (auto i = static_cast<std::int32_t>(lines.begin); i < lines.end; ++i) {
+      if (i == lines.begin || band[i].output != band[i - 1].output + 1) {
         const auto line = static_cast<std::int32_t>(band[i].output - group_ * frame_.grid.rows);
-        layout_.stores.push_back({{line, 0}, i, stored_});
+        layout_.stores.push_back({{line, 0}, i, stored_ + i});
       }
       ++layout_.stores.back().lines.count;
     }
     layout_.steps.back().stores.end = std::ssize(layout_.stores);
-    layout_.band_lines = std::max(layout_.band_lines, std::ssize(band));
   }
 
   Layout& layout_;
@@ -264,6 +290,7 @@ class Builder {
   Index group_ = 0;
   Index origin_ = 0;
   bool packs_chunks_ = false;
+  bool is_chunked_ = false;
 
   std::vector<Piece> pieces_;
   std::vector<std::int32_t> touched_;
@@ -293,6 +320,11 @@ Layout::Layout(const Problem& problem, const Schedule& schedule, const Tiling& t
         builder.add_run(std::span(schedule.order).subspan(run.begin, run.size()), absorb_gaps));
     run_steps.push_back({first_step, std::ssize(steps)});
   }
+  in_order =
+      std::all_of(steps.begin(), steps.end(), [](const Step& step) { return step.in_order; });
+  num_blocks = std::ssize(places);
+  inputs.resize(num_blocks + kMostAhead);
+  places.resize(num_blocks + kMostAhead);
   for (const Index run : distinct.of_task) {
     task_steps.push_back(run_steps[run]);
     task_outputs.push_back(run_outputs[run]);

@@ -44,6 +44,8 @@ struct Step {
 };
 
 struct Layout {
+  static constexpr Index kMostAhead = 256;
+
   Layout(const Problem& problem, const Schedule& schedule, const Tiling& tiling);
   [[nodiscard]] std::size_t memory_bytes() const;
 
@@ -60,11 +62,15 @@ struct Layout {
   /// For each block in the order of use: its input line, and its number in the pattern.
   std::vector<std::uint32_t> inputs;
   std::vector<Index> places;
+  /// Those two arrays go on for kMostAhead more, so that prefetching needs no bounds.
+  Index num_blocks = 0;
 
   /// The most that any step needs.
   Index panel_lines = 0;
   Index band_lines = 0;
   Index step_blocks = 0;
+  /// Whether every step is.
+  bool in_order = true;
 };
 
 }  // namespace tilemul::cpu

@@ -14,12 +14,6 @@
 
 namespace tilemul {
 namespace cpu {
-long kk(const char* n, long d) {
-  const char* v = std::getenv(n);
-  return v ? std::atol(v) : d;
-}
-long knob_sb = kk("SB", 16) * 1024, knob_a = kk("KA", 0), knob_b = kk("KB", 0),
-     knob_c = kk("KC", 0);
 namespace {
 
 std::vector<Isa> detect_isas() {

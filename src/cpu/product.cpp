@@ -1,31 +1,8 @@
 #include "cpu/product.hpp"
 
-#include <cmath>
-
 #include "matrix/grid.hpp"
 
 namespace tilemul::cpu {
-namespace {
-
-// One tiling serves all tasks: the one for a task of the mean width and length.
-Tiling tiling_for(const Frame& frame, const Target& target, const Schedule& schedule) {
-  double units = 0;
-  double blocks = 0;
-  double width = 0;
-  for (const Task& task : schedule.tasks) {
-    const auto columns = static_cast<double>(schedule.boundaries[task.pieces.end] -
-                                             schedule.boundaries[task.pieces.begin]);
-    const auto length = static_cast<double>(task.blocks.size());
-    units += length * columns;
-    width += length * columns * columns;
-    blocks += length * columns * length;
-  }
-  if (units == 0) return choose_tiling(frame, target, schedule.boundaries.back(), 1);
-  return choose_tiling(frame, target, std::llround(width / units),
-                       std::llround(static_cast<double>(frame.num_blocks) * units / blocks));
-}
-
-}  // namespace
 
 /// The state of one call.
 class ProductExecutor::Run {
@@ -39,13 +16,15 @@ class ProductExecutor::Run {
         matrices_(call.batch.product()),
         widths_(plan.widths(call.size)),
         stages_dense_(!tiling_.packs && !can_read_dense_in_place()),
+        packing_(choose_packing()),
         team_(useful_threads(plan.cycles_per_column_ * static_cast<double>(call.size * matrices_),
                              plan.target_),
               context),
-        workspace_(plan.demand(call.size, widths_, stages_dense_, !call.packed), team_.size(),
+        workspace_(plan.demand(call.size, widths_, stages_dense_, packing_), team_.size(),
                    matrices_, context) {}
 
   void run() {
+    if (packing_ == Packing::once) plan_.pack_into(workspace_.of_run(), call_.values, {}, team_);
     const Index panels = tiling_.vector_path ? 1 : panels_in(widths_.task);
     for (; first_matrix_ < matrices_; first_matrix_ += workspace_.wave()) {
       const Index wave = std::min(workspace_.wave(), matrices_ - first_matrix_);
@@ -69,8 +48,7 @@ class ProductExecutor::Run {
     Index task;
     Index matrix;
     Range columns;
-    // The first column of the whole task.
-    Index task_begin;
+    Range task_columns;
   };
 
   [[nodiscard]] bool can_read_dense_in_place() const {
@@ -80,6 +58,17 @@ class ProductExecutor::Run {
     // Kernels read whole vectors, so no panel may end within one.
     return dense.col_stride == 1 && call_.size % plan_.lanes_ == 0 &&
            (plan_.schedule_.grain % plan_.lanes_ == 0 || plan_.schedule_.num_pieces() == 1);
+  }
+
+  [[nodiscard]] Packing choose_packing() const {
+    if (call_.packed) return Packing::bound;
+    const Stack<const std::byte>& values = call_.values;
+    const bool is_single = std::all_of(values.batch_strides.begin(), values.batch_strides.end(),
+                                       [](Index stride) { return stride == 0; });
+    return is_single && !plan_.feed_.is_readable(values.first, values.stride, layout_.in_order) &&
+                   plan_.affords_packing(call_.size)
+               ? Packing::once
+               : Packing::by_step;
   }
 
   [[nodiscard]] Index panels_in(Index width) const {
@@ -171,7 +160,7 @@ class ProductExecutor::Run {
     if (tiling_.vector_path) {
       for (Index begin = all.begin; begin < all.end; begin += tiling_.vectors) {
         walk_steps(
-            {worker, task, matrix, {begin, std::min(all.end, begin + tiling_.vectors)}, all.begin});
+            {worker, task, matrix, {begin, std::min(all.end, begin + tiling_.vectors)}, all});
       }
       return;
     }
@@ -182,7 +171,7 @@ class ProductExecutor::Run {
       const Index vectors = ceil_div(ceil_div(all.size(), plan_.lanes_) * number, panels);
       return std::min(all.end, all.begin + vectors * plan_.lanes_);
     };
-    walk_steps({worker, task, matrix, {boundary(panel), boundary(panel + 1)}, all.begin});
+    walk_steps({worker, task, matrix, {boundary(panel), boundary(panel + 1)}, all});
   }
 
   void walk_steps(const Item& item) const {
@@ -194,6 +183,7 @@ class ProductExecutor::Run {
                     tiling_.vector_path ? 1 : padded, tiling_.vector_path ? band_rows : 1};
     const Tile panel{workspace_.of_worker(item.worker, Demand::kOperand), plan_.sum_, padded, 1};
     const ConstTile values = call_.values.at(call_.batch, first_matrix_ + item.matrix, 0);
+    const std::byte* packed = packing_ == Packing::once ? workspace_.of_run() : values.data;
     const Index edge_line = frame_.grid.cols - 1;
 
     ProductJob job{};
@@ -202,6 +192,12 @@ class ProductExecutor::Run {
     job.edge_depth =
         static_cast<int>(plan_.units(frame_.shape.cols - edge_line * frame_.block.cols));
     job.vectors = static_cast<int>(vectors);
+    // Far enough to cover the latency of memory for the values, and of the L3 cache for the panel.
+    constexpr Index kValueBytesAhead = 16384;
+    constexpr Index kPanelRowsAhead = 16;
+    job.values_ahead = static_cast<int>(
+        std::min(Layout::kMostAhead, ceil_div(kValueBytesAhead, plan_.feed_.block_bytes())));
+    job.dense_ahead = static_cast<int>(ceil_div(kPanelRowsAhead, job.depth));
 
     const Range steps = layout_.task_steps[item.task];
     for (const Step& step : std::span(layout_.steps).subspan(steps.begin, steps.size())) {
@@ -212,8 +208,8 @@ class ProductExecutor::Run {
         pack_panel(source, panel, step, width);
         source = panel.as_const();
       }
-      if (call_.packed) {
-        plan_.feed_.use_packed(job, values.data + step.blocks.begin * plan_.feed_.block_bytes());
+      if (packing_ != Packing::by_step) {
+        plan_.feed_.use_packed(job, packed + step.blocks.begin * plan_.feed_.block_bytes());
       } else {
         plan_.feed_.use_live(job, values, call_.values.stride, layout_, step,
                              workspace_.of_worker(item.worker, Demand::kValues));
@@ -269,7 +265,7 @@ class ProductExecutor::Run {
       const Shape extent{rows.size(), item.columns.size()};
       if (sink == Sink::partial) {
         const Tile to = partial(item.matrix, plan_.agenda_.first_slot(item.task) + span.in_run);
-        plan_.store_.copy(from, to.at(0, item.columns.begin - item.task_begin), extent);
+        plan_.store_.copy(from, to.at(0, item.columns.begin - item.task_columns.begin), extent);
       } else {
         const auto [to, finish] =
             destination(sink, item.matrix, step.group, rows.begin, item.columns.begin);
@@ -307,18 +303,19 @@ class ProductExecutor::Run {
   const Index matrices_;
   const Widths widths_;
   const bool stages_dense_;
+  const Packing packing_;
   const Team team_;
   const Workspace workspace_;
   Index first_matrix_ = 0;
 };
 
 ProductExecutor::ProductExecutor(const Problem& problem, const Target& target,
-                                 const Schedule& schedule)
+                                 const Schedule& schedule, const Tiling& tiling)
     : problem_(problem),
       target_(target),
       schedule_(schedule),
       frame_(frame_of(problem)),
-      tiling_(tiling_for(frame_, target, schedule)),
+      tiling_(tiling),
       sum_(sum_type(problem.dtype)),
       lanes_(target.vector_bytes / size_of(sum_)),
       choice_(kernels_for(target.isa, problem.dtype)),
@@ -333,6 +330,15 @@ std::size_t ProductExecutor::memory_bytes() const {
   return layout_.memory_bytes() + agenda_.memory_bytes();
 }
 
+bool ProductExecutor::affords_packing(Index size) const {
+  if (tiling_.vector_path || size <= tiling_.vectors * lanes_) return false;
+  // Scratch memory stays below the size of the dense operands, of which a shared copy may take one.
+  const Index rows = frame_.shape.rows + (tiling_.packs ? frame_.shape.cols : 0);
+  constexpr Index kSpareBytes = Index{2} << 20;
+  return (layout_.num_blocks * feed_.block_bytes() - kSpareBytes) / size / frame_.groups <
+         rows * size_of(sum_);
+}
+
 ProductExecutor::Widths ProductExecutor::widths(Index size) const {
   Widths widest;
   for (const Task& task : schedule_.tasks) {
@@ -344,14 +350,16 @@ ProductExecutor::Widths ProductExecutor::widths(Index size) const {
 }
 
 Demand ProductExecutor::demand(Index size, const Widths& widths, bool stages_dense,
-                               bool packs_values) const {
+                               Packing packing) const {
   const Index unit = size_of(sum_);
   const Index row_bytes = tiling_.vectors * (tiling_.vector_path ? unit : target_.vector_bytes);
   const auto whole = [&](Index rows) { return Dims{frame_.groups, rows, size, unit}.product(); };
   Demand demand;
   demand.per_worker[Demand::kOperand] = units(layout_.panel_lines * frame_.block.cols) * row_bytes;
-  demand.per_worker[Demand::kValues] = packs_values ? layout_.step_blocks * feed_.block_bytes() : 0;
+  demand.per_worker[Demand::kValues] =
+      packing == Packing::by_step ? layout_.step_blocks * feed_.block_bytes() : 0;
   demand.per_worker[Demand::kSums] = layout_.band_lines * frame_.block.rows * row_bytes;
+  demand.once = packing == Packing::once ? layout_.num_blocks * feed_.block_bytes() : 0;
   demand.per_matrix[Demand::kStaged] = stages_dense ? whole(units(frame_.shape.cols)) : 0;
   demand.per_matrix[Demand::kPartials] =
       agenda_.num_slots() * frame_.block.rows * widths.partial * size_of(*problem_.partial_dtype);
@@ -360,25 +368,33 @@ Demand ProductExecutor::demand(Index size, const Widths& widths, bool stages_den
 }
 
 std::size_t ProductExecutor::workspace_bytes(Index size) const {
-  return demand(size, widths(size), !tiling_.packs, true).bytes(target_.tiles);
+  const auto bytes = [&](Packing packing) {
+    return demand(size, widths(size), !tiling_.packs, packing).bytes(target_.tiles);
+  };
+  return std::max(bytes(Packing::by_step), affords_packing(size) ? bytes(Packing::once) : 0);
 }
 
-Array ProductExecutor::pack(const Stack<const std::byte>& values, const Dims& batch) const {
-  const Index blocks = std::ssize(layout_.places);
-  Dims shape = batch;
-  for (const Index extent : {blocks, frame_.block.rows, frame_.block.cols}) shape.push_back(extent);
-  Array packed = Array::uninitialized(feed_.dtype(), shape);
-  auto* start = static_cast<std::byte*>(packed.view().data);
+void ProductExecutor::pack_into(std::byte* packed, const Stack<const std::byte>& values,
+                                const Dims& batch, const Team& team) const {
   const Index steps = std::ssize(layout_.steps);
-  const Context context;
-  const Team team(useful_threads(static_cast<double>(shape.product()) / 4, target_), context);
   team.split(batch.product() * steps, [&](int /*worker*/, Index begin, Index end) {
     for (Index i = begin; i < end; ++i) {
       const Step& step = layout_.steps[i % steps];
-      feed_.pack(values.at(batch, i / steps, 0), values.stride, layout_, step,
-                 start + (i / steps * blocks + step.blocks.begin) * feed_.block_bytes());
+      feed_.pack(
+          values.at(batch, i / steps, 0), values.stride, layout_, step,
+          packed + (i / steps * layout_.num_blocks + step.blocks.begin) * feed_.block_bytes());
     }
   });
+}
+
+Array ProductExecutor::pack(const Stack<const std::byte>& values, const Dims& batch) const {
+  Dims shape = batch;
+  for (const Index extent : {layout_.num_blocks, frame_.block.rows, frame_.block.cols})
+    shape.push_back(extent);
+  Array packed = Array::uninitialized(feed_.dtype(), shape);
+  const Context context;
+  const Team team(useful_threads(static_cast<double>(shape.product()) / 4, target_), context);
+  pack_into(static_cast<std::byte*>(packed.view().data), values, batch, team);
   return packed;
 }
 
@@ -389,7 +405,7 @@ Array ProductExecutor::unpack(const Array& packed) const {
   const Tile first{static_cast<std::byte*>(values.view().data), problem_.dtype, block.cols, 1};
   const auto* from = static_cast<const std::byte*>(packed.view().data);
   for (Index matrix = 0; matrix < batch.product(); ++matrix) {
-    for (const Index place : layout_.places) {
+    for (const Index place : std::span(layout_.places).first(layout_.num_blocks)) {
       feed_.unpack(from, first.shifted((matrix * frame_.num_blocks + place) * block.area()));
       from += feed_.block_bytes();
     }

@@ -6,10 +6,11 @@
 
 namespace tilemul::cpu {
 
-/// Runs any valid schedule of sparse_dense or dense_sparse. It borrows its three arguments.
+/// Runs any valid schedule of sparse_dense or dense_sparse. It borrows the first three arguments.
 class ProductExecutor {
  public:
-  ProductExecutor(const Problem& problem, const Target& target, const Schedule& schedule);
+  ProductExecutor(const Problem& problem, const Target& target, const Schedule& schedule,
+                  const Tiling& tiling);
 
   [[nodiscard]] std::size_t memory_bytes() const;
   [[nodiscard]] std::size_t workspace_bytes(Index size) const;
@@ -29,9 +30,16 @@ class ProductExecutor {
     Index partial = 0;
   };
 
+  /// When values are brought into the order and type that the kernels read.
+  enum class Packing { bound, by_step, once };
+
   [[nodiscard]] Widths widths(Index size) const;
+  /// Whether a run of this size uses values often enough to pack them all, and has the memory.
+  [[nodiscard]] bool affords_packing(Index size) const;
   [[nodiscard]] Demand demand(Index size, const Widths& widths, bool stages_dense,
-                              bool packs_values) const;
+                              Packing packing) const;
+  void pack_into(std::byte* packed, const Stack<const std::byte>& values, const Dims& batch,
+                 const Team& team) const;
   /// Rows of the dense operand, in the kernels' units.
   [[nodiscard]] Index units(Index elements) const {
     return tiling_.pairs ? ceil_div(elements, 2) : elements;

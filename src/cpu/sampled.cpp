@@ -7,6 +7,8 @@ namespace {
 
 // What one kernel call takes: a multiple of every register tile's width.
 constexpr Index kBunchStrips = 48;
+// A thread that finishes early takes over slices of the others' tasks.
+constexpr Index kSlices = 16;
 // A round's share of B should stay in the L3 cache, and a strip of it in L1 or L2.
 constexpr Index kRoundBytes = Index{8} << 20;
 constexpr Index kShortestRound = 256;
@@ -36,6 +38,7 @@ class SampledExecutor::Run {
         workspace_(plan.demand(round_depth_, carries_), team_.size(), matrices_, context) {}
 
   void run() {
+    const Index slices = team_.size() > 1 && matrices_ == 1 ? kSlices : 1;
     for (; first_matrix_ < matrices_; first_matrix_ += workspace_.wave()) {
       const Index wave = std::min(workspace_.wave(), matrices_ - first_matrix_);
       round_ = {};
@@ -43,9 +46,9 @@ class SampledExecutor::Run {
         round_ = {round_.end, std::min(depth_, round_.end + round_depth_)};
         if (!reads_in_place(call_.rhs.first.transposed()) || !plan_.tiling_.dots) pack_rhs(wave);
         plan_.agenda_.run(
-            team_, workspace_, wave, 1,
-            [&](int worker, Index task, Index matrix, Index /*slice*/) {
-              compute(worker, task, matrix);
+            team_, workspace_, wave, slices,
+            [&](int worker, Index task, Index matrix, Index slice) {
+              compute(worker, task, matrix, slice, slices);
             },
             [&](Index reduction, Index matrix) {
               reduce(plan_.schedule_.reductions[reduction], matrix);
@@ -100,33 +103,25 @@ class SampledExecutor::Run {
     const std::vector<std::int32_t>& used = plan_.used_columns_;
     const Index count = std::ssize(used);
     const Index width = frame_.block.cols;
-    // Some rows at a time, across all columns, so that a row-major B is read in long runs.
-    const Index rows = call_.rhs.first.row_stride == 1 ? round_.size() : knob_a ? knob_a : 16;
     team_.split(wave * count, [&](int /*worker*/, Index begin, Index end) {
-      for (Index top = round_.begin; top < round_.end; top += rows) {
-        for (Index i = begin; i < end;) {
-          const Index matrix = i / count;
-          const Index place = i % count;
-          const Index group = used[place] / frame_.grid.cols;
-          const Index line = used[place] % frame_.grid.cols;
-          // Packed along the depth, neighbouring block columns form a single tile.
-          Index lines = 1;
-          while (plan_.tiling_.dots && i + lines < end && place + lines < count &&
-                 used[place + lines] == used[place] + lines && line + lines < frame_.grid.cols) {
-            ++lines;
-          }
-          const Range depth{top, std::min(round_.end, top + rows)};
-          const Index cols = std::min(lines * width, frame_.shape.cols - line * width);
-          const Tile to = packed_rhs(matrix, place).at(top - round_.begin, 0);
-          pack(
-              [&](Index item) {
-                return call_.rhs.at(call_.batch, item, group).at(0, line * width);
-              },
-              matrix, depth, to, cols);
-          if (cols < lines * width)
-            plan_.store_.clear(to.at(0, cols), {depth.size(), lines * width - cols});
-          i += lines;
+      while (begin < end) {
+        const Index matrix = begin / count;
+        const Index place = begin % count;
+        const Index group = used[place] / frame_.grid.cols;
+        const Index line = used[place] % frame_.grid.cols;
+        // Packed along the depth, neighbouring block columns form a single tile.
+        Index lines = 1;
+        while (plan_.tiling_.dots && begin + lines < end && place + lines < count &&
+               used[place + lines] == used[place] + lines && line + lines < frame_.grid.cols) {
+          ++lines;
         }
+        const Index cols = std::min(lines * width, frame_.shape.cols - line * width);
+        const Tile to = packed_rhs(matrix, place);
+        pack([&](Index item) { return call_.rhs.at(call_.batch, item, group).at(0, line * width); },
+             matrix, round_, to, cols);
+        if (cols < lines * width)
+          plan_.store_.clear(to.at(0, cols), {round_.size(), lines * width - cols});
+        begin += lines;
       }
     });
   }
@@ -153,10 +148,12 @@ class SampledExecutor::Run {
     return {carry(matrix, block), {.beta = sink == Sink::add || round_.begin > 0 ? 1.0 : 0.0}};
   }
 
-  void compute(int worker, Index task, Index matrix) const {
+  void compute(int worker, Index task, Index matrix, Index slice, Index slices) const {
     const Range share = plan_.schedule_.extent(plan_.schedule_.tasks[task].pieces, round_.size());
     const Range depth{round_.begin + share.begin, round_.begin + share.end};
-    const Range rows = plan_.task_rows_[task];
+    const Range all = plan_.task_rows_[task];
+    const Range rows{all.begin + all.size() * slice / slices,
+                     all.begin + all.size() * (slice + 1) / slices};
     for (const Row& row : std::span(plan_.rows_).subspan(rows.begin, rows.size())) {
       const Item item{worker,
                       task,
@@ -359,12 +356,12 @@ class SampledExecutor::Run {
 };
 
 SampledExecutor::SampledExecutor(const Problem& problem, const Target& target,
-                                 const Schedule& schedule)
+                                 const Schedule& schedule, const SampledTiling& tiling)
     : problem_(problem),
       target_(target),
       schedule_(schedule),
       frame_(frame_of(problem)),
-      tiling_(choose_sampled_tiling(frame_, target, problem.size)),
+      tiling_(tiling),
       sum_(sum_type(problem.dtype)),
       lanes_(target.vector_bytes / size_of(sum_)),
       choice_(kernels_for(target.isa, problem.dtype)),

@@ -6,13 +6,14 @@
 
 namespace tilemul::cpu {
 
-/// Runs any valid schedule of the sampled product. It borrows its three arguments.
+/// Runs any valid schedule of the sampled product. It borrows the first three arguments.
 ///
 /// The *depth* is the inner dimension in the kernels' units, laid end to end over a summed batch.
 /// It is taken in rounds: all workers pack that much of B, and then each walks its block rows of A.
 class SampledExecutor {
  public:
-  SampledExecutor(const Problem& problem, const Target& target, const Schedule& schedule);
+  SampledExecutor(const Problem& problem, const Target& target, const Schedule& schedule,
+                  const SampledTiling& tiling);
 
   [[nodiscard]] std::size_t memory_bytes() const;
   [[nodiscard]] std::size_t workspace_bytes(Index size) const;

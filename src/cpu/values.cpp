@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "plan/kernel_limits.hpp"
+
 namespace tilemul::cpu {
 
 ValueFeed::ValueFeed(const Frame& frame, const Tiling& tiling, const KernelChoice& choice)
@@ -19,9 +21,13 @@ bool ValueFeed::is_contiguous(const ConstTile& block) const {
          (stored_.rows == 1 || block.row_stride == stored_.cols);
 }
 
-bool ValueFeed::is_readable(const ConstTile& values, Index stride, const Step& step) const {
+bool ValueFeed::is_readable(const ConstTile& values, Index stride, bool in_order) const {
   if (values.dtype != dtype_) return false;
-  if (stored_.area() == 1) return step.in_order && stride == 1;
+  // The kernels for the smallest blocks walk straight through the values.
+  if (stored_.area() == 1 || (!vector_path_ && !pairs_ && stored_.rows == stored_.cols &&
+                              stored_.rows <= kLargestSmallSide)) {
+    return in_order && is_contiguous(values) && stride == stored_.area();
+  }
   if (pairs_) return !frame_.by_columns && !split_pair_ && values.col_stride == 1;
   return !vector_path_ || is_contiguous(values);
 }
@@ -82,7 +88,7 @@ void ValueFeed::use_packed(ProductJob& job, const std::byte* packed) const {
 
 void ValueFeed::use_live(ProductJob& job, const ConstTile& values, Index stride,
                          const Layout& layout, const Step& step, std::byte* scratch) const {
-  if (step.blocks.size() == 0 || !is_readable(values, stride, step)) {
+  if (step.blocks.size() == 0 || !is_readable(values, stride, step.in_order)) {
     pack(values, stride, layout, step, scratch);
     return use_packed(job, scratch);
   }

@@ -21,6 +21,9 @@ class ValueFeed {
 
   void unpack(const std::byte* packed, const Tile& block) const;
 
+  /// Whether the kernels can read these live values where they lie.
+  [[nodiscard]] bool is_readable(const ConstTile& values, Index stride, bool in_order) const;
+
   /// Points the job at the step's packed values.
   void use_packed(ProductJob& job, const std::byte* packed) const;
 
@@ -30,7 +33,6 @@ class ValueFeed {
 
  private:
   [[nodiscard]] bool is_contiguous(const ConstTile& block) const;
-  [[nodiscard]] bool is_readable(const ConstTile& values, Index stride, const Step& step) const;
   void set_strides(ProductJob& job, const ConstTile& block, Index stride) const;
 
   Frame frame_;

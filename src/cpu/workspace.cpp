@@ -11,7 +11,6 @@ namespace tilemul::cpu {
 namespace {
 
 constexpr Index kLine = 64;
-constexpr Index kQueues = 2;
 // Small matrices of a batch go through the phases together, up to about this much memory.
 constexpr Index kWaveBytes = Index{2} << 20;
 // Fresh pages cost more than a small product, so a thread keeps its scratch memory, up to this.
@@ -21,31 +20,32 @@ thread_local std::optional<Array> kept;
 
 Index bytes_of(const Array& array) { return array.view().shape[0] * size_of(DType::float64); }
 
+Index padded(Index bytes) { return bytes == 0 ? 0 : round_up(bytes, kLine) + kLine; }
+
 template <std::size_t kParts>
 std::array<Index, kParts + 1> offsets_of(const std::array<Index, kParts>& sizes) {
   std::array<Index, kParts + 1> offsets{};
-  for (std::size_t part = 0; part < kParts; ++part) {
-    offsets[part + 1] =
-        offsets[part] + (sizes[part] == 0 ? 0 : round_up(sizes[part], kLine) + kLine);
-  }
+  for (std::size_t part = 0; part < kParts; ++part)
+    offsets[part + 1] = offsets[part] + padded(sizes[part]);
   return offsets;
 }
 
-Index fixed_bytes(Index worker_bytes, int workers) {
-  return kLine + workers * (kQueues * Index{sizeof(WorkQueue::Cursor)} + worker_bytes);
+Index fixed_bytes(const Demand& demand, int workers) {
+  const Index cursors = Workspace::kQueues * Index{sizeof(WorkQueue::Cursor)};
+  return kLine + padded(demand.once) + workers * (cursors + offsets_of(demand.per_worker).back());
 }
 
 }  // namespace
 
 std::size_t Demand::bytes(int workers) const {
-  return fixed_bytes(offsets_of(per_worker).back(), workers) + offsets_of(per_matrix).back();
+  return fixed_bytes(*this, workers) + offsets_of(per_matrix).back();
 }
 
 Workspace::Workspace(const Demand& demand, int workers, Index matrices, const Context& context)
     : worker_offsets_(offsets_of(demand.per_worker)),
       matrix_offsets_(offsets_of(demand.per_matrix)),
       workers_(workers) {
-  const Index fixed = fixed_bytes(worker_offsets_.back(), workers);
+  const Index fixed = fixed_bytes(demand, workers);
   const Index per_matrix = matrix_offsets_.back();
   const Index given = std::ssize(context.workspace);
   if (given != 0 && given < fixed + per_matrix) {
@@ -66,7 +66,7 @@ Workspace::Workspace(const Demand& demand, int workers, Index matrices, const Co
     memory = static_cast<std::byte*>(owned_->view().data);
   }
   start_ = memory + (kLine - reinterpret_cast<std::uintptr_t>(memory) % kLine) % kLine;
-  workers_start_ = queue(kQueues);
+  workers_start_ = of_run() + padded(demand.once);
   matrices_start_ = workers_start_ + workers * worker_offsets_.back();
 }
 

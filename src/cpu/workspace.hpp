@@ -19,6 +19,9 @@ struct Demand {
   /// For each matrix of a batch that is in progress.
   std::array<Index, kSharedParts> per_matrix{};
 
+  /// For the whole run.
+  Index once = 0;
+
   /// The least with which a run can go ahead.
   [[nodiscard]] std::size_t bytes(int workers) const;
 };
@@ -27,6 +30,8 @@ struct Demand {
 /// demand. Each part starts on a cache line, and one vector may be read past its end.
 class Workspace {
  public:
+  static constexpr int kQueues = 2;
+
   Workspace(const Demand& demand, int workers, Index matrices, const Context& context);
   Workspace(const Workspace&) = delete;
   Workspace& operator=(const Workspace&) = delete;
@@ -35,8 +40,9 @@ class Workspace {
   /// How many matrices of the batch may be in progress at once.
   [[nodiscard]] Index wave() const { return wave_; }
 
-  /// Room for the cursors of two work queues.
+  /// Room for the cursors of a work queue.
   [[nodiscard]] std::byte* queue(int which) const;
+  [[nodiscard]] std::byte* of_run() const { return queue(kQueues); }
   [[nodiscard]] std::byte* of_worker(int worker, Demand::Private part) const {
     return workers_start_ + worker * worker_offsets_.back() + worker_offsets_[part];
   }

@@ -1,5 +1,7 @@
 #include "tilemul/array.hpp"
 
+#include <sys/mman.h>
+
 #include <cstdlib>
 #include <cstring>
 #include <new>
@@ -34,10 +36,18 @@ Dims row_major_strides(const Dims& shape) {
 }
 
 Array Array::uninitialized(DType dtype, const Dims& shape) {
-  static constexpr std::align_val_t kCacheLine{64};
-  const auto bytes = static_cast<std::size_t>(shape.product() * size_of(dtype));
-  std::shared_ptr<void> owner(::operator new(bytes, kCacheLine),
-                              [](void* memory) { ::operator delete(memory, kCacheLine); });
+  constexpr Index kCacheLine = 64;
+  constexpr Index kHugePage = Index{2} << 20;
+  // On small pages, a panel the size of the L2 cache maps unevenly onto its sets.
+  const Index needed = shape.product() * size_of(dtype);
+  const bool is_large = needed >= kHugePage / 2;
+  const auto bytes = static_cast<std::size_t>(is_large ? round_up(needed, kHugePage) : needed);
+  const std::align_val_t alignment{static_cast<std::size_t>(is_large ? kHugePage : kCacheLine)};
+  std::shared_ptr<void> owner(::operator new(bytes, alignment),
+                              [alignment](void* memory) { ::operator delete(memory, alignment); });
+#ifdef MADV_HUGEPAGE
+  if (is_large) madvise(owner.get(), bytes, MADV_HUGEPAGE);
+#endif
   const View view(owner.get(), dtype, shape);
   return {std::move(owner), view};
 }

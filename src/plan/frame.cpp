@@ -1,11 +1,29 @@
 #include "plan/frame.hpp"
 
+#include <algorithm>
+
 #include "matrix/support.hpp"
 
 namespace tilemul {
 namespace {
 
 constexpr std::array<std::string_view, 3> kOpNames{"sparse_dense", "dense_sparse", "sampled"};
+
+double locality_of(const Pattern& pattern) {
+  constexpr Index kSamples = 64;
+  // About as many rows of a panel as an L1 cache holds.
+  constexpr Index kRecentElements = 160;
+  const Index recent = std::max<Index>(1, kRecentElements / pattern.block().cols);
+  const auto indices = pattern.indices();
+  const Index samples = std::min(kSamples, pattern.num_blocks());
+  Index hits = 0;
+  for (Index sample = 0; sample < samples; ++sample) {
+    const Index at = (2 * sample + 1) * pattern.num_blocks() / (2 * samples);
+    const auto before = indices.first(at).last(std::min(at, recent));
+    hits += std::find(before.begin(), before.end(), indices[at]) != before.end() ? 1 : 0;
+  }
+  return samples == 0 ? 0 : static_cast<double>(hits) / static_cast<double>(samples);
+}
 
 }  // namespace
 
@@ -49,7 +67,8 @@ Frame frame_of(const Problem& problem) {
           .grid = turned(pattern.grid()),
           .groups = pattern.num_masks(),
           .num_blocks = pattern.num_blocks(),
-          .dtype = problem.dtype};
+          .dtype = problem.dtype,
+          .locality = locality_of(pattern)};
 }
 
 BlockLines lines_of(const Problem& problem) {

@@ -26,6 +26,9 @@ struct Frame {
   Index groups = 1;
   Index num_blocks = 0;
   DType dtype = DType::float32;
+  /// The share of blocks whose input line was used just before, as in a banded matrix: estimated
+  /// from a sample of the stored rows.
+  double locality = 0;
 };
 
 Frame frame_of(const Problem& problem);

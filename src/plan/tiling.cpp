@@ -2,51 +2,262 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 
 #include "matrix/support.hpp"
+#include "plan/kernel_limits.hpp"
+
+// Costs are cycles of a core that starts two vector multiply-adds and two loads in each. They were
+// fitted on an AMD Zen 5; other machines differ more in scale than in ranking.
 
 namespace tilemul {
 namespace {
-Index knob(const char* n, Index d) {
-  const char* v = std::getenv(n);
-  return v ? std::atol(v) : d;
+
+// What a core sustains with its sibling thread busy, or an older one alone.
+constexpr double kInstructionsPerCycle = 3.6;
+
+double real(Index value) { return static_cast<double>(value); }
+
+// Two limits that overlap, but not perfectly.
+double overlapped(double a, double b) { return std::cbrt(a * a * a + b * b * b); }
+
+bool has_pairs(const Frame& frame, const Target& target) {
+  return frame.dtype == DType::bfloat16 && target.isa == Isa::avx512bf16;
 }
+
+Index lanes_of(const Frame& frame, const Target& target) {
+  return target.vector_bytes / size_of(sum_type(frame.dtype));
+}
+
+class ProductModel {
+ public:
+  ProductModel(const Frame& frame, const Target& target, Index width, Index parts)
+      : frame_(frame),
+        target_(target),
+        width_(std::max<Index>(width, 1)),
+        lanes_(lanes_of(frame, target)),
+        unit_(size_of(sum_type(frame.dtype))),
+        pairs_(has_pairs(frame, target) && frame.block.cols % 2 == 0),
+        depth_(frame.block.cols / (pairs_ ? 2 : 1)),
+        blocks_(real(frame.num_blocks) / real(parts)),
+        lines_(real(frame.groups * frame.grid.rows) / real(parts)),
+        // Neighbouring lines of a banded matrix read the same inputs; those of a random one read
+        // all.
+        inputs_(std::min(blocks_, real(frame.groups * frame.grid.cols) *
+                                      (1 - frame.locality + frame.locality / real(parts)))) {}
+
+  [[nodiscard]] std::vector<Tiling> candidates() const {
+    std::vector<Tiling> all{vector_tiling()};
+    const Index l2 = target_.l2_bytes;
+    for (Index vectors = std::min<Index>(kMostPanelVectors, ceil_div(width_, lanes_)); vectors > 0;
+         --vectors) {
+      all.push_back(panel_tiling(vectors, 0));
+      for (const Index chunk_bytes : {l2, l2 / 2, l2 / 4, l1_share()})
+        all.push_back(panel_tiling(vectors, chunk_bytes));
+    }
+    return all;
+  }
+
+ private:
+  // The rest is for the values and the sums that stream through.
+  [[nodiscard]] Index l1_share() const { return target_.l1_bytes * 5 / 6; }
+
+  // For one vector, read at random from a panel of this size. Only a block's first strip goes past
+  // L2.
+  [[nodiscard]] double load_cycles(double footprint, double strips) const {
+    const double l2 = real(target_.l2_bytes);
+    if (footprint <= real(l1_share())) return 0;
+    const double beyond_l2 = footprint <= l2 / 4   ? 0
+                             : footprint <= l2 / 2 ? 0.25
+                             : footprint <= l2     ? 0.6
+                                                   : 2.25;
+    return (1 - frame_.locality) * (1.75 + beyond_l2 / strips) * target_.vector_bytes / 64;
+  }
+
+  // For one byte of values, read in order.
+  [[nodiscard]] double stream_cycles(double block_bytes) const {
+    return blocks_ * block_bytes <= real(target_.l2_bytes) / 2 ? 1.0 / 40 : 1.0 / 24;
+  }
+
+  // For one vector, packed or stored in pieces of `vectors`.
+  [[nodiscard]] double copy_cycles(double vectors) const {
+    const double bytes = (inputs_ * real(frame_.block.cols) + lines_ * real(frame_.block.rows)) *
+                         real(width_ * unit_);
+    const double per_line = bytes <= real(target_.l2_bytes) ? 4 : 10;
+    return std::max(2.0, per_line * (vectors * target_.vector_bytes / 64 + 1) / vectors);
+  }
+
+  [[nodiscard]] Tiling vector_tiling() const {
+    const auto [rows, depth] = frame_.block;
+    const double area = real(rows * depth);
+    double per_block = 1.35;
+    double per_line = 3;
+    if (area > 1 &&
+        is_flat(static_cast<int>(rows), static_cast<int>(depth), static_cast<int>(lanes_))) {
+      per_block = 3.5 + 1.5 * real(ceil_div(rows * depth, lanes_));
+      per_line = 10 + area;
+    } else if (area > 1) {
+      const Index along = frame_.by_columns || depth == 1 ? rows : depth;
+      const double vectors = area / real(along) * real(ceil_div(along, lanes_));
+      per_block = 6 + vectors * (along % lanes_ == 0 ? 1 : 1.5);
+      per_line = 20 + 4 * real(rows);
+    }
+    const double block_bytes = area * real(area > 1 ? size_of(frame_.dtype) : unit_) + 4;
+    per_block = overlapped(per_block, block_bytes * stream_cycles(block_bytes));
+
+    // Columns take turns on each step's values while those are in cache.
+    constexpr Index kMostColumns = 8;
+    // Long bands, since storing one costs more than its few elements do.
+    constexpr Index kBandRows = 1024;
+    return {.vector_path = true,
+            .vectors = std::min(width_, kMostColumns),
+            .chunk_lines = kMaxSide,
+            .band_lines = ceil_div(kBandRows, rows),
+            .cycles = real(width_) * (blocks_ * per_block + lines_ * per_line +
+                                      (width_ > 1 ? inputs_ * real(depth) : 0)),
+            .line_cost = per_line / per_block};
+  }
+
+  // Without `chunk_bytes`, the dense operand is read in place.
+  [[nodiscard]] Tiling panel_tiling(Index most_vectors, Index chunk_bytes) const {
+    const Index row_bytes = most_vectors * target_.vector_bytes;
+    const Index line_bytes = depth_ * row_bytes;
+    const auto lines_in = [](Index bytes, Index each) { return std::max<Index>(1, bytes / each); };
+    // Of the 8 MB that a thread may take.
+    constexpr Index kResidentBytes = Index{4} << 20;
+    const Index sums_bytes = frame_.block.rows * row_bytes;
+    Tiling tiling{
+        .pairs = pairs_,
+        .packs = chunk_bytes > 0,
+        .vectors = most_vectors,
+        .chunk_lines = chunk_bytes > 0 ? lines_in(std::min(chunk_bytes, kResidentBytes), line_bytes)
+                                       : kMaxSide,
+        .resident_lines = lines_in(kResidentBytes, line_bytes),
+        .chunked_band_lines = lines_in(std::min(target_.l2_bytes, kResidentBytes) / 4, sums_bytes),
+        // A transposing store wants long rows; any other wants its sums in the L1 cache.
+        .band_lines =
+            lines_in(frame_.dense_transposed ? std::min(target_.l2_bytes, kResidentBytes) / 8
+                                             : target_.l1_bytes / 3,
+                     sums_bytes)};
+
+    const Index all_vectors = ceil_div(width_, lanes_);
+    const Index panels = ceil_div(all_vectors, most_vectors);
+    const double vectors = real(all_vectors) / real(panels);
+    const double rows = real(frame_.block.rows);
+    const double strips =
+        real(ceil_div(frame_.block.rows,
+                      most_tile_rows(target_.vector_registers, static_cast<int>(most_vectors))));
+    const double height = rows / strips;
+    const bool is_small = frame_.block.rows == depth_ && depth_ <= kLargestSmallSide && strips == 1;
+
+    const double footprint = real(std::min(tiling.chunk_lines, frame_.grid.cols) * line_bytes);
+    // In place, rows are likely to straddle cache lines, and far apart they crowd a few cache sets.
+    const double misaligned = tiling.packs ? 0 : (is_small ? 0.7 : 0.2) * vectors;
+    const double spread = tiling.packs ? 1 : 2 * real(panels);
+    // One step of the sum: multiply-adds, loads, and unless it is unrolled, prefetches and a loop.
+    const double instructions =
+        height * vectors + height + vectors + (is_small ? 2.5 : vectors + 5);
+    const double arithmetic = std::max({height * vectors / 2, instructions / kInstructionsPerCycle,
+                                        is_small ? 0.0 : 4.0}) +
+                              misaligned;
+    const double traffic =
+        vectors * load_cycles(footprint * spread, strips) * (tiling.packs ? 1 : 1 + 1 / vectors) +
+        height * real(unit_) * stream_cycles(real(depth_ * unit_) * rows);
+    const double per_block = strips * (real(depth_) * overlapped(arithmetic, traffic) +
+                                       (is_small && depth_ == 1 ? 0 : 3));
+
+    const double chunks = real(ceil_div(frame_.grid.cols, tiling.chunk_lines));
+    const double further_segments = std::min(blocks_, lines_ * std::max(chunks - 1, 0.0));
+    const double per_segment = strips * (is_small ? 4 : 20);
+    const double per_line = per_segment + rows * vectors * (1 + copy_cycles(vectors));
+    tiling.cycles =
+        real(panels) * (blocks_ * per_block + lines_ * per_line +
+                        further_segments * (per_segment + (is_small ? 2.5 : 5) * rows * vectors) +
+                        packed_lines(tiling) * real(depth_) * vectors * copy_cycles(vectors));
+    tiling.line_cost = per_line / per_block;
+    return tiling;
+  }
+
+  [[nodiscard]] double packed_lines(const Tiling& tiling) const {
+    if (!tiling.packs) {
+      // The shared copy is written by some threads and read by others.
+      const bool is_usable = !frame_.dense_transposed && frame_.dtype == sum_type(frame_.dtype) &&
+                             width_ % lanes_ == 0;
+      return is_usable ? 0
+                       : 1.5 * real(frame_.groups * frame_.grid.cols) * blocks_ /
+                             std::max(real(frame_.num_blocks), 1.0);
+    }
+    if (frame_.grid.cols <= tiling.resident_lines) return inputs_;
+    const double bands = std::ceil(lines_ / real(tiling.chunked_band_lines));
+    return std::max(inputs_,
+                    std::min(blocks_ * (1 - frame_.locality), bands * real(frame_.grid.cols)));
+  }
+
+  const Frame& frame_;
+  const Target& target_;
+  Index width_;
+  Index lanes_;
+  Index unit_;
+  bool pairs_;
+  // A block's summed side in the panel kernels' units.
+  Index depth_;
+  // One thread's blocks, output lines, and the input lines that they touch.
+  double blocks_;
+  double lines_;
+  double inputs_;
+};
+
 }  // namespace
 
+std::vector<Tiling> candidate_tilings(const Frame& frame, const Target& target, Index width,
+                                      Index parts) {
+  return ProductModel(frame, target, width, parts).candidates();
+}
+
 Tiling choose_tiling(const Frame& frame, const Target& target, Index width, Index parts) {
-  const Index lanes = target.vector_bytes / size_of(sum_type(frame.dtype));
-  Tiling t;
-  t.vector_path = width <= knob("VP", 1);
-  t.pairs = !t.vector_path && frame.dtype == DType::bfloat16 && target.isa == Isa::avx512bf16 &&
-            frame.block.cols % 2 == 0;
-  t.vectors =
-      std::clamp<Index>(ceil_div(width, lanes), 1, knob("NV", frame.block.rows <= 2 ? 8 : 4));
-  t.packs = !t.vector_path && knob("PACK", 1);
-  const Index line_bytes = frame.block.cols * t.vectors * target.vector_bytes / (t.pairs ? 2 : 1);
-  t.chunk_lines =
-      t.packs
-          ? std::max<Index>(1, knob("CH", frame.block.area() == 1 ? 32 : 1024) * 1024 / line_bytes)
-          : kMaxSide;
-  t.resident_lines = std::max<Index>(t.chunk_lines, (Index{4} << 20) / line_bytes);
-  const Index out_bytes = frame.block.rows * (t.vector_path ? 8 : t.vectors * target.vector_bytes);
-  t.chunked_band_lines = std::max<Index>(1, knob("CB", 256) * 1024 / out_bytes);
-  t.band_lines = std::max<Index>(1, knob("BA", 8) * 1024 / out_bytes);
-  t.cycles = double(frame.num_blocks * frame.block.area()) * ceil_div(width, lanes) / 2 / parts +
-             (t.packs ? 1000 : 0) * double(width) * knob("PC", 1);
-  t.line_cost = 2;
-  return t;
+  const std::vector<Tiling> all = candidate_tilings(frame, target, width, parts);
+  return *std::min_element(all.begin(), all.end(),
+                           [](const Tiling& a, const Tiling& b) { return a.cycles < b.cycles; });
+}
+
+Tiling choose_tiling(const Frame& frame, const Target& target, const Schedule& schedule) {
+  double units = 0;
+  double weighted_width = 0;
+  double weighted_length = 0;
+  for (const Task& task : schedule.tasks) {
+    const double width =
+        real(schedule.boundaries[task.pieces.end] - schedule.boundaries[task.pieces.begin]);
+    const double length = real(task.blocks.size());
+    units += length * width;
+    weighted_width += length * width * width;
+    weighted_length += length * width * length;
+  }
+  if (units == 0) return choose_tiling(frame, target, schedule.boundaries.back(), 1);
+  return choose_tiling(frame, target, std::llround(weighted_width / units),
+                       std::llround(real(frame.num_blocks) * units / weighted_length));
 }
 
 SampledTiling choose_sampled_tiling(const Frame& frame, const Target& target, Index inner) {
-  return {knob("DOTS", frame.block.cols < 8) != 0,
-          frame.dtype == DType::bfloat16 && target.isa == Isa::avx512bf16,
-          double(frame.num_blocks * frame.block.area()) * inner / 32};
+  const bool pairs = has_pairs(frame, target);
+  const Index lanes = lanes_of(frame, target);
+  const Index depth = ceil_div(inner, pairs ? 2 : 1);
+  const auto [rows, cols] = frame.block;
+  // A step takes a multiply-add for each row, and a vector of B that a few rows share, from L2 or
+  // L3.
+  const auto step = [&, height = rows](Index most_rows) {
+    return std::max(real(height) / 2, 2.5 * real(ceil_div(height, most_rows)));
+  };
+  const double strips = real(ceil_div(cols, lanes)) * (real(depth) * step(8) + 2 * real(rows) + 10);
+  const double dots = real(cols) * (real(ceil_div(depth, lanes)) * step(4) + 3 * real(rows) + 5);
+  return {.dots = dots < strips,
+          .pairs = pairs,
+          .cycles = real(frame.num_blocks) * std::min(dots, strips)};
 }
 
 int useful_threads(double cycles, const Target& target) {
+  // About two microseconds: what it takes to start and join a team whose threads are spinning.
+  constexpr double kLeastCycles = 6000;
   return static_cast<int>(
-      std::clamp(cycles / knob("UT", 8000), 1.0, static_cast<double>(target.tiles)));
+      std::clamp(cycles / kLeastCycles, 1.0, static_cast<double>(target.tiles)));
 }
 
 }  // namespace tilemul

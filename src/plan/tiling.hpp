@@ -3,7 +3,10 @@
 // The CPU's cost model: which kernel runs a product, in what register and cache tiles, and how long
 // that is likely to take. The partition method, the back end and the choice of block all ask it.
 
+#include <vector>
+
 #include "plan/frame.hpp"
+#include "tilemul/schedule.hpp"
 #include "tilemul/target.hpp"
 
 namespace tilemul {
@@ -30,8 +33,14 @@ struct Tiling {
   double line_cost = 0;
 };
 
-/// For a thread that computes `width` columns of one in `parts` of the output lines.
+/// For a thread that computes `width` columns of one in `parts` of the output lines: every way to
+/// do it, and the one with the lowest estimate.
+std::vector<Tiling> candidate_tilings(const Frame& frame, const Target& target, Index width,
+                                      Index parts);
 Tiling choose_tiling(const Frame& frame, const Target& target, Index width, Index parts);
+
+/// One tiling serves all tasks: that for a task of the mean width and length.
+Tiling choose_tiling(const Frame& frame, const Target& target, const Schedule& schedule);
 
 struct SampledTiling {
   /// Lanes along the inner dimension, for narrow blocks; otherwise along the block's rows.

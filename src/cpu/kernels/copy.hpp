@@ -18,6 +18,24 @@ template <class V, class From, class To>
   }
 }
 
+template <class V, class From, class To>
+static void copy_rows(const From* from, Index from_stride, To* to, Index to_stride, Index rows,
+                      Index cols) {
+  // The hardware does not prefetch short pieces of rows that lie far apart.
+  constexpr Index kRowsAhead = 24;
+  constexpr Index kLongestPiece = 1024;
+  const Index bytes = cols * Index{sizeof(From)};
+  const bool scattered = from_stride > 2 * cols && bytes <= kLongestPiece;
+  for (Index i = 0; i < rows; ++i) {
+    if (scattered && i + kRowsAhead < rows) {
+      const auto* later = reinterpret_cast<const std::byte*>(from + (i + kRowsAhead) * from_stride);
+      for (Index at = 0; at < bytes; at += kCacheLine) __builtin_prefetch(later + at);
+      __builtin_prefetch(later + bytes - 1);
+    }
+    copy_row<V>(from + i * from_stride, to + i * to_stride, cols);
+  }
+}
+
 template <class V, class To>
 static void fill_row(typename V::Vec value, To* to, Index count) {
   Index i = 0;
@@ -50,18 +68,29 @@ template <class V, class From, class To>
 static void transpose_rows(const From* from, Index from_stride, To* to, Index to_stride, Index rows,
                            Index cols) {
   constexpr Index kLanes = V::kLanes;
-  const auto square = [&](Index i, Index j) {
+  const auto square = [&](Index i, Index j, Index height, Index width) {
     transpose_square<V>(from + i * from_stride + j, from_stride, to + j * to_stride + i, to_stride,
-                        static_cast<int>(smaller(kLanes, rows - i)),
-                        static_cast<int>(smaller(kLanes, cols - j)));
+                        static_cast<int>(height), static_cast<int>(width));
+  };
+  // Rows a power of two apart share one cache set and evict each other, so a vector that straddles
+  // two lines would fetch each twice: the first square of a long row ends at a boundary.
+  const auto walk = [](const auto* row, Index length, const auto& body) {
+    const auto offset =
+        static_cast<Index>(reinterpret_cast<std::uintptr_t>(row) / sizeof(*row) % kLanes);
+    for (Index at = 0, count = kLanes - (length >= 4 * kLanes ? offset : 0); at < length;
+         at += count, count = kLanes) {
+      body(at, smaller(count, length - at));
+    }
   };
   if (from_stride >= to_stride) {
     for (Index i = 0; i < rows; i += kLanes) {
-      for (Index j = 0; j < cols; j += kLanes) square(i, j);
+      walk(from + i * from_stride, cols,
+           [&](Index j, Index count) { square(i, j, smaller(kLanes, rows - i), count); });
     }
   } else {
     for (Index j = 0; j < cols; j += kLanes) {
-      for (Index i = 0; i < rows; i += kLanes) square(i, j);
+      walk(to + j * to_stride, rows,
+           [&](Index i, Index count) { square(i, j, count, smaller(kLanes, cols - j)); });
     }
   }
 }
@@ -87,8 +116,7 @@ static void copy_typed(const From* from, Strides in, To* to, Strides out, Index 
   }
   if constexpr (kVectorised<From, To>) {
     if (out.col == 1 && in.col == 1) {
-      for (Index i = 0; i < rows; ++i) copy_row<V>(from + i * in.row, to + i * out.row, cols);
-      return;
+      return copy_rows<V>(from, in.row, to, out.row, rows, cols);
     }
     if (out.col == 1 && in.col == 0) {
       for (Index i = 0; i < rows; ++i) {
@@ -141,8 +169,12 @@ static void gather(const ConstTile& from, const Index* places, const Tile& to, I
           return;
         }
         for (Index i = 0; i < rows; ++i) {
-          copy_typed<V>(source + places[i] * from_stride, {0, 1}, target + i * to_stride, {0, 1}, 1,
-                        cols);
+          if constexpr (kVectorised<From, To>) {
+            copy_row<V>(source + places[i] * from_stride, target + i * to_stride, cols);
+          } else {
+            copy_typed<V>(source + places[i] * from_stride, {0, 1}, target + i * to_stride, {0, 1},
+                          1, cols);
+          }
         }
       });
 }

@@ -31,8 +31,11 @@ struct RegisterTile {
   void add(const std::byte* column, Index stride, const Row& row) {
     Vec dense[kVectors];
     unrolled<kVectors>([&](int v) { dense[v] = load<V>(row(v)); });
+    // Hidden from the compiler, which would otherwise keep an offset for each row, and spill them.
+    const std::byte* lower = column + 4 * stride;
+    if constexpr (kRows > 5) asm("" : "+r"(lower));
     unrolled<kRows>([&](int i) {
-      const Vec element = load_splat<V>(column + i * stride);
+      const Vec element = load_splat<V>((i < 4 ? column : lower) + i % 4 * stride);
       unrolled<kVectors>([&](int v) { sums[i][v] = V::fma(dense[v], element, sums[i][v]); });
     });
   }
@@ -43,113 +46,145 @@ struct RegisterTile {
   }
 };
 
-/// Rows [first_row, first_row + kRows) of the job's blocks.
+/// Rows [first_row, first_row + kRows) of the blocks of some segments, which start at `block`.
+///
+/// Blocks are too short, and too scattered over the panel, for the hardware to prefetch. So each
+/// step of the sum requests the same step of a later block, in the values and in the panel.
 template <class V, int kRows, int kVectors>
-[[gnu::flatten, gnu::noinline]] static void multiply_strip(const ProductJob& job, int first_row) {
+[[gnu::flatten, gnu::noinline]] static void multiply_strip(const ProductJob& job,
+                                                           const Segment* segments, Index count,
+                                                           Index block, int first_row) {
   using Tile = RegisterTile<V, kRows, kVectors>;
+  constexpr Index kUnit = sizeof(typename V::Scalar);
   const Index row_stride = job.row_stride;
   const Index depth_stride = job.depth_stride;
   const Index dense_stride = job.dense_stride;
-  const std::byte* values = job.values + first_row * row_stride;
-  Index block = 0;
-  for (Index s = 0; s < job.num_segments; ++s) {
-    const Segment segment = job.segments[s];
-    std::byte* sums = job.sums + (Index{segment.line} * job.rows + first_row) * Tile::kRowBytes;
+  const Index line_stride = job.depth * dense_stride;
+  const auto values_of = [&](Index number) {
+    return job.values + (job.places != nullptr ? job.places[number] : number) * job.block_stride;
+  };
+  for (const Segment* segment = segments; segment != segments + count; ++segment) {
+    std::byte* sums = job.sums + (Index{segment->line} * job.rows + first_row) * Tile::kRowBytes;
     Tile tile;
     tile.start(sums, job.accumulate);
-    for (const Index end = block + segment.count; block < end; ++block) {
-      const std::uint32_t input = job.inputs[block];
-      const std::byte* a =
-          values + (job.places != nullptr ? job.places[block] : block) * job.block_stride;
-      const std::byte* b = job.dense + Index{input} * job.depth * dense_stride;
-      int depth = input == job.edge_input ? job.edge_depth : job.depth;
+    for (const Index end = block + segment->count; block < end; ++block) {
+      const Index input = job.inputs[block];
+      const std::byte* a = values_of(block) + first_row * row_stride;
+      const std::byte* b = job.dense + input * line_stride;
+      const std::byte* later_a =
+          values_of(block + job.values_ahead) + Index{first_row} * job.depth * kUnit;
+      const Index to_later_b = (job.inputs[block + job.dense_ahead] - input) * line_stride;
+      const std::byte* const stop =
+          b + (input == job.edge_input ? job.edge_depth * dense_stride : line_stride);
       do {
         tile.add(a, row_stride, [&](int v) { return b + v * sizeof(typename V::Vec); });
+        __builtin_prefetch(later_a);
+        unrolled<(Tile::kRowBytes + kCacheLine - 1) / kCacheLine>(
+            [&](int line) { __builtin_prefetch(b + to_later_b + line * kCacheLine); });
         a += depth_stride;
         b += dense_stride;
-      } while (--depth != 0);
+        later_a += kRows * kUnit;
+      } while (b != stop);
     }
     tile.finish(sums);
   }
 }
 
-/// Blocks taller than the register tile. Their strips take turns on a few blocks at a time, so that
-/// all but the first find those rows of the panel in the L1 cache.
 template <class V, int kVectors>
-static void multiply_tall_blocks(const ProductJob& job) {
-  constexpr int kMostRows = most_rows<V>(kVectors);
-  // Half of the smallest L1 cache in use.
-  const Index kSharedBytes = knob_sb;
-  const Index block_bytes = Index{job.depth} * kVectors * sizeof(typename V::Vec);
-  const auto most_blocks =
-      static_cast<std::uint32_t>(block_bytes >= kSharedBytes ? 1 : kSharedBytes / block_bytes);
-  Segment few{};
-  ProductJob part = job;
-  part.segments = &few;
-  part.num_segments = 1;
-  for (Index s = 0; s < job.num_segments; ++s) {
-    std::uint32_t remaining = job.segments[s].count;
-    part.accumulate = job.accumulate;
-    do {
-      few = {job.segments[s].line, smaller(remaining, most_blocks)};
-      for (int row = 0; row < job.rows;) {
-        const int rows = even_part(job.rows - row, kMostRows);
-        with_constant<kMostRows>(rows, [&](auto height) {
-          multiply_strip<V, decltype(height)::value, kVectors>(part, row);
-        });
-        row += rows;
-      }
-      part.inputs += few.count;
-      if (part.places != nullptr) {
-        part.places += few.count;
-      } else {
-        part.values += few.count * job.block_stride;
-      }
-      part.accumulate = true;
-      remaining -= few.count;
-    } while (remaining != 0);
+static void multiply_blocks(const ProductJob& job) {
+  constexpr int kMostRows = most_tile_rows(V::kRegisters, kVectors);
+  // Blocks taller than the register tile are cut into strips, which take turns on each segment
+  // while its values are in cache.
+  const Index together = job.rows > kMostRows ? 1 : job.num_segments;
+  const int strips = (job.rows + kMostRows - 1) / kMostRows;
+  const int shortest = job.rows / strips;
+  const int taller = job.rows % strips;
+  Index block = 0;
+  for (Index first = 0; first < job.num_segments; first += together) {
+    for (int row = 0, strip = 0; row < job.rows; ++strip) {
+      const int rows = shortest + (strip < taller ? 1 : 0);
+      with_constant<kMostRows>(rows, [&](auto height) {
+        multiply_strip<V, decltype(height)::value, kVectors>(job, job.segments + first, together,
+                                                             block, row);
+      });
+      row += rows;
+    }
+    block += job.segments[first].count;
   }
 }
 
-/// 1×1 blocks, in order. Each multiply-add needs a load of its own, so there is no room for more.
-template <class V, int kVectors>
-[[gnu::flatten, gnu::noinline]] static void multiply_elements(const ProductJob& job) {
-  using Tile = RegisterTile<V, 1, kVectors>;
-  const std::uint32_t* inputs = job.inputs;
-  const std::byte* values = job.values;
-  const std::byte* dense = job.dense;
-  const Index block_stride = job.block_stride;
+/// Contiguous square blocks so small that a loop over one would cost as much as its multiply-adds.
+template <class V, int kSide, bool kByColumns, int kVectors>
+[[gnu::flatten, gnu::noinline]] static void multiply_small_blocks(const ProductJob& job) {
+  using Tile = RegisterTile<V, kSide, kVectors>;
+  constexpr Index kUnit = sizeof(typename V::Scalar);
+  constexpr Index kBlockBytes = kUnit * kSide * kSide;
+  constexpr Index kBytesAhead = 1024;
+  const std::uint32_t* input = job.inputs;
+  const std::byte* a = job.values;
+  const std::byte* const dense = job.dense;
   const Index dense_stride = job.dense_stride;
   std::byte* const all_sums = job.sums;
   const bool accumulate = job.accumulate;
+  const std::uint32_t short_input = job.edge_depth < kSide ? job.edge_input : ~0U;
   const Segment* const last = job.segments + job.num_segments;
   for (const Segment* segment = job.segments; segment != last; ++segment) {
-    std::byte* sums = all_sums + segment->line * Tile::kRowBytes;
+    std::byte* sums = all_sums + Index{segment->line} * kSide * Tile::kRowBytes;
     Tile tile;
     tile.start(sums, accumulate);
-    for (const std::uint32_t* end = inputs + segment->count; inputs != end; ++inputs) {
-      const std::byte* b = dense + *inputs * dense_stride;
-      tile.add(values, 0, [&](int v) { return b + v * sizeof(typename V::Vec); });
-      values += block_stride;
+    __builtin_prefetch(a + kBytesAhead);
+    __builtin_prefetch(input + kBytesAhead / sizeof(*input));
+    for (const std::uint32_t* end = input + segment->count; input != end;
+         ++input, a += kBlockBytes) {
+      const std::byte* b = dense + *input * (kSide * dense_stride);
+      const auto step = [&](int k) {
+        tile.add(a + k * (kByColumns ? kSide : 1) * kUnit, (kByColumns ? 1 : kSide) * kUnit,
+                 [&](int v) { return b + k * dense_stride + v * sizeof(typename V::Vec); });
+      };
+      if constexpr (kSide > 1) {
+        __builtin_prefetch(a + kBytesAhead);
+        if (*input == short_input) [[unlikely]] {
+          for (int k = 0; k < job.edge_depth; ++k) step(k);
+          continue;
+        }
+      }
+      unrolled<kSide>(step);
     }
     tile.finish(sums);
   }
+}
+
+/// Whether there was such a kernel for the job.
+template <class V, int kSide, int kVectors>
+static bool try_small_blocks(const ProductJob& job) {
+  constexpr Index kUnit = sizeof(typename V::Scalar);
+  if constexpr (kSide <= most_tile_rows(V::kRegisters, kVectors)) {
+    if (job.rows != kSide || job.depth != kSide || job.places != nullptr ||
+        job.block_stride != kUnit * kSide * kSide) {
+      return false;
+    }
+    if (kSide == 1 || (job.depth_stride == kUnit && job.row_stride == kSide * kUnit)) {
+      multiply_small_blocks<V, kSide, false, kVectors>(job);
+      return true;
+    }
+    if (job.row_stride == kUnit && job.depth_stride == kSide * kUnit) {
+      multiply_small_blocks<V, kSide, (kSide > 1), kVectors>(job);
+      return true;
+    }
+  }
+  return false;
 }
 
 template <class V>
 static void multiply_panel(const ProductJob& job) {
-  with_constant<8>(job.vectors, [&](auto width) {
+  with_constant<kMostPanelVectors>(job.vectors, [&](auto width) {
     constexpr int kVectors = decltype(width)::value;
-    constexpr int kMostRows = most_rows<V>(kVectors);
-    if (job.rows == 1 && job.depth == 1 && job.places == nullptr) {
-      multiply_elements<V, kVectors>(job);
-    } else if (job.rows > kMostRows) {
-      multiply_tall_blocks<V, kVectors>(job);
-    } else {
-      with_constant<kMostRows>(job.rows, [&](auto height) {
-        multiply_strip<V, decltype(height)::value, kVectors>(job, 0);
-      });
+    static_assert(kLargestSmallSide == 3);
+    if (try_small_blocks<V, 1, kVectors>(job) || try_small_blocks<V, 2, kVectors>(job) ||
+        try_small_blocks<V, 3, kVectors>(job)) {
+      return;
     }
+    multiply_blocks<V, kVectors>(job);
   });
 }
 

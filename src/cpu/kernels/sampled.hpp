@@ -7,23 +7,32 @@
 
 namespace tilemul::cpu::kernels {
 
+/// `later` holds the strips to prefetch, step for step, for a later tile.
 template <class V, int kRows, int kVectors>
 [[gnu::flatten, gnu::noinline]] static void sample_strip_tile(const SampledJob& job, int first_row,
-                                                              int first_strip) {
+                                                              int first_strip,
+                                                              const std::byte* const (&later)[2]) {
   using Tile = RegisterTile<V, kRows, kVectors>;
   const Index row_stride = job.lhs_row_stride;
   const Index lhs_step = job.lhs_depth_stride;
   const Index rhs_step = job.rhs_depth_stride;
+  const Index out_stride = job.out_row_stride;
   const std::byte* a = job.lhs + first_row * row_stride;
   const std::byte* strips[kVectors];
   unrolled<kVectors>([&](int v) { strips[v] = job.rhs[first_strip + v]; });
+  Tile::each([&](int i, int v) {
+    __builtin_prefetch(job.out[first_strip + v] + (first_row + i) * out_stride, 1);
+  });
+  const std::byte* const one = later[0];
+  const std::byte* const other = later[1];
   Tile tile;
   tile.clear();
   for (Index offset = 0, end = job.depth * rhs_step; offset != end; offset += rhs_step) {
     tile.add(a, row_stride, [&](int v) { return strips[v] + offset; });
+    __builtin_prefetch(one + offset);
+    __builtin_prefetch(other + offset);
     a += lhs_step;
   }
-  const Index out_stride = job.out_row_stride;
   unrolled<kVectors>([&](int v) {
     std::byte* out = job.out[first_strip + v] + first_row * out_stride;
     unrolled<kRows>([&](int i) { store<V>(out + i * out_stride, tile.sums[i][v]); });
@@ -39,11 +48,15 @@ static void sample_strips(const SampledJob& job) {
     const int strips = even_part(job.count - strip, kMostVectors);
     with_constant<kMostVectors>(strips, [&](auto width) {
       constexpr int kVectors = decltype(width)::value;
-      constexpr int kMostRows = most_rows<V>(kVectors);
-      for (int row = 0; row < job.rows;) {
+      constexpr int kMostRows = most_tile_rows(V::kRegisters, kVectors);
+      // The tiles that share these strips bring in the next ones, two each.
+      const int last = smaller(job.count, strip + kVectors + kMostVectors) - 1;
+      for (int row = 0, next = strip + kVectors; row < job.rows; next += 2) {
         const int rows = even_part(job.rows - row, kMostRows);
+        const auto ahead = [&](int number) { return job.rhs[number <= last ? number : strip]; };
         with_constant<kMostRows>(rows, [&](auto height) {
-          sample_strip_tile<V, decltype(height)::value, kVectors>(job, row, strip);
+          sample_strip_tile<V, decltype(height)::value, kVectors>(job, row, strip,
+                                                                  {ahead(next), ahead(next + 1)});
         });
         row += rows;
       }

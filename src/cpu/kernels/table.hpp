@@ -44,6 +44,9 @@ struct ProductJob {
   /// Contiguous, and as wide as `dense`.
   std::byte* sums;
   bool accumulate;
+  /// How many blocks ahead to prefetch. `inputs` and `places` may be read that far past their ends.
+  int values_ahead;
+  int dense_ahead;
 };
 
 /// The products of some rows of A with `count` strips of B, each one vector or one column wide.
@@ -115,7 +118,6 @@ extern const Kernels kPortableKernels;
 extern const Kernels kAvx2Kernels;
 extern const Kernels kAvx512Kernels;
 extern const PairKernels kAvx512PairKernels;
-extern long knob_sb, knob_a, knob_b, knob_c;
 extern const Kernels kNeonKernels;
 
 }  // namespace tilemul::cpu

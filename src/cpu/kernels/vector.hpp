@@ -72,6 +72,61 @@ template <class V, class Stored>
   store_first<V>(sums, (chains[0] + chains[1]) + (chains[2] + chains[3]), rows);
 }
 
+/// Small blocks as they lie in memory, in kVectors vectors: each lane meets its element of the
+/// column through a permutation, and the lanes of a row are added up once for each segment.
+template <class V, class Stored, int kVectors>
+[[gnu::flatten, gnu::noinline]] static void multiply_flat_blocks(const ProductJob& job) {
+  using T = typename V::Scalar;
+  using Vec = typename V::Vec;
+  constexpr int kLanes = V::kLanes;
+  const int rows = job.rows;
+  const int depth = job.depth;
+  const int in_last = rows * depth - (kVectors - 1) * kLanes;
+  const Index row_step = job.row_stride / Index{sizeof(Stored)};
+  const Index depth_step = job.depth_stride / Index{sizeof(Stored)};
+
+  T steps[kVectors * kLanes] = {};
+  for (int i = 0; i < rows; ++i) {
+    for (int k = 0; k < depth; ++k) steps[i * row_step + k * depth_step] = static_cast<T>(k);
+  }
+  decltype(V::permutation(Vec{})) permutations[kVectors];
+  unrolled<kVectors>([&](int v) { permutations[v] = V::permutation(V::load(steps + v * kLanes)); });
+
+  Index first = 0;
+  for (Index s = 0; s < job.num_segments; ++s) {
+    const Index end = first + job.segments[s].count;
+    Vec products[kVectors] = {};
+    for_blocks<V>(job, first, end, [&](const std::byte* block, const T* x, int valid) {
+      const auto* values = reinterpret_cast<const Stored*>(block);
+      const auto add = [&](Vec column, const auto& without_padding) {
+        unrolled<kVectors>([&](int v) {
+          const Vec some = v + 1 < kVectors ? V::load(values + v * kLanes)
+                                            : load_first<V>(values + v * kLanes, in_last);
+          products[v] =
+              V::fma(without_padding(some, v), V::permute(column, permutations[v]), products[v]);
+        });
+      };
+      if (valid == depth) [[likely]] {
+        add(load_first<V>(x, depth), [](Vec some, int) { return some; });
+      } else {
+        add(load_first<V>(x, valid), [&](Vec some, int v) {
+          return V::load(steps + v * kLanes) < static_cast<T>(valid) ? some : Vec{};
+        });
+      }
+    });
+    first = end;
+
+    T lanes[kVectors * kLanes];
+    unrolled<kVectors>([&](int v) { V::store(lanes + v * kLanes, products[v]); });
+    T* sums = reinterpret_cast<T*>(job.sums) + Index{job.segments[s].line} * rows;
+    for (int i = 0; i < rows; ++i) {
+      T sum = job.accumulate ? sums[i] : 0;
+      for (int k = 0; k < depth; ++k) sum += lanes[i * row_step + k * depth_step];
+      sums[i] = sum;
+    }
+  }
+}
+
 /// 1×1 blocks, in order. Scalar loads beat gathers here.
 template <class V>
 [[gnu::noinline]] static void multiply_elements_by_vector(const ProductJob& job) {
@@ -101,6 +156,11 @@ template <class V>
 template <class V, class Stored>
 static void multiply_blocks_by_vector(const ProductJob& job) {
   constexpr int kMostRows = 8;
+  if (is_flat(job.rows, job.depth, V::kLanes)) {
+    return with_constant<kMostFlatVectors>(
+        (job.rows * job.depth + V::kLanes - 1) / V::kLanes,
+        [&](auto vectors) { multiply_flat_blocks<V, Stored, decltype(vectors)::value>(job); });
+  }
   const bool dots = job.depth_stride == sizeof(Stored) && job.depth > 1;
   Index first = 0;
   for (Index s = 0; s < job.num_segments; ++s) {

@@ -6,9 +6,12 @@
 #include <cstddef>
 #include <utility>
 
+#include "plan/kernel_limits.hpp"
 #include "tilemul/types.hpp"
 
 namespace tilemul::cpu::kernels {
+
+inline constexpr Index kCacheLine = 64;
 
 template <class T>
 static constexpr T smaller(T a, T b) {
@@ -41,14 +44,6 @@ static constexpr int even_part(int remaining, int most) {
   if (remaining <= most) return remaining;
   const int parts = (remaining + most - 1) / most;
   return (remaining + parts - 1) / parts;
-}
-
-/// Rows of a register tile that is `vectors` wide: its sums, one row of the dense operand and one
-/// broadcast must fit. Past 8 rows, x86 runs out of registers for their addresses.
-template <class V>
-static constexpr int most_rows(int vectors) {
-  const int fitting = (V::kRegisters - 1 - vectors) / vectors;
-  return fitting < 1 ? 1 : smaller(fitting, 8);
 }
 
 template <class V, class T = typename V::Scalar>

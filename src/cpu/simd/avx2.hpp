@@ -42,6 +42,9 @@ struct F32 {
     return _mm256_maskload_ps(source, first(count));
   }
 
+  static __m256i permutation(Vec lanes) { return _mm256_cvtps_epi32(lanes); }
+  static Vec permute(Vec value, __m256i lanes) { return _mm256_permutevar8x32_ps(value, lanes); }
+
   static float sum(Vec value) {
     const __m128 four = _mm256_castps256_ps128(value) + _mm256_extractf128_ps(value, 1);
     const __m128 two = four + _mm_movehl_ps(four, four);
@@ -81,6 +84,15 @@ struct F64 {
   static Vec load_first(const double* source, int count) {
     return _mm256_maskload_pd(
         source, _mm256_cmpgt_epi64(_mm256_set1_epi64x(count), _mm256_setr_epi64x(0, 1, 2, 3)));
+  }
+
+  // Only 32-bit lanes can be permuted freely, so each double moves as its two halves.
+  static __m256i permutation(Vec lanes) {
+    const __m256i low = _mm256_cvtepi32_epi64(_mm256_cvtpd_epi32(lanes + lanes));
+    return low | (low + 1) << 32;
+  }
+  static Vec permute(Vec value, __m256i halves) {
+    return _mm256_castps_pd(_mm256_permutevar8x32_ps(_mm256_castpd_ps(value), halves));
   }
 
   static double sum(Vec value) {

@@ -51,6 +51,9 @@ struct F32 {
     _mm256_mask_storeu_epi16(target, first(count), to_halves(Half{}, value));
   }
 
+  static __m512i permutation(Vec lanes) { return _mm512_cvtps_epi32(lanes); }
+  static Vec permute(Vec value, __m512i lanes) { return _mm512_permutexvar_ps(lanes, value); }
+
   static float sum(Vec value) { return _mm512_reduce_add_ps(value); }
 
   static Vec zip_low(Vec a, Vec b) {
@@ -102,6 +105,9 @@ struct F64 {
   static void store_first(double* target, Vec value, int count) {
     _mm512_mask_storeu_pd(target, first(count), value);
   }
+
+  static __m512i permutation(Vec lanes) { return _mm512_cvtpd_epi64(lanes); }
+  static Vec permute(Vec value, __m512i lanes) { return _mm512_permutexvar_pd(lanes, value); }
 
   static double sum(Vec value) { return _mm512_reduce_add_pd(value); }
 

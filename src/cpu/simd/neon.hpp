@@ -35,6 +35,13 @@ struct F32 {
     vst1_u16(&target->bits, vshrn_n_u32(vbslq_u32(is_number, rounded, bits | 0x400000U), 16));
   }
 
+  static uint8x16_t permutation(Vec lanes) {
+    return vreinterpretq_u8_u32(vcvtq_u32_f32(lanes) * 0x04040404U + 0x03020100U);
+  }
+  static Vec permute(Vec value, uint8x16_t bytes) {
+    return vreinterpretq_f32_u8(vqtbl1q_u8(vreinterpretq_u8_f32(value), bytes));
+  }
+
   static float sum(Vec value) { return vaddvq_f32(value); }
   static Vec zip_low(Vec a, Vec b) { return vzip1q_f32(a, b); }
   static Vec zip_high(Vec a, Vec b) { return vzip2q_f32(a, b); }
@@ -50,6 +57,14 @@ struct F64 {
   static Vec fma(Vec a, Vec b, Vec c) { return vfmaq_f64(c, a, b); }
   static Vec load(const double* source) { return vld1q_f64(source); }
   static void store(double* target, Vec value) { vst1q_f64(target, value); }
+
+  static uint8x16_t permutation(Vec lanes) {
+    return vreinterpretq_u8_u64(vcvtq_u64_f64(lanes) * 0x0808080808080808U + 0x0706050403020100U);
+  }
+  static Vec permute(Vec value, uint8x16_t bytes) {
+    return vreinterpretq_f64_u8(vqtbl1q_u8(vreinterpretq_u8_f64(value), bytes));
+  }
+
   static double sum(Vec value) { return vaddvq_f64(value); }
   static Vec zip_low(Vec a, Vec b) { return vzip1q_f64(a, b); }
   static Vec zip_high(Vec a, Vec b) { return vzip2q_f64(a, b); }

@@ -34,6 +34,21 @@ struct Portable {
     for (int i = 0; i < kLanes; ++i) target[i] = convert<To>(T{value[i]});
   }
 
+  /// Lane i of permute(value, permutation(lanes)) is lane lanes[i] of the value.
+  struct Permutation {
+    int lanes[kLanes];
+  };
+  static Permutation permutation(Vec lanes) {
+    Permutation result{};
+    for (int i = 0; i < kLanes; ++i) result.lanes[i] = static_cast<int>(lanes[i]);
+    return result;
+  }
+  static Vec permute(Vec value, const Permutation& order) {
+    Vec result{};
+    for (int i = 0; i < kLanes; ++i) result[i] = value[order.lanes[i]];
+    return result;
+  }
+
   static T sum(Vec value) {
     if constexpr (kLanes == 4) return (value[0] + value[2]) + (value[1] + value[3]);
     return value[0] + value[1];

@@ -1,0 +1,85 @@
+# Each target does its own set-up, in .venv and build.
+
+PYTHON ?= python3
+VENV := $(CURDIR)/.venv
+export PATH := $(VENV)/bin:$(PATH)
+export CMAKE_GENERATOR ?= Ninja
+BIN := "$(VENV)/bin"
+
+SOURCES := CMakeLists.txt pyproject.toml \
+  $(shell find cmake include src python -type f -not -name '*.pyc')
+JOBS := $(shell getconf _NPROCESSORS_ONLN)
+
+# Through the environment, so that the shell never reads the name as code.
+override FILE := $(value FILE)
+unexport FILE
+export TILEMUL_FILE := $(FILE)
+
+define cpp_tests
+	$(BIN)/cmake --preset $(1) $(2)
+	$(BIN)/cmake --build build/$(1)
+	$(BIN)/ctest --test-dir build/$(1) -j $(JOBS) --output-on-failure --no-tests=error --progress
+endef
+
+.PHONY: run test lint format sanitize installed-example bench release-check with-torch clean
+.NOTPARALLEL:
+
+run: .venv/has-tilemul
+	@$(BIN)/tilemul bench $${TILEMUL_FILE:+-- "$$TILEMUL_FILE"}
+
+test: .venv/has-tilemul .venv/group-test
+	$(call cpp_tests,test)
+	$(BIN)/pytest
+
+# PyTorch is large, so its tests are skipped until this has been made once.
+with-torch: .venv/group-torch
+
+lint: .venv/has-tilemul .venv/group-test .venv/group-torch .venv/group-lint
+	.ci/lint
+
+format: .venv/group-lint
+	git ls-files -z '*.cpp' '*.hpp' | xargs -0 clang-format -i
+	$(BIN)/ruff check --select I --fix
+	$(BIN)/ruff format
+
+sanitize: .venv/group-build
+	$(call cpp_tests,sanitize)
+
+installed-example: .venv/group-build
+	$(BIN)/cmake --preset test
+	$(BIN)/cmake --build build/test --target tilemul
+	rm -rf build/installed build/example
+	$(BIN)/cmake --install build/test --prefix build/installed
+	$(BIN)/cmake -S examples/cpp -B build/example -DCMAKE_PREFIX_PATH="$(CURDIR)/build/installed"
+	$(BIN)/cmake --build build/example
+	build/example/layer
+
+# A pinned OpenBLAS core type would hold NumPy back.
+bench: .venv/has-tilemul .venv/group-bench
+	$(BIN)/cmake --preset release -DTILEMUL_BENCHMARKS=ON -DCMAKE_PREFIX_PATH="$(VENV)"
+	$(BIN)/cmake --build build/release
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE \
+	  $(BIN)/python benchmarks/run.py build/release/benchmarks/libcontenders.so $(ARGS)
+
+release-check: .venv/group-build
+	$(call cpp_tests,neon)
+	$(call cpp_tests,clang)
+	.ci/check-installs
+
+clean:
+	rm -rf .venv build
+
+.venv/has-pip:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet 'pip>=25.1'
+	touch $@
+
+.PRECIOUS: .venv/group-%
+.venv/group-%: pyproject.toml .venv/has-pip
+	$(BIN)/python -m pip install --quiet --group $*
+	touch $@
+
+.venv/has-tilemul: $(SOURCES) .venv/group-build
+	@echo "Building tilemul; the first time takes a minute or two."
+	$(BIN)/python -m pip install --quiet --no-build-isolation -C build-dir=build/python .
+	touch $@

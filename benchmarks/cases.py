@@ -1,0 +1,155 @@
+"""One case: its contenders, checked, and then timed in turns with the machine's limit."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+import tilemul as tm
+from native import Library
+from tilemul import _arrays as arrays
+from tilemul._arrays import NumPyArray
+from tilemul.cli import peers, timing
+from tilemul.cli.verify import Reference
+
+OURS = "tilemul"
+READY_MADE = ("MKL", "Eigen", "PyTorch", "SciPy")
+_LIMIT = "limit"
+
+
+@dataclass(frozen=True)
+class Result:
+    """Median seconds of each contender, and the float32 limit in GFLOP/s, from the same turns."""
+
+    name: str
+    gigaflop: float
+    limit: float
+    seconds: dict[str, float]
+
+    def best(self, *prefixes: str) -> float:
+        return min(
+            (time for name, time in self.seconds.items() if name.startswith(prefixes)),
+            default=np.inf,
+        )
+
+    def share(self, contender: str = OURS) -> float:
+        return self.gigaflop / self.seconds[contender] / self.limit
+
+    def speedup(self, *prefixes: str) -> float:
+        return self.best(*prefixes) / self.seconds[OURS]
+
+
+def random_values(shape: tuple[int, ...], dtype: Any = np.float32, seed: int = 0) -> NumPyArray:
+    """Starts on a cache line if it is large, as a C++ caller's buffer would."""
+    values = arrays.empty(shape, np.dtype(dtype))
+    values[...] = np.random.default_rng(seed).standard_normal(shape, np.float32)
+    return values
+
+
+def with_values(pattern: tm.Pattern) -> tm.BlockMatrix:
+    return tm.BlockMatrix(pattern, random_values((pattern.num_blocks, *pattern.block), seed=1))
+
+
+@dataclass
+class Bench:
+    library: Library
+    rounds: int
+    results: list[Result] = field(default_factory=list)
+
+    def time(self, name: str, gigaflop: float, contenders: peers.Contenders) -> Result:
+        turns = {key: partial(timing.median_seconds, run, 0.03) for key, run in contenders.items()}
+        limit = partial(tm.measure_peak_gflops, seconds=0.03)
+        medians = timing.take_turns({_LIMIT: limit, **turns}, self.rounds, budget_seconds=60)
+        self.results.append(Result(name, gigaflop, medians.pop(_LIMIT), medians))
+        return self.results[-1]
+
+
+class Product:
+    """`w @ x`, or `x @ w.T` if `dense_first`. `csr` holds the source's own entries."""
+
+    def __init__(
+        self, bench: Bench, w: tm.BlockMatrix, size: int, dense_first: bool = False, csr: Any = None
+    ) -> None:
+        self.bench, self.w, self.size, self.dense_first = bench, w, size, dense_first
+        self.csr = w.to_scipy().tocsr() if csr is None else csr
+        cols = w.shape[1]
+        self.x = random_values(
+            (cols,) if size == 1 else (size, cols) if dense_first else (cols, size), w.dtype
+        )
+        self._reference = Reference(self.csr, self._as_columns(self.x))
+        self.contenders: peers.Contenders = {}
+        self.add(OURS, bench.library.product("tilemul", w, self.x, dense_first))
+
+    def _as_columns(self, array: NumPyArray) -> NumPyArray:
+        return array.T if self.dense_first else array
+
+    def add(self, name: str, run: Any, reference: Reference | None = None) -> None:
+        if run is not None:
+            (reference or self._reference).error_share(
+                name, self._as_columns(arrays.as_numpy(run(), name))
+            )
+            self.contenders[name] = run
+
+    def bind(self) -> tm.BoundProduct:
+        return (
+            self.w.T.bind(self.size, "dense_sparse") if self.dense_first else self.w.bind(self.size)
+        )
+
+    def add_python(self) -> None:
+        # As NumPy places it, and with a new result each time.
+        x = self.x.copy()
+        self.add("Python, bound", partial(self.bind(), x))
+        self.add(
+            "Python, live", (lambda: x @ self.w.T) if self.dense_first else (lambda: self.w @ x)
+        )
+
+    def add_type(self, dtype: str) -> None:
+        w, x = self.w.astype(dtype), random_values(self.x.shape, arrays.DTYPES[dtype])
+        run = self.bench.library.product("tilemul", w, x, self.dense_first)
+        self.add(dtype, run, Reference(w.to_scipy().tocsr(), self._as_columns(x)))
+
+    def add_ready_made(self) -> None:
+        block = self.w.pattern.block
+        for name, matrix in peers.formats(self.csr, block).items():
+            stored = tm.BlockMatrix.from_scipy(matrix, 1 if name == "CSR" else block)
+            for library in "MKL", "Eigen":
+                self.add(
+                    f"{library} {name}",
+                    self.bench.library.product(library.lower(), stored, self.x, self.dense_first),
+                )
+        columns = self._as_columns(self.x)
+        for name, run in (
+            peers.scipy_products(self.csr, block, columns)
+            | peers.torch_products(self.csr, block, columns)
+        ).items():
+            self.add(name, (lambda run=run: run().T) if self.dense_first else run)
+
+    def add_dense(self) -> None:
+        dense = self.csr.toarray()
+        operands = (self.x, dense.T) if self.dense_first else (dense, self.x)
+        self.add("dense, NumPy", partial(np.matmul, *operands))
+        self.add("dense, PyTorch", partial(torch.matmul, *map(torch.from_numpy, operands)))
+
+    def time(self, name: str) -> Result:
+        orientation = "X·Wᵀ" if self.dense_first else "S·B"
+        return self.bench.time(
+            f"{name}, {orientation}", 2e-9 * self.csr.nnz * self.size, self.contenders
+        )
+
+
+def time_sampled(bench: Bench, pattern: tm.Pattern, inner: int) -> Result:
+    a, b = (
+        random_values((pattern.shape[0], inner)),
+        random_values((inner, pattern.shape[1]), seed=1),
+    )
+    plan = tm.plan("sampled", pattern, inner)
+    out = plan(a, b)
+    listed = out.to_scipy().tocoo()
+    exact = (a.astype(np.float64) @ b)[listed.row, listed.col]
+    bound = inner * np.finfo(np.float32).eps * (abs(a) @ abs(b))[listed.row, listed.col]
+    if not np.all(abs(listed.data - exact) <= bound):
+        raise tm.Error("the sampled product is wrong")
+    name = f"sampled, block {pattern.block[0]}, inner {inner}"
+    return bench.time(name, 2e-9 * out.values.size * inner, {OURS: partial(plan, a, b, out)})

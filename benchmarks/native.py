@@ -1,0 +1,70 @@
+"""The C++ contenders, called through ctypes."""
+
+import ctypes
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+import tilemul as tm
+from tilemul import _arrays as arrays
+from tilemul._arrays import NumPyArray
+
+_NUMBERS = ("rows", "cols", "block", "size", "dtype", "dense_first", "threads")
+_POINTERS = ("indptr", "indices", "values", "x", "out")
+
+
+class _Operands(ctypes.Structure):
+    _fields_ = [(name, ctypes.c_int32) for name in _NUMBERS] + [
+        (name, ctypes.c_void_p) for name in _POINTERS
+    ]
+
+
+class Library:
+    def __init__(self, path: Path) -> None:
+        self._library = ctypes.CDLL(str(path))
+        self.missing = [
+            name for name in ("mkl", "eigen") if not hasattr(self._library, f"make_{name}")
+        ]
+
+    def product(
+        self,
+        library: str,
+        w: tm.BlockMatrix,
+        x: NumPyArray,
+        dense_first: bool,
+        threads: int | None = None,
+    ) -> Callable[[], NumPyArray] | None:
+        """`w @ x` or `x @ w.T` into one buffer, or None if the library is absent or refuses."""
+        if library in self.missing:
+            return None
+        rows, cols = w.shape
+        size = x.size // cols
+        out = arrays.empty((*x.shape[:-1], rows) if dense_first else (rows, *x.shape[1:]), x.dtype)
+        held = (w.pattern.indptr.astype(np.int32), w.pattern.indices, w.values, x, out)
+        dtype = list(arrays.NAMES).index(x.dtype)
+        numbers = (
+            rows,
+            cols,
+            w.pattern.block[0],
+            size,
+            dtype,
+            dense_first,
+            threads or tm.info()["threads"],
+        )
+        make = getattr(self._library, f"make_{library}")
+        make.restype = ctypes.c_void_p
+        handle = ctypes.c_void_p(
+            make(ctypes.byref(_Operands(*numbers, *(each.ctypes.data for each in held))))
+        )
+        if not handle:
+            return None
+        run_product = self._library.run_product
+
+        def run() -> NumPyArray:
+            run_product(handle)
+            return held[-1]
+
+        weakref.finalize(run, self._library.free_product, handle)
+        return run

@@ -1,0 +1,36 @@
+#pragma once
+
+// What native.py and the C++ contenders exchange. Each make_* function returns a prepared product,
+// or null if its library cannot run the case.
+
+#include <cstdint>
+#include <functional>
+
+/// A matrix in block rows, and two row-major dense operands. The arrays outlive the product.
+struct Operands {
+  std::int32_t rows;
+  std::int32_t cols;
+  /// The side of a square block.
+  std::int32_t block;
+  std::int32_t size;
+  /// A tilemul::DType.
+  std::int32_t dtype;
+  /// x·Wᵀ rather than W·x.
+  std::int32_t dense_first;
+  std::int32_t threads;
+  std::int32_t* indptr;
+  std::int32_t* indices;
+  void* values;
+  void* x;
+  void* out;
+};
+
+using Product = std::function<void()>;
+
+extern "C" {
+Product* make_tilemul(const Operands* operands);
+Product* make_eigen(const Operands* operands);
+Product* make_mkl(const Operands* operands);
+void run_product(const Product* product);
+void free_product(Product* product);
+}

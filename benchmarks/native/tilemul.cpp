@@ -1,0 +1,26 @@
+#include <tilemul/tilemul.hpp>
+
+#include "contender.hpp"
+
+Product* make_tilemul(const Operands* operands) {
+  using namespace tilemul;
+  const Operands& o = *operands;
+  const Index lines = (o.rows + o.block - 1) / o.block;
+  const Index blocks = o.indptr[lines];
+  const auto dtype = static_cast<DType>(o.dtype);
+  const bool dense_first = o.dense_first != 0;
+  const Pattern pattern =
+      Pattern::from_bsr({o.indptr, o.indptr + lines + 1}, {o.indices, o.indices + blocks},
+                        {o.block, o.block}, {o.rows, o.cols});
+  const Plan plan(
+      {dense_first ? Op::dense_sparse : Op::sparse_dense, pattern, o.size, dtype, dense_first},
+      Target::cpu(o.threads));
+  const BoundProduct bound =
+      plan.bind({pattern, ConstView(o.values, dtype, {blocks, o.block, o.block})});
+  const ConstView x(o.x, dtype, dense_first ? Dims{o.size, o.cols} : Dims{o.cols, o.size});
+  const View out(o.out, dtype, bound.result_shape(x.shape));
+  return new Product([=] { bound.run(x, out); });
+}
+
+void run_product(const Product* product) { (*product)(); }
+void free_product(Product* product) { delete product; }

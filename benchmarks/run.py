@@ -1,0 +1,76 @@
+"""Measures the machine's limit, tilemul and its peers, and prints Markdown tables. Run `make bench`."""
+
+import argparse
+import json
+import os
+import re
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import scipy
+import torch
+
+import tilemul as tm
+from cases import OURS, READY_MADE, Bench, Result
+from native import Library
+from suites import SUITES, Row
+
+
+def print_line(*cells: str) -> None:
+    print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def print_header(*cells: str) -> None:
+    print()
+    print_line(*cells)
+    print_line("---", *["---:"] * (len(cells) - 1))
+
+
+def print_row(row: Row) -> None:
+    style = "{:.0%}" if row.is_share else "{:.2f}"
+    target = ("≤ " if row.is_ceiling else "≥ ") + style.format(row.target)
+    print_line(
+        row.case, " / ".join(map(style.format, row.figures)), target, "yes" if row.met else "**no**"
+    )
+
+
+def print_rates(results: list[Result]) -> None:
+    others = (*READY_MADE, "dense")
+    print_header("useful GFLOP/s", "float32 limit", OURS, *others)
+    for result in results:
+        if np.isfinite(result.best(*others)):
+            rates = (result.gigaflop / result.best(name) for name in (OURS, *others))
+            cells = ("" if rate == 0 else f"{rate:.{0 if rate >= 20 else 1}f}" for rate in rates)
+            print_line(result.name, f"{result.limit:.0f}", *cells)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("library", type=Path, help="the built C++ contenders")
+    parser.add_argument("--only", nargs="+", choices=SUITES, default=list(SUITES))
+    parser.add_argument("--rounds", type=int, default=7, help="turns for each contender")
+    parser.add_argument("--json", type=Path, help="also write every median here")
+    options = parser.parse_args()
+
+    data = Path(os.environ["TILEMUL_DATA"]) if os.environ.get("TILEMUL_DATA") else None
+    bench = Bench(Library(options.library), options.rounds)
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    print(f"{model[1] if model else 'Unknown CPU'}: {tm.info()}")
+    print(f"NumPy {np.__version__}, SciPy {scipy.__version__}, PyTorch {torch.__version__}")
+    if bench.library.missing:
+        print(f"Not installed, so not among the peers: {', '.join(bench.library.missing)}")
+    if data is None:
+        print("TILEMUL_DATA is not set, so the real matrices are left out.")
+
+    print_header("case", "S·B / X·Wᵀ", "target", "met")
+    for name in options.only:
+        for row in SUITES[name](bench, data):
+            print_row(row)
+    print_rates(bench.results)
+    if options.json:
+        options.json.write_text(json.dumps([asdict(result) for result in bench.results], indent=1))
+
+
+if __name__ == "__main__":
+    main()

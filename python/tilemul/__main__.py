@@ -1,0 +1,3 @@
+from tilemul.cli import main
+
+main()

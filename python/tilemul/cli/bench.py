@@ -1,0 +1,213 @@
+"""`tilemul bench`."""
+
+import time
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+import tilemul as tm
+from tilemul import _arrays as arrays
+from tilemul._storage import printable
+from tilemul.cli import peers, plots, timing
+from tilemul.cli.common import (
+    BlockOption,
+    DTypeOption,
+    JsonOption,
+    PlotOption,
+    duration,
+    parse_block,
+    parse_sides,
+    progress,
+    say,
+    say_json,
+    say_table,
+    times,
+)
+from tilemul.cli.describe import entries_of
+from tilemul.cli.verify import Reference
+
+_BOUND, _LIVE, _DENSE, _PEAK = "tilemul (bound)", "tilemul (w @ x)", "NumPy dense", "peak"
+# These keep a default run within seconds, and its dense matrix within a gigabyte or so.
+_MOST_DENSE_ELEMENTS = 1 << 27
+_MOST_DENSE_FLOPS = 1e11
+_MOST_DEFAULT_OPERAND_ELEMENTS = 1 << 23
+_MOST_DEFAULT_FLOPS = 4e9
+
+
+def _default_size(csr: Any) -> int:
+    size = 512
+    while size > 1 and (
+        sum(csr.shape) * size > _MOST_DEFAULT_OPERAND_ELEMENTS
+        or 2 * csr.nnz * size > _MOST_DEFAULT_FLOPS
+    ):
+        size //= 2
+    return size
+
+
+def _random_matrix(shape: str, density: float, block: str, dtype: str) -> tm.BlockMatrix:
+    sides = parse_block(block)
+    pattern = tm.Pattern.random(
+        parse_sides(shape, "--random"), 32 if sides == "auto" else sides, density
+    )
+    values = np.random.default_rng(0).standard_normal(
+        (pattern.num_blocks, *pattern.block), np.float32
+    )
+    return tm.BlockMatrix(pattern, values).astype(dtype)
+
+
+def _from_file(
+    file: Path, block: str, dtype: str | None, size: int | None
+) -> tuple[tm.BlockMatrix, Any, int]:
+    import scipy.sparse
+
+    stored, entries = entries_of(file, block)
+    if stored.pattern.groups is not None or stored.values.ndim > 3:
+        raise tm.FileError(
+            f"{printable(file)}: bench takes a single matrix, without groups or batches"
+        )
+    if not np.isfinite(entries.values).all():
+        raise tm.FileError(
+            f"{printable(file)}: it holds NaN or infinity, so no result can be checked"
+        )
+    csr = scipy.sparse.csr_array((entries.values, (entries.rows, entries.cols)), shape=stored.shape)
+    size = size or _default_size(csr)
+    matrix = tm.read(file, parse_block(block), dtype, size=size)
+    # The peers get the same rounded values, and only the file's own entries.
+    csr.data = (
+        tm.BlockMatrix.from_scipy(csr, 1).astype(matrix.dtype).values.ravel().astype(np.float64)
+    )
+    return matrix, csr, size
+
+
+def _compare(matrix: tm.BlockMatrix, csr: Any, size: int) -> dict[str, Any]:
+    shape = (matrix.shape[1], size) if size > 1 else matrix.shape[1]
+    x = np.random.default_rng(1).standard_normal(shape, np.float32).astype(matrix.dtype)
+    start = time.perf_counter()
+    bound = matrix.bind(size)
+    planning_seconds = time.perf_counter() - start
+
+    # The peers have no half types on a CPU.
+    peer_dtype = np.float64 if matrix.dtype == np.float64 else np.float32
+    peer_csr, peer_x = csr.astype(peer_dtype), x.astype(peer_dtype)
+    contenders: peers.Contenders = {_BOUND: partial(bound, x), _LIVE: lambda: matrix @ x}
+    elements = matrix.shape[0] * matrix.shape[1]
+    if elements <= _MOST_DENSE_ELEMENTS and 2 * elements * size <= _MOST_DENSE_FLOPS:
+        contenders |= peers.dense_products(peer_csr, peer_x)
+    contenders |= peers.scipy_products(peer_csr, matrix.pattern.block, peer_x)
+    contenders |= peers.torch_products(peer_csr, matrix.pattern.block, peer_x)
+
+    reference = Reference(csr, x)
+    errors = {
+        name: reference.error_share(name, arrays.as_numpy(run(), name))
+        for name, run in contenders.items()
+    }
+    measurements = {
+        name: partial(timing.median_seconds, run, 0.06) for name, run in contenders.items()
+    }
+    peak = partial(tm.measure_peak_gflops, matrix.dtype)
+    medians = timing.take_turns({_PEAK: peak, **measurements}, rounds=5, budget_seconds=5)
+
+    gigaflop = 2e-9 * csr.nnz * size
+    return {
+        "shape": matrix.shape,
+        "block": matrix.pattern.block,
+        "entries": csr.nnz,
+        "density": csr.nnz / max(elements, 1),
+        "dtype": str(matrix.dtype),
+        "peer_dtype": str(peer_x.dtype),
+        "size": size,
+        "isa": tm.info()["isa"],
+        "threads": tm.info()["threads"],
+        "correct": True,
+        "planning_seconds": planning_seconds,
+        "peak_gflops": medians[_PEAK],
+        "results": [
+            {
+                "name": name,
+                "seconds": medians[name],
+                "gflops": gigaflop / medians[name],
+                "share_of_peak": gigaflop / medians[name] / medians[_PEAK],
+                "speedup": medians[name] / medians[_BOUND],
+                "error_share_of_bound": errors[name],
+            }
+            for name in contenders
+        ],
+    }
+
+
+def _say_report(title: str, report: dict[str, Any]) -> None:
+    results = report["results"]
+    say(title)
+    say(
+        f"{report['isa']} on {report['threads']} threads; measured multiply-add limit {report['peak_gflops']:.0f} GFLOP/s"
+    )
+    say(
+        f"Checked against float64: correct (the worst error is {results[0]['error_share_of_bound']:.0%} of what rounding allows)"
+    )
+    say(f"Planning and packing, once: {duration(report['planning_seconds'])}\n")
+    say_table(
+        ["", "time", "useful GFLOP/s", "of limit", "our speed-up"],
+        (
+            [
+                each["name"],
+                duration(each["seconds"]),
+                f"{each['gflops']:.1f}",
+                f"{each['share_of_peak']:.1%}",
+                f"{each['speedup']:.2f}x",
+            ]
+            for each in results
+        ),
+    )
+    if all(each["name"] != _DENSE for each in results):
+        say("\nNumPy's dense product is left out: the matrix is too large for it.")
+    if report["peer_dtype"] != report["dtype"]:
+        say(f"\nThe others ran in {report['peer_dtype']}.")
+
+
+def bench(
+    file: Annotated[Path | None, typer.Argument(help="A matrix; by default a random one.")] = None,
+    random: Annotated[
+        str | None, typer.Option(metavar="4096x4096", help="A random matrix's shape.")
+    ] = None,
+    density: Annotated[
+        float | None, typer.Option(help="Its share of blocks.  [default: 0.1]")
+    ] = None,
+    block: BlockOption = "auto",
+    size: Annotated[
+        int | None,
+        typer.Option(min=1, max=2**31 - 1, help="Dense columns.  [default: 512, fewer if huge]"),
+    ] = None,
+    dtype: DTypeOption = None,
+    as_json: JsonOption = False,
+    plot: PlotOption = None,
+) -> None:
+    """Check a product, then time it beside NumPy, SciPy and, if installed, PyTorch."""
+    if file is not None and (random is not None or density is not None):
+        raise tm.ArgumentError("give either a FILE, or --random and --density, not both")
+    arrays.optional_name(dtype, "--dtype")
+    plots.prepare(plot)
+    with progress("Preparing the matrix"):
+        if file is not None:
+            matrix, csr, size = _from_file(file, block, dtype, size)
+        else:
+            matrix = _random_matrix(
+                random or "4096", 0.1 if density is None else density, block, dtype or "float32"
+            )
+            csr = matrix.to_scipy().tocsr()
+            size = size or _default_size(csr)
+    with progress("Checking and timing"):
+        report = {"file": None if file is None else str(file), **_compare(matrix, csr, size)}
+
+    title = (
+        f"{'random' if file is None else printable(Path(file.name))}: {times(matrix.shape)} {matrix.dtype}, "
+        f"density {report['density']:.2%}, {times(matrix.pattern.block)} blocks, size {size}"
+    )
+    if plot is not None:
+        plots.draw_speeds(plot, title, report)
+    if as_json:
+        say_json(report)
+    else:
+        _say_report(title, report)

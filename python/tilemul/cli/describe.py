@@ -1,0 +1,143 @@
+"""`tilemul inspect` and `tilemul info`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+import tilemul as tm
+from tilemul import _core, _sparse_formats
+from tilemul._arrays import NAMES, NumPyArray
+from tilemul._files import extension_of
+from tilemul._storage import printable
+from tilemul.cli import plots
+from tilemul.cli.common import (
+    BlockOption,
+    JsonOption,
+    PlotOption,
+    parse_block,
+    progress,
+    say,
+    say_json,
+    say_table,
+    times,
+)
+
+_SHADES = " .:+*#"
+
+
+def entries_of(path: Path, block: str) -> tuple[tm.BlockMatrix, _core.Entries]:
+    """The file's own entries, without zeros that would only fill blocks. Groups are stacked."""
+    sides = parse_block(block)
+    has_blocks = extension_of(path).startswith((".txt", ".safetensors"))
+    matrix = tm.read(path, sides if has_blocks else 1)
+    pattern = matrix.pattern
+    if pattern.groups is None and matrix.values.ndim == 3:
+        return matrix, matrix._to_core().to_entries()
+    padded = -(-pattern.shape[0] // pattern.block[0]) * pattern.block[0]
+    shape = ((pattern.groups or 1) * padded, pattern.shape[1])
+    stacked = _core.Matrix.ones(
+        tm.Pattern.from_bsr(pattern.indptr, pattern.indices, pattern.block, shape)._core
+    )
+    listed = stacked.to_entries()
+    inside = listed.rows % max(padded, 1) < pattern.shape[0]
+    return matrix, _sparse_formats.from_entries(
+        shape, listed.rows[inside], listed.cols[inside], listed.values[inside]
+    ).entries
+
+
+def _density_map(entries: _core.Entries, most_rows: int, most_cols: int) -> NumPyArray:
+    """The share of stored elements in each cell of a coarse grid."""
+    sides = [max(side, 1) for side in entries.shape]
+    cells = [min(side, most) for side, most in zip(sides, (most_rows, most_cols), strict=True)]
+    row = entries.rows.astype(np.int64) * cells[0] // sides[0]
+    col = entries.cols.astype(np.int64) * cells[1] // sides[1]
+    counts = np.bincount(row * cells[1] + col, minlength=cells[0] * cells[1]).reshape(cells)
+    spans = [
+        np.diff(-(-np.arange(n + 1) * side // n)) for n, side in zip(cells, sides, strict=True)
+    ]
+    return counts / np.outer(*spans)
+
+
+def _say_picture(entries: _core.Entries) -> None:
+    density = _density_map(entries, 16, 48)
+    levels = np.ceil(np.sqrt(density / (density.max() or 1)) * (len(_SHADES) - 1)).astype(int)
+    for row in levels:
+        say("|" + "".join(_SHADES[level] for level in row) + "|")
+
+
+def inspect(
+    file: Annotated[Path, typer.Argument(help="A matrix in any format that tilemul reads.")],
+    block: BlockOption = "auto",
+    size: Annotated[
+        int | None, typer.Option(min=1, help="Suggest a block for this many columns.")
+    ] = None,
+    as_json: JsonOption = False,
+    plot: PlotOption = None,
+) -> None:
+    """Show how well a matrix fills each block size, the suggested block, and a picture.
+
+    Only mask text needs --block.
+    """
+    plots.prepare(plot)
+    with progress("Reading"):
+        matrix, entries = entries_of(file, block)
+        candidates = entries.block_candidates(NAMES[matrix.dtype], size)
+    best = min(candidates, key=lambda candidate: candidate[3])
+    count = len(entries.values)
+    places = matrix.shape[0] * matrix.shape[1] * (matrix.pattern.groups or 1)
+    blocks: list[dict[str, Any]] = [
+        {
+            "block": sides,
+            "num_blocks": stored,
+            "fill": fill,
+            "estimated_relative_time": time / best[3],
+        }
+        for sides, stored, fill, time in candidates
+    ]
+    report: dict[str, Any] = {
+        "file": str(file),
+        "shape": matrix.shape,
+        "groups": matrix.pattern.groups,
+        "dtype": str(matrix.dtype),
+        "entries": count,
+        "density": count / max(places, 1),
+        "blocks": blocks,
+        "suggested_block": best[0],
+    }
+    if plot is not None:
+        plots.draw_pattern(
+            plot, printable(Path(file.name)), _density_map(entries, 512, 512), entries.shape, report
+        )
+    if as_json:
+        say_json(report)
+        return
+    groups = f" in each of {matrix.pattern.groups} groups" if matrix.pattern.groups else ""
+    say(
+        f"{printable(file)}: {times(matrix.shape)}{groups}, {matrix.dtype}, {count:,} entries, density {report['density']:.3%}\n"
+    )
+    say_table(
+        ["block", "stored blocks", "fill", "estimated time"],
+        (
+            [
+                times(each["block"]),
+                f"{each['num_blocks']:,}",
+                f"{each['fill']:.0%}",
+                f"{each['estimated_relative_time']:.2f}x",
+            ]
+            for each in blocks
+        ),
+    )
+    say(f"\nSuggested block: {times(best[0])}\n")
+    _say_picture(entries)
+
+
+def info(as_json: JsonOption = False) -> None:
+    """Show the version, the instruction set and the number of threads."""
+    facts = tm.info()
+    if as_json:
+        say_json(facts)
+        return
+    for key, value in facts.items():
+        say(f"{key}: {', '.join(value) if isinstance(value, list) else value}")

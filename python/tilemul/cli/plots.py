@@ -1,0 +1,74 @@
+"""The pictures behind --plot."""
+
+from pathlib import Path
+from typing import Any
+
+from tilemul import ArgumentError
+from tilemul._arguments import Sides, import_extra
+from tilemul._arrays import NumPyArray
+from tilemul._storage import replacing
+from tilemul.cli.common import times
+
+_FORMATS = (".png", ".svg", ".pdf")
+_OURS, _OTHERS = "#1f6fb2", "#a8b0b8"
+
+
+def prepare(path: Path | None) -> None:
+    """Fails before the long work rather than after it."""
+    if path is None:
+        return
+    if path.suffix.lower() not in _FORMATS:
+        raise ArgumentError(
+            f"--plot is {path.name!r}; expected the extension {', '.join(_FORMATS)}"
+        )
+    import_extra("matplotlib.figure", "plot")
+
+
+def _figure(title: str, size: tuple[float, float]) -> Any:
+    figure = import_extra("matplotlib.figure", "plot").Figure(figsize=size, layout="constrained")
+    # A file name with dollar signs is no formula.
+    figure.suptitle(title, parse_math=False)
+    return figure
+
+
+def _save(figure: Any, path: Path) -> None:
+    with replacing(path) as file:
+        figure.savefig(file, format=path.suffix[1:].lower(), dpi=120)
+
+
+def draw_pattern(
+    path: Path, title: str, density: NumPyArray, shape: Sides, report: dict[str, Any]
+) -> None:
+    figure = _figure(title, (10, 4.8))
+    picture, bars = figure.subplots(1, 2)
+    extent = (0, max(shape[1], 1), max(shape[0], 1), 0)
+    # The root keeps the thin regions visible beside the full ones.
+    picture.imshow(density**0.5, cmap="Greys", vmin=0, extent=extent, aspect="auto")
+    picture.set(xlabel="column", ylabel="row")
+    blocks = report["blocks"]
+    colours = [_OURS if each["block"] == report["suggested_block"] else _OTHERS for each in blocks]
+    drawn = bars.bar(
+        [times(each["block"]) for each in blocks],
+        [100 * each["fill"] for each in blocks],
+        color=colours,
+    )
+    bars.bar_label(drawn, fmt="%.0f")
+    bars.tick_params(axis="x", labelsize=8)
+    bars.set(xlabel=f"block (suggested: {times(report['suggested_block'])})", ylabel="fill (%)")
+    _save(figure, path)
+
+
+def draw_speeds(path: Path, title: str, report: dict[str, Any]) -> None:
+    results = report["results"]
+    figure = _figure(title, (8, 1.6 + 0.4 * len(results)))
+    axes = figure.subplots()
+    colours = [_OURS if each["name"].startswith("tilemul") else _OTHERS for each in results]
+    drawn = axes.barh(
+        [each["name"] for each in results], [each["gflops"] for each in results], color=colours
+    )
+    axes.bar_label(drawn, fmt="%.1f", padding=3)
+    axes.axvline(report["peak_gflops"], color="black", linestyle=":", label="measured limit")
+    axes.invert_yaxis()
+    axes.set(xlabel="useful GFLOP/s")
+    axes.legend(loc="lower right")
+    _save(figure, path)

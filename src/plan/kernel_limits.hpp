@@ -1,0 +1,29 @@
+#pragma once
+
+// The shapes that CPU kernels come in: the kernels are built from these, and the cost model chooses
+// among them. Internal linkage, as for all that kernel files include.
+
+namespace tilemul {
+
+/// Wider panels leave too few of their rows in the L1 cache.
+inline constexpr int kMostPanelVectors = 6;
+
+/// Square blocks up to this side have unrolled panel kernels.
+inline constexpr int kLargestSmallSide = 3;
+
+/// A block of at most this many vectors is multiplied by a column whole; with a permutation and a
+/// sum for each, that takes 10 of 16 registers. It covers 6×6 in float64 with AVX-512.
+inline constexpr int kMostFlatVectors = 5;
+
+static constexpr bool is_flat(int rows, int depth, int lanes) {
+  return depth < lanes && rows < lanes && rows * depth <= kMostFlatVectors * lanes;
+}
+
+/// Rows of a register tile that is `vectors` wide: its sums, one row of the dense operand and one
+/// broadcast must fit. Past 8 rows, x86 runs out of registers for their addresses.
+static constexpr int most_tile_rows(int registers, int vectors) {
+  const int fitting = (registers - 1 - vectors) / vectors;
+  return fitting < 8 ? fitting : 8;
+}
+
+}  // namespace tilemul

@@ -1,0 +1,60 @@
+include(FetchContent)
+include(GoogleTest)
+
+# The system's GoogleTest if it is there, or else a download.
+# TILEMUL_GTEST_SOURCE builds one instead, as cross builds must.
+set(TILEMUL_GTEST_SOURCE "" CACHE PATH "A GoogleTest source tree to build")
+if(TILEMUL_GTEST_SOURCE)
+  FetchContent_Declare(GTest SOURCE_DIR ${TILEMUL_GTEST_SOURCE} SYSTEM)
+else()
+  FetchContent_Declare(GTest SYSTEM
+    URL https://github.com/google/googletest/releases/download/v1.15.2/googletest-1.15.2.tar.gz
+    URL_HASH SHA256=7b42b4d6ed48810c5362c265a17faebe90dc2373c885e5216439d37927f02926
+    FIND_PACKAGE_ARGS)
+endif()
+set(INSTALL_GTEST OFF)
+set(BUILD_GMOCK OFF)
+FetchContent_MakeAvailable(GTest)
+
+add_library(test_support OBJECT support/checks.cpp support/generators.cpp
+  support/reference.cpp support/tensor.cpp)
+target_link_libraries(test_support PUBLIC tilemul GTest::gtest_main)
+target_compile_options(test_support PUBLIC ${TILEMUL_WARNINGS})
+target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR}/src .)
+
+add_library(kernel_tests OBJECT kernel_test.cpp)
+target_link_libraries(kernel_tests PUBLIC test_support)
+
+function(tilemul_add_test name filter)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE test_support)
+  gtest_discover_tests(${name} TEST_FILTER ${filter} TEST_PREFIX ${name}. DISCOVERY_MODE PRE_TEST
+    DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES TIMEOUT 900)
+endfunction()
+
+tilemul_add_test(tests "*"
+  $<TARGET_OBJECTS:kernel_tests>
+  cache_test.cpp
+  error_test.cpp
+  fault_test.cpp
+  io_test.cpp
+  matrix_test.cpp
+  overlap_test.cpp
+  reference_test.cpp
+  schedule_test.cpp
+  types_test.cpp)
+
+# It replaces operator new, so it gets a program of its own.
+tilemul_add_test(memory_tests "*" memory_test.cpp)
+
+# This object defines the table of bfloat16 kernels, so the linker leaves the library's own out.
+if(TILEMUL_X86_64 AND NOT BUILD_SHARED_LIBS)
+  tilemul_add_test(emulated_bf16_tests "*avx512bf16*" $<TARGET_OBJECTS:kernel_tests> support/emulated_bf16.cpp)
+  set_source_files_properties(support/emulated_bf16.cpp PROPERTIES
+    COMPILE_OPTIONS "${TILEMUL_KERNEL_FLAGS};${TILEMUL_AVX512_FLAGS}")
+endif()
+
+# A weak symbol in a kernel object could replace a function of the same name that other files call.
+add_test(NAME kernels_export_no_code
+  COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} "-DOBJECTS=$<FILTER:$<TARGET_OBJECTS:tilemul>,INCLUDE,/kernels/>"
+          -P ${CMAKE_CURRENT_SOURCE_DIR}/support/no_exported_code.cmake)

@@ -1,0 +1,140 @@
+#include <unistd.h>
+
+#include <fstream>
+
+#include "support/checks.hpp"
+
+namespace tilemul::test {
+namespace {
+
+namespace fs = std::filesystem;
+using Values = std::vector<double>;
+
+constexpr std::string_view kReal = "%%MatrixMarket matrix coordinate real general\n";
+
+Values parsed(const std::string& text, TextFormat format = TextFormat::matrix_market) {
+  return elements_of(parse(text, format, "a", {.block = Shape{1, 1}}).to_dense().view());
+}
+
+Values one_value(const std::string& spelling) {
+  return parsed(std::string(kReal) + "1 1 1\n1 1 " + spelling);
+}
+
+TEST(MatrixMarket, OrdinarySpellingsOfANumber) {
+  for (const char* spelling :
+       {"150", "+150.", "1.5e2 ", "1.5E+02\r\n", "1.5D+02", "15d1\t\n\n", ".15+003"}) {
+    EXPECT_EQ(one_value(spelling), Values{150}) << spelling;
+  }
+  EXPECT_EQ(one_value("0.1000000000000000124900090270330110797658"), Values{0.1});
+  EXPECT_EQ(one_value("0.1000000000000000124900090270330110797659"), Values{0.10000000000000002});
+  EXPECT_EQ(one_value("1e-999"), Values{0});
+  EXPECT_EQ(one_value("4e-320"), Values{4e-320});
+  EXPECT_EQ(one_value("-Inf"), Values{-HUGE_VAL});
+}
+
+TEST(MatrixMarket, NothingOnALineIsDropped) {
+  for (const char* spelling :
+       {"1,5", "1.5x", "1.5 2", "1.5e", "0x10", "--1", "+-1", "1-2", "1e999", "+", ""}) {
+    EXPECT_TRUE(refuses<FileError>("a, line 3: ", [&] { one_value(spelling); })) << spelling;
+  }
+  EXPECT_TRUE(refuses<FileError>("line 4: the value is '1.5'", [] {
+    parsed("%%MatrixMarket matrix coordinate integer general\r\n\r\n1 1 1\r\n1 1 1.5");
+  }));
+}
+
+TEST(MatrixMarket, TheCountIsChecked) {
+  const std::string two = std::string(kReal) + "2 2 3\n1 1 1\n2 2 1\n";
+  EXPECT_TRUE(refuses<FileError>("promises 3 entries, but the file holds 2", [&] { parsed(two); }));
+  EXPECT_TRUE(refuses<FileError>("promises 3 entries, but the file holds 4",
+                                 [&] { parsed(two + "1 2 1\n2 1 1"); }));
+  EXPECT_TRUE(refuses<FileError>("holds 0",
+                                 [] { parsed(std::string(kReal) + "9 9 9000000000000000000"); }));
+  EXPECT_TRUE(refuses<FileError>("holds 1", [] {
+    parsed("%%MatrixMarket matrix array real general\n2000000000 2000000000\n1");
+  }));
+}
+
+TEST(MatrixMarket, Symmetries) {
+  const std::string symmetric = "%%matrixmarket MATRIX coordinate real symmetric\n2 2 2\n";
+  EXPECT_EQ(parsed(symmetric + "1 1 1\n2 1 5"), (Values{1, 5, 5, 0}));
+  EXPECT_EQ(parsed(symmetric + "1 1 1\n1 2 5"), (Values{1, 5, 5, 0}));
+  EXPECT_TRUE(refuses<FileError>("mirror image", [&] { parsed(symmetric + "2 1 5\n1 2 5"); }));
+  EXPECT_EQ(parsed("%%MatrixMarket matrix array real skew-symmetric\n2 2\n5"),
+            (Values{0, -5, 5, 0}));
+}
+
+TEST(OtherFormats, ReadAndRefuse) {
+  EXPECT_EQ(parsed("2, 3, 3\n0 2 3 \n2 0 1 \n", TextFormat::smtx), (Values{1, 0, 1, 0, 1, 0}));
+  EXPECT_EQ(parsed("2\n2 1 0\n0\n-7", TextFormat::mask), (Values{1, 0, 0, 1}));
+  EXPECT_TRUE(refuses<FileError>("line 3: the column index is '3'",
+                                 [] { parsed("1, 3, 1\n0 1\n3", TextFormat::smtx); }));
+  EXPECT_TRUE(
+      refuses<FileError>("row offsets", [] { parsed("2000000000, 3, 1\n0 1", TextFormat::smtx); }));
+  EXPECT_TRUE(
+      refuses<FileError>("promises 4 flags", [] { parsed("2 2 1 0 1", TextFormat::mask); }));
+}
+
+TEST(Parsers, DamagedTextIsReadOrRefused) {
+  const std::array<std::pair<std::string, TextFormat>, 4> seeds{{
+      {std::string(kReal) + "% c\n3 3 3\n1 1 1.5D+02\n2 3 -4e-1\n3 2 7\n",
+       TextFormat::matrix_market},
+      {"%%MatrixMarket matrix array integer symmetric\n2 2\n1\n2\n3\n", TextFormat::matrix_market},
+      {"2, 3, 3\n0 2 3 \n2 0 1 \n", TextFormat::smtx},
+      {"2 2\n1 0\n0 1\n", TextFormat::mask},
+  }};
+  constexpr std::string_view kSymbols = "0129 \n\r+-.,eD%";
+  Random random(0);
+  int refused = 0;
+  for (int trial = 0; trial < 20000; ++trial) {
+    auto [text, format] = pick(random, seeds);
+    text.replace(uniform(random, 0, std::ssize(text)), uniform(random, 0, 2), uniform(random, 0, 2),
+                 pick(random, kSymbols));
+    try {
+      parsed(text, format);
+    } catch (const FileError&) {
+      ++refused;
+    }
+  }
+  EXPECT_GT(refused, 10000);
+  EXPECT_LT(refused, 19000);
+}
+
+struct Files : testing::Test {
+  fs::path folder = fs::temp_directory_path() / ("tilemul-test-" + std::to_string(getpid()));
+  void SetUp() override { fs::create_directories(folder); }
+  void TearDown() override { fs::remove_all(folder); }
+};
+
+TEST_F(Files, EachFormatReadsBackWhatItWrote) {
+  const BlockMatrix ones = BlockMatrix::ones(Pattern::random({12, 9}, {2, 3}, 0.4)).transposed();
+  for (const char* file : {"a.mtx", "a.SMTX", "a.txt"}) {
+    write(folder / file, ones);
+    EXPECT_EQ(elements_of(read(folder / file, {.block = Shape{3, 2}}).to_dense().view()),
+              elements_of(ones.to_dense().view()));
+  }
+  const Values awkward{0.1, -1e-310, 1.7976931348623157e308, 1.0 / 3};
+  write(folder / "b.mtx",
+        BlockMatrix::from_dense(Tensor(DType::float64, {2, 2}, awkward).view(), {1, 1}));
+  EXPECT_EQ(elements_of(read(folder / "b.mtx").to_dense().view()), awkward);
+}
+
+TEST_F(Files, AFailedWriteLeavesTheOldFileAndNothingElse) {
+  std::ofstream(folder / "a.smtx") << "old";
+  const BlockMatrix two = BlockMatrix::from_entries({{1, 1}, {0}, {0}, {2}}, {1, 1});
+  EXPECT_TRUE(refuses<FileError>("holds no values", [&] { write(folder / "a.smtx", two); }));
+  EXPECT_EQ(fs::file_size(folder / "a.smtx"), 3U);
+  EXPECT_EQ(std::distance(fs::directory_iterator(folder), {}), 1);
+  EXPECT_TRUE(
+      refuses<FileError>("No such file", [&] { write(folder / "missing" / "a.mtx", two); }));
+}
+
+TEST_F(Files, ReadingNamesTheCause) {
+  fs::create_directory(folder / "folder.mtx");
+  EXPECT_TRUE(refuses<FileError>("missing.mtx: cannot read it: No such file",
+                                 [&] { read(folder / "missing.mtx"); }));
+  EXPECT_TRUE(refuses<FileError>("Is a directory", [&] { read(folder / "folder.mtx"); }));
+  EXPECT_TRUE(refuses<FileError>("'.csv'", [&] { read(folder / "a.csv"); }));
+}
+
+}  // namespace
+}  // namespace tilemul::test

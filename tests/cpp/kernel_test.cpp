@@ -1,0 +1,254 @@
+// Every kernel, on every instruction set of this machine, against the reference.
+
+#include <cmath>
+#include <numeric>
+#include <set>
+
+#include "matrix/support.hpp"
+#include "plan/kernel_limits.hpp"
+#include "support/generators.hpp"
+
+namespace tilemul::test {
+namespace {
+
+class Kernel : public testing::TestWithParam<std::tuple<Isa, DType>> {
+ protected:
+  static Target target(int threads = 1) { return Target::cpu(threads, std::get<Isa>(GetParam())); }
+  static DType dtype() { return std::get<DType>(GetParam()); }
+  static Index lanes() { return target().vector_bytes / size_of(sum_type(dtype())); }
+
+  // Four block rows and columns, the last of each one element short where it can be.
+  Pattern ragged(Shape block) {
+    const auto side = [](Index step) { return 4 * step - (step > 1 ? 1 : 0); };
+    return Pattern::random({side(block.rows), side(block.cols)}, block, 0.7, random());
+  }
+
+  // Whatever the cost model would choose: the vector kernels for a few columns, and otherwise the
+  // widest panel, both packed and in place. Both sampled kernels.
+  testing::AssertionResult check(Op op, const Pattern& pattern, Index size,
+                                 bool transpose = false) {
+    const Plan plan({op, pattern, size, dtype(), transpose}, target());
+    const Frame frame = frame_of(plan.problem());
+    std::vector<Trial> trials;
+    if (op == Op::sampled) {
+      const bool pairs = choose_sampled_tiling(frame, target(), size).pairs;
+      for (const bool dots : {false, true})
+        trials.push_back({.size = size, .sampled_tiling = SampledTiling{dots, pairs}});
+    } else {
+      const std::vector<Tiling> all = candidate_tilings(frame, target(), size, 1);
+      if (size <= 5) trials.push_back({.size = size, .tiling = first_of(all, true, false)});
+      for (const bool packs : {false, true}) {
+        if (size > 1) trials.push_back({.size = size, .tiling = first_of(all, false, packs)});
+      }
+    }
+    for (const Trial& trial : trials) {
+      if (auto result = runs_right(plan, trial, random); !result) return result;
+    }
+    return testing::AssertionSuccess();
+  }
+
+  static Tiling first_of(const std::vector<Tiling>& all, bool vector_path, bool packs) {
+    return *std::find_if(all.begin(), all.end(), [&](const Tiling& tiling) {
+      return tiling.vector_path == vector_path && tiling.packs == packs;
+    });
+  }
+
+  testing::AssertionResult check_products(const Pattern& pattern, Index size) {
+    for (const Op op : {Op::sparse_dense, Op::dense_sparse}) {
+      for (const bool transpose : {false, true}) {
+        if (auto result = check(op, pattern, size, transpose); !result) return result;
+      }
+    }
+    return testing::AssertionSuccess();
+  }
+
+  Random random{1};
+};
+
+TEST_P(Kernel, EveryBlockHeightAtEveryPanelWidth) {
+  for (const Index rows : {1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 13, 16, 17}) {
+    for (Index vectors = 1; vectors <= kMostPanelVectors + 1; ++vectors) {
+      for (const Index off : {-1, 0, 1}) {
+        ASSERT_TRUE(check(Op::sparse_dense, ragged({rows, 4}), vectors * lanes() + off));
+      }
+    }
+  }
+}
+
+TEST_P(Kernel, SmallBlocksAtEveryPanelWidth) {
+  for (Index side = 1; side <= kLargestSmallSide; ++side) {
+    const Pattern pattern = Pattern::random({19, 23}, {side, side}, 0.4);
+    for (Index vectors = 1; vectors <= kMostPanelVectors + 1; ++vectors) {
+      for (const Index off : {-1, 0, 1})
+        ASSERT_TRUE(check_products(pattern, vectors * lanes() + off));
+    }
+  }
+}
+
+TEST_P(Kernel, EveryBlockDepth) {
+  for (const Index depth : {1, 2, 3, 4, 5, 15, 16, 17, 33}) {
+    for (const Index rows : {1, 6, 16})
+      ASSERT_TRUE(check_products(ragged({rows, depth}), 2 * lanes() + 3));
+  }
+}
+
+TEST_P(Kernel, VectorsWithBlocksAroundEveryTile) {
+  const std::set<Index> sides{
+      1, 2, 3, 4, 5, 6, 7, 8, 9, lanes() - 1, lanes(), lanes() + 1, 2 * lanes(), 2 * lanes() + 1};
+  for (const Index rows : sides) {
+    for (const Index cols : sides) ASSERT_TRUE(check_products(ragged({rows, cols}), 1));
+  }
+  for (const Index size : {2, 3, 5}) ASSERT_TRUE(check_products(ragged({16, 16}), size));
+}
+
+TEST_P(Kernel, SingleElementsTimesAVectorAtEveryRowLength) {
+  constexpr Index kSide = 70;
+  std::vector<std::uint8_t> triangle(kSide * kSide);
+  for (Index i = 0; i < kSide * kSide; ++i) triangle[i] = i % kSide < i / kSide ? 1 : 0;
+  EXPECT_TRUE(check_products(Pattern::from_mask(triangle, {kSide, kSide}, {1, 1}), 1));
+}
+
+TEST_P(Kernel, SampledBlocksAroundEveryTile) {
+  const std::set<Index> widths{
+      1, 2, 3, 4, 5, lanes() - 1, lanes(), lanes() + 1, 2 * lanes(), 3 * lanes(), 4 * lanes() + 1};
+  for (const Index rows : {1, 2, 3, 4, 5, 6, 7, 8, 9, 17}) {
+    for (const Index cols : widths) {
+      for (const Index inner : {Index{1}, 2 * lanes() - 1, 2 * lanes(), 8 * lanes() + 1}) {
+        ASSERT_TRUE(check(Op::sampled, ragged({rows, cols}), inner));
+      }
+    }
+  }
+}
+
+TEST_P(Kernel, SampledInRoundsAndInBunches) {
+  for (const Index side : {1, 16}) {
+    const Pattern pattern = Pattern::random({2 * side + 1, 70 * side}, {side, side}, 0.8);
+    EXPECT_TRUE(check(Op::sampled, pattern, 40));
+    const Plan plan({Op::sampled, Pattern::random({35, 40}, {side, side}, 0.6), 2100, dtype()},
+                    target(2));
+    EXPECT_TRUE(runs_right(plan, {.size = 2100, .epilogue = {.alpha = 2, .beta = 1}}, random));
+    EXPECT_TRUE(runs_right(plan, {.size = 701, .first_batch = {4}, .epilogue = {.sum_batch = true}},
+                           random));
+  }
+}
+
+TEST_P(Kernel, EveryConversionWithEveryLayout) {
+  const Pattern pattern = Pattern::random({83, 85}, {4, 4}, 0.3);
+  for (const Op op : {Op::sparse_dense, Op::dense_sparse, Op::sampled}) {
+    for (const DType out_dtype : kAllDTypes) {
+      const Plan plan({op, pattern, 35, dtype(), false, out_dtype}, target());
+      for (const Strides strides : kAllStrides) {
+        ASSERT_TRUE(runs_right(plan, {35, strides, strides, strides}, random));
+      }
+    }
+  }
+}
+
+TEST_P(Kernel, SumsLongerThanTheCaches) {
+  for (const Index side : {1, 2, 4, 16}) {
+    for (const Op op : {Op::sparse_dense, Op::dense_sparse}) {
+      const Plan plan({op, Pattern::random({201, 233}, {side, side}, 0.2), 40, dtype()}, target(2));
+      Tiling tiling =
+          first_of(candidate_tilings(frame_of(plan.problem()), target(), 40, 1), false, true);
+      tiling.chunk_lines = 4;
+      tiling.chunked_band_lines = 5;
+      tiling.band_lines = 2;
+      for (const Index resident_lines : {4, 1000}) {
+        tiling.resident_lines = resident_lines;
+        EXPECT_TRUE(runs_right(
+            plan,
+            {.size = 40, .epilogue = {.beta = 1}, .bias = Trial::Bias::by_row, .tiling = tiling},
+            random));
+      }
+    }
+  }
+}
+
+TEST_P(Kernel, RowsLongerThanAStepOrAPanel) {
+  EXPECT_TRUE(check_products(Pattern::random({2, 70001}, {1, 1}, 0.9), 1));
+  EXPECT_TRUE(check(Op::sparse_dense, Pattern::random({40, 40001}, {8, 8}, 0.2), 33));
+  EXPECT_TRUE(check_products(Pattern::random({1030, 1030}, {1024, 1024}, 0.75), 2));
+  EXPECT_TRUE(check(Op::sampled, Pattern::random({1030, 1030}, {1024, 1024}, 0.25), 2));
+}
+
+TEST_P(Kernel, ActivationsOverTheirWholeRange) {
+  std::vector<double> inputs{0, 1e-4, 1e-20, 50, 87, 88, 100, 1000, 60000};
+  for (int i = 1; i < 1500; ++i) inputs.push_back(i / 100.0);
+  const Index count = std::ssize(inputs);
+  const Tensor x(dtype(), {1, count}, inputs);
+  const Tensor signs(dtype(), {2, 1, 1}, {1, -1});
+  const BlockMatrix sparse(Pattern::random({2, 1}, {1, 1}, 1), signs.view());
+  const Plan plan({Op::sparse_dense, sparse.pattern(), count, dtype(), false, sum_type(dtype())},
+                  target());
+  for (const Activation activation :
+       {Activation::relu, Activation::gelu, Activation::gelu_tanh, Activation::silu}) {
+    const Tensor out(sum_type(dtype()), {2, count});
+    const Epilogue epilogue{.activation = activation};
+    plan.run(sparse, x.view(), out.view(), epilogue);
+    EXPECT_TRUE(matches(out.view(),
+                        reference_product(plan.problem(), sparse, x.view(), out.view(), epilogue)))
+        << name(activation);
+
+    const Tensor not_numbers(dtype(), {1, count});
+    plan.run(sparse, not_numbers.view(), out.view(), epilogue);
+    for (const double value : out.elements()) ASSERT_TRUE(std::isnan(value)) << name(activation);
+  }
+}
+
+TEST_P(Kernel, ANaNThatMeetsNoBlockReachesNoOutput) {
+  for (const Index side : {1, 2, 3, 4, 6, 16}) {
+    const std::vector<std::uint8_t> mask{1, 0, 1, 0, 0, 0, 0, 0, 1};
+    const Pattern pattern = Pattern::from_mask(mask, {3, 3}, {side, side});
+    for (const Index size : {1, 20}) {
+      const Tensor x(dtype(), {3 * side, size}, std::vector{1.0});
+      for (Index at = side * size; at < 2 * side * size; ++at) x.set(at, NAN);
+      const Tensor out(dtype(), {3 * side, size});
+      Plan({Op::sparse_dense, pattern, size, dtype()}, target())
+          .run(BlockMatrix::ones(pattern, dtype()), x.view(), out.view());
+      std::vector<double> expected;
+      for (const Index blocks : {2, 0, 1})
+        expected.insert(expected.end(), side * size, static_cast<double>(blocks * side));
+      EXPECT_EQ(out.elements(), expected);
+    }
+  }
+}
+
+class Property : public testing::TestWithParam<Isa> {};
+
+TEST_P(Property, DefaultSchedulesAreRight) {
+  for (std::uint64_t seed = 0; seed < 700; ++seed) {
+    Random random(seed);
+    const Problem problem = random_problem(random);
+    const Plan plan(problem, Target::cpu(static_cast<int>(uniform(random, 1, 9)), GetParam()),
+                    {.grain = pick(random, std::array<Index, 3>{1, 16, 16})});
+    ASSERT_TRUE(runs_right(plan, random_trial(problem, random), random)) << "\n  seed " << seed;
+  }
+}
+
+TEST_P(Property, AnyValidScheduleIsRightWithAnyTiling) {
+  for (std::uint64_t seed = 1000; seed < 2200; ++seed) {
+    Random random(seed);
+    const Problem problem = random_problem(random);
+    Target target = Target::cpu(3, GetParam());
+    if (chance(random, 0.5)) target.l1_bytes = target.l2_bytes = 4096;
+    const Plan plan = Plan::from_schedule(problem, target, random_schedule(problem, random));
+    const Frame frame = frame_of(problem);
+    Trial trial = random_trial(problem, random);
+    trial.tiling = pick(random, candidate_tilings(frame, target, problem.size, 1));
+    trial.sampled_tiling = {chance(random, 0.5), choose_sampled_tiling(frame, target, 1).pairs};
+    ASSERT_TRUE(runs_right(plan, trial, random)) << "\n  seed " << seed;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(On, Kernel,
+                         testing::Combine(testing::ValuesIn(available_isas()),
+                                          testing::ValuesIn(kAllDTypes)),
+                         [](const auto& test) {
+                           return concat(name(std::get<Isa>(test.param)), "_",
+                                         std::get<DType>(test.param));
+                         });
+INSTANTIATE_TEST_SUITE_P(On, Property, testing::ValuesIn(available_isas()),
+                         [](const auto& test) { return std::string(name(test.param)); });
+
+}  // namespace
+}  // namespace tilemul::test

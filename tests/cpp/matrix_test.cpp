@@ -1,0 +1,98 @@
+#include "support/checks.hpp"
+
+namespace tilemul::test {
+namespace {
+
+using Values = std::vector<double>;
+using Mask = std::vector<std::uint8_t>;
+
+TEST(Pattern, FromMaskListsBlocksGroupAfterGroup) {
+  const Mask mask{0, 1, 0, 0, 7, 1, 0, 1};
+  const Pattern pattern = Pattern::from_mask(mask, {2, 2, 2}, {3, 4}, Shape{5, 8});
+  EXPECT_EQ(pattern, Pattern::from_bsr({0, 1, 1, 3, 4}, {1, 0, 1, 1}, {3, 4}, {5, 8}, 2));
+  EXPECT_EQ(pattern.density(), 0.5);
+  EXPECT_EQ(pattern.to_mask(), (Mask{0, 1, 0, 0, 1, 1, 0, 1}));
+}
+
+TEST(Pattern, ComparesByContent) {
+  const Pattern a = Pattern::random({64, 64}, {4, 4}, 0.3, 1);
+  EXPECT_EQ(a, Pattern::random({64, 64}, {4, 4}, 0.3, 1));
+  EXPECT_EQ(a.hash(), Pattern::random({64, 64}, {4, 4}, 0.3, 1).hash());
+  EXPECT_NE(a, Pattern::random({64, 64}, {4, 4}, 0.3, 2));
+  EXPECT_NE(a, Pattern::random({64, 63}, {4, 4}, 0.3, 1));
+  EXPECT_NE(a, Pattern::random({64, 64}, {4, 4}, 0.3, 1, 1));
+}
+
+TEST(Pattern, RandomStoresTheNearestCountUniformly) {
+  for (const double density : {0.0, 0.25, 0.75, 1.0}) {
+    std::vector<double> times_stored(20);
+    for (std::uint64_t seed = 0; seed < 2000; ++seed) {
+      const Pattern pattern = Pattern::random({4, 5}, {1, 1}, density, seed);
+      ASSERT_EQ(pattern.num_blocks(), density * 20);
+      const Mask mask = pattern.to_mask();
+      for (std::size_t i = 0; i < mask.size(); ++i) times_stored[i] += mask[i];
+    }
+    // Five standard deviations.
+    for (const double times : times_stored) EXPECT_NEAR(times, 2000 * density, 100);
+  }
+}
+
+TEST(Pattern, UnionAndIntersection) {
+  const Pattern a = Pattern::from_mask(Mask{1, 1, 0, 0}, {2, 2}, {2, 2});
+  const Pattern b = Pattern::from_mask(Mask{0, 1, 1, 0}, {2, 2}, {2, 2});
+  EXPECT_EQ((a | b).to_mask(), (Mask{1, 1, 1, 0}));
+  EXPECT_EQ((a & b).to_mask(), (Mask{0, 1, 0, 0}));
+  EXPECT_TRUE(refuses<PatternError>("same shape", [&] {
+    return a | Pattern::random({4, 4}, {1, 1}, 1);
+  }));
+}
+
+TEST(BlockMatrix, DenseRoundTripWithRaggedEdges) {
+  const Values elements{1, 0, 2, 0, 0, 0, 0, 0, 3};
+  const BlockMatrix matrix =
+      BlockMatrix::from_dense(Tensor(DType::float32, {3, 3}, elements).view(), {2, 2});
+  EXPECT_EQ(matrix.pattern().to_mask(), (Mask{1, 1, 0, 1}));
+  EXPECT_EQ(elements_of(matrix.values()), (Values{1, 0, 0, 0, 2, 0, 0, 0, 3, 0, 0, 0}));
+  EXPECT_EQ(elements_of(matrix.to_dense().view()), elements);
+  EXPECT_EQ(elements_of(matrix.transposed().to_dense().view()),
+            (Values{1, 0, 0, 0, 0, 0, 2, 0, 3}));
+  EXPECT_EQ(elements_of(matrix.diagonal().view()), (Values{1, 0, 3}));
+}
+
+TEST(BlockMatrix, CopiesClearThePadding) {
+  const Tensor values(DType::float64, {1, 2, 2}, {1, 9, 2, 9});
+  const BlockMatrix matrix(Pattern::from_bsr({0, 1}, {1}, {2, 2}, {2, 3}), values.view());
+  EXPECT_EQ(elements_of(matrix.astype(DType::float16).values()), (Values{1, 0, 2, 0}));
+  const BlockMatrix full = matrix.transposed().with_pattern(Pattern::random({2, 3}, {2, 2}, 1));
+  EXPECT_EQ(elements_of(full.values()), (Values{0, 0, 0, 0, 1, 0, 2, 0}));
+  EXPECT_EQ(full.shape(), (Shape{3, 2}));
+}
+
+TEST(BlockMatrix, EntriesAreSortedSummedAndKeepZeros) {
+  const Entries entries{{2, 6}, {0, 1, 0, 1}, {3, 0, 3, 5}, {2, 7, 3, 0}};
+  const BlockMatrix matrix = BlockMatrix::from_entries(entries, {2, 2});
+  EXPECT_EQ(matrix.pattern().to_mask(), (Mask{1, 1, 1}));
+  EXPECT_EQ(elements_of(matrix.values()), (Values{0, 0, 7, 0, 0, 5, 0, 0, 0, 0, 0, 0}));
+  EXPECT_TRUE(refuses<PatternError>("(2, 0)", [] {
+    BlockMatrix::from_entries({{2, 2}, {2}, {0}, {1}}, {1, 1});
+  }));
+  EXPECT_TRUE(refuses<DTypeError>("too large for float16", [] {
+    BlockMatrix::from_entries({{1, 1}, {0}, {0}, {1e6}}, {1, 1}, DType::float16);
+  }));
+}
+
+TEST(BlockChoice, FindsTheBlocksThatAreThere) {
+  for (const Index side : {1, 3, 4, 6}) {
+    const Entries entries =
+        BlockMatrix::ones(Pattern::random({1200, 1200}, {side, side}, 0.03)).to_entries();
+    EXPECT_EQ(choose_block(entries), (Shape{side, side}));
+    for (const BlockCandidate& candidate : block_candidates(entries)) {
+      EXPECT_EQ(candidate.num_blocks,
+                BlockMatrix::from_entries(entries, candidate.block).pattern().num_blocks());
+      EXPECT_EQ(candidate.fill == 1, side % candidate.block.rows == 0);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace tilemul::test

@@ -1,0 +1,159 @@
+#include "support/checks.hpp"
+
+#include <cmath>
+
+#include "api/operands.hpp"
+#include "cpu/product.hpp"
+#include "cpu/sampled.hpp"
+#include "matrix/grid.hpp"
+#include "matrix/support.hpp"
+
+namespace tilemul::test {
+namespace {
+
+using testing::AssertionFailure;
+using testing::AssertionResult;
+
+Dims matrix_shape(Dims batch, const Pattern& pattern, Shape sides) {
+  if (pattern.groups()) batch.push_back(pattern.num_masks());
+  batch.push_back(sides.rows);
+  batch.push_back(sides.cols);
+  return batch;
+}
+
+Tensor random_tensor(DType dtype, const Dims& shape, Strides strides, Random& random) {
+  Tensor tensor(dtype, shape, strides);
+  tensor.randomize(random);
+  return tensor;
+}
+
+Tensor output_for(const Plan& plan, const Dims& shape, const Trial& trial, std::uint64_t seed) {
+  Tensor out(*plan.problem().out_dtype, shape, trial.out);
+  Random random(seed);
+  if (trial.epilogue.beta != 0) out.randomize(random);
+  return out;
+}
+
+void poison_padding(const Tensor& values, const Pattern& pattern) {
+  const Shape block = pattern.block();
+  for (Index matrix = 0; matrix < values.view().shape.without_last(3).product(); ++matrix) {
+    for_each_block(pattern, [&](const BlockPlace& place) {
+      for (Index at = 0; place.extent != block && at < block.area(); ++at) {
+        if (at / block.cols < place.extent.rows && at % block.cols < place.extent.cols) continue;
+        values.set((matrix * pattern.num_blocks() + place.number) * block.area() + at, NAN);
+      }
+    });
+  }
+}
+
+AssertionResult judge(const Tensor& out, const Expected& expected) {
+  if (!out.gaps_are_untouched()) return AssertionFailure() << "memory between the outputs changed";
+  return matches(out.view(), expected);
+}
+
+AssertionResult product_runs_right(const Plan& plan, const Trial& trial, Random& random) {
+  const Problem& problem = plan.problem();
+  const Pattern& pattern = problem.pattern;
+  const Tensor values =
+      random_tensor(problem.dtype, values_shape(trial.first_batch, pattern), trial.first, random);
+  poison_padding(values, pattern);
+  const BlockMatrix sparse(pattern, values.view());
+  const Shape sides = problem.transpose ? pattern.shape().transposed() : pattern.shape();
+  const bool on_left = problem.op == Op::sparse_dense;
+  const Shape dense_sides = on_left ? Shape{sides.cols, trial.size} : Shape{trial.size, sides.rows};
+  const Tensor dense = random_tensor(
+      problem.dtype, matrix_shape(trial.second_batch, pattern, dense_sides), trial.second, random);
+
+  const Dims shape = plan.result_shape(sparse, dense.view().shape);
+  const Tensor bias =
+      random_tensor(pick(random, kAllDTypes),
+                    trial.bias == Trial::Bias::by_row ? Dims{shape[-2], 1} : Dims{shape[-1]},
+                    trial.second, random);
+  Epilogue epilogue = trial.epilogue;
+  if (trial.bias != Trial::Bias::none) epilogue.bias = bias.view();
+
+  const std::uint64_t seed = random();
+  const Tensor live = output_for(plan, shape, trial, seed);
+  const Expected expected = reference_product(problem, sparse, dense.view(), live.view(), epilogue);
+  const Tensor again = output_for(plan, shape, trial, seed);
+  std::optional<BlockMatrix> unpacked;
+  if (trial.tiling) {
+    const cpu::ProductExecutor executor(problem, plan.target(), plan.schedule(), *trial.tiling);
+    const Array packed =
+        executor.pack(blocks_of(values.view(), trial.first_batch), trial.first_batch);
+    executor.run(product_call(problem, values.view(), false, dense.view(), live.view(), epilogue),
+                 trial.context);
+    executor.run(product_call(problem, packed.view(), true, dense.view(), again.view(), epilogue),
+                 trial.context);
+    unpacked.emplace(pattern, executor.unpack(packed));
+  } else {
+    if (on_left) {
+      plan.run(sparse, dense.view(), live.view(), epilogue, trial.context);
+    } else {
+      plan.run(dense.view(), sparse, live.view(), epilogue, trial.context);
+    }
+    const BoundProduct bound = plan.bind(sparse);
+    bound.run(dense.view(), again.view(), epilogue, trial.context);
+    unpacked = bound.matrix();
+  }
+  if (AssertionResult result = judge(live, expected); !result) return result;
+  if (again.elements() != live.elements()) return AssertionFailure() << "the bound product differs";
+  const auto without_padding = [](const BlockMatrix& matrix) {
+    return elements_of(matrix.astype(DType::float64).values());
+  };
+  if (without_padding(*unpacked) != without_padding(sparse))
+    return AssertionFailure() << "the bound matrix differs";
+  return testing::AssertionSuccess();
+}
+
+AssertionResult sampled_runs_right(const Plan& plan, const Trial& trial, Random& random) {
+  const Problem& problem = plan.problem();
+  const Pattern& pattern = problem.pattern;
+  const Tensor lhs = random_tensor(
+      problem.dtype, matrix_shape(trial.first_batch, pattern, {pattern.shape().rows, trial.size}),
+      trial.first, random);
+  const Tensor rhs = random_tensor(
+      problem.dtype, matrix_shape(trial.second_batch, pattern, {trial.size, pattern.shape().cols}),
+      trial.second, random);
+  const Dims shape =
+      sampled_matmul_shape(lhs.view().shape, rhs.view().shape, pattern, trial.epilogue.sum_batch);
+  const Tensor out = output_for(plan, shape, trial, random());
+  poison_padding(out, pattern);
+  const Expected expected =
+      reference_sampled(problem, lhs.view(), rhs.view(), out.view(), trial.epilogue);
+  if (trial.sampled_tiling) {
+    cpu::SampledExecutor(problem, plan.target(), plan.schedule(), *trial.sampled_tiling)
+        .run(sampled_call(problem, lhs.view(), rhs.view(), out.view(), trial.epilogue),
+             trial.context);
+  } else {
+    plan.run(lhs.view(), rhs.view(), out.view(), trial.epilogue, trial.context);
+  }
+  return judge(out, expected);
+}
+
+}  // namespace
+
+AssertionResult matches(const ConstView& result, const Expected& expected) {
+  const std::vector<double> values = elements_of(result);
+  if (values.size() != expected.values.size()) return AssertionFailure() << "the sizes differ";
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    if (!(std::abs(values[i] - expected.values[i]) <= expected.tolerances[i])) {
+      return AssertionFailure() << concat("element ", i, " of ", result.shape, " is ") << values[i]
+                                << ", not " << expected.values[i] << " within "
+                                << expected.tolerances[i];
+    }
+  }
+  return testing::AssertionSuccess();
+}
+
+AssertionResult runs_right(const Plan& plan, const Trial& trial, Random& random) {
+  const Problem& problem = plan.problem();
+  AssertionResult result = problem.op == Op::sampled ? sampled_runs_right(plan, trial, random)
+                                                     : product_runs_right(plan, trial, random);
+  if (result) return result;
+  return result << concat("\n  ", name(problem.op), problem.transpose ? " transposed, " : ", ",
+                          describe(problem.pattern), ", ", problem.dtype, " to ",
+                          *problem.out_dtype, ", size ", trial.size, " planned as ", problem.size);
+}
+
+}  // namespace tilemul::test

@@ -1,0 +1,27 @@
+// The bfloat16 kernels with VDPBF16PS spelled out in plain AVX-512, for CPUs that lack it.
+
+#include "cpu/kernels/make_table.hpp"
+#include "cpu/simd/avx512bf16.hpp"
+
+namespace tilemul::cpu {
+namespace {
+
+struct EmulatedDot {
+  static __m512 low(__m512 pairs) {
+    return _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_castps_si512(pairs), 16));
+  }
+  static __m512 high(__m512 pairs) {
+    return _mm512_castsi512_ps(
+        _mm512_slli_epi32(_mm512_srli_epi32(_mm512_castps_si512(pairs), 16), 16));
+  }
+  static __m512 add_products(__m512 sums, __m512 a, __m512 b) {
+    return _mm512_fmadd_ps(low(a), low(b), _mm512_fmadd_ps(high(a), high(b), sums));
+  }
+};
+
+}  // namespace
+
+constinit const PairKernels kAvx512PairKernels =
+    kernels::make_pair_table<simd::BFloat16Pairs<EmulatedDot>>(Isa::avx512);
+
+}  // namespace tilemul::cpu

@@ -1,0 +1,25 @@
+#pragma once
+
+// The plain definition of the three products, in double precision, on one thread. It shares no code
+// with the kernels, the layout or the planner.
+
+#include <vector>
+
+#include "tilemul/tilemul.hpp"
+
+namespace tilemul::test {
+
+/// Each element of a result in row-major order, and how far a correct one may be from it.
+struct Expected {
+  std::vector<double> values;
+  std::vector<double> tolerances;
+};
+
+/// `out` gives the shape and the old values. `sparse` is taken as it is stored, whatever its flag.
+Expected reference_product(const Problem& problem, const BlockMatrix& sparse,
+                           const ConstView& dense, const ConstView& out,
+                           const Epilogue& epilogue = {});
+Expected reference_sampled(const Problem& problem, const ConstView& lhs, const ConstView& rhs,
+                           const ConstView& out, const Epilogue& epilogue = {});
+
+}  // namespace tilemul::test

@@ -1,0 +1,38 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+NO_DATA = "TILEMUL_DATA does not name the folder of real matrices"
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "data(*globs): run on each matching file in TILEMUL_DATA")
+
+
+def pytest_report_header():
+    return f"real matrices: {os.environ.get('TILEMUL_DATA') or f'skipped, since {NO_DATA}'}"
+
+
+def pytest_generate_tests(metafunc):
+    marker = metafunc.definition.get_closest_marker("data")
+    if marker is None:
+        return
+    folder = os.environ.get("TILEMUL_DATA")
+    if not folder:
+        metafunc.parametrize("path", [pytest.param(None, marks=pytest.mark.skip(reason=NO_DATA))])
+        return
+    paths = sorted(path for glob in marker.args for path in Path(folder).glob(glob))
+    if not paths:
+        pytest.fail(f"TILEMUL_DATA is {folder}, which has no {marker.args}", pytrace=False)
+    metafunc.parametrize("path", paths, ids=[str(path.relative_to(folder)) for path in paths])

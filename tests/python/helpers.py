@@ -1,0 +1,83 @@
+"""Operands, and a dense float64 reference that uses nothing of tilemul but a pattern's indices."""
+
+import subprocess
+import sys
+
+import ml_dtypes
+import numpy as np
+import scipy.sparse
+
+import tilemul as tm
+
+DTYPES = [np.float64, np.float32, np.float16, ml_dtypes.bfloat16]
+
+
+def normal(shape, dtype=np.float32, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
+
+
+def with_values(pattern, dtype=np.float32, batch=(), seed=1):
+    return tm.BlockMatrix(
+        pattern, normal((*batch, pattern.num_blocks, *pattern.block), dtype, seed)
+    )
+
+
+def random_matrix(shape=(40, 50), block=4, density=0.3, dtype=np.float32, groups=None):
+    return with_values(tm.Pattern.random(shape, block, density, groups=groups), dtype)
+
+
+def dense_of(w):
+    p = w.pattern
+    values = np.asarray(w.values, np.float64)
+    (rows, cols), (height, width) = p.shape, p.block
+    lines = -(-rows // height)
+    dense = np.zeros((*values.shape[:-3], p.groups or 1, lines * height, cols + width))
+    for line in range(len(p.indptr) - 1):
+        top = line % lines * height
+        for block in range(p.indptr[line], p.indptr[line + 1]):
+            left = p.indices[block] * width
+            dense[..., line // lines, top : top + height, left : left + width] = values[
+                ..., block, :, :
+            ]
+    dense = dense[..., :rows, :cols] if p.groups else dense[..., 0, :rows, :cols]
+    return dense.swapaxes(-1, -2) if w.is_transposed else dense
+
+
+def element_mask(pattern):
+    ones = np.ones((pattern.num_blocks, *pattern.block))
+    return dense_of(tm.BlockMatrix(pattern, ones)) != 0
+
+
+def assert_product(result, a, b, mask=True):
+    """Within a roundoff of the sum's type for each term, and one of the result's type."""
+    summed = np.float64 if a.dtype == b.dtype == np.float64 else np.float32
+    stored = ml_dtypes.finfo(result.dtype)
+    if isinstance(result, tm.BlockMatrix):
+        result = dense_of(result)
+    a, b = (dense_of(x) if isinstance(x, tm.BlockMatrix) else x.astype(np.float64) for x in (a, b))
+    exact = (a @ b) * mask
+    assert result.shape == exact.shape
+    terms = (a != 0).astype(np.float64) @ (b != 0).astype(np.float64)
+    bound = np.finfo(summed).eps * (terms + 1) * (abs(a) @ abs(b)) * mask
+    bound = bound + float(stored.eps) * abs(exact) + float(stored.smallest_subnormal)
+    assert np.all(abs(result.astype(np.float64) - exact) <= bound)
+
+
+def read_independently(path):
+    if path.suffix == ".mtx":
+        return scipy.sparse.csr_array(scipy.io.mmread(path, spmatrix=False), dtype=np.float64)
+    header, offsets, columns = path.read_text().splitlines()
+    rows, cols, count = map(int, header.split(","))
+    arrays = np.ones(count), np.array(columns.split(), int), np.array(offsets.split(), int)
+    return scipy.sparse.csr_array(arrays, shape=(rows, cols))
+
+
+def run_python(*arguments, **options):
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        timeout=300,
+        check=False,
+        **options,
+    )

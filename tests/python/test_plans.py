@@ -1,0 +1,238 @@
+import os
+import pickle
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import scipy.sparse.linalg
+
+import tilemul as tm
+from helpers import (
+    assert_product,
+    dense_of,
+    element_mask,
+    normal,
+    random_matrix,
+    run_python,
+    with_values,
+)
+
+
+@pytest.mark.parametrize("planned", [1, 512])
+def test_a_plan_is_right_at_any_size_and_thread_count(planned):
+    w = random_matrix((300, 260), 8)
+    for threads in 1, 2, 64:
+        plan = tm.plan("sparse_dense", w.pattern, planned, target=tm.Target.cpu(threads))
+        for size in 0, 1, 17, 600:
+            x = normal((260, size))
+            assert_product(plan(w, x), w, x)
+
+
+def test_a_transposing_plan_takes_the_matrix_or_its_transpose():
+    w, x = random_matrix(), normal((9, 50))
+    plan = tm.plan("dense_sparse", w.pattern, 9, transpose=True)
+    for result in plan(x, w), plan(x, w.T), plan.bind(w)(x), plan.bind(w.T)(x):
+        assert_product(result, x, w.T)
+
+
+def test_the_schedule_covers_every_block_once():
+    p = tm.Pattern.random((512, 512), 4, 0.3)
+    schedule = tm.plan("dense_sparse", p, 256, target=tm.Target.cpu(6)).schedule
+    units = np.zeros((p.num_blocks, len(schedule.boundaries) - 1), int)
+    for task in schedule.tasks:
+        units[
+            schedule.order[task["block_begin"] : task["block_end"]],
+            task["piece_begin"] : task["piece_end"],
+        ] += 1
+    assert (units == 1).all()
+    assert set(schedule.tasks["tile"]) == set(range(6))
+
+
+def test_plans_and_bound_products_pickle_to_the_same_bits():
+    w, x = random_matrix((200, 300), dtype=np.float16), normal((33, 300), np.float16)
+    plan = tm.plan("dense_sparse", w.pattern, 33, "float16", transpose=True, out_dtype="float32")
+    plan_again, bound_again = pickle.loads(pickle.dumps((plan, plan.bind(w))))
+    assert plan_again(x, w).dtype == np.float32
+    assert np.array_equal(plan_again(x, w), plan(x, w))
+    assert np.array_equal(bound_again(x), plan(x, w))
+
+
+def test_the_cache_is_bounded_and_keyed_by_content():
+    cache = tm.PlanCache(2)
+
+    def plan(seed=0, **options):
+        return tm.plan("sampled", tm.Pattern.random((32, 32), 4, 0.5, seed), cache=cache, **options)
+
+    first = plan()
+    assert plan() is first
+    assert plan(dtype="float16") is not first
+    plan(seed=1)
+    assert plan() is not first
+    assert (len(cache), cache.hits, cache.misses) == (2, 1, 4)
+
+
+def test_one_plan_gives_the_same_bits_from_many_threads():
+    w, x = random_matrix((400, 400), 1), normal((400, 100))
+    bound = w.bind(100)
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(lambda _: bound(x), range(64)))
+    assert all(np.array_equal(result, bound(x)) for result in results)
+
+
+def test_the_gil_is_released():
+    bound, x = random_matrix((512, 512), 16).bind(64), normal((512, 64))
+    out = np.empty_like(x)
+    go, ran = threading.Event(), threading.Event()
+    interval = sys.getswitchinterval()
+    # With switching off, the other thread can run only if the product lets it.
+    sys.setswitchinterval(1000)
+    try:
+        other = threading.Thread(target=lambda: go.wait() and ran.set())
+        other.start()
+        go.set()
+        assert any(bound(x, out) is out and ran.is_set() for _ in range(20000))
+    finally:
+        sys.setswitchinterval(interval)
+    other.join()
+
+
+def test_a_forked_child_reuses_a_threaded_plan():
+    script = """
+import multiprocessing, numpy as np, tilemul as tm
+w = tm.BlockMatrix.from_dense(np.eye(512) + 1, 8)
+op = w.bind(512)
+def check(_): return np.array_equal(op(np.eye(512)), w @ np.eye(512))
+assert op.plan.schedule.tiles == 2 and check(0)
+with multiprocessing.get_context("fork").Pool(2) as pool: print(pool.map(check, range(2)))
+"""
+    result = run_python("-c", script, env=os.environ | {"OMP_NUM_THREADS": "2"})
+    assert result.stdout == "[True, True]\n", result.stderr
+
+
+def test_threadpoolctl_limits_the_threads():
+    with pytest.importorskip("threadpoolctl").threadpool_limits(3, user_api="openmp"):
+        assert tm.info()["threads"] == tm.Target.cpu().tiles == 3
+
+
+@pytest.mark.parametrize("isa", tm.info()["available_isas"])
+def test_the_environment_forces_an_instruction_set(isa, monkeypatch):
+    monkeypatch.setenv("TILEMUL_ISA", isa)
+    assert tm.info()["isa"] == isa
+    w, x = random_matrix(), normal((50, 20))
+    assert np.array_equal(w @ x, w.bind(32, target=tm.Target.cpu(isa=isa))(x))
+
+
+@pytest.mark.parametrize(
+    "isa", ["sse9", "avx2" if "neon" in tm.info()["available_isas"] else "neon"]
+)
+def test_an_instruction_set_that_is_not_there_is_an_error(isa, monkeypatch):
+    monkeypatch.setenv("TILEMUL_ISA", isa)
+    with pytest.raises(tm.Error, match=f"TILEMUL_ISA.*{isa}"):
+        random_matrix() @ normal(50)
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda w: w, lambda w: w.bind(), lambda w: w.T.bind(op="dense_sparse")]
+)
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_scipy_solves_least_squares_with_it(wrap, dtype):
+    w, b = random_matrix((60, 30), 3, 0.5, dtype), normal(60, np.float64)
+    operator = wrap(w)
+    assert operator.matvec(b[:30]).dtype == np.float64
+    assert operator.matvec(normal((30, 1), dtype)).shape == (60, 1)
+    solution = scipy.sparse.linalg.lsqr(operator, b, atol=1e-14, btol=1e-14, iter_lim=500)[0]
+    np.testing.assert_allclose(solution, np.linalg.lstsq(dense_of(w), b)[0], atol=1e-10)
+
+
+def full(shape, block):
+    return tm.Pattern.random(shape, block, 1)
+
+
+def first_blocks(shape, block, count):
+    grid = full(shape, block).to_mask()
+    return tm.Pattern.from_mask(np.arange(grid.size).reshape(grid.shape) < count, block)
+
+
+# The products that PopSparse's own tests run, as (op, pattern, size, dtype, transpose).
+POPSPARSE = [
+    ("dense_sparse", first_blocks((24, 16), 8, 4), 16, "float32", False),
+    ("sampled", first_blocks((16, 32), 8, 6), 24, "float32", False),
+    ("sampled", first_blocks((16, 16), 8, 3), 16, "float32", False),
+    ("sampled", first_blocks((16, 24), 8, 5), 16, "float32", False),
+    ("sampled", first_blocks((12, 24), (6, 8), 5), 16, "float32", False),
+    ("sampled", first_blocks((2, 2), 1, 3), 2, "float32", False),
+    ("dense_sparse", full((2, 2), 1), 2, "float32", False),
+    ("dense_sparse", full((32, 16), 16), 6, "float16", False),
+    *(
+        ("dense_sparse", full((k, n), 8), m, "float32", False)
+        for m in (6, 8, 12, 16)
+        for k in (8, 16)
+        for n in (8, 16)
+    ),
+    *(
+        ("dense_sparse", full((24, 16), 8), m, "float32", turned)
+        for m in (12, 16)
+        for turned in (False, True)
+    ),
+    *(
+        ("sparse_dense", tm.Pattern.random((512, 8), 4, density), 7, "float16", False)
+        for density in (0.1, 0.0001)
+    ),
+    *(
+        ("sparse_dense", tm.Pattern.random(shape, b, density), size, dtype, False)
+        for b in (1, 4, 8, 16)
+        for dtype in ("float16", "float32")
+        for shape, size, density in [
+            ((b, b), 1, 1),
+            ((64, 64), 32, 1),
+            ((512, 64), 8, 0.01),
+            ((512, 64), 13, 0.1),
+            ((128, 112), 8, 0.5),
+            ((32, 512), 8, 0.1),
+        ]
+    ),
+]
+
+
+@pytest.mark.parametrize(("op", "p", "size", "dtype", "transpose"), POPSPARSE)
+def test_popsparse_cases(op, p, size, dtype, transpose):
+    plan = tm.plan(op, p, size, dtype, transpose=transpose, target=tm.Target.cpu(16))
+    w = with_values(p, dtype).T if transpose else with_values(p, dtype)
+    a = (
+        w
+        if op == "sparse_dense"
+        else normal((w.shape[0], size) if op == "sampled" else (size, w.shape[0]), dtype)
+    )
+    b = (
+        w
+        if op == "dense_sparse"
+        else normal((size, w.shape[1]) if op == "sampled" else (w.shape[1], size), dtype)
+    )
+    assert_product(plan(a, b), a, b, element_mask(p) if op == "sampled" else True)
+
+
+def test_float_input_refuses_half_partials():
+    with pytest.raises(tm.DTypeError, match="partial_dtype"):
+        tm.plan("sampled", first_blocks((16, 32), 8, 6), 24, partial_dtype="float16")
+
+
+@pytest.mark.data("masks/bs-m8x8_0.8_nr.txt")
+def test_popsparse_cases_on_its_block_mask(path):
+    p = tm.read(path, 8).pattern
+    assert (p.shape, p.num_blocks) == ((64, 64), 12)
+    test_popsparse_cases("dense_sparse", p, 64, "float32", False)
+    test_popsparse_cases("sampled", p, 64, "float32", False)
+    for transpose in False, True:
+        test_popsparse_cases("dense_sparse", tm.read(path, 16).pattern, 64, "float16", transpose)
+    w = with_values(tm.Pattern.from_mask(p.to_mask().reshape(2, 8, 4), 8))
+    x = normal((2, 16, 32))
+    assert_product(x @ w.T, x, w.T)
+
+
+@pytest.mark.data("masks/static_sparse_T71209_mask.txt")
+def test_popsparse_case_on_its_element_mask(path):
+    p = tm.read(path, 1).pattern
+    assert (p.shape, p.num_blocks) == ((129, 52), 1375)
+    test_popsparse_cases("dense_sparse", p, 1, "float32", False)
