@@ -21,24 +21,33 @@ _LIMIT = "limit"
 
 @dataclass(frozen=True)
 class Result:
-    """Median seconds of each contender, and the float32 limit in GFLOP/s, from the same turns."""
+    """Each turn's float32 limit in GFLOP/s, and each contender's seconds.
+
+    Ratios are taken within a turn, since the machine's speed drifts between them.
+    """
 
     name: str
     gigaflop: float
-    limit: float
-    seconds: dict[str, float]
+    limits: list[float]
+    seconds: dict[str, list[float]]
 
-    def best(self, *prefixes: str) -> float:
-        return min(
-            (time for name, time in self.seconds.items() if name.startswith(prefixes)),
-            default=np.inf,
-        )
+    def fastest(self, *prefixes: str) -> str | None:
+        names = [name for name in self.seconds if name.startswith(prefixes)]
+        return max(names, key=self.gflops, default=None)
+
+    def gflops(self, contender: str) -> float:
+        return self.gigaflop / float(np.median(self.seconds[contender]))
 
     def share(self, contender: str = OURS) -> float:
-        return self.gigaflop / self.seconds[contender] / self.limit
+        return self.gigaflop / float(np.median(np.multiply(self.seconds[contender], self.limits)))
+
+    def time_ratio(self, slower: str, faster: str) -> float:
+        return float(np.median(np.divide(self.seconds[slower], self.seconds[faster])))
 
     def speedup(self, *prefixes: str) -> float:
-        return self.best(*prefixes) / self.seconds[OURS]
+        return min(
+            self.time_ratio(name, OURS) for name in self.seconds if name.startswith(prefixes)
+        )
 
 
 def random_values(shape: tuple[int, ...], dtype: Any = np.float32, seed: int = 0) -> NumPyArray:
@@ -61,8 +70,8 @@ class Bench:
     def time(self, name: str, gigaflop: float, contenders: peers.Contenders) -> Result:
         turns = {key: partial(timing.median_seconds, run, 0.03) for key, run in contenders.items()}
         limit = partial(tm.measure_peak_gflops, seconds=0.03)
-        medians = timing.take_turns({_LIMIT: limit, **turns}, self.rounds, budget_seconds=60)
-        self.results.append(Result(name, gigaflop, medians.pop(_LIMIT), medians))
+        seconds = timing.take_turns({_LIMIT: limit, **turns}, self.rounds, budget_seconds=60)
+        self.results.append(Result(name, gigaflop, seconds.pop(_LIMIT), seconds))
         return self.results[-1]
 
 

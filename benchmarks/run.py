@@ -1,4 +1,4 @@
-"""Measures the machine's limit, tilemul and its peers, and prints Markdown tables. Run `make bench`."""
+"""Measures the machine's limit, tilemul and its peers, and prints Markdown tables."""
 
 import argparse
 import json
@@ -39,10 +39,10 @@ def print_rates(results: list[Result]) -> None:
     others = (*READY_MADE, "dense")
     print_header("useful GFLOP/s", "float32 limit", OURS, *others)
     for result in results:
-        if np.isfinite(result.best(*others)):
-            rates = (result.gigaflop / result.best(name) for name in (OURS, *others))
-            cells = ("" if rate == 0 else f"{rate:.{0 if rate >= 20 else 1}f}" for rate in rates)
-            print_line(result.name, f"{result.limit:.0f}", *cells)
+        if result.fastest(*others) is not None:
+            names = (result.fastest(library) for library in (OURS, *others))
+            cells = ("" if name is None else f"{result.gflops(name):.3g}" for name in names)
+            print_line(result.name, f"{np.median(result.limits):.0f}", *cells)
 
 
 def main() -> None:
@@ -50,7 +50,7 @@ def main() -> None:
     parser.add_argument("library", type=Path, help="the built C++ contenders")
     parser.add_argument("--only", nargs="+", choices=SUITES, default=list(SUITES))
     parser.add_argument("--rounds", type=int, default=7, help="turns for each contender")
-    parser.add_argument("--json", type=Path, help="also write every median here")
+    parser.add_argument("--json", type=Path, help="also write every sample here")
     options = parser.parse_args()
 
     data = Path(os.environ["TILEMUL_DATA"]) if os.environ.get("TILEMUL_DATA") else None

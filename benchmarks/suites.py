@@ -50,7 +50,7 @@ def _random(block: int, density: float = 0.1, shape: tuple[int, int] = SQUARE) -
 
 
 def _ratios(results: list[Result], slower: str, faster: str) -> list[float]:
-    return [result.seconds[slower] / result.seconds[faster] for result in results]
+    return [result.time_ratio(slower, faster) for result in results]
 
 
 def grid(bench: Bench, _data: Path | None) -> Iterator[Row]:

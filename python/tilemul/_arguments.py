@@ -3,6 +3,7 @@
 import importlib
 import operator
 from collections.abc import Mapping
+from contextlib import suppress
 from types import ModuleType
 from typing import Any, Literal, SupportsIndex, TypeAlias, TypeVar
 
@@ -34,11 +35,9 @@ def optional_integer(value: Any, argument: str, bits: int = 64) -> int | None:
 
 
 def real(value: Any, argument: str) -> float:
-    if not (isinstance(value, str) or np.iscomplexobj(value)):
-        try:
+    with suppress(TypeError, ValueError, OverflowError, RuntimeError):
+        if not (isinstance(value, str) or np.iscomplexobj(value)):
             return float(value)
-        except (TypeError, ValueError, OverflowError):
-            pass
     raise ArgumentError(f"{argument} is {value!r}; expected a real number")
 
 
@@ -81,17 +80,19 @@ def instance(value: Any, expected: type[T], argument: str) -> T:
 
 
 def index_array(values: Any, dtype: type[np.integer[Any]], argument: str) -> NDArray[Any]:
-    array = np.asarray(values)
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise PatternError(f"{argument} is nested; expected a list of integers") from None
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
-        raise PatternError(
-            f"{argument} has shape {array.shape} and dtype {array.dtype}; expected a list of integers"
-        )
+        found = f"shape {array.shape} and dtype {array.dtype}"
+        raise PatternError(f"{argument} has {found}; expected a list of integers")
     if array.size and not np.can_cast(array.dtype, dtype):
         limits = np.iinfo(dtype)
         for extreme in int(array.min()), int(array.max()):
             if not limits.min <= extreme <= limits.max:
                 raise PatternError(f"{argument} holds {extreme}, which is out of range")
-    return np.require(array, dtype, "CA")
+    return np.require(array, dtype, ["C", "A"])
 
 
 def refuse_unknown(options: Mapping[str, Any]) -> None:

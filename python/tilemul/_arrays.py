@@ -1,4 +1,4 @@
-"""Arrays of any library, seen as NumPy arrays on the same memory, and results of the caller's kind."""
+"""Any library's arrays as NumPy arrays on the same memory, and results of the caller's kind."""
 
 import math
 import sys
@@ -81,9 +81,10 @@ def _shared(value: Array, argument: str) -> NumPyArray:
         # DLPack refuses Parameters, and silently drops a pending negation.
         value = value.detach().resolve_neg()
     imported = _core.from_dlpack(value)
-    if imported is None:
+    if imported is None or imported[0].dtype.kind in "OV":
         raise ArgumentError(
-            f"{argument} cannot be shared through DLPack; it must be a dense, real array on the CPU"
+            f"{argument}, of dtype {getattr(value, 'dtype', 'unknown')}, cannot be shared through "
+            "DLPack; it must be a dense array of a supported type on the CPU"
         )
     array, is_bfloat16 = imported
     return array.view(BFLOAT16) if is_bfloat16 else array
@@ -119,13 +120,13 @@ def as_floats(value: Array, argument: str) -> NumPyArray:
     return array.astype(float_type(array.dtype), copy=False)
 
 
-def as_output(out: Array) -> NumPyArray:
+def as_output(out: Array, sources: tuple[Array, ...]) -> NumPyArray:
     """The caller's own memory, never a copy."""
     if is_foreign(out):
         if is_tensor(out):
             from tilemul._torch_support import prepare_to_write
 
-            prepare_to_write(out)
+            prepare_to_write(out, sources)
         out = _shared(out, "out")
     elif not isinstance(out, np.ndarray):
         raise ArgumentError(f"out is a {type(out).__name__}; expected an array")
@@ -158,15 +159,14 @@ def from_core(array: NumPyArray) -> NumPyArray:
     return array.view(BFLOAT16) if array.dtype == np.uint16 else array
 
 
-def like(result: NumPyArray, *sources: Array) -> Array:
-    """`result` as the kind of array that the first source from another library is."""
-    for source in sources:
-        if type(source) is np.ndarray or source is None:
-            continue
-        if is_tensor(source):
-            from tilemul._torch_support import to_tensor
+def like(result: NumPyArray, kind: Array, *others: Array) -> Array:
+    """`result` as the same kind of array as `kind`. It was computed from that and from `others`."""
+    if type(kind) is np.ndarray:
+        return result
+    if is_tensor(kind):
+        from tilemul._torch_support import to_tensor
 
-            return to_tensor(result, sources)
-        if is_foreign(source) and hasattr(source, "__array_namespace__"):
-            return source.__array_namespace__().asarray(result)
+        return to_tensor(result, (kind, *others))
+    if is_foreign(kind) and hasattr(kind, "__array_namespace__"):
+        return kind.__array_namespace__().asarray(result)
     return result

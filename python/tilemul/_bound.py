@@ -21,6 +21,9 @@ class BoundProduct:
     To SciPy's solvers it is the operator `x -> self(x)` on vectors.
     """
 
+    # So that `ndarray @ product` is refused as such, not as a misshapen array.
+    __array_ufunc__ = None
+
     def __init__(self, plan: "Plan", matrix: BlockMatrix) -> None:
         self._plan = plan
         self._core = plan._core.bind(matrix._to_core())
@@ -40,7 +43,8 @@ class BoundProduct:
         """The planned product with `x`, which must have the planned type. See `matmul`."""
         dense = arrays.to_core(arrays.as_numpy(x, "the dense operand"))
         store = make_store(out, alpha, beta, out_dtype, bias, activation)
-        result = result_array(out, self._core.result_shape(dense.shape), out_dtype, self._out_dtype)
+        shape = self._core.result_shape(dense.shape)
+        result = result_array(out, shape, out_dtype, self._out_dtype, (x, bias))
         self._core.run(dense, arrays.to_core(result), store)
         return arrays.like(result, x, bias) if out is None else out
 

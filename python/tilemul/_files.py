@@ -39,10 +39,10 @@ def extension_of(path: Path) -> str:
 def read(
     path: PathLike, block: BlockOrAuto = "auto", dtype: DTypeLike = None, *, size: int | None = None
 ) -> BlockMatrix:
-    """Reads .mtx, .smtx or mask .txt (each also as .gz), SciPy's .npz, a dense .npy, or .safetensors.
+    """Reads .mtx, .smtx or mask .txt (also as .gz), SciPy's .npz, a dense .npy, or .safetensors.
 
-    "auto" keeps a block that the file has, and otherwise takes the one with the least predicted time,
-    for products of `size` columns if that is given. Text is float64 unless `dtype` says otherwise.
+    "auto" keeps a block that the file has, and otherwise takes the one with the least predicted
+    time, for products of `size` columns if given. Text is float64 unless `dtype` says otherwise.
     """
     file = to_path(path)
     sides = arguments.block_or_auto(block)
@@ -75,9 +75,12 @@ def read(
 
 def _converted(matrix: BlockMatrix, block: Sides | None, dtype: str | None) -> BlockMatrix:
     own = arrays.NAMES[matrix.dtype]
+    if block is not None and matrix.is_transposed:
+        # The block asked for is that of the matrix as it is seen.
+        return _converted(matrix.T, block[::-1], dtype).T
     if block not in (None, matrix.pattern.block):
         source = _sparse_formats.Source(matrix._to_core().to_entries(), own)
-        return BlockMatrix._from_core(source.to_matrix(block, dtype, None))
+        return BlockMatrix._from_core(source.to_matrix(block, dtype, None), keep=matrix.keep)
     if dtype in (None, own):
         return matrix
     converted = matrix.astype(dtype)
@@ -88,8 +91,8 @@ def _converted(matrix: BlockMatrix, block: Sides | None, dtype: str | None) -> B
 def write(path: PathLike, w: BlockMatrix | Pattern) -> None:
     """Writes any format that `read` takes. The file appears whole or not at all.
 
-    Only .safetensors keeps groups, batches, ragged blocks and bfloat16. .smtx and .txt hold no values,
-    and take a Pattern or a matrix of ones.
+    Only .safetensors keeps groups, batches, ragged blocks and bfloat16. The formats without values,
+    .smtx and .txt, take a Pattern or a matrix of ones.
     """
     file = to_path(path)
     extension = extension_of(file)

@@ -151,7 +151,7 @@ class BlockMatrix:
         op: Literal["sparse_dense", "dense_sparse"] = "sparse_dense",
         **options: Any,
     ) -> "BoundProduct":
-        """Plans `self @ x` or `x @ self`, with the options of `plan`, and packs a copy of the values."""
+        """Plans `self @ x` or `x @ self` with the options of `plan`, and packs the values."""
         options = {"dtype": self.dtype, "transpose": self._transposed, **options}
         return tilemul.plan(op, self._pattern, size=size, **options).bind(self)
 

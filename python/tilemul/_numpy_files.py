@@ -7,6 +7,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from tilemul._arguments import index_array
 from tilemul._arrays import BFLOAT16, NumPyArray, as_numpy
 from tilemul._core import FileError
 
@@ -45,8 +46,10 @@ def load_sparse(path: Path) -> Any:
         for member in archive.infolist():
             with archive.open(member) as file:
                 _check_header(file, member.file_size)
-    # SciPy would drop whatever lies past the last row pointer without a word.
+    # Without a word, SciPy would truncate fractional indices and drop what lies past the last row.
     with np.load(path, allow_pickle=False) as arrays:
+        for name in {"indptr", "indices", "row", "col", "coords", "offsets"} & set(arrays):
+            index_array(arrays[name].ravel(), np.int64, name)
         if "indptr" in arrays and arrays["indptr"][-1:].tolist() != [len(arrays["indices"])]:
             raise FileError(
                 f"indptr does not end at the number of indices, {len(arrays['indices'])}"

@@ -69,11 +69,11 @@ class Plan:
             raise ArgumentError(f"a {self.op} plan takes the BlockMatrix {place}")
         matrix = sparse._to_core()
         dense = arrays.to_core(arrays.as_numpy(operand, "the dense operand"))
-        result = result_array(
-            out, self._core.result_shape(matrix, dense.shape), out_dtype, self.out_dtype
-        )
+        sources = (operand, sparse.values, bias)
+        shape = self._core.result_shape(matrix, dense.shape)
+        result = result_array(out, shape, out_dtype, self.out_dtype, sources)
         self._core.run_product(matrix, dense, arrays.to_core(result), store)
-        return arrays.like(result, operand, sparse.values, bias) if out is None else out
+        return arrays.like(result, *sources) if out is None else out
 
     def bind(self, w: BlockMatrix) -> BoundProduct:
         """Packs a copy of the values once. Later changes to `w` do not reach the result."""

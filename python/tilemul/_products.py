@@ -43,10 +43,14 @@ def make_store(
 
 
 def result_array(
-    out: Array, shape: tuple[int, ...], out_dtype: DTypeLike, default: np.dtype[Any]
+    out: Array,
+    shape: tuple[int, ...],
+    out_dtype: DTypeLike,
+    default: np.dtype[Any],
+    sources: tuple[Array, ...],
 ) -> NumPyArray:
     if out is not None:
-        return arrays.as_output(out)
+        return arrays.as_output(out, sources)
     dtype = default if out_dtype is None else arrays.to_dtype(out_dtype, "out_dtype")
     try:
         return arrays.empty(shape, dtype)
@@ -95,17 +99,17 @@ def matmul(
     sparse, operand, sparse_first = split_operands(a, b)
     values = sparse._numpy_values()
     dense = arrays.as_numpy(operand, "the dense operand")
-    dtype = _common_dtype(values, dense, sparse.values, operand)
+    dtype = _common_dtype(values, dense, operand)
     matrix = sparse._to_core()
     if values.dtype != dtype:
         matrix = matrix.astype(arrays.NAMES[dtype])
     store = make_store(out, alpha, beta, out_dtype, bias, activation)
-    result = result_array(
-        out, _core.matmul_shape(matrix, dense.shape, sparse_first), out_dtype, dtype
-    )
+    sources = (operand, sparse.values, bias)
+    shape = _core.matmul_shape(matrix, dense.shape, sparse_first)
+    result = result_array(out, shape, out_dtype, dtype, sources)
     dense = arrays.to_core(dense.astype(dtype, copy=False))
     _core.matmul(matrix, dense, sparse_first, arrays.to_core(result), store)
-    return arrays.like(result, operand, sparse.values, bias) if out is None else out
+    return arrays.like(result, *sources) if out is None else out
 
 
 def run_sampled(
@@ -125,10 +129,11 @@ def run_sampled(
             )
         if out.is_transposed:
             raise ArgumentError("out is a transposed matrix; pass the original")
-    values = result_array(None if out is None else out.values, shape, *dtypes)
+    values = result_array(None if out is None else out.values, shape, *dtypes, sources)
     run(arrays.to_core(values))
     if out is None:
-        return BlockMatrix(pattern, arrays.like(values, *sources), keep=keep)
+        kinds = sources if arrays.is_foreign(sources[0]) else sources[::-1]
+        return BlockMatrix(pattern, arrays.like(values, *kinds), keep=keep)
     out._keep = keep
     return out
 

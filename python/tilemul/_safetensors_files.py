@@ -8,6 +8,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from tilemul._arrays import NumPyArray
 from tilemul._core import FileError
 from tilemul._matrix import BlockMatrix
 from tilemul._pattern import Pattern
@@ -20,7 +21,7 @@ def save(file: IO[bytes], matrix: BlockMatrix) -> None:
     pattern = matrix.pattern
     # The copy is row-major, and zero in the padding.
     values = matrix.astype(matrix.dtype)._numpy_values()
-    tensors = {
+    tensors: dict[str, NumPyArray] = {
         "indptr": np.array(pattern.indptr),
         "indices": np.array(pattern.indices),
         "values": values,

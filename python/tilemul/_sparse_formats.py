@@ -51,18 +51,18 @@ def _from_compressed(
     starts = arguments.index_array(indptr, np.int64, "indptr")
     minor = arguments.index_array(indices, np.int32, "indices")
     counts = np.diff(starts)
-    if starts.size == 0 or starts[0] != 0 or (counts < 0).any():
-        raise PatternError("indptr must start at 0 and never fall")
+    height, width = values.shape[1:] or (1, 1)
+    lines = shape[1] // width if by_columns else shape[0] // height
+    if len(starts) != lines + 1 or starts[0] != 0 or (counts < 0).any():
+        raise PatternError(f"indptr must have {lines + 1} entries, start at 0 and never fall")
     if not starts[-1] == len(minor) == len(values):
-        raise PatternError(
-            f"indptr ends at {starts[-1]}, but there are {len(minor)} indices and {len(values)} values"
-        )
+        found = f"{len(minor)} indices and {len(values)} values"
+        raise PatternError(f"indptr ends at {starts[-1]}, but there are {found}")
     filled = np.flatnonzero(counts)
     major = np.repeat(filled, counts[filled])
     rows, cols = (minor, major) if by_columns else (major, minor)
     if values.ndim == 1:
         return from_entries(shape, rows, cols, values)
-    _, height, width = values.shape
     rows = rows.astype(np.int64)[:, None, None] * height + np.arange(height)[:, None]
     cols = cols.astype(np.int64)[:, None, None] * width + np.arange(width)
     rows, cols = np.broadcast_arrays(rows, cols)

@@ -1,4 +1,4 @@
-"""Touching the file system: errors that name the file, and writes that happen whole or not at all."""
+"""Errors that name their file, and writes that happen whole or not at all."""
 
 import os
 import secrets
@@ -61,7 +61,7 @@ def naming(path: Path, action: str) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A new file that takes the place of `path`, or of the file it links to, once it is complete."""
+    """A new file that replaces `path`, or the file that it links to, once it is complete."""
     with naming(path, "write"):
         destination = path.resolve()
         if destination.exists() and not destination.is_file():

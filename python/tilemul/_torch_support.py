@@ -22,20 +22,25 @@ class _RefusesBackward(torch.autograd.Function):
         raise Error("tilemul's products are not differentiable; detach their operands")
 
 
+def _tracked(sources: Iterable[object]) -> list[torch.Tensor]:
+    if not torch.is_grad_enabled():
+        return []
+    return [each for each in sources if isinstance(each, torch.Tensor) and each.requires_grad]
+
+
 def to_tensor(result: NumPyArray, sources: Iterable[object]) -> torch.Tensor:
-    tracked = [each for each in sources if isinstance(each, torch.Tensor) and each.requires_grad]
-    if tracked and torch.is_grad_enabled():
-        guarded: torch.Tensor = _RefusesBackward.apply(result, *tracked)  # type: ignore[no-untyped-call]
+    if tracked := _tracked(sources):
+        guarded: torch.Tensor = _RefusesBackward.apply(result, *tracked)
         return guarded
     if result.dtype == BFLOAT16:
         return torch.from_numpy(result.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(result)
 
 
-def prepare_to_write(out: torch.Tensor) -> None:
+def prepare_to_write(out: torch.Tensor, sources: Iterable[object]) -> None:
     if out.is_neg():
         raise ArgumentError("out is a lazily negated view; use resolve_neg() first")
-    if out.requires_grad and torch.is_grad_enabled():
-        raise ArgumentError("out requires grad; detach it, or use torch.no_grad()")
+    if _tracked((out, *sources)):
+        raise ArgumentError("with out, no tensor may require grad; detach it, or use no_grad()")
     if not out.is_inference():
         torch.autograd.graph.increment_version(out)

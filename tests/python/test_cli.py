@@ -81,6 +81,8 @@ def test_multiply_is_right_on_real_matrices(tilemul, path):
         ("multiply w.mtx x.npy -o c.npy --dtype int8", 1, "--dtype is 'int8'"),
         ("multiply w.mtx x.npy -o c.npy --dtype float16", 1, "too large for float16"),
         ("multiply w.mtx x.npy -o nowhere/c.npy", 1, "cannot write it"),
+        ("multiply x.npy h.npy -o c.npy --dtype float32", 1, "too large for float32"),
+        ("inspect w.mtx --size 99999999999999999999", 2, "--size"),
         ("multiply w.mtx x.npy", 2, "--output"),
         ("bench w.mtx --random 64", 1, "not both"),
         ("bench --density 2", 1, "density is 2"),
@@ -92,6 +94,7 @@ def test_multiply_is_right_on_real_matrices(tilemul, path):
 @pytest.mark.usefixtures("w")
 def test_an_error_is_one_line_and_spares_the_output(tilemul, arguments, status, cause):
     np.save("x.npy", np.full((48, 2), 6e4))
+    np.save("h.npy", np.full((2, 2), 1e38))
     Path("c.npy").write_bytes(b"old")
     message = tilemul(*arguments.split(), status=status)
     assert cause in message
@@ -109,10 +112,16 @@ def test_inspect(tilemul):
     assert Path("a.png").read_bytes().startswith(PNG)
 
 
+@pytest.mark.parametrize("sizes", ["0 0 0", "0 4 0", "3 3 0"])
+def test_an_empty_matrix(tilemul, sizes):
+    Path("a.mtx").write_text(f"%%MatrixMarket matrix coordinate real general\n{sizes}\n")
+    assert "0 entries" in tilemul("inspect", "a.mtx", "--plot", "a.png")
+
+
 def test_a_file_name_stays_text(tilemul):
     name = "[bold]$\\x$:smile:.safetensors"
     tm.write(name, random_matrix((5, 5), 2, 1, groups=2))
-    assert f"{name}: 5x5 in each of 2 groups, float32, 50 entries" in tilemul(
+    assert f"{name}: 5x5 in each of 2 groups, float32\n50 entries" in tilemul(
         "inspect", name, "--plot", "a.png"
     )
 

@@ -24,7 +24,8 @@ def test_values_survive_each_format(tmp_path, name, dtype, shape):
     tm.write(tmp_path / name, w)
     assert np.array_equal(dense_of(tm.read(tmp_path / name)), dense_of(w))
     again = tm.read(str(tmp_path / name), block=(2, 5), dtype=dtype)
-    assert (again.pattern.block, again.dtype) == ((2, 5), dtype)
+    assert again.pattern.block == ((5, 2) if again.is_transposed else (2, 5))
+    assert again.dtype == dtype
     assert np.array_equal(dense_of(again), dense_of(w))
 
 
@@ -158,6 +159,7 @@ BROKEN = [
     ("a.npz", npz(data=npy(np.eye(2), (10**6, 10**6))), "promises"),
     ("a.npz", npz(indices=[2]), "out of range"),
     ("a.npz", npz(indptr=[0, 0]), "indptr"),
+    ("a.npz", npz(indices=[0.7]), "integers"),
     ("a.npz", npz(format="xyz"), "xyz"),
     ("a.npz", npz(data=np.ones((1, 0, 2))), "cannot read"),
     ("a.safetensors", ours()[:-1], "damaged"),

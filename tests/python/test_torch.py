@@ -43,6 +43,9 @@ def test_parameters_are_read_live_and_gradients_are_never_silently_dropped():
     assert_product(result.detach().numpy(), source, np.ones(50, np.float32))
     with pytest.raises(tm.Error, match="not differentiable"):
         result.sum().backward()
+    with pytest.raises(tm.Error, match="require grad"):
+        tm.matmul(w, torch.ones(50), out=torch.empty(40))
+    assert (w @ np.ones(50)).dtype == np.float64
 
 
 @pytest.mark.parametrize(
@@ -51,6 +54,7 @@ def test_parameters_are_read_live_and_gradients_are_never_silently_dropped():
         (torch.ones(50, dtype=torch.float64), "one type"),
         (torch.ones(50, dtype=torch.complex64), "complex"),
         (torch.ones(50, device="meta"), "on the CPU"),
+        (torch.ones(50).to(torch.float8_e5m2), "float8"),
         (torch.ones(50).to_sparse(), "dense"),
     ],
 )

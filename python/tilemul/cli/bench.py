@@ -1,5 +1,6 @@
 """`tilemul bench`."""
 
+import statistics
 import time
 from functools import partial
 from pathlib import Path
@@ -108,7 +109,8 @@ def _compare(matrix: tm.BlockMatrix, csr: Any, size: int) -> dict[str, Any]:
         name: partial(timing.median_seconds, run, 0.06) for name, run in contenders.items()
     }
     peak = partial(tm.measure_peak_gflops, matrix.dtype)
-    medians = timing.take_turns({_PEAK: peak, **measurements}, rounds=5, budget_seconds=5)
+    turns = timing.take_turns({_PEAK: peak, **measurements}, rounds=5, budget_seconds=5)
+    medians = {name: statistics.median(samples) for name, samples in turns.items()}
 
     gigaflop = 2e-9 * csr.nnz * size
     return {
@@ -140,13 +142,11 @@ def _compare(matrix: tm.BlockMatrix, csr: Any, size: int) -> dict[str, Any]:
 
 def _say_report(title: str, report: dict[str, Any]) -> None:
     results = report["results"]
+    machine = f"{report['isa']} on {report['threads']} threads"
+    error = results[0]["error_share_of_bound"]
     say(title)
-    say(
-        f"{report['isa']} on {report['threads']} threads; measured multiply-add limit {report['peak_gflops']:.0f} GFLOP/s"
-    )
-    say(
-        f"Checked against float64: correct (the worst error is {results[0]['error_share_of_bound']:.0%} of what rounding allows)"
-    )
+    say(f"{machine}; measured multiply-add limit {report['peak_gflops']:.0f} GFLOP/s")
+    say(f"Checked against float64: correct (worst error {error:.0%} of what rounding allows)")
     say(f"Planning and packing, once: {duration(report['planning_seconds'])}\n")
     say_table(
         ["", "time", "useful GFLOP/s", "of limit", "our speed-up"],
@@ -201,8 +201,9 @@ def bench(
     with progress("Checking and timing"):
         report = {"file": None if file is None else str(file), **_compare(matrix, csr, size)}
 
+    name = "random" if file is None else printable(Path(file.name))
     title = (
-        f"{'random' if file is None else printable(Path(file.name))}: {times(matrix.shape)} {matrix.dtype}, "
+        f"{name}: {times(matrix.shape)} {matrix.dtype}, "
         f"density {report['density']:.2%}, {times(matrix.pattern.block)} blocks, size {size}"
     )
     if plot is not None:

@@ -71,7 +71,8 @@ def inspect(
     file: Annotated[Path, typer.Argument(help="A matrix in any format that tilemul reads.")],
     block: BlockOption = "auto",
     size: Annotated[
-        int | None, typer.Option(min=1, help="Suggest a block for this many columns.")
+        int | None,
+        typer.Option(min=1, max=2**31 - 1, help="Suggest a block for this many columns."),
     ] = None,
     as_json: JsonOption = False,
     plot: PlotOption = None,
@@ -92,7 +93,7 @@ def inspect(
             "block": sides,
             "num_blocks": stored,
             "fill": fill,
-            "estimated_relative_time": time / best[3],
+            "estimated_relative_time": time / best[3] if best[3] else 1.0,
         }
         for sides, stored, fill, time in candidates
     ]
@@ -114,9 +115,8 @@ def inspect(
         say_json(report)
         return
     groups = f" in each of {matrix.pattern.groups} groups" if matrix.pattern.groups else ""
-    say(
-        f"{printable(file)}: {times(matrix.shape)}{groups}, {matrix.dtype}, {count:,} entries, density {report['density']:.3%}\n"
-    )
+    say(f"{printable(file)}: {times(matrix.shape)}{groups}, {matrix.dtype}")
+    say(f"{count:,} entries, density {report['density']:.3%}\n")
     say_table(
         ["block", "stored blocks", "fill", "estimated time"],
         (

@@ -25,14 +25,16 @@ def _read_dense(path: Path, block: str, dtype: str | None) -> NumPyArray:
         return dense
     with naming(path, "read"):
         loaded = _numpy_files.load_dense(path)
-        return loaded if dtype is None else _rounded(loaded, dtype)
+        if dtype is None:
+            return loaded
+        with np.errstate(over="ignore"):
+            rounded = loaded.astype(arrays.to_dtype(dtype, "--dtype"), copy=False)
+        arrays.check_no_overflow(loaded, rounded)
+        return rounded
 
 
-def _rounded(array: NumPyArray, dtype: str) -> NumPyArray:
-    with np.errstate(over="ignore"):
-        rounded = array.astype(arrays.to_dtype(dtype, "--dtype"), copy=False)
-    arrays.check_no_overflow(array, rounded)
-    return rounded
+def _is_finite(array: NumPyArray) -> bool:
+    return bool(np.isfinite(array).all())
 
 
 def _write(path: Path, result: NumPyArray) -> None:
@@ -62,12 +64,10 @@ def multiply(
         size = dense.shape[-1 if sparse_first else -2] if dense.ndim > 1 else 1
         sparse = tm.read(a if sparse_first else b, sides, dtype, size=size)
     with progress("Multiplying"):
-        # Summed and stored wide, so that a result beyond a half's range can be told from an infinite one.
-        wide = "float32" if dtype in ("float16", "bfloat16") else None
-        result = tm.matmul(*((sparse, dense) if sparse_first else (dense, sparse)), out_dtype=wide)
+        result = sparse @ dense if sparse_first else dense @ sparse
+    if not _is_finite(result) and _is_finite(dense) and _is_finite(sparse.values):
+        raise tm.DTypeError(f"the result is too large for {result.dtype}")
     with progress("Writing"):
-        result = result if dtype is None else _rounded(result, dtype)
         _write(output, result)
-    say(
-        f"{printable(output)}: {times(result.shape)} {result.dtype}, in {times(sparse.pattern.block)} blocks"
-    )
+    blocks = times(sparse.pattern.block)
+    say(f"{printable(output)}: {times(result.shape)}, from {result.dtype} in {blocks} blocks")

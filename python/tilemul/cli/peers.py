@@ -36,13 +36,15 @@ def torch_products(csr: Any, block: Sides, x: NumPyArray) -> Contenders:
 
     contenders: Contenders = {}
     for name, matrix in formats(csr, block).items():
-        arrays = map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data))
+        indptr, indices, values = map(
+            torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data)
+        )
         layout = torch.sparse_csr if name == "CSR" else torch.sparse_bsr
         try:
             with warnings.catch_warnings(action="ignore"):
                 tensor = torch.sparse_compressed_tensor(
-                    *arrays, size=csr.shape, layout=layout, check_invariants=False
-                )  # type: ignore[misc]
+                    indptr, indices, values, size=csr.shape, layout=layout, check_invariants=False
+                )
                 product = _product(tensor, torch.from_numpy(x))
                 product()
         except RuntimeError:

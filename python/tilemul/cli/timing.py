@@ -33,8 +33,8 @@ def median_seconds(action: Callable[[], object], seconds: float) -> float:
 
 def take_turns(
     measurements: Mapping[str, Callable[[], float]], rounds: int, budget_seconds: float
-) -> dict[str, float]:
-    """The median of each measurement over `rounds` turns, or fewer if the budget runs out."""
+) -> dict[str, list[float]]:
+    """Each measurement in each of `rounds` turns, or fewer if the budget runs out."""
     samples: dict[str, list[float]] = {name: [] for name in measurements}
     deadline = time.perf_counter() + budget_seconds
     for _ in range(rounds):
@@ -43,4 +43,4 @@ def take_turns(
             samples[name].append(measure())
         if time.perf_counter() > deadline:
             break
-    return {name: statistics.median(values) for name, values in samples.items()}
+    return samples

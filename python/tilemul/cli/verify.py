@@ -16,11 +16,12 @@ class Reference:
         wide, operand = csr.astype(np.float64), x.astype(np.float64)
         self._exact = wide @ operand
         terms = np.diff(wide.indptr).reshape(-1, *[1] * (x.ndim - 1))
-        self._magnitude = (terms + 1) * (abs(wide) @ abs(operand))
+        with np.errstate(over="ignore"):
+            self._magnitude = (terms + 1) * (abs(wide) @ abs(operand))
 
     def error_share(self, name: str, result: NumPyArray) -> float:
         """The worst error as a share of its bound. An error if that is over 1."""
-        stored: Any = ml_dtypes.finfo(result.dtype)
+        stored = ml_dtypes.finfo(result.dtype)  # type: ignore[no-untyped-call, unused-ignore]
         summed = np.finfo(np.float64 if result.dtype == np.float64 else np.float32)
         # One roundoff for each term of the sum, here and in the reference, and one to store it.
         bound = (
@@ -28,7 +29,7 @@ class Reference:
         )
         wide = result.astype(np.float64)
         if np.isinf(wide).any():
-            raise Error(f"the result is too large for {result.dtype}; choose a wider --dtype")
+            raise Error(f"the result is too large for {result.dtype}, so it cannot be checked")
         share = float(np.max(abs(wide - self._exact) / bound, initial=0))
         if not share <= 1:
             raise Error(
