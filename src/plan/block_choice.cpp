@@ -44,7 +44,9 @@ double predicted_time(const Pattern& pattern, const Workload& workload) {
     const Problem problem{.pattern = pattern, .size = size, .dtype = workload.dtype};
     return choose_tiling(frame_of(resolved(problem)), workload.target, size, 1).cycles;
   };
-  return workload.size ? cycles(*workload.size) : std::sqrt(cycles(1) * cycles(64));
+  if (workload.size) return cycles(*workload.size);
+  const double vector_weight = workload.dtype == DType::float64 ? 0.5 : 0.15;
+  return std::pow(cycles(1), vector_weight) * std::pow(cycles(128), 1 - vector_weight);
 }
 
 }  // namespace

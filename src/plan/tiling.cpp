@@ -89,8 +89,8 @@ class ProductModel {
   [[nodiscard]] Tiling vector_tiling() const {
     const auto [rows, depth] = frame_.block;
     const double area = real(rows * depth);
-    double per_block = 1.35;
-    double per_line = 3;
+    double per_block = 1.15;
+    double per_line = 4;
     if (area > 1 &&
         is_flat(static_cast<int>(rows), static_cast<int>(depth), static_cast<int>(lanes_))) {
       per_block = 3.5 + 1.5 * real(ceil_div(rows * depth, lanes_));

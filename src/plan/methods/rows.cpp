@@ -14,6 +14,9 @@ namespace {
 constexpr double kTolerance = 1.0 / 32;
 // Fewer blocks than this are not worth a partial of their own.
 constexpr Index kFewestSplitBlocks = 4;
+// When threads write parts of one row of the output, their prefetchers take each other's cache
+// lines.
+constexpr double kSharedRowCycles = 120;
 
 std::vector<Index> even_boundaries(Index size, Index pieces, Index grain) {
   std::vector<Index> boundaries(pieces + 1);
@@ -118,7 +121,10 @@ Index best_piece_count(const Frame& frame, const Target& target, Index size, Ind
   for (Index pieces = 1; pieces <= std::min(tiles, ceil_div(size, grain)); ++pieces) {
     if (tiles % pieces != 0) continue;
     const Index width = std::min(size, ceil_div(ceil_div(size, grain), pieces) * grain);
-    const double cycles = choose_tiling(frame, target, width, tiles / pieces).cycles;
+    const bool shares_rows = pieces > 1 && !frame.dense_transposed;
+    const Index shared_rows = shares_rows ? frame.groups * frame.shape.rows * pieces / tiles : 0;
+    const double cycles = choose_tiling(frame, target, width, tiles / pieces).cycles +
+                          kSharedRowCycles * static_cast<double>(shared_rows);
     if (pieces == 1 || cycles < least) {
       best = pieces;
       least = cycles;
