@@ -55,8 +55,9 @@ class ProductExecutor::Run {
     const ConstTile& dense = call_.dense.first;
     if (dense.dtype != plan_.sum_) return false;
     if (tiling_.vector_path) return dense.row_stride == 1;
-    // Kernels read whole vectors, so no panel may end within one.
-    return dense.col_stride == 1 && call_.size % plan_.lanes_ == 0 &&
+    // Kernels count rows by their addresses, and read whole vectors, so no panel may end within
+    // one.
+    return dense.row_stride != 0 && dense.col_stride == 1 && call_.size % plan_.lanes_ == 0 &&
            (plan_.schedule_.grain % plan_.lanes_ == 0 || plan_.schedule_.num_pieces() == 1);
   }
 

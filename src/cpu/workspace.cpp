@@ -61,7 +61,9 @@ Workspace::Workspace(const Demand& demand, int workers, Index matrices, const Co
     const Index needed = fixed + wave_ * per_matrix;
     if (!owned_ || bytes_of(*owned_) < needed) {
       owned_.reset();
-      owned_ = Array::uninitialized(DType::float64, {ceil_div(needed, size_of(DType::float64))});
+      // On small pages, a panel the size of the L2 cache maps unevenly onto its sets.
+      const Index bytes = needed >= kHugePage / 2 ? round_up(needed, kHugePage) : needed;
+      owned_ = Array::uninitialized(DType::float64, {ceil_div(bytes, size_of(DType::float64))});
     }
     memory = static_cast<std::byte*>(owned_->view().data);
   }

@@ -37,11 +37,8 @@ Dims row_major_strides(const Dims& shape) {
 
 Array Array::uninitialized(DType dtype, const Dims& shape) {
   constexpr Index kCacheLine = 64;
-  constexpr Index kHugePage = Index{2} << 20;
-  // On small pages, a panel the size of the L2 cache maps unevenly onto its sets.
-  const Index needed = shape.product() * size_of(dtype);
-  const bool is_large = needed >= kHugePage / 2;
-  const auto bytes = static_cast<std::size_t>(is_large ? round_up(needed, kHugePage) : needed);
+  const Index bytes = shape.product() * size_of(dtype);
+  const bool is_large = bytes >= kHugePage;
   const std::align_val_t alignment{static_cast<std::size_t>(is_large ? kHugePage : kCacheLine)};
   std::shared_ptr<void> owner(::operator new(bytes, alignment),
                               [alignment](void* memory) { ::operator delete(memory, alignment); });

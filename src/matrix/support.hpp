@@ -52,6 +52,9 @@ Enum parse_name(std::string_view text, const std::array<std::string_view, kCount
   fail<ArgumentError>("unknown ", what, " ", quote(text), "; expected one of ", joined(names));
 }
 
+/// An Array of at least this size asks the system for huge pages.
+inline constexpr Index kHugePage = Index{2} << 20;
+
 constexpr Index ceil_div(Index value, Index divisor) { return (value + divisor - 1) / divisor; }
 constexpr Index round_up(Index value, Index step) { return ceil_div(value, step) * step; }
 

@@ -144,6 +144,15 @@ TEST_P(Kernel, EveryConversionWithEveryLayout) {
   }
 }
 
+TEST_P(Kernel, ABroadcastOperandWhereOthersAreReadInPlace) {
+  const Plan plan({Op::sparse_dense, ragged({4, 4}), lanes(), dtype()}, target());
+  const Tiling tiling =
+      first_of(candidate_tilings(frame_of(plan.problem()), target(), lanes(), 1), false, false);
+  for (const Strides strides : {Strides::one_row, Strides::one_column, Strides::reversed}) {
+    EXPECT_TRUE(runs_right(plan, {.size = lanes(), .second = strides, .tiling = tiling}, random));
+  }
+}
+
 TEST_P(Kernel, SumsLongerThanTheCaches) {
   for (const Index side : {1, 2, 4, 16}) {
     for (const Op op : {Op::sparse_dense, Op::dense_sparse}) {

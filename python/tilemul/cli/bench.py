@@ -184,7 +184,7 @@ def bench(
     as_json: JsonOption = False,
     plot: PlotOption = None,
 ) -> None:
-    """Check a product, then time it beside NumPy, SciPy and, if installed, PyTorch."""
+    """Check a product, and time it beside NumPy and SciPy. Beside PyTorch too, if installed."""
     if file is not None and (random is not None or density is not None):
         raise tm.ArgumentError("give either a FILE, or --random and --density, not both")
     arrays.optional_name(dtype, "--dtype")

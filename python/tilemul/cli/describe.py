@@ -77,7 +77,7 @@ def inspect(
     as_json: JsonOption = False,
     plot: PlotOption = None,
 ) -> None:
-    """Show how well a matrix fills each block size, the suggested block, and a picture.
+    """Show which block suits a matrix. Gives the fill of each block size, and a picture.
 
     Only mask text needs --block.
     """

@@ -37,7 +37,8 @@ struct ProductJob {
   int depth;
   std::uint32_t edge_input;
   int edge_depth;
-  /// A panel with `vectors` whole vectors in each row, or one contiguous column.
+  /// A panel with `vectors` whole vectors in each row, or one contiguous column. The stride is not
+  /// 0.
   const std::byte* dense;
   Index dense_stride;
   int vectors;

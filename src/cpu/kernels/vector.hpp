@@ -128,34 +128,35 @@ template <class V, class Stored, int kVectors>
 }
 
 /// 1×1 blocks, in order. Scalar loads of the column beat gathers.
-template <class V, bool kAccumulate>
+template <class V>
 [[gnu::noinline]] static void multiply_elements_by_vector(const ProductJob& job) {
   using T = typename V::Scalar;
   using Quad [[gnu::vector_size(4 * sizeof(T))]] = T;
-  constexpr std::uint32_t kLongRow = 8;
+  constexpr Index kLongRow = 8;
   const std::uint32_t* inputs = job.inputs;
   const auto* values = reinterpret_cast<const T*>(job.values);
   const auto* x = reinterpret_cast<const T*>(job.dense);
   auto* sums = reinterpret_cast<T*>(job.sums);
   const Segment* const last = job.segments + job.num_segments;
-  Index i = 0;
+  const bool accumulate = job.accumulate;
   for (const Segment* segment = job.segments; segment != last; ++segment) {
-    const Index end = i + segment->count;
-    T sum = kAccumulate ? sums[segment->line] : 0;
-    if (segment->count >= kLongRow) {
+    const Index count = segment->count;
+    T sum = accumulate ? sums[segment->line] : 0;
+    Index i = 0;
+    if (count >= kLongRow) {
       // The values of a long row are loaded as vectors, which leaves more loads for the column.
       Quad quad{};
-      for (; i + 4 <= end; i += 4) {
+      for (; i + 4 <= count; i += 4) {
         Quad some;
         __builtin_memcpy(&some, values + i, sizeof some);
         quad += some * Quad{x[inputs[i]], x[inputs[i + 1]], x[inputs[i + 2]], x[inputs[i + 3]]};
       }
       sum += (quad[0] + quad[2]) + (quad[1] + quad[3]);
     }
-    for (; i + 2 <= end; i += 2) sum += values[i] * x[inputs[i]] + values[i + 1] * x[inputs[i + 1]];
-    if (i != end) sum += values[i] * x[inputs[i]];
-    i = end;
+    for (; i < count; ++i) sum += values[i] * x[inputs[i]];
     sums[segment->line] = sum;
+    values += count;
+    inputs += count;
   }
 }
 
@@ -191,10 +192,7 @@ static void multiply_blocks_by_vector(const ProductJob& job) {
 
 template <class V>
 static void multiply_vector(const ProductJob& job) {
-  if (job.rows == 1 && job.depth == 1) {
-    return job.accumulate ? multiply_elements_by_vector<V, true>(job)
-                          : multiply_elements_by_vector<V, false>(job);
-  }
+  if (job.rows == 1 && job.depth == 1) return multiply_elements_by_vector<V>(job);
   if constexpr (sizeof(typename V::Scalar) == 4) {
     if (job.values_dtype == DType::float16) return multiply_blocks_by_vector<V, Float16>(job);
     if (job.values_dtype == DType::bfloat16) return multiply_blocks_by_vector<V, BFloat16>(job);

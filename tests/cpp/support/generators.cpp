@@ -168,6 +168,10 @@ Trial random_trial(const Problem& problem, Random& random) {
               .first = strides(),
               .second = strides(),
               .out = strides()};
+  for (Strides* dense : {&trial.second, problem.op == Op::sampled ? &trial.first : &trial.second}) {
+    if (chance(random, 0.1))
+      *dense = pick(random, std::array{Strides::one_row, Strides::one_column});
+  }
   if (chance(random, 0.3)) {
     const std::array<Dims, 5> batches{Dims{}, Dims{1}, Dims{3}, Dims{2, 1}, Dims{2, 3}};
     trial.first_batch = chance(random, 0.5) ? Dims{} : pick(random, batches);

@@ -24,6 +24,8 @@ Dims strides_for(const Dims& shape, Strides kind) {
     strides[axis] = kind == Strides::reversed ? -stride : stride;
     stride *= std::max<Index>(shape[axis], 1) + (kind == Strides::padded ? 3 : 0);
   }
+  if (kind == Strides::one_column) strides[-1] = 0;
+  if (kind == Strides::one_row && rank >= 2) strides[-2] = 0;
   return strides;
 }
 
