@@ -119,6 +119,8 @@ template <class V, int kSide, bool kByColumns, int kVectors>
   using Tile = RegisterTile<V, kSide, kVectors>;
   constexpr Index kUnit = sizeof(typename V::Scalar);
   constexpr Index kBlockBytes = kUnit * kSide * kSide;
+  constexpr Index kRowStride = kByColumns ? kUnit : kUnit * kSide;
+  constexpr Index kDepthStride = kUnit * (kSide + 1) - kRowStride;
   constexpr Index kBytesAhead = 1024;
   const std::uint32_t* input = job.inputs;
   const std::byte* a = job.values;
@@ -138,7 +140,7 @@ template <class V, int kSide, bool kByColumns, int kVectors>
          ++input, a += kBlockBytes) {
       const std::byte* b = dense + *input * (kSide * dense_stride);
       const auto step = [&](int k) {
-        tile.add(a + k * (kByColumns ? kSide : 1) * kUnit, (kByColumns ? 1 : kSide) * kUnit,
+        tile.add(a + k * kDepthStride, kRowStride,
                  [&](int v) { return b + k * dense_stride + v * sizeof(typename V::Vec); });
       };
       if constexpr (kSide > 1) {
