@@ -123,9 +123,12 @@ class Builder {
       touched_.assign(input_.begin() + blocks.begin, input_.begin() + blocks.end);
       add_packs(window.size());
     }
+    const Index first_step = std::ssize(layout_.steps);
     for (Index first = 0; first < std::ssize(lines); first += band_lines) {
+      const Index step = std::ssize(layout_.steps);
       add_band(lines.subspan(first, std::min(band_lines, std::ssize(lines) - first)), window.begin,
                chunk_lines);
+      layout_.steps[step].resumes_after = tiling_.packs && !packs_chunks_ ? first_step : step;
     }
   }
 
@@ -239,6 +242,7 @@ class Builder {
                              .segments = empty_at_end(layout_.segments),
                              .blocks = empty_at_end(layout_.inputs),
                              .stores = empty_at_end(layout_.stores),
+                             .resumes_after = std::nullopt,
                              .accumulate = accumulate,
                              .in_order = true});
   }

@@ -7,6 +7,7 @@
 //   band
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "cpu/agenda.hpp"
@@ -38,6 +39,8 @@ struct Step {
   Range segments;
   Range blocks;
   Range stores;
+  /// If the step starts a band, where work can be taken up: the step that packs the band's panel.
+  std::optional<Index> resumes_after;
   bool accumulate;
   /// Whether the blocks are consecutive in the matrix's own values.
   bool in_order;

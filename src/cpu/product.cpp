@@ -1,8 +1,25 @@
 #include "cpu/product.hpp"
 
+#include <utility>
+
 #include "matrix/grid.hpp"
 
 namespace tilemul::cpu {
+namespace {
+
+// A thread that finishes early takes over slices of another's panel, which it then packs as well.
+constexpr Index kSlices = 8;
+
+// What a worker's panel holds.
+struct PanelLabel {
+  Index step = -1;
+  Index matrix = 0;
+  Range columns{};
+
+  friend bool operator==(const PanelLabel&, const PanelLabel&) = default;
+};
+
+}  // namespace
 
 /// The state of one call.
 class ProductExecutor::Run {
@@ -26,13 +43,16 @@ class ProductExecutor::Run {
   void run() {
     if (packing_ == Packing::once) plan_.pack_into(workspace_.of_run(), call_.values, {}, team_);
     const Index panels = tiling_.vector_path ? 1 : panels_in(widths_.task);
+    const Index slices = tiling_.packs && team_.size() > 1 && matrices_ == 1 ? kSlices : 1;
+    for (int worker = 0; tiling_.packs && worker < team_.size(); ++worker)
+      new (&label_of(worker)) PanelLabel;
     for (; first_matrix_ < matrices_; first_matrix_ += workspace_.wave()) {
       const Index wave = std::min(workspace_.wave(), matrices_ - first_matrix_);
       if (stages_dense_) stage_dense(wave);
       plan_.agenda_.run(
-          team_, workspace_, wave, panels,
-          [&](int worker, Index task, Index matrix, Index panel) {
-            compute(worker, task, matrix, panel);
+          team_, workspace_, wave, panels * slices,
+          [&](int worker, Index task, Index matrix, Index item) {
+            compute({worker, task, matrix, slice_of(task, item % slices, slices)}, item / slices);
           },
           [&](Index reduction, Index matrix) {
             reduce(plan_.schedule_.reductions[reduction], matrix);
@@ -42,13 +62,14 @@ class ProductExecutor::Run {
   }
 
  private:
-  // A task's work on one panel of one matrix.
+  // Some steps of a task, on one panel of one matrix.
   struct Item {
     int worker;
     Index task;
     Index matrix;
-    Range columns;
-    Range task_columns;
+    Range steps;
+    Range columns{};
+    Range task_columns{};
   };
 
   [[nodiscard]] bool can_read_dense_in_place() const {
@@ -156,12 +177,29 @@ class ProductExecutor::Run {
             std::min(frame_.shape.rows, (first_line + count) * frame_.block.rows)};
   }
 
-  void compute(int worker, Index task, Index matrix, Index panel) const {
-    const Range all = plan_.schedule_.extent(plan_.schedule_.tasks[task].pieces, call_.size);
+  [[nodiscard]] PanelLabel& label_of(int worker) const {
+    return *reinterpret_cast<PanelLabel*>(workspace_.of_worker(worker, Demand::kPanelLabel));
+  }
+
+  // Whole bands of a task.
+  [[nodiscard]] Range slice_of(Index task, Index slice, Index slices) const {
+    const Range all = layout_.task_steps[task];
+    const auto boundary = [&](Index number) {
+      Index step = all.begin + all.size() * number / slices;
+      while (step < all.end && !layout_.steps[step].resumes_after) ++step;
+      return step;
+    };
+    return slices == 1 ? all : Range{boundary(slice), boundary(slice + 1)};
+  }
+
+  void compute(Item item, Index panel) const {
+    if (item.steps.size() == 0) return;
+    const Range all = plan_.schedule_.extent(plan_.schedule_.tasks[item.task].pieces, call_.size);
+    item.task_columns = all;
     if (tiling_.vector_path) {
       for (Index begin = all.begin; begin < all.end; begin += tiling_.vectors) {
-        walk_steps(
-            {worker, task, matrix, {begin, std::min(all.end, begin + tiling_.vectors)}, all});
+        item.columns = {begin, std::min(all.end, begin + tiling_.vectors)};
+        walk_steps(item);
       }
       return;
     }
@@ -172,7 +210,8 @@ class ProductExecutor::Run {
       const Index vectors = ceil_div(ceil_div(all.size(), plan_.lanes_) * number, panels);
       return std::min(all.end, all.begin + vectors * plan_.lanes_);
     };
-    walk_steps({worker, task, matrix, {boundary(panel), boundary(panel + 1)}, all});
+    item.columns = {boundary(panel), boundary(panel + 1)};
+    walk_steps(item);
   }
 
   void walk_steps(const Item& item) const {
@@ -200,13 +239,13 @@ class ProductExecutor::Run {
         std::min(Layout::kMostAhead, ceil_div(kValueBytesAhead, plan_.feed_.block_bytes())));
     job.dense_ahead = static_cast<int>(ceil_div(kPanelRowsAhead, job.depth));
 
-    const Range steps = layout_.task_steps[item.task];
-    for (const Step& step : std::span(layout_.steps).subspan(steps.begin, steps.size())) {
+    for (Index number = item.steps.begin; number < item.steps.end; ++number) {
+      const Step& step = layout_.steps[number];
       ConstTile source = stages_dense_ ? staged(item.matrix, step.group).as_const()
                                        : dense(item.matrix, step.group);
       source = source.at(0, item.columns.begin);
       if (tiling_.packs) {
-        pack_panel(source, panel, step, width);
+        pack_panel(item, source, panel, step.resumes_after.value_or(number));
         source = panel.as_const();
       }
       if (packing_ != Packing::by_step) {
@@ -225,7 +264,13 @@ class ProductExecutor::Run {
     }
   }
 
-  void pack_panel(const ConstTile& source, const Tile& panel, const Step& step, Index width) const {
+  // Does the packing of step `number`, unless the panel holds that already.
+  void pack_panel(const Item& item, const ConstTile& source, const Tile& panel,
+                  Index number) const {
+    const Step& step = layout_.steps[number];
+    const PanelLabel label{number, first_matrix_ + item.matrix, item.columns};
+    if (step.packs.size() == 0 || std::exchange(label_of(item.worker), label) == label) return;
+    const Index width = item.columns.size();
     const Index depth = frame_.block.cols;
     for (Index at = step.packs.begin; at < step.packs.end; ++at) {
       const LineSpan lines = layout_.packs[at];
@@ -360,6 +405,7 @@ Demand ProductExecutor::demand(Index size, const Widths& widths, bool stages_den
   demand.per_worker[Demand::kValues] =
       packing == Packing::by_step ? layout_.step_blocks * feed_.block_bytes() : 0;
   demand.per_worker[Demand::kSums] = layout_.band_lines * frame_.block.rows * row_bytes;
+  demand.per_worker[Demand::kPanelLabel] = tiling_.packs ? sizeof(PanelLabel) : 0;
   demand.once = packing == Packing::once ? layout_.num_blocks * feed_.block_bytes() : 0;
   demand.per_matrix[Demand::kStaged] = stages_dense ? whole(units(frame_.shape.cols)) : 0;
   demand.per_matrix[Demand::kPartials] =

@@ -11,7 +11,7 @@ namespace tilemul::cpu {
 
 /// The scratch memory that a run needs, in bytes.
 struct Demand {
-  enum Private : int { kOperand, kValues, kSums, kPrivateParts };
+  enum Private : int { kOperand, kValues, kSums, kPanelLabel, kPrivateParts };
   enum Shared : int { kStaged, kPartials, kCarry, kSharedParts };
 
   /// For each worker.

@@ -1,4 +1,5 @@
 #include <numeric>
+#include <thread>
 
 #include "support/generators.hpp"
 
@@ -164,6 +165,25 @@ TEST(RowsMethod, WakesNoThreadsForASmallProduct) {
                 .schedule()
                 .tiles,
             1);
+}
+
+TEST(Context, WorkersMayTakeUpEachOthersPanelsAtAnyBand) {
+  Random random(0);
+  for (const Index side : {1, 8}) {
+    const Plan plan({Op::sparse_dense, Pattern::random({1500, 300}, {side, side}, 0.3, 0, 2), 150},
+                    Target::cpu(4));
+    ASSERT_EQ(plan.schedule().tiles, 4);
+    // More threads than cores, started one by one, leave some far behind the others.
+    const ParallelFor on_new_threads = [](int count, const std::function<void(int)>& body) {
+      std::vector<std::jthread> threads;
+      threads.reserve(count);
+      for (int worker = 0; worker < count; ++worker) threads.emplace_back(body, worker);
+    };
+    for (int repeat = 0; repeat < 3; ++repeat) {
+      EXPECT_TRUE(
+          runs_right(plan, {.size = 150, .context = {.parallel_for = on_new_threads}}, random));
+    }
+  }
 }
 
 TEST(Context, TheCallersParallelForGivesTheSameBitsInAnyOrder) {
