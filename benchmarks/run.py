@@ -49,7 +49,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("library", type=Path, help="the built C++ contenders")
     parser.add_argument("--only", nargs="+", choices=SUITES, default=list(SUITES))
-    parser.add_argument("--rounds", type=int, default=7, help="turns for each contender")
+    parser.add_argument("--rounds", type=int, default=5, help="turns for each contender")
     parser.add_argument("--json", type=Path, help="also write every sample here")
     options = parser.parse_args()
 

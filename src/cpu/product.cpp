@@ -37,6 +37,7 @@ class ProductExecutor::Run {
         team_(useful_threads(plan.cycles_per_column_ * static_cast<double>(call.size * matrices_),
                              plan.target_),
               context),
+        streams_(outgrows_caches()),
         workspace_(plan.demand(call.size, widths_, stages_dense_, packing_), team_.size(),
                    matrices_, context) {}
 
@@ -91,6 +92,13 @@ class ProductExecutor::Run {
                    plan_.affords_packing(call_.size)
                ? Packing::once
                : Packing::by_step;
+  }
+
+  // Such an output would only evict the panel, and be fetched just to be overwritten.
+  [[nodiscard]] bool outgrows_caches() const {
+    const Index elements = matrices_ * frame_.groups * frame_.shape.rows * call_.size;
+    return !tiling_.vector_path && call_.finish.is_identity() && !plan_.agenda_.has_adds() &&
+           elements >= 2 * plan_.target_.l2_bytes * team_.size() / size_of(plan_.sum_);
   }
 
   [[nodiscard]] Index panels_in(Index width) const {
@@ -262,6 +270,7 @@ class ProductExecutor::Run {
       multiply(job, source, sums, width);
       store_band(item, step, sums.as_const());
     }
+    if (streams_) std::atomic_thread_fence(std::memory_order_seq_cst);
   }
 
   // Does the packing of step `number`, unless the panel holds that already.
@@ -315,6 +324,7 @@ class ProductExecutor::Run {
       } else {
         const auto [to, finish] =
             destination(sink, item.matrix, step.group, rows.begin, item.columns.begin);
+        if (streams_ && plan_.choice_.sums->stream(from, to, extent.rows, extent.cols)) continue;
         plan_.store_.deliver(from, to, extent, finish);
       }
     }
@@ -351,6 +361,7 @@ class ProductExecutor::Run {
   const bool stages_dense_;
   const Packing packing_;
   const Team team_;
+  const bool streams_;
   const Workspace workspace_;
   Index first_matrix_ = 0;
 };

@@ -153,6 +153,22 @@ TEST_P(Kernel, ABroadcastOperandWhereOthersAreReadInPlace) {
   }
 }
 
+TEST_P(Kernel, AnOutputLargerThanTheCaches) {
+  Target small = target(2);
+  small.l2_bytes = 1024;
+  for (const Op op : {Op::sparse_dense, Op::dense_sparse}) {
+    for (const Index side : {3, 16}) {
+      const Plan plan(
+          {op, Pattern::random({96, 96}, {side, side}, 0.3), 80, dtype(), false, sum_type(dtype())},
+          small);
+      for (const Strides out : kAllStrides) {
+        for (const Index size : {1, 80, 83})
+          ASSERT_TRUE(runs_right(plan, {.size = size, .out = out}, random));
+      }
+    }
+  }
+}
+
 TEST_P(Kernel, SumsLongerThanTheCaches) {
   for (const Index side : {1, 2, 4, 16}) {
     for (const Op op : {Op::sparse_dense, Op::dense_sparse}) {
@@ -176,8 +192,15 @@ TEST_P(Kernel, SumsLongerThanTheCaches) {
 TEST_P(Kernel, RowsLongerThanAStepOrAPanel) {
   EXPECT_TRUE(check_products(Pattern::random({2, 70001}, {1, 1}, 0.9), 1));
   EXPECT_TRUE(check(Op::sparse_dense, Pattern::random({40, 40001}, {8, 8}, 0.2), 33));
-  EXPECT_TRUE(check_products(Pattern::random({1030, 1030}, {1024, 1024}, 0.75), 2));
-  EXPECT_TRUE(check(Op::sampled, Pattern::random({1030, 1030}, {1024, 1024}, 0.25), 2));
+}
+
+TEST_P(Kernel, TheLongestBlockSides) {
+  for (const Shape block : {Shape{1024, 34}, Shape{34, 1024}}) {
+    const Pattern pattern = Pattern::random({block.rows + 6, block.cols + 6}, block, 0.75);
+    EXPECT_TRUE(check(Op::sparse_dense, pattern, 2));
+    EXPECT_TRUE(check(Op::dense_sparse, pattern, 2));
+    EXPECT_TRUE(check(Op::sampled, pattern, 2));
+  }
 }
 
 TEST_P(Kernel, ActivationsOverTheirWholeRange) {

@@ -155,6 +155,27 @@ static void copy(const ConstTile& from, const Tile& to, Index rows, Index cols) 
   });
 }
 
+template <class V>
+struct Streaming : V {
+  static void store(typename V::Scalar* target, typename V::Vec value) { V::stream(target, value); }
+};
+
+template <class V>
+static bool stream(const ConstTile& from, const Tile& to, Index rows, Index cols) {
+  using T = typename V::Scalar;
+  if constexpr (requires(T * target) { V::stream(target, typename V::Vec{}); }) {
+    const Index outer_stride = to.col_stride == 1 ? to.row_stride : to.col_stride;
+    if (to.dtype == from.dtype && outer_stride % V::kLanes == 0 &&
+        reinterpret_cast<std::uintptr_t>(to.data) % kCacheLine == 0) {
+      copy_typed<Streaming<V>>(reinterpret_cast<const T*>(from.data),
+                               {from.row_stride, from.col_stride}, reinterpret_cast<T*>(to.data),
+                               {to.row_stride, to.col_stride}, rows, cols);
+      return true;
+    }
+  }
+  return false;
+}
+
 template <class F32, class F64>
 static void gather(const ConstTile& from, const Index* places, const Tile& to, Index rows,
                    Index cols) {

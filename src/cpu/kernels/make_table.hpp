@@ -36,8 +36,8 @@ static constexpr Kernels make_table() {
           .vector_registers = F32::kRegisters,
           .copy = copy<F32, F64>,
           .gather = gather<F32, F64>,
-          .float32 = {make_arithmetic<F32>(), multiply_vector<F32>, finish<F32>},
-          .float64 = {make_arithmetic<F64>(), multiply_vector<F64>, finish<F64>}};
+          .float32 = {make_arithmetic<F32>(), multiply_vector<F32>, finish<F32>, stream<F32>},
+          .float64 = {make_arithmetic<F64>(), multiply_vector<F64>, finish<F64>, stream<F64>}};
 }
 
 template <class V>

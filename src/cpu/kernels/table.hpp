@@ -92,6 +92,9 @@ struct SumKernels {
   /// Wants `row_stride` or `depth_stride` to be one element.
   void (*multiply_vector)(const ProductJob& job);
   void (*finish)(const FinishJob& job);
+  /// Copies sums past the caches, or returns false if the target or the instruction set rules that
+  /// out. Other threads see them only after a sequentially consistent fence.
+  bool (*stream)(const ConstTile& from, const Tile& to, Index rows, Index cols);
 };
 
 struct Kernels {

@@ -29,6 +29,7 @@ struct F32 {
     return from_halves(Half{}, _mm256_loadu_si256(reinterpret_cast<const __m256i*>(source)));
   }
 
+  static void stream(float* target, Vec value) { _mm512_stream_ps(target, value); }
   static void store(float* target, Vec value) { _mm512_storeu_ps(target, value); }
   template <class Half>
   static void store(Half* target, Vec value) {
@@ -97,6 +98,7 @@ struct F64 {
   static Vec splat(double value) { return _mm512_set1_pd(value); }
   static Vec fma(Vec a, Vec b, Vec c) { return _mm512_fmadd_pd(a, b, c); }
   static Vec load(const double* source) { return _mm512_loadu_pd(source); }
+  static void stream(double* target, Vec value) { _mm512_stream_pd(target, value); }
   static void store(double* target, Vec value) { _mm512_storeu_pd(target, value); }
 
   static Vec load_first(const double* source, int count) {

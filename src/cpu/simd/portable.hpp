@@ -4,7 +4,8 @@
 // internal linkage, and so has every template that is instantiated with one: the linker can never
 // hand a function compiled with one file's instruction-set flags to another file.
 //
-// Optional members, which kernels/vectors.hpp otherwise supplies: load_first and store_first.
+// Optional members, which kernels/vectors.hpp otherwise supplies: load_first and store_first. A
+// wrapper whose vector is a whole cache line may also have stream, a store past the caches.
 
 #include "matrix/scalar.hpp"
 
@@ -61,7 +62,10 @@ struct Portable {
  private:
   static Vec zip(Vec a, Vec b, int first) {
     Vec zipped{};
-    for (int i = 0; i < kLanes; ++i) zipped[i] = (i % 2 == 0 ? a : b)[first + i / 2];
+    for (int i = 0; i < kLanes / 2; ++i) {
+      zipped[2 * i] = a[first + i];
+      zipped[2 * i + 1] = b[first + i];
+    }
     return zipped;
   }
 };

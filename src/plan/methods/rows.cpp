@@ -12,8 +12,6 @@ namespace {
 
 // A cut moves to the end of a line if that shifts at most this share of a task's work.
 constexpr double kTolerance = 1.0 / 32;
-// Fewer blocks than this are not worth a partial of their own.
-constexpr Index kFewestSplitBlocks = 4;
 // When threads write parts of one row of the output, their prefetchers take each other's cache
 // lines.
 constexpr double kSharedRowCycles = 120;
@@ -39,6 +37,8 @@ std::vector<Cut> cut_lines(const std::vector<Index>& starts, Index parts, double
     return static_cast<double>(starts[line]) + line_cost * static_cast<double>(line);
   };
   const double share = work_before(num_lines) / static_cast<double>(parts);
+  // Fewer blocks than this are not worth a partial of their own.
+  const Index fewest_split = std::max<Index>(1, static_cast<Index>(line_cost / 2));
   std::vector<Cut> cuts{{0, 0}};
   Index line = 0;
   for (Index part = 1; part < parts; ++part) {
@@ -49,7 +49,7 @@ std::vector<Cut> cut_lines(const std::vector<Index>& starts, Index parts, double
     const Index at = starts[line] + static_cast<Index>(before);
     const Index shorter_side =
         std::min(at - std::max(starts[line], cuts.back().at), starts[line + 1] - at);
-    if (std::min(before, after) > kTolerance * share && shorter_side >= kFewestSplitBlocks) {
+    if (std::min(before, after) > kTolerance * share && shorter_side >= fewest_split) {
       cuts.push_back({line, at});
     } else if (before <= after && cuts.back().at <= starts[line] && cuts.back().line <= line) {
       cuts.push_back({line, starts[line]});
