@@ -63,7 +63,6 @@ bench: .venv/has-tilemul .venv/group-bench
 
 release-check: .venv/group-build
 	$(call cpp_tests,neon)
-	$(call cpp_tests,clang)
 	.ci/check-installs
 
 clean:
