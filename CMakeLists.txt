@@ -3,6 +3,7 @@ project(tilemul VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "Block-sparse matrix pro
 
 option(TILEMUL_OPENMP "Run on threads through OpenMP" ON)
 option(TILEMUL_PYTHON "Build the Python module" OFF)
+option(TILEMUL_ZOLTAN "Build tilemul::zoltan, which needs Zoltan and MPI" OFF)
 option(TILEMUL_TESTS "Build the C++ tests" OFF)
 option(TILEMUL_BENCHMARKS "Build the benchmark's C++ contenders" OFF)
 option(TILEMUL_INSTALL "Install the C++ library" ${PROJECT_IS_TOP_LEVEL})
@@ -33,7 +34,9 @@ add_library(tilemul
   src/io/files.cpp
   src/io/mask_text.cpp
   src/io/matrix_market.cpp
+  src/io/plan_file.cpp
   src/io/smtx.cpp
+  src/io/storage.cpp
   src/io/text.cpp
   src/matrix/array.cpp
   src/matrix/block_matrix.cpp
@@ -44,14 +47,36 @@ add_library(tilemul
   src/matrix/random_pattern.cpp
   src/matrix/support.cpp
   src/matrix/types.cpp
+  src/partition/balance.cpp
+  src/partition/coarsen.cpp
+  src/partition/even_out.cpp
+  src/partition/multilevel.cpp
+  src/partition/partitioner.cpp
+  src/partition/refine.cpp
   src/plan/block_choice.cpp
+  src/plan/cost.cpp
   src/plan/frame.cpp
-  src/plan/methods/methods.cpp
+  src/plan/homes.cpp
+  src/plan/methods/block.cpp
+  src/plan/methods/block_group2.cpp
+  src/plan/methods/block_naive.cpp
+  src/plan/methods/chunks.cpp
   src/plan/methods/rows.cpp
+  src/plan/methods/static.cpp
+  src/plan/methods/strip.cpp
+  src/plan/methods/stripv0.cpp
+  src/plan/methods/teams.cpp
+  src/plan/partition_rows.cpp
+  src/plan/passes.cpp
+  src/plan/planner.cpp
+  src/plan/routing.cpp
   src/plan/schedule.cpp
+  src/plan/slice.cpp
+  src/plan/space.cpp
   src/plan/target.cpp
   src/plan/tiling.cpp
-  src/plan/validate.cpp)
+  src/plan/validate.cpp
+  src/support/messages.cpp)
 add_library(tilemul::tilemul ALIAS tilemul)
 target_compile_features(tilemul PUBLIC cxx_std_20)
 target_compile_options(tilemul PRIVATE ${TILEMUL_WARNINGS})
@@ -76,6 +101,9 @@ if(TILEMUL_OPENMP)
   target_link_libraries(tilemul PRIVATE OpenMP::OpenMP_CXX)
 endif()
 
+if(TILEMUL_ZOLTAN)
+  include(cmake/zoltan.cmake)
+endif()
 if(TILEMUL_INSTALL)
   include(cmake/install.cmake)
 endif()

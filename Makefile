@@ -21,14 +21,14 @@ define cpp_tests
 	$(BIN)/ctest --test-dir build/$(1) -j $(JOBS) --output-on-failure --no-tests=error --progress
 endef
 
-.PHONY: run test lint format sanitize installed-example bench release-check with-torch clean
+.PHONY: run test lint format sanitize installed-example bench bench-planner release-check with-torch clean
 .NOTPARALLEL:
 
 run: .venv/has-tilemul
 	@$(BIN)/tilemul bench $${TILEMUL_FILE:+-- "$$TILEMUL_FILE"}
 
 test: .venv/has-tilemul .venv/group-test
-	$(call cpp_tests,test)
+	$(call cpp_tests,test,$(CMAKE_OPTIONS))
 	$(BIN)/pytest
 
 # PyTorch is large, so its tests are skipped until this has been made once.
@@ -60,6 +60,13 @@ bench: .venv/has-tilemul .venv/group-bench
 	$(BIN)/cmake --build build/release
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE \
 	  $(BIN)/python benchmarks/run.py build/release/benchmarks/libcontenders.so $(ARGS)
+
+bench-planner: .venv/has-tilemul .venv/group-test
+	$(BIN)/cmake --preset release -DTILEMUL_BENCHMARKS=ON -DTILEMUL_ZOLTAN=ON
+	$(BIN)/cmake --build build/release --target zoltan_contender
+	$(BIN)/python benchmarks/partitioners.py build/release/benchmarks/libzoltan_contender.so \
+	  "$${TILEMUL_DATA:?must name the folder of real matrices}"
+	$(BIN)/python benchmarks/methods.py "$$TILEMUL_DATA"
 
 release-check: .venv/group-build
 	$(call cpp_tests,neon)

@@ -15,16 +15,7 @@ import tilemul as tm
 from cases import OURS, READY_MADE, Bench, Result
 from native import Library
 from suites import SUITES, Row
-
-
-def print_line(*cells: str) -> None:
-    print("| " + " | ".join(cells) + " |", flush=True)
-
-
-def print_header(*cells: str) -> None:
-    print()
-    print_line(*cells)
-    print_line("---", *["---:"] * (len(cells) - 1))
+from tables import print_header, print_line
 
 
 def print_row(row: Row) -> None:

@@ -2,6 +2,9 @@ include(CMakePackageConfigHelpers)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/tilemul)
 install(TARGETS tilemul EXPORT tilemul-targets)
+if(TILEMUL_ZOLTAN)
+  install(TARGETS tilemul_zoltan EXPORT tilemul-targets)
+endif()
 install(DIRECTORY include/tilemul TYPE INCLUDE)
 install(EXPORT tilemul-targets NAMESPACE tilemul:: DESTINATION ${package_dir})
 

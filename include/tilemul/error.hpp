@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstdint>
 #include <stdexcept>
+#include <string>
 
 namespace tilemul {
 
@@ -38,6 +40,19 @@ class ArgumentError : public Error {
 class ScheduleError : public Error {
  public:
   using Error::Error;
+};
+
+/// A plan that does not fit the memory of its target's tiles.
+class CapacityError : public Error {
+ public:
+  CapacityError(const std::string& message, std::int64_t needed_bytes)
+      : Error(message), needed_bytes_(needed_bytes) {}
+
+  /// With this much on each tile, the same request succeeds.
+  [[nodiscard]] std::int64_t needed_bytes() const { return needed_bytes_; }
+
+ private:
+  std::int64_t needed_bytes_;
 };
 
 /// A file that cannot be opened, understood or written.

@@ -1,10 +1,13 @@
 #pragma once
 
 #include <cstddef>
+#include <filesystem>
 #include <memory>
+#include <string>
 
 #include "tilemul/block_matrix.hpp"
 #include "tilemul/problem.hpp"
+#include "tilemul/report.hpp"
 #include "tilemul/run.hpp"
 #include "tilemul/schedule.hpp"
 #include "tilemul/target.hpp"
@@ -25,11 +28,26 @@ class Plan {
   /// Runs a schedule of the caller's, after validating it.
   static Plan from_schedule(const Problem& problem, const Target& target, Schedule schedule);
 
+  /// A saved plan keeps its schedule, and takes the instruction set of the machine that loads it
+  /// unless its target insisted on one. Loading validates it; a damaged one is a FileError.
+  static Plan load(const std::filesystem::path& path);
+  static Plan from_bytes(std::string_view bytes, std::string_view source = "the saved plan");
+  /// The file appears whole or not at all. Equal plans give equal bytes.
+  void save(const std::filesystem::path& path) const;
+  [[nodiscard]] std::string to_bytes() const;
+
   /// With its optional types filled in.
   [[nodiscard]] const Problem& problem() const;
   [[nodiscard]] const Target& target() const;
   [[nodiscard]] const Schedule& schedule() const;
   [[nodiscard]] double planning_seconds() const;
+  /// The method that made the schedule, never "auto"; "custom" for the caller's own.
+  [[nodiscard]] const std::string& method() const;
+  /// Computed on each call.
+  [[nodiscard]] Report report() const;
+  /// One operand's part of Schedule::homes. Where the schedule has none, an output is at home with
+  /// its writer, and an input with one of its readers.
+  [[nodiscard]] std::vector<int> homes(Operand operand) const;
   /// The memory that the plan keeps alive, its pattern included.
   [[nodiscard]] std::size_t memory_bytes() const;
   /// Enough for any strides and any batch at this size. With `sum_batch`, the size is the inner

@@ -3,7 +3,9 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include "tilemul/partition.hpp"
 #include "tilemul/pattern.hpp"
 
 namespace tilemul {
@@ -36,16 +38,39 @@ struct Problem {
   friend bool operator==(const Problem&, const Problem&) = default;
 };
 
-/// How the work is cut.
+/// How the work is cut. A method ignores the options of the others.
 struct PlanOptions {
-  /// "auto" or "rows".
+  /// "auto", or one of method_names(). On a CPU "auto" is "rows"; on a model target it is the
+  /// method with the lowest estimate among those that fit.
   std::string method = "auto";
   /// Pieces of the free dimension start at multiples of this.
   Index grain = 16;
-  /// How many tasks a tile gets where more than one costs nothing; idle threads take them over.
+  /// rows, block, block-naive: how many tasks to aim at for each tile.
   int tasks_per_tile = 2;
+  /// Slices of the work that run one after another, in less memory. By default the fewest that fit.
+  std::optional<int> passes{};
+  /// strip, stripv0, block.
+  Partitioner partitioner{};
+  std::uint64_t seed = 0;
+  /// block: from 0, which balances only work, to 1, which balances only memory.
+  double memory_cycle_ratio = 0.2;
+  /// static: the share of a tile's memory that copies and partials may take.
+  double memory_share = 0.6;
+  /// static: the numbers of column bands and of pieces. By default both are searched for.
+  std::optional<int> bands{};
+  std::optional<int> size_split{};
+  /// static: whether nearly empty rows and columns move to the end.
+  bool permute = true;
 
   friend bool operator==(const PlanOptions&, const PlanOptions&) = default;
 };
+
+/// "rows", "strip", "stripv0", "block", "block-naive", "block-group2" and "static".
+std::vector<std::string_view> method_names();
+
+/// The part of each block row, group after group, such that parts hold about as many blocks and
+/// share few block columns.
+std::vector<int> partition_rows(const Pattern& pattern, const PartitionOptions& options,
+                                const Partitioner& partitioner = {});
 
 }  // namespace tilemul

@@ -64,6 +64,10 @@ struct Schedule {
   std::vector<Reduction> reductions{};
   /// Numbers of partials.
   std::vector<Index> sources{};
+  /// The tile that holds each block of the left operand, then of the right, then of the output; or
+  /// nothing. A dense operand's blocks are listed piece after piece, and in each piece by group and
+  /// by the pattern's block row or column. An output is written only by its home.
+  std::vector<int> homes{};
 
   [[nodiscard]] Index num_pieces() const { return static_cast<Index>(boundaries.size()) - 1; }
 

@@ -12,6 +12,7 @@ inline constexpr Index kMaxSide = (Index{1} << 31) - 1;
 inline constexpr Index kMaxBlocksPerSide = Index{1} << 28;
 inline constexpr Index kMaxBlockSide = 1024;
 inline constexpr int kMaxTiles = 65536;
+inline constexpr int kMaxPasses = 4096;
 
 struct Shape {
   Index rows = 0;

@@ -21,6 +21,7 @@ namespace nb = nanobind;
 using Input = nb::ndarray<nb::ro, nb::device::cpu>;
 using Output = nb::ndarray<nb::device::cpu>;
 using Sides = std::pair<Index, Index>;
+using Name = std::optional<std::string_view>;
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 template <class T>
@@ -31,6 +32,12 @@ struct Matrix {
   BlockMatrix matrix;
   Input borrowed{};
 };
+
+template <class Body>
+auto without_gil(const Body& body) {
+  const nb::gil_scoped_release released;
+  return body();
+}
 
 inline Shape to_shape(Sides sides) { return {sides.first, sides.second}; }
 inline Sides to_sides(Shape shape) { return {shape.rows, shape.cols}; }
@@ -64,8 +71,14 @@ nb::object to_tuple(const Dims& dims);
 /// A writable NumPy array on row-major memory that `owner` keeps alive.
 nb::object to_numpy(const ConstView& view, std::shared_ptr<const void> owner);
 
+/// Tasks and reductions become rows of integers, in the order of their members.
+nb::tuple flat_schedule(const Schedule& schedule);
+/// Under the names of `Report.to_dict`, with the keys of the details still dotted.
+nb::dict flat_report(const Report& report);
+
 void bind_arrays(nb::module_& module);
 void bind_matrices(nb::module_& module);
+void bind_options(nb::module_& module);
 void bind_plans(nb::module_& module);
 
 }  // namespace tilemul::python

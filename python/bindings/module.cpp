@@ -20,13 +20,22 @@ void bind_errors(nb::module_& module) {
   add_error<ArgumentError>(module, "ArgumentError", base, "A bad option, or unusable buffers.");
   add_error<ScheduleError>(module, "ScheduleError", base, "A schedule that is not valid.");
   add_error<FileError>(module, "FileError", base, "A file that cannot be read or written.");
-  nb::register_exception_translator([](const std::exception_ptr& error, void* /*payload*/) {
-    try {
-      std::rethrow_exception(error);
-    } catch (const std::length_error&) {
-      PyErr_NoMemory();
-    }
-  });
+  const nb::object capacity = add_error<CapacityError>(
+      module, "CapacityError", base, "A plan that needs `needed_bytes` on a tile, and has less.");
+  nb::register_exception_translator(
+      [](const std::exception_ptr& error, void* capacity_type) {
+        try {
+          std::rethrow_exception(error);
+        } catch (const std::length_error&) {
+          PyErr_NoMemory();
+        } catch (const CapacityError& refusal) {
+          const nb::handle type = static_cast<PyObject*>(capacity_type);
+          const nb::object raised = type(refusal.what());
+          raised.attr("needed_bytes") = refusal.needed_bytes();
+          PyErr_SetObject(type.ptr(), raised.ptr());
+        }
+      },
+      capacity.ptr());
 }
 
 }  // namespace
@@ -40,5 +49,6 @@ NB_MODULE(_core, module) {
   tilemul::python::bind_errors(module);
   tilemul::python::bind_arrays(module);
   tilemul::python::bind_matrices(module);
+  tilemul::python::bind_options(module);
   tilemul::python::bind_plans(module);
 }

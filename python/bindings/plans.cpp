@@ -3,8 +3,6 @@
 namespace tilemul::python {
 namespace {
 
-using Name = std::optional<std::string_view>;
-
 // An epilogue, and the array that it borrows its bias from, if any.
 struct Store {
   Epilogue epilogue;
@@ -15,48 +13,29 @@ std::optional<DType> to_dtype(Name name) {
   return name ? std::optional(parse_dtype(*name)) : std::nullopt;
 }
 
-void bind_target(nb::module_& module) {
-  nb::class_<Target>(module, "Target")
-      .def("__init__",
-           [](Target* self, std::optional<int> threads, Name isa) {
-             new (self)
-                 Target(Target::cpu(threads, isa ? std::optional(parse_isa(*isa)) : std::nullopt));
-           })
-      .def_ro("tiles", &Target::tiles)
-      .def_prop_ro("isa", [](const Target& self) { return name(self.isa); });
-  module.def("available_isas", [] {
-    std::vector<std::string_view> names;
-    for (const Isa isa : available_isas()) names.push_back(name(isa));
-    return names;
-  });
-  module.def(
-      "measure_peak_gflops",
-      [](std::string_view dtype, const Target& target, double seconds) {
-        return measure_peak_gflops(parse_dtype(dtype), target, seconds);
-      },
-      WithoutGil());
-}
-
 void bind_problem(nb::module_& module) {
   nb::class_<Problem>(module, "Problem")
-      .def("__init__", [](Problem* self, std::string_view op, const Pattern& pattern, Index size,
-                          std::string_view dtype, bool transpose, Name out_dtype,
-                          Name partial_dtype, std::string_view keep) {
-        new (self) Problem{parse_op(op),
-                           pattern,
-                           size,
-                           parse_dtype(dtype),
-                           transpose,
-                           to_dtype(out_dtype),
-                           to_dtype(partial_dtype),
-                           parse_keep(keep)};
-      });
-  nb::class_<PlanOptions>(module, "PlanOptions")
-      .def("__init__", [](PlanOptions* self, std::string method, std::optional<Index> grain,
-                          int tasks_per_tile) {
-        new (self)
-            PlanOptions{std::move(method), grain.value_or(PlanOptions{}.grain), tasks_per_tile};
-      });
+      .def("__init__",
+           [](Problem* self, std::string_view op, const Pattern& pattern, Index size,
+              std::string_view dtype, bool transpose, Name out_dtype, Name partial_dtype,
+              std::string_view keep) {
+             new (self) Problem{parse_op(op),
+                                pattern,
+                                size,
+                                parse_dtype(dtype),
+                                transpose,
+                                to_dtype(out_dtype),
+                                to_dtype(partial_dtype),
+                                parse_keep(keep)};
+           })
+      .def_prop_ro("op", [](const Problem& self) { return name(self.op); })
+      .def_prop_ro("pattern", [](const Problem& self) { return self.pattern; })
+      .def_ro("size", &Problem::size)
+      .def_prop_ro("dtype", [](const Problem& self) { return name(self.dtype); })
+      .def_ro("transpose", &Problem::transpose)
+      .def_prop_ro("out_dtype",
+                   [](const Problem& self) { return name(self.out_dtype.value_or(self.dtype)); })
+      .def_prop_ro("keep", [](const Problem& self) { return name(self.keep); });
   nb::class_<Store>(module, "Store")
       .def("__init__", [](Store* self, double alpha, double beta, const std::optional<Input>& bias,
                           std::string_view activation, bool sum_batch, Name out_dtype) {
@@ -64,24 +43,6 @@ void bind_problem(nb::module_& module) {
                           parse_activation(activation), sum_batch, to_dtype(out_dtype)},
                          bias};
       });
-}
-
-// Tasks and reductions as rows of integers, in the order of their members.
-nb::tuple flat_schedule(const Schedule& schedule) {
-  std::vector<Index> tasks;
-  for (const Task& t : schedule.tasks) {
-    tasks.insert(tasks.end(), {t.blocks.begin, t.blocks.end, t.pieces.begin, t.pieces.end, t.tile,
-                               t.pass, static_cast<Index>(t.sink)});
-  }
-  std::vector<Index> reductions;
-  for (const Reduction& r : schedule.reductions) {
-    reductions.insert(reductions.end(),
-                      {r.outputs.begin, r.outputs.end, r.pieces.begin, r.pieces.end,
-                       r.sources.begin, r.sources.end, r.tile, r.pass, static_cast<Index>(r.sink)});
-  }
-  return nb::make_tuple(schedule.tiles, schedule.passes, schedule.grain, owned_list(schedule.order),
-                        owned_list(schedule.boundaries), owned_list(std::move(tasks)),
-                        owned_list(std::move(reductions)), owned_list(schedule.sources));
 }
 
 void bind_plan(nb::module_& module) {
@@ -92,7 +53,26 @@ void bind_plan(nb::module_& module) {
           [](const Plan& self) { return reinterpret_cast<std::uintptr_t>(&self.schedule()); })
       .def_prop_ro("planning_seconds", &Plan::planning_seconds)
       .def("workspace_bytes", &Plan::workspace_bytes)
+      .def_prop_ro("method", &Plan::method)
+      .def_prop_ro("target", [](const Plan& self) { return self.target(); })
+      .def_prop_ro("problem", [](const Plan& self) { return self.problem(); })
       .def("schedule", [](const Plan& self) { return flat_schedule(self.schedule()); })
+      .def("report",
+           [](const Plan& self) { return flat_report(without_gil([&] { return self.report(); })); })
+      .def("homes",
+           [](const Plan& self, std::string_view operand) {
+             return owned_list(without_gil([&] { return self.homes(parse_operand(operand)); }));
+           })
+      .def("to_bytes",
+           [](const Plan& self) {
+             const std::string bytes = without_gil([&] { return self.to_bytes(); });
+             return nb::bytes(bytes.data(), bytes.size());
+           })
+      .def_static("from_bytes",
+                  [](const nb::bytes& saved, std::string_view source) {
+                    const std::string_view bytes(saved.c_str(), saved.size());
+                    return without_gil([&] { return Plan::from_bytes(bytes, source); });
+                  })
       .def("result_shape",
            [](const Plan& self, const Matrix& sparse, const nb::tuple& dense) {
              return to_tuple(self.result_shape(sparse.matrix, to_dims(dense)));
@@ -176,7 +156,6 @@ void bind_products(nb::module_& module) {
 }  // namespace
 
 void bind_plans(nb::module_& module) {
-  bind_target(module);
   bind_problem(module);
   bind_plan(module);
   bind_products(module);

@@ -3,6 +3,7 @@
 from tilemul._bound import BoundProduct
 from tilemul._core import (
     ArgumentError,
+    CapacityError,
     DTypeError,
     Error,
     FileError,
@@ -12,32 +13,40 @@ from tilemul._core import (
 )
 from tilemul._core import version as __version__
 from tilemul._files import read, write
-from tilemul._machine import Target, info, measure_peak_gflops
+from tilemul._machine import Chip, Target, info, measure_peak_gflops
 from tilemul._matrix import BlockMatrix
+from tilemul._partition import Hypergraph, partition_rows
 from tilemul._pattern import Pattern
-from tilemul._plan import Plan, PlanCache, plan
+from tilemul._plan import Plan, PlanCache, load_plan, plan
 from tilemul._products import matmul, sampled_matmul
+from tilemul._report import Report
 from tilemul._schedule import Schedule
 
 __all__ = [
     "ArgumentError",
     "BlockMatrix",
     "BoundProduct",
+    "CapacityError",
+    "Chip",
     "DTypeError",
     "Error",
     "FileError",
+    "Hypergraph",
     "Pattern",
     "PatternError",
     "Plan",
     "PlanCache",
+    "Report",
     "Schedule",
     "ScheduleError",
     "ShapeError",
     "Target",
     "__version__",
     "info",
+    "load_plan",
     "matmul",
     "measure_peak_gflops",
+    "partition_rows",
     "plan",
     "read",
     "sampled_matmul",
@@ -45,5 +54,5 @@ __all__ = [
 ]
 
 # Pickles name a class by its module, and only this one is promised to stay.
-for _public in (BlockMatrix, BoundProduct, Pattern, Plan, PlanCache, Schedule, Target):
+for _public in (BlockMatrix, BoundProduct, Chip, Hypergraph, Pattern, Plan, PlanCache, Report, Schedule, Target):
     _public.__module__ = __name__

@@ -34,6 +34,11 @@ def optional_integer(value: Any, argument: str, bits: int = 64) -> int | None:
     return None if value is None else integer(value, argument, bits)
 
 
+def seed(value: Any) -> int:
+    """Any 64-bit integer, as the bits that the core takes."""
+    return integer(value, "seed", bits=65) % (1 << 64)
+
+
 def real(value: Any, argument: str) -> float:
     with suppress(TypeError, ValueError, OverflowError, RuntimeError):
         if not (isinstance(value, str) or np.iscomplexobj(value)):

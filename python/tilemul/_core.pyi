@@ -1,5 +1,6 @@
 import enum
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,6 +8,8 @@ from numpy.typing import NDArray
 _Array = NDArray[Any]
 _Sides = tuple[int, int]
 _Shape = tuple[int, ...]
+_Chip = tuple[str, int | None, float, float, float, float, int]
+_Graph = tuple[_Array, _Array, _Array, _Array]
 
 version: str
 
@@ -17,6 +20,9 @@ class PatternError(Error): ...
 class ArgumentError(Error): ...
 class ScheduleError(Error): ...
 class FileError(Error): ...
+
+class CapacityError(Error):
+    needed_bytes: int
 
 class Pattern:
     shape: _Sides
@@ -81,9 +87,30 @@ class TextFormat(enum.Enum):
 class Target:
     tiles: int
     isa: str
-    def __init__(self, threads: int | None, isa: str | None, /) -> None: ...
+    insists_on_isa: bool
+    chip: _Chip | None
+    def __init__(self, tiles: int | None, isa: str | None, chip: _Chip | None, /) -> None: ...
+    @staticmethod
+    def ipu_mk1() -> Target: ...
+    @staticmethod
+    def ipu_mk2() -> Target: ...
+
+class Partitioner:
+    @staticmethod
+    def named(name: str, /) -> Partitioner: ...
+    @staticmethod
+    def from_callback(
+        name: str, callback: Callable[[_Graph, int, float, int], _Array], identity: object, /
+    ) -> Partitioner: ...
 
 class Problem:
+    op: Literal["sparse_dense", "dense_sparse", "sampled"]
+    pattern: Pattern
+    size: int
+    dtype: str
+    transpose: bool
+    out_dtype: str
+    keep: Literal["all", "lower", "upper"]
     def __init__(
         self,
         op: str,
@@ -98,7 +125,17 @@ class Problem:
     ) -> None: ...
 
 class PlanOptions:
-    def __init__(self, method: str, grain: int | None, tasks_per_tile: int, /) -> None: ...
+    method: str
+    grain: int
+    tasks_per_tile: int
+    passes: int | None
+    partitioner: Partitioner
+    seed: int
+    memory_cycle_ratio: float
+    memory_share: float
+    bands: int | None
+    size_split: int | None
+    permute: bool
 
 class Store:
     def __init__(
@@ -115,9 +152,17 @@ class Store:
 class Plan:
     identity: int
     planning_seconds: float
+    method: str
+    target: Target
+    problem: Problem
     def __init__(self, problem: Problem, target: Target, options: PlanOptions, /) -> None: ...
     def workspace_bytes(self, size: int, /) -> int: ...
-    def schedule(self) -> tuple[int, int, int, _Array, _Array, _Array, _Array, _Array]: ...
+    def schedule(self) -> tuple[int, int, int, _Array, _Array, _Array, _Array, _Array, _Array]: ...
+    def report(self) -> dict[str, Any]: ...
+    def homes(self, operand: str, /) -> NDArray[np.int32]: ...
+    def to_bytes(self) -> bytes: ...
+    @staticmethod
+    def from_bytes(saved: bytes, source: str, /) -> Plan: ...
     def result_shape(self, sparse: Matrix, dense: _Shape, /) -> _Shape: ...
     def run_product(self, sparse: Matrix, dense: _Array, out: _Array, store: Store, /) -> None: ...
     def run_sampled(self, lhs: _Array, rhs: _Array, out: _Array, store: Store, /) -> None: ...
@@ -148,6 +193,14 @@ def parse(
     /,
 ) -> Matrix: ...
 def to_text(matrix: Matrix, text_format: TextFormat, /) -> bytes: ...
+def method_names() -> list[str]: ...
+def partition_rows(
+    pattern: Pattern, parts: int, tolerance: float, seed: int, partitioner: Partitioner, /
+) -> NDArray[np.int32]: ...
+def volume(graph: _Graph, part_of: _Array, /) -> int: ...
+def rebalance(
+    graph: _Graph, parts: int, tolerance: float, part_of: _Array, /
+) -> NDArray[np.int32]: ...
 def available_isas() -> list[str]: ...
 def measure_peak_gflops(dtype: str, target: Target, seconds: float, /) -> float: ...
 def matmul_shape(sparse: Matrix, dense: _Shape, sparse_first: bool, /) -> _Shape: ...

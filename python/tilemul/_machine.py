@@ -1,42 +1,128 @@
 """The machine that plans are made for."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from tilemul import _arguments as arguments
 from tilemul import _core
 from tilemul._arrays import NAMES, DTypeLike, to_dtype
 
 
+class Chip(NamedTuple):
+    """The tiles of a model target. `Target.model` explains the fields."""
+
+    name: str
+    tile_bytes: int | None
+    clock_hz: float
+    float32_macs: float
+    half_macs: float
+    exchange_bytes_per_cycle: float
+    bus_tiles: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class Target:
-    """What a plan is made for. Make one with `Target.cpu`."""
+    """What a plan is made for. Make one with `cpu`, `model`, `ipu_mk1` or `ipu_mk2`."""
 
     tiles: int
     """On a CPU, the most threads that a run may use."""
     isa: str | None = None
-    """An instruction set to insist on. By default, that of the machine where the plan is made."""
+    """An instruction set to insist on. By default, that of the machine where the plan runs."""
+    chip: Chip | None = None
 
     @classmethod
     def cpu(cls, threads: int | None = None, isa: str | None = None) -> Self:
         """This machine, by default with as many threads as OpenMP would use."""
-        return cls(tiles=_cpu(threads, isa).tiles, isa=isa)
+        return cls._from_core(_cpu(threads, isa))
+
+    @classmethod
+    def model(
+        cls,
+        tiles: int,
+        tile_bytes: int | None = None,
+        *,
+        name: str = "model",
+        clock_hz: float | None = None,
+        float32_macs: float | None = None,
+        half_macs: float | None = None,
+        exchange_bytes_per_cycle: float | None = None,
+        bus_tiles: int | None = None,
+        **unknown: Any,
+    ) -> Self:
+        """A chip of `tiles` cores, each with `tile_bytes` of its own, by default without limit.
+
+        Its plans run on this machine. The rates only enter estimates, and default to those of
+        `ipu_mk2`: what a tile multiplies and receives in a cycle, and how many neighbours pool
+        what they receive.
+        """
+        arguments.refuse_unknown(unknown)
+        rates = {
+            "clock_hz": clock_hz,
+            "float32_macs": float32_macs,
+            "half_macs": half_macs,
+            "exchange_bytes_per_cycle": exchange_bytes_per_cycle,
+        }
+        given: dict[str, Any] = {
+            key: arguments.real(rate, key) for key, rate in rates.items() if rate is not None
+        }
+        if bus_tiles is not None:
+            given["bus_tiles"] = arguments.integer(bus_tiles, "bus_tiles", bits=32)
+        defaults = _core.Target.ipu_mk2().chip
+        assert defaults is not None
+        chip = Chip(*defaults)._replace(
+            name=arguments.name(name, "name"),
+            tile_bytes=arguments.optional_integer(tile_bytes, "tile_bytes"),
+            **given,
+        )
+        return cls._from_core(_core.Target(arguments.integer(tiles, "tiles", bits=32), None, chip))
+
+    @classmethod
+    def ipu_mk1(cls) -> Self:
+        """A model of Graphcore's first processor: 1,216 tiles of 256 KiB."""
+        return cls._from_core(_core.Target.ipu_mk1())
+
+    @classmethod
+    def ipu_mk2(cls) -> Self:
+        """A model of Graphcore's second processor: 1,472 tiles of 624 KiB."""
+        return cls._from_core(_core.Target.ipu_mk2())
+
+    @property
+    def name(self) -> str:
+        return self.chip.name if self.chip else "cpu"
+
+    @property
+    def tile_bytes(self) -> int | None:
+        return self.chip.tile_bytes if self.chip else None
+
+    @classmethod
+    def _from_core(cls, core: _core.Target) -> Self:
+        return cls(
+            tiles=core.tiles,
+            isa=core.isa if core.insists_on_isa else None,
+            chip=Chip(*core.chip) if core.chip else None,
+        )
 
     def _to_core(self) -> _core.Target:
-        return _cpu(self.tiles, self.isa)
+        return _cpu(self.tiles, self.isa, self.chip)
 
 
-def _cpu(threads: int | None, isa: str | None) -> _core.Target:
+def _cpu(threads: int | None, isa: str | None, chip: Chip | None = None) -> _core.Target:
     count = arguments.optional_integer(threads, "threads", bits=32)
-    return _core.Target(count, None if isa is None else arguments.name(isa, "isa"))
+    return _core.Target(count, None if isa is None else arguments.name(isa, "isa"), chip)
+
+
+_NAMED: dict[str, Callable[[], Target]] = {"cpu": Target.cpu, "ipu-mk1": Target.ipu_mk1, "ipu-mk2": Target.ipu_mk2}
 
 
 def to_target(target: Target | str) -> Target:
     if isinstance(target, Target):
         return target
-    if isinstance(target, str) and target == "cpu":
-        return Target.cpu()
-    raise _core.ArgumentError(f"unknown target {target!r}; expected 'cpu' or a Target")
+    if isinstance(target, str) and target in _NAMED:
+        return _NAMED[target]()
+    raise _core.ArgumentError(
+        f"unknown target {target!r}; expected {', '.join(map(repr, _NAMED))} or a Target"
+    )
 
 
 def info() -> dict[str, Any]:

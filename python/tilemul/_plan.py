@@ -4,6 +4,7 @@ import weakref
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tilemul import _arguments as arguments
 from tilemul import _arrays as arrays
@@ -14,22 +15,35 @@ from tilemul._bound import BoundProduct
 from tilemul._core import ArgumentError
 from tilemul._machine import Target, to_target
 from tilemul._matrix import BlockMatrix
+from tilemul._partition import Partitioner, to_partitioner
 from tilemul._pattern import Pattern
 from tilemul._products import make_store, result_array, run_sampled, split_operands
+from tilemul._report import Report
 from tilemul._schedule import Schedule
+from tilemul._storage import PathLike, naming, printable, replacing, to_path
 
 Op = Literal["sparse_dense", "dense_sparse", "sampled"]
+
+# For each dense operand: the axis of the sparse matrix that it shares, and which of its own that is.
+_SHARED_AXES = {
+    "sparse_dense": {"rhs": (1, 0), "out": (0, 0)},
+    "dense_sparse": {"lhs": (0, 1), "out": (1, 1)},
+    "sampled": {"lhs": (0, 0), "rhs": (1, 1)},
+}
 
 
 class Plan:
     """A scheduled product: immutable, and safe to run from several threads. Made by `plan`."""
 
-    __slots__ = ("__weakref__", "_core", "_request")
+    __slots__ = ("__weakref__", "_core", "_op", "_out_dtype", "_pattern", "_problem")
 
-    def __init__(self, core: _core.Plan, request: dict[str, Any]) -> None:
+    def __init__(self, core: _core.Plan) -> None:
         self._core = core
-        # The checked arguments of `plan`, from which an unpickled plan is made again.
-        self._request = request
+        self._problem = core.problem
+        # Every call needs these.
+        self._op = self._problem.op
+        self._pattern = Pattern(self._problem.pattern)
+        self._out_dtype = arrays.DTYPES[self._problem.out_dtype]
 
     def __call__(
         self,
@@ -79,41 +93,67 @@ class Plan:
         """Packs a copy of the values once. Later changes to `w` do not reach the result."""
         return BoundProduct(self, arguments.instance(w, BlockMatrix, "the sparse operand"))
 
+    def report(self) -> Report:
+        """Every tile's work and memory at the planned size, computed on each call."""
+        return Report._of(self._core)
+
+    def homes(self, operand: Literal["lhs", "rhs", "out"]) -> NDArray[np.int32]:
+        """The tile that holds each block of an operand of `out = lhs @ rhs`.
+
+        For the sparse one that is a list in the order of its values. A dense one is a grid
+        [(G,) rows, cols] of blocks, cut at the pattern's blocks and at `schedule.boundaries`.
+        """
+        tiles = self._core.homes(arguments.name(operand, "operand"))
+        if operand not in _SHARED_AXES[self.op]:
+            return tiles
+        sparse_axis, own_axis = _SHARED_AXES[self.op][operand]
+        lines = self.pattern._core.grid[sparse_axis ^ self.transpose]
+        groups = [] if self.pattern.groups is None else [self.pattern.groups]
+        by_piece = tiles.reshape(len(self.schedule.boundaries) - 1, *groups, lines)
+        return np.ascontiguousarray(np.moveaxis(by_piece, 0, -1 - own_axis))
+
+    def save(self, path: PathLike) -> None:
+        """Writes the plan, with its pattern and without values, for `load_plan`."""
+        with replacing(to_path(path)) as file:
+            file.write(self._core.to_bytes())
+
     @property
     def op(self) -> Op:
-        op: Op = self._request["op"]
-        return op
+        return self._op
 
     @property
     def pattern(self) -> Pattern:
-        pattern: Pattern = self._request["p"]
-        return pattern
+        return self._pattern
 
     @property
     def size(self) -> int:
-        return int(self._request["size"])
+        return self._problem.size
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return arrays.DTYPES[self._request["dtype"]]
+        return arrays.DTYPES[self._problem.dtype]
 
     @property
     def out_dtype(self) -> np.dtype[Any]:
-        return arrays.DTYPES[self._request["out_dtype"] or self._request["dtype"]]
+        return self._out_dtype
 
     @property
     def transpose(self) -> bool:
-        return bool(self._request["transpose"])
+        return self._problem.transpose
 
     @property
     def keep(self) -> Keep:
-        keep: Keep = self._request["keep"]
-        return keep
+        keep = self._problem.keep
+        return None if keep == "all" else keep
 
     @property
     def target(self) -> Target:
-        target: Target = self._request["target"]
-        return target
+        return Target._from_core(self._core.target)
+
+    @property
+    def method(self) -> str:
+        """The method that made the schedule, never "auto"."""
+        return self._core.method
 
     @property
     def schedule(self) -> Schedule:
@@ -129,12 +169,11 @@ class Plan:
             self.size if size is None else arguments.integer(size, "size")
         )
 
-    def __getstate__(self) -> dict[str, Any]:
-        return self._request
+    def __getstate__(self) -> bytes:
+        return self._core.to_bytes()
 
-    def __setstate__(self, request: dict[str, Any]) -> None:
-        again = plan(**request)
-        self._core, self._request = again._core, again._request
+    def __setstate__(self, saved: bytes) -> None:
+        Plan.__init__(self, _core.Plan.from_bytes(saved, "the pickled plan"))
 
     def __repr__(self) -> str:
         transpose = ", transpose=True" if self.transpose else ""
@@ -187,43 +226,58 @@ def plan(
     keep: Keep = None,
     target: Target | str = "cpu",
     method: str = "auto",
+    partitioner: Partitioner = "auto",
+    passes: int | Literal["auto"] = "auto",
     grain: int | None = None,
-    tasks_per_tile: int = 2,
+    seed: int = 0,
     cache: PlanCache | None = None,
+    memory_cycle_ratio: float = 0.2,
+    tasks_per_tile: int = 2,
+    memory_share: float = 0.6,
+    bands: int | None = None,
+    size_split: int | None = None,
+    permute: bool = True,
     **unknown: Any,
 ) -> Plan:
     """Schedules `op` on the pattern `p`, tuned for a free dimension of `size` and correct at any.
 
     With `transpose`, the sparse operand enters as its transpose, read from the same values.
+    docs/planner.md explains the targets, the methods and their options.
     """
     arguments.refuse_unknown(unknown)
-    request: dict[str, Any] = {
-        "op": arguments.name(op, "op"),
-        "p": arguments.instance(p, Pattern, "the pattern"),
-        "size": arguments.integer(size, "size"),
-        "dtype": arrays.NAMES[arrays.to_dtype(dtype, "dtype")],
-        "transpose": bool(transpose),
-        "out_dtype": arrays.optional_name(out_dtype, "out_dtype"),
-        "partial_dtype": arrays.optional_name(partial_dtype, "partial_dtype"),
-        "keep": keep,
-        "target": to_target(target),
-        "method": arguments.name(method, "method"),
-        "grain": arguments.optional_integer(grain, "grain"),
-        "tasks_per_tile": arguments.integer(tasks_per_tile, "tasks_per_tile", bits=32),
-    }
     problem = _core.Problem(
-        request["op"],
-        p._core,
-        request["size"],
-        request["dtype"],
-        request["transpose"],
-        request["out_dtype"],
-        request["partial_dtype"],
+        arguments.name(op, "op"),
+        arguments.instance(p, Pattern, "the pattern")._core,
+        arguments.integer(size, "size"),
+        arrays.NAMES[arrays.to_dtype(dtype, "dtype")],
+        bool(transpose),
+        arrays.optional_name(out_dtype, "out_dtype"),
+        arrays.optional_name(partial_dtype, "partial_dtype"),
         arguments.keep_name(keep),
     )
-    machine = request["target"]._to_core()
-    options = _core.PlanOptions(request["method"], request["grain"], request["tasks_per_tile"])
+    options = _core.PlanOptions()
+    options.method = arguments.name(method, "method")
+    options.partitioner = to_partitioner(partitioner)
+    if not (isinstance(passes, str) and passes == "auto"):
+        options.passes = arguments.integer(passes, "passes", bits=32)
+    if grain is not None:
+        options.grain = arguments.integer(grain, "grain")
+    options.seed = arguments.seed(seed)
+    options.memory_cycle_ratio = arguments.real(memory_cycle_ratio, "memory_cycle_ratio")
+    options.tasks_per_tile = arguments.integer(tasks_per_tile, "tasks_per_tile", bits=32)
+    options.memory_share = arguments.real(memory_share, "memory_share")
+    options.bands = arguments.optional_integer(bands, "bands", bits=32)
+    options.size_split = arguments.optional_integer(size_split, "size_split", bits=32)
+    options.permute = bool(permute)
+    machine = to_target(target)._to_core()
     if cache is None:
-        return Plan(_core.Plan(problem, machine, options), request)
+        return Plan(_core.Plan(problem, machine, options))
     core = arguments.instance(cache, PlanCache, "cache")._core.get(problem, machine, options)
-    return cache._handed_out.setdefault(core.identity, Plan(core, request))
+    return cache._handed_out.setdefault(core.identity, Plan(core))
+
+
+def load_plan(path: PathLike) -> Plan:
+    """Reads what `Plan.save` wrote, and validates it. Nothing is planned again."""
+    file = to_path(path)
+    with naming(file, "read"):
+        return Plan(_core.Plan.from_bytes(file.read_bytes(), printable(file)))

@@ -37,10 +37,12 @@ class Schedule:
     reductions: NDArray[np.void]
     """Records, each summing a run of `sources`; an empty run gives zeros."""
     sources: NDArray[np.int64]
+    homes: NDArray[np.int32]
+    """Of all three operands in one list, or empty. `Plan.homes` gives each in its own shape."""
 
     @classmethod
     def _of(cls, plan: _core.Plan) -> Self:
-        tiles, passes, grain, order, boundaries, tasks, reductions, sources = plan.schedule()
+        tiles, passes, grain, order, boundaries, tasks, reductions, sources, homes = plan.schedule()
         return cls(
             tiles=tiles,
             passes=passes,
@@ -50,4 +52,5 @@ class Schedule:
             tasks=tasks.view([(field, np.int64) for field in _TASK]),
             reductions=reductions.view([(field, np.int64) for field in _REDUCTION]),
             sources=sources,
+            homes=homes,
         )

@@ -3,28 +3,40 @@
 #include <chrono>
 
 #include "api/operands.hpp"
+#include "cpu/machine.hpp"
 #include "cpu/product.hpp"
 #include "cpu/sampled.hpp"
-#include "plan/methods/methods.hpp"
+#include "io/plan_file.hpp"
+#include "io/storage.hpp"
+#include "plan/planner.hpp"
+#include "plan/space.hpp"
 
 namespace tilemul {
 
 struct Plan::Data {
-  template <class MakeSchedule>
-  Data(const Problem& given, const Target& machine, const MakeSchedule& make)
-      : problem(resolved(given)), target(machine) {
+  template <class Make>
+  Data(const Problem& given, const Target& machine, const Make& make)
+      : problem(resolved(given)), target(machine), host(cpu::host_of(machine)) {
     const auto start = std::chrono::steady_clock::now();
     cpu::check_target(target);
-    schedule = make(problem);
+    planned = make(problem);
+    const Schedule& schedule = planned.schedule;
     validate(schedule, problem);
     const Frame frame = frame_of(problem);
     if (problem.op == Op::sampled) {
-      sampled.emplace(problem, target, schedule,
-                      choose_sampled_tiling(frame, target, problem.size));
+      sampled.emplace(problem, host, schedule, choose_sampled_tiling(frame, host, problem.size));
     } else {
-      product.emplace(problem, target, schedule, choose_tiling(frame, target, schedule));
+      product.emplace(problem, host, schedule, choose_tiling(frame, host, schedule));
     }
     seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  }
+
+  // For a schedule that the planner has not fitted to the target.
+  static Plan adopt(const Problem& problem, const Target& target, Planned planned) {
+    auto data = std::make_shared<const Data>(
+        problem, target, [&](const Problem& /*checked*/) { return std::move(planned); });
+    check_fit(data->problem, target, data->planned.schedule);
+    return Plan(std::move(data));
   }
 
   void expect(Op op) const {
@@ -50,7 +62,8 @@ struct Plan::Data {
 
   Problem problem;
   Target target;
-  Schedule schedule;
+  Target host;
+  Planned planned;
   std::optional<cpu::ProductExecutor> product;
   std::optional<cpu::SampledExecutor> sampled;
   double seconds = 0;
@@ -62,21 +75,66 @@ Plan::Plan(const Problem& problem, const Target& target, const PlanOptions& opti
       })) {}
 
 Plan Plan::from_schedule(const Problem& problem, const Target& target, Schedule schedule) {
-  return Plan(std::make_shared<const Data>(
-      problem, target, [&](const Problem& /*checked*/) { return std::move(schedule); }));
+  return Data::adopt(problem, target, {std::move(schedule), "custom"});
+}
+
+Plan Plan::load(const std::filesystem::path& path) {
+  return from_bytes(contents_of(path), path.string());
+}
+
+Plan Plan::from_bytes(std::string_view bytes, std::string_view source) {
+  try {
+    SavedPlan saved = decode_plan(bytes);
+    Target target = Target::cpu(saved.tiles, saved.isa);
+    target.chip = std::move(saved.chip);
+    return Data::adopt(saved.problem, target, std::move(saved.planned));
+  } catch (const Error& error) {
+    fail<FileError>(source, ": ", error.what());
+  }
+}
+
+void Plan::save(const std::filesystem::path& path) const {
+  replace_file(path, [&](std::ostream& file) { file << to_bytes(); });
+}
+
+std::string Plan::to_bytes() const {
+  const Target& own = target();
+  return encode_plan({problem(), own.tiles,
+                      own.insists_on_isa ? std::optional(own.isa) : std::nullopt, own.chip,
+                      data_->planned});
 }
 
 const Problem& Plan::problem() const { return data_->problem; }
 const Target& Plan::target() const { return data_->target; }
-const Schedule& Plan::schedule() const { return data_->schedule; }
+const Schedule& Plan::schedule() const { return data_->planned.schedule; }
 double Plan::planning_seconds() const { return data_->seconds; }
+const std::string& Plan::method() const { return data_->planned.method; }
+
+Report Plan::report() const {
+  Report report = report_on(problem(), target(), schedule());
+  report.method = method();
+  report.details = data_->planned.details;
+  report.planning_seconds = planning_seconds();
+  return report;
+}
+
+std::vector<int> Plan::homes(Operand operand) const {
+  const std::vector<int> all = homes_of(problem(), schedule());
+  const std::array<Index, 4> starts = operand_starts(problem(), schedule().num_pieces());
+  const auto number = static_cast<std::size_t>(operand);
+  return {all.begin() + starts.at(number), all.begin() + starts.at(number + 1)};
+}
 
 std::size_t Plan::memory_bytes() const {
   const Pattern& pattern = problem().pattern;
   const Schedule& work = schedule();
-  return sizeof(Data) + bytes_of(pattern.indptr()) + bytes_of(pattern.indices()) +
-         bytes_of(work.order) + bytes_of(work.boundaries) + bytes_of(work.tasks) +
-         bytes_of(work.reductions) + bytes_of(work.sources) +
+  std::size_t details = 0;
+  for (const auto& [key, value] : data_->planned.details) {
+    if (const auto* list = std::get_if<std::vector<Index>>(&value)) details += bytes_of(*list);
+  }
+  return sizeof(Data) + details + bytes_of(work.homes) + bytes_of(pattern.indptr()) +
+         bytes_of(pattern.indices()) + bytes_of(work.order) + bytes_of(work.boundaries) +
+         bytes_of(work.tasks) + bytes_of(work.reductions) + bytes_of(work.sources) +
          (data_->product ? data_->product->memory_bytes() : data_->sampled->memory_bytes());
 }
 

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "matrix/buckets.hpp"
+#include "support/buckets.hpp"
 
 namespace tilemul::cpu {
 

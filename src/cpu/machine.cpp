@@ -44,6 +44,21 @@ const std::vector<Isa>& isas() {
   return detected;
 }
 
+void check_chip(const Chip& chip) {
+  if (!is_printable(chip.name)) {
+    fail<ArgumentError>("the target's name is ", quote(chip.name), "; expected printable ASCII");
+  }
+  // Within these, every estimate is finite.
+  constexpr double kLeast = 1e-6;
+  constexpr double kMost = 1e15;
+  check_between("tile_bytes", chip.tile_bytes.value_or(1), 1, Index{1} << 62);
+  check_between("clock_hz", chip.clock_hz, kLeast, kMost);
+  check_between("float32_macs", chip.float32_macs, kLeast, kMost);
+  check_between("half_macs", chip.half_macs, kLeast, kMost);
+  check_between("exchange_bytes_per_cycle", chip.exchange_bytes_per_cycle, kLeast, kMost);
+  check_between("bus_tiles", chip.bus_tiles, 1, kMaxTiles);
+}
+
 void check_available(Isa isa, std::string_view asker) {
   if (std::find(isas().begin(), isas().end(), isa) != isas().end()) return;
   std::vector<std::string_view> known;
@@ -105,6 +120,14 @@ void check_target(const Target& target) {
       std::max(target.l1_bytes, target.l2_bytes) > kMaxSide) {
     fail<ArgumentError>("the target's cache sizes must be from 1 to ", kMaxSide, " bytes");
   }
+  if (target.chip) check_chip(*target.chip);
+}
+
+Target host_of(const Target& target) {
+  Target host = target;
+  if (target.chip) host.tiles = std::min(target.tiles, available_threads());
+  host.chip.reset();
+  return host;
 }
 
 }  // namespace cpu
@@ -112,16 +135,33 @@ void check_target(const Target& target) {
 std::vector<Isa> available_isas() { return cpu::isas(); }
 
 Target Target::cpu(std::optional<int> threads, std::optional<Isa> isa) {
-  if (threads && (*threads < 1 || *threads > kMaxTiles)) {
-    fail<ArgumentError>("threads is ", *threads, "; it must be from 1 to ", kMaxTiles);
-  }
+  check_between("threads", threads.value_or(1), 1, kMaxTiles);
   Target target = cpu::with_cache_sizes();
   target.tiles = threads ? *threads : std::min(cpu::available_threads(), kMaxTiles);
   target.isa = isa ? *isa : cpu::default_isa();
+  target.insists_on_isa = isa.has_value();
   const cpu::Kernels& kernels = *cpu::kernels_for(target.isa, DType::float32).kernels;
   target.vector_bytes = kernels.vector_bytes;
   target.vector_registers = kernels.vector_registers;
   return target;
 }
+
+Target Target::model(int tiles, const Chip& chip) {
+  check_between("tiles", tiles, 1, kMaxTiles);
+  cpu::check_chip(chip);
+  Target target = cpu(tiles);
+  target.chip = chip;
+  return target;
+}
+
+Target Target::ipu_mk1() {
+  return model(1216, {.name = "ipu-mk1",
+                      .tile_bytes = 256 << 10,
+                      .clock_hz = 1.6e9,
+                      .float32_macs = 8,
+                      .half_macs = 32});
+}
+
+Target Target::ipu_mk2() { return model(1472, {.name = "ipu-mk2", .tile_bytes = 624 << 10}); }
 
 }  // namespace tilemul

@@ -18,4 +18,7 @@ KernelChoice kernels_for(Isa isa, DType dtype);
 /// Refuses a target that this machine cannot run, such as an edited one.
 void check_target(const Target& target);
 
+/// The CPU that runs a target's plans. A model's tiles take turns on its threads.
+Target host_of(const Target& target);
+
 }  // namespace tilemul::cpu

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "matrix/buckets.hpp"
 #include "matrix/grid.hpp"
 #include "matrix/scalar.hpp"
 #include "matrix/support.hpp"
+#include "support/buckets.hpp"
 #include "tilemul/block_matrix.hpp"
 
 namespace tilemul {

@@ -15,8 +15,6 @@ namespace {
 // What a core sustains with its sibling thread busy, or an older one alone.
 constexpr double kInstructionsPerCycle = 3.6;
 
-double real(Index value) { return static_cast<double>(value); }
-
 // Two limits that overlap, but not perfectly.
 double overlapped(double a, double b) { return std::cbrt(a * a * a + b * b * b); }
 
@@ -254,10 +252,7 @@ SampledTiling choose_sampled_tiling(const Frame& frame, const Target& target, In
 }
 
 int useful_threads(double cycles, const Target& target) {
-  // About two microseconds: what it takes to start and join a team whose threads are spinning.
-  constexpr double kLeastCycles = 6000;
-  return static_cast<int>(
-      std::clamp(cycles / kLeastCycles, 1.0, static_cast<double>(target.tiles)));
+  return static_cast<int>(std::clamp(cycles / kTeamCycles, 1.0, static_cast<double>(target.tiles)));
 }
 
 }  // namespace tilemul

@@ -52,6 +52,9 @@ struct SampledTiling {
 
 SampledTiling choose_sampled_tiling(const Frame& frame, const Target& target, Index inner);
 
+/// About two microseconds: what it takes to start and join a team whose threads are spinning.
+inline constexpr double kTeamCycles = 6000;
+
 /// How many threads are worth waking for this much work.
 int useful_threads(double cycles, const Target& target);
 

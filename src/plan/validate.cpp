@@ -3,7 +3,7 @@
 #include <tuple>
 
 #include "matrix/support.hpp"
-#include "plan/frame.hpp"
+#include "plan/space.hpp"
 #include "tilemul/schedule.hpp"
 
 namespace tilemul {
@@ -21,6 +21,12 @@ class Coverage {
 
   void expect(Range rows, Range pieces) { add(rows, pieces, -1); }
   void cover(Range rows, Range pieces) { add(rows, pieces, 1); }
+  void add(Range rows, Range pieces, Index times) {
+    corners_.insert(corners_.end(), {{rows.begin, pieces.begin, times},
+                                     {rows.begin, pieces.end, -times},
+                                     {rows.end, pieces.begin, -times},
+                                     {rows.end, pieces.end, times}});
+  }
 
   // Up to the first corner that does not cancel, the coverage is right; so there it is wrong.
   std::optional<Fault> first_fault() {
@@ -39,13 +45,6 @@ class Coverage {
   }
 
  private:
-  void add(Range rows, Range pieces, Index sign) {
-    corners_.insert(corners_.end(), {{rows.begin, pieces.begin, sign},
-                                     {rows.begin, pieces.end, -sign},
-                                     {rows.end, pieces.begin, -sign},
-                                     {rows.end, pieces.end, sign}});
-  }
-
   std::vector<Fault> corners_;
 };
 
@@ -69,23 +68,24 @@ class Validator {
     check_units();
     for (const Task& task : schedule_.tasks) note_outputs(task);
     for (Index i = 0; i < std::ssize(schedule_.reductions); ++i) check_reduction(i);
-    if (const auto fault = consumed_.first_fault()) {
-      fail<ScheduleError>("partial ", fault->row, " is reduced ", how_often(*fault), " in piece ",
-                          fault->piece);
-    }
+    check_partials();
     check_writers();
+    if (!schedule_.homes.empty()) check_homes();
   }
 
  private:
   struct Writer {
     Range outputs;
     Range pieces;
+    int tile;
     int pass;
     Sink sink;
   };
   struct Partial {
     Index output;
     const Task* task;
+    // By reductions that take all of its pieces. The others are in `consumed_`.
+    Index whole_uses = 0;
   };
 
   static void check_range(Range range, Index limit, const char* owner, Index number,
@@ -118,7 +118,8 @@ class Validator {
     check("grain", schedule_.grain, kMaxSide);
     check("the number of pieces", schedule_.num_pieces(), kMaxSide);
     check("passes", schedule_.passes,
-          std::max(std::ssize(schedule_.tasks) + std::ssize(schedule_.reductions), Index{1}));
+          std::max(std::ssize(schedule_.tasks) + std::ssize(schedule_.reductions),
+                   Index{kMaxPasses}));
     const auto& boundaries = schedule_.boundaries;
     if (boundaries.front() != 0 || boundaries.back() != problem_.size ||
         !std::is_sorted(boundaries.begin(), boundaries.end())) {
@@ -174,19 +175,20 @@ class Validator {
     return ranges;
   }
 
+  [[nodiscard]] Range output_pieces_of(const Task& task) const {
+    return sampled_ ? output_pieces_ : task.pieces;
+  }
+
   void note_outputs(const Task& task) {
-    const Range pieces = sampled_ ? output_pieces_ : task.pieces;
-    const Index first_partial = std::ssize(partials_);
     for (const Range outputs : touched(task.blocks)) {
       if (task.sink != Sink::partial) {
-        writers_.push_back({outputs, pieces, task.pass, task.sink});
+        writers_.push_back({outputs, output_pieces_of(task), task.tile, task.pass, task.sink});
         continue;
       }
       for (Index output = outputs.begin; output < outputs.end; ++output) {
         partials_.push_back({output, &task});
       }
     }
-    consumed_.expect({first_partial, std::ssize(partials_)}, pieces);
   }
 
   void check_reduction(Index number) {
@@ -201,16 +203,33 @@ class Validator {
         fail<ScheduleError>("reduction ", number, " sums partial ", source, ", which ", reason...);
       };
       if (source < 0 || source >= std::ssize(partials_)) refuse("no task makes");
-      const auto& [output, task] = partials_[source];
+      auto& [output, task, whole_uses] = partials_[source];
       if (reduction.outputs != Range{output, output + 1}) refuse("belongs to output ", output);
       if (task->pass != reduction.pass) refuse("is made in pass ", task->pass);
       if (!sampled_ && (reduction.pieces.begin < task->pieces.begin ||
                         reduction.pieces.end > task->pieces.end)) {
         refuse("does not cover its pieces");
       }
-      consumed_.cover({source, source + 1}, reduction.pieces);
+      if (reduction.pieces == output_pieces_of(*task)) {
+        ++whole_uses;
+      } else {
+        consumed_.cover({source, source + 1}, reduction.pieces);
+      }
     }
-    writers_.push_back({reduction.outputs, reduction.pieces, reduction.pass, reduction.sink});
+    writers_.push_back(
+        {reduction.outputs, reduction.pieces, reduction.tile, reduction.pass, reduction.sink});
+  }
+
+  void check_partials() {
+    for (Index number = 0; number < std::ssize(partials_); ++number) {
+      const Partial& partial = partials_[number];
+      if (partial.whole_uses == 1) continue;
+      consumed_.add({number, number + 1}, output_pieces_of(*partial.task), partial.whole_uses - 1);
+    }
+    if (const auto fault = consumed_.first_fault()) {
+      fail<ScheduleError>("partial ", fault->row, " is reduced ", how_often(*fault), " in piece ",
+                          fault->piece);
+    }
   }
 
   void check_writers() const {
@@ -236,18 +255,49 @@ class Validator {
         visits.emplace_back(output, &writer);
       }
     }
-    std::sort(visits.begin(), visits.end(), [](const auto& a, const auto& b) {
-      return std::tie(a.first, a.second->pieces.begin) < std::tie(b.first, b.second->pieces.begin);
+    const auto place = [](const auto& visit) {
+      return std::tie(visit.first, visit.second->pieces.begin, visit.second->pieces.end);
+    };
+    std::sort(visits.begin(), visits.end(), [&](const auto& a, const auto& b) {
+      return std::pair(place(a), a.second->pass) < std::pair(place(b), b.second->pass);
     });
-    for (auto a = visits.begin(); a != visits.end(); ++a) {
-      for (auto b = a + 1; b != visits.end() && b->first == a->first &&
-                           b->second->pieces.begin < a->second->pieces.end;
+    // Of those in one place, which are in the order of their passes, only neighbours need to meet.
+    for (auto a = visits.begin(), elsewhere = a; a != visits.end(); ++a) {
+      while (elsewhere != visits.end() && place(*elsewhere) == place(*a)) ++elsewhere;
+      if (a + 1 != elsewhere) check_turns(a->first, *a->second, *a[1].second);
+      for (auto b = elsewhere; b != visits.end() && b->first == a->first &&
+                               b->second->pieces.begin < a->second->pieces.end;
            ++b) {
-        const Writer& later = a->second->pass > b->second->pass ? *a->second : *b->second;
-        if (a->second->pass == b->second->pass || later.sink == Sink::write) {
-          fail<ScheduleError>("output ", a->first,
-                              " is added to before it is written, or twice in ",
-                              "one pass, in piece ", b->second->pieces.begin);
+        check_turns(a->first, *a->second, *b->second);
+      }
+    }
+  }
+
+  static void check_turns(Index output, const Writer& a, const Writer& b) {
+    if (a.pass == b.pass || (a.pass > b.pass ? a : b).sink == Sink::write) {
+      fail<ScheduleError>("output ", output, " is added to before it is written, or twice in ",
+                          "one pass, in piece ", b.pieces.begin);
+    }
+  }
+
+  void check_homes() const {
+    const std::vector<int>& homes = schedule_.homes;
+    const std::array<Index, 4> starts = operand_starts(problem_, schedule_.num_pieces());
+    if (std::ssize(homes) != starts[3]) {
+      fail<ScheduleError>("homes has ", homes.size(), " entries for ", starts[3], " blocks");
+    }
+    for (const int home : homes) {
+      if (home < 0 || home >= schedule_.tiles) {
+        fail<ScheduleError>("a block is at home on tile ", home, " of ", schedule_.tiles);
+      }
+    }
+    for (const Writer& writer : writers_) {
+      for (Index piece = writer.pieces.begin; piece < writer.pieces.end; ++piece) {
+        for (Index output = writer.outputs.begin; output < writer.outputs.end; ++output) {
+          const int home = homes[starts[2] + piece * num_outputs_ + output];
+          if (home == writer.tile) continue;
+          fail<ScheduleError>("output ", output, " is written by tile ", writer.tile, " in piece ",
+                              piece, ", but at home on tile ", home);
         }
       }
     }

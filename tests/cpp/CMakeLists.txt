@@ -39,13 +39,29 @@ tilemul_add_test(tests "*"
   fault_test.cpp
   io_test.cpp
   matrix_test.cpp
+  method_test.cpp
   overlap_test.cpp
+  partition_test.cpp
   reference_test.cpp
+  report_test.cpp
+  saved_plan_test.cpp
   schedule_test.cpp
   types_test.cpp)
 
 # It replaces operator new, so it gets a program of its own.
 tilemul_add_test(memory_tests "*" memory_test.cpp)
+
+if(TILEMUL_ZOLTAN)
+  add_executable(zoltan_tests zoltan_test.cpp)
+  target_link_libraries(zoltan_tests PRIVATE test_support tilemul::zoltan)
+  foreach(ranks 1 2)
+    add_test(NAME zoltan_on_${ranks}_ranks
+      COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} $<TARGET_FILE:zoltan_tests>)
+    # Open MPI must be told to run in a container: as root, on few cores, through shared memory.
+    set_tests_properties(zoltan_on_${ranks}_ranks PROPERTIES TIMEOUT 300 ENVIRONMENT
+      "OMPI_ALLOW_RUN_AS_ROOT=1;OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1;OMPI_MCA_rmaps_base_oversubscribe=1;OMPI_MCA_btl=self,vader;OMPI_MCA_plm=isolated;OMP_NUM_THREADS=1")
+  endforeach()
+endif()
 
 # This object defines the table of bfloat16 kernels, so the linker leaves the library's own out.
 if(TILEMUL_X86_64 AND NOT BUILD_SHARED_LIBS)

@@ -10,6 +10,8 @@ import scipy.sparse
 import tilemul as tm
 
 DTYPES = [np.float64, np.float32, np.float16, ml_dtypes.bfloat16]
+OPS = ["sparse_dense", "dense_sparse", "sampled"]
+METHODS = ["strip", "stripv0", "block", "block-naive", "block-group2", "static"]
 
 
 def normal(shape, dtype=np.float32, seed=0):
@@ -61,6 +63,21 @@ def assert_product(result, a, b, mask=True):
     bound = np.finfo(summed).eps * (terms + 1) * (abs(a) @ abs(b)) * mask
     bound = bound + float(stored.eps) * abs(exact) + float(stored.smallest_subnormal)
     assert np.all(abs(result.astype(np.float64) - exact) <= bound)
+
+
+def assert_plan(plan, size=None):
+    """Runs it on random operands, by default of the planned size."""
+    p, size = plan.pattern, plan.size if size is None else size
+    w = with_values(p, plan.dtype).T if plan.transpose else with_values(p, plan.dtype)
+    (rows, cols), groups = w.shape, [p.groups] if p.groups else []
+    left = (rows, size) if plan.op == "sampled" else (size, rows)
+    right = (size, cols) if plan.op == "sampled" else (cols, size)
+    a = w if plan.op == "sparse_dense" else normal((*groups, *left), plan.dtype)
+    b = w if plan.op == "dense_sparse" else normal((*groups, *right), plan.dtype, seed=2)
+    mask = element_mask(p) if plan.op == "sampled" else True
+    if plan.keep:
+        mask = (np.tril if plan.keep == "lower" else np.triu)(mask)
+    assert_product(plan(a, b), a, b, mask)
 
 
 def read_independently(path):

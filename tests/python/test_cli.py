@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import tilemul as tm
-from helpers import assert_product, dense_of, normal, random_matrix, read_independently, run_python
+from helpers import METHODS, assert_product, dense_of, normal, random_matrix, read_independently, run_python
 from tilemul import cli
-from tilemul.cli import verify
+from tilemul.cli import plan_plots, verify
 
 PNG = b"\x89PNG"
 
@@ -88,6 +88,14 @@ def test_multiply_is_right_on_real_matrices(tilemul, path):
         ("bench --density 2", 1, "density is 2"),
         ("bench --size 0", 2, "--size"),
         ("inspect w.mtx --plot a.bmp", 1, "--plot"),
+        ("plan w.mtx --tiles 4 --target ipu-mk2", 1, "not both"),
+        ("plan w.mtx --tiles 4 --tile-bytes 64 --save c.npy", 1, "bytes on a tile"),
+        ("plan w.mtx --tile-bytes 64", 1, "needs --tiles"),
+        ("plan w.mtx --target tpu", 1, "unknown target 'tpu'"),
+        ("plan w.mtx --method best", 1, "unknown method 'best'"),
+        ("plan w.mtx --method all --save c.npy", 1, "one method"),
+        ("plan w.mtx --passes few", 1, "--passes is 'few'"),
+        ("plan w.mtx --size -1", 1, "size is -1"),
         ("frobnicate", 2, "frobnicate"),
     ],
 )
@@ -116,6 +124,7 @@ def test_inspect(tilemul):
 def test_an_empty_matrix(tilemul, sizes):
     Path("a.mtx").write_text(f"%%MatrixMarket matrix coordinate real general\n{sizes}\n")
     assert "0 entries" in tilemul("inspect", "a.mtx", "--plot", "a.png")
+    assert "0 blocks" in tilemul("plan", "a.mtx", "--tiles", 3, "--plot", "a.png")
 
 
 def test_a_file_name_stays_text(tilemul):
@@ -162,3 +171,31 @@ def test_info_starts_without_the_heavy_libraries():
     imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
     assert "numpy" in imported
     assert not imported & {"torch", "matplotlib", "scipy"}
+
+
+@pytest.mark.usefixtures("w")
+def test_plan_reports_saves_and_draws(tilemul):
+    request = ["plan", "w.mtx", "--block", 3, "--op", "sampled", "--size", 40, "--tiles", 7]
+    facts = json.loads(tilemul(*request, "--json", "--save", "a.plan", "--plot", "a.png"))
+    assert (facts["tiles"], sum(facts["per_tile"]["work"])) == (7, 576 * 40)
+    assert tm.load_plan("a.plan").report().per_tile == facts["per_tile"]
+    assert Path("a.png").read_bytes().startswith(PNG)
+    assert "Tiles by memory, reduce phase" in tilemul(*request)
+
+
+@pytest.mark.usefixtures("w")
+def test_plan_compares_all_methods_and_names_those_that_do_not_fit(tilemul):
+    request = ["plan", "w.mtx", "--block", 3, "--tiles", 40, "--method", "all", "--passes", 1]
+    plans = json.loads(tilemul(*request, "--json"))["plans"]
+    assert [each["method"] for each in plans] == METHODS
+    tight = [*request, "--tile-bytes", min(each["peak_tile_bytes"] for each in plans) * 5 // 4]
+    table = tilemul(*tight)
+    assert all(method in table for method in METHODS)
+    assert "does not fit: it needs" in table
+    assert any("needed_bytes" in each for each in json.loads(tilemul(*tight, "--json"))["plans"])
+
+
+def test_the_picture_has_each_block_on_its_tile():
+    p = tm.Pattern.from_mask(np.ones((4, 3)), 2)
+    plan = tm.plan("dense_sparse", p, target=tm.Target.model(3), method="rows")
+    assert plan_plots.tiles_of_blocks(plan.schedule).tolist() == [0, 1, 2] * 4

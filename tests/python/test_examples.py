@@ -39,7 +39,7 @@ def test_cg_takes_the_matrix_itself(path):
     assert np.linalg.norm(a @ x - b) < 1e-9 * np.linalg.norm(b)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/planner.md"])
 def test_the_python_in_the_docs_runs(page, tmp_path):
     snippets = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert snippets

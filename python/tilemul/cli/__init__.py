@@ -10,6 +10,7 @@ from tilemul import Error
 from tilemul.cli.bench import bench
 from tilemul.cli.describe import info, inspect
 from tilemul.cli.multiply import multiply
+from tilemul.cli.plan import plan
 
 app = typer.Typer(
     help="Multiply block-sparse matrices, and see how fast that is on this machine.",
@@ -18,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (multiply, bench, inspect, info):
+for _command in (multiply, bench, plan, inspect, info):
     app.command()(_command)
 
 

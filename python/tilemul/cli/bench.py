@@ -12,13 +12,13 @@ import typer
 import tilemul as tm
 from tilemul import _arrays as arrays
 from tilemul._storage import printable
+from tilemul._units import duration
 from tilemul.cli import peers, plots, timing
 from tilemul.cli.common import (
     BlockOption,
     DTypeOption,
     JsonOption,
     PlotOption,
-    duration,
     parse_block,
     parse_sides,
     progress,

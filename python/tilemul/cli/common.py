@@ -59,11 +59,6 @@ def say_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     _console().print(table)
 
 
-def duration(seconds: float) -> str:
-    unit, scale = ("s", 1.0) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
-    return f"{seconds * scale:.{2 if seconds * scale < 100 else 0}f} {unit}"
-
-
 @contextmanager
 def progress(activity: str) -> Iterator[None]:
     """A spinner on standard error, if that is a terminal."""

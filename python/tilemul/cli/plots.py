@@ -24,14 +24,14 @@ def prepare(path: Path | None) -> None:
     import_extra("matplotlib.figure", "plot")
 
 
-def _figure(title: str, size: tuple[float, float]) -> Any:
+def new_figure(title: str, size: tuple[float, float]) -> Any:
     figure = import_extra("matplotlib.figure", "plot").Figure(figsize=size, layout="constrained")
     # A file name with dollar signs is no formula.
     figure.suptitle(title, parse_math=False)
     return figure
 
 
-def _save(figure: Any, path: Path) -> None:
+def save_figure(figure: Any, path: Path) -> None:
     with replacing(path) as file:
         figure.savefig(file, format=path.suffix[1:].lower(), dpi=120)
 
@@ -39,7 +39,7 @@ def _save(figure: Any, path: Path) -> None:
 def draw_pattern(
     path: Path, title: str, density: NumPyArray, shape: Sides, report: dict[str, Any]
 ) -> None:
-    figure = _figure(title, (10, 4.8))
+    figure = new_figure(title, (10, 4.8))
     picture, bars = figure.subplots(1, 2)
     extent = (0, max(shape[1], 1), max(shape[0], 1), 0)
     # The root keeps the thin regions visible beside the full ones.
@@ -55,12 +55,12 @@ def draw_pattern(
     bars.bar_label(drawn, fmt="%.0f")
     bars.tick_params(axis="x", labelsize=8)
     bars.set(xlabel=f"block (suggested: {times(report['suggested_block'])})", ylabel="fill (%)")
-    _save(figure, path)
+    save_figure(figure, path)
 
 
 def draw_speeds(path: Path, title: str, report: dict[str, Any]) -> None:
     results = report["results"]
-    figure = _figure(title, (8, 1.6 + 0.4 * len(results)))
+    figure = new_figure(title, (8, 1.6 + 0.4 * len(results)))
     axes = figure.subplots()
     colours = [_OURS if each["name"].startswith("tilemul") else _OTHERS for each in results]
     drawn = axes.barh(
@@ -71,4 +71,4 @@ def draw_speeds(path: Path, title: str, report: dict[str, Any]) -> None:
     axes.invert_yaxis()
     axes.set(xlabel="useful GFLOP/s")
     axes.legend(loc="lower right")
-    _save(figure, path)
+    save_figure(figure, path)

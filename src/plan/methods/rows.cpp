@@ -1,11 +1,10 @@
 #include <algorithm>
-#include <numeric>
 
-#include "matrix/buckets.hpp"
 #include "matrix/support.hpp"
 #include "plan/frame.hpp"
 #include "plan/methods/methods.hpp"
 #include "plan/tiling.hpp"
+#include "support/buckets.hpp"
 
 namespace tilemul {
 namespace {
@@ -15,14 +14,6 @@ constexpr double kTolerance = 1.0 / 32;
 // When threads write parts of one row of the output, their prefetchers take each other's cache
 // lines.
 constexpr double kSharedRowCycles = 120;
-
-std::vector<Index> even_boundaries(Index size, Index pieces, Index grain) {
-  std::vector<Index> boundaries(pieces + 1);
-  for (Index piece = 0; piece <= pieces; ++piece) {
-    boundaries[piece] = std::min(size, ceil_div(size, grain) * piece / pieces * grain);
-  }
-  return boundaries;
-}
 
 // A place in the order: before block `at`, with `line` the first line that is not wholly before it.
 struct Cut {
@@ -201,9 +192,8 @@ Schedule schedule_sampled(const Problem& problem, const Target& target,
 
   Schedule schedule{.tiles = static_cast<int>(tiles),
                     .grain = options.grain,
-                    .order = std::vector<Index>(blocks),
+                    .order = identity_order(blocks),
                     .boundaries = even_boundaries(problem.size, pieces, options.grain)};
-  std::iota(schedule.order.begin(), schedule.order.end(), 0);
   if (pieces == 1) {
     const std::vector<Index> cuts = cut_blocks(problem, parts);
     for (Index part = 0; part < parts; ++part) {
@@ -231,6 +221,13 @@ Schedule schedule_sampled(const Problem& problem, const Target& target,
 Schedule schedule_rows(const Problem& problem, const Target& target, const PlanOptions& options) {
   return problem.op == Op::sampled ? schedule_sampled(problem, target, options)
                                    : schedule_product(problem, target, options);
+}
+
+Cutting cut_rows(const Slice& slice) {
+  Cutting cutting{.order = identity_order(slice.num_blocks())};
+  cutting.share_out({0, slice.num_blocks()}, 0, {0, slice.target.tiles},
+                    slice.space.sampled ? std::span<const std::int32_t>() : slice.rows.of_block);
+  return cutting;
 }
 
 }  // namespace tilemul

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <numeric>
+#include <span>
 #include <vector>
 
 #include "tilemul/types.hpp"
@@ -12,6 +13,10 @@ struct Buckets {
   /// Bucket k is items[starts[k]] up to items[starts[k + 1]].
   std::vector<Index> starts;
   std::vector<Index> items;
+
+  [[nodiscard]] std::span<const Index> operator[](Index key) const {
+    return std::span(items).subspan(starts[key], starts[key + 1] - starts[key]);
+  }
 };
 
 template <class KeyOf>

@@ -1,0 +1,16 @@
+#pragma once
+
+// In the optional CMake target tilemul::zoltan.
+
+#include <mpi.h>
+
+#include "tilemul/partition.hpp"
+
+namespace tilemul {
+
+/// Zoltan's parallel hypergraph partitioner, PHG. MPI must be running, and `communicator` valid,
+/// whenever it is called. Each call is collective: all ranks ask the same question and get the same
+/// answer, so use MPI_COMM_SELF to plan alone. Calls from several threads take turns.
+Partitioner zoltan_partitioner(MPI_Comm communicator);
+
+}  // namespace tilemul

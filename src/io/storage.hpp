@@ -1,0 +1,16 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <ostream>
+#include <string>
+
+namespace tilemul {
+
+std::string contents_of(const std::filesystem::path& path);
+
+/// The file appears whole or not at all. Through a link, the file that it points to is replaced.
+void replace_file(const std::filesystem::path& path,
+                  const std::function<void(std::ostream&)>& fill);
+
+}  // namespace tilemul

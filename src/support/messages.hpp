@@ -1,0 +1,59 @@
+#pragma once
+
+// The wording of errors, and the names of enumerators.
+
+#include <array>
+#include <locale>
+#include <sstream>
+#include <string>
+#include <string_view>
+
+#include "tilemul/error.hpp"
+
+namespace tilemul {
+
+template <class... Parts>
+std::string concat(const Parts&... parts) {
+  std::ostringstream stream;
+  stream.imbue(std::locale::classic());
+  (stream << ... << parts);
+  return stream.str();
+}
+
+template <class ErrorType, class... Parts>
+[[noreturn, gnu::cold, gnu::noinline]] void fail(const Parts&... parts) {
+  throw ErrorType(concat(parts...));
+}
+
+/// The caller's text for a message: quoted, shortened, and with all but printable ASCII escaped.
+std::string quote(std::string_view text);
+
+/// Whether it is all printable ASCII.
+bool is_printable(std::string_view text);
+
+std::string lowered(std::string_view text);
+
+template <class Names>
+std::string joined(const Names& names) {
+  std::string list;
+  for (const std::string_view name : names) list.append(list.empty() ? "" : ", ").append(name);
+  return list;
+}
+
+template <class Enum, std::size_t kCount>
+Enum parse_name(std::string_view text, const std::array<std::string_view, kCount>& names,
+                std::string_view what) {
+  for (std::size_t i = 0; i < kCount; ++i) {
+    if (names[i] == text) return static_cast<Enum>(i);
+  }
+  fail<ArgumentError>("unknown ", what, " ", quote(text), "; expected one of ", joined(names));
+}
+
+template <class Number>
+void check_between(std::string_view argument, Number value, std::type_identity_t<Number> least,
+                   std::type_identity_t<Number> most) {
+  if (value >= least && value <= most) return;
+  fail<ArgumentError>(argument, " is ", value, "; it must be from ", least, " to ", most);
+}
+
+}  // namespace tilemul
