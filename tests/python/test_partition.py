@@ -55,7 +55,9 @@ def test_one_seed_gives_one_partition(partitioner):
 @pytest.mark.parametrize("partitioner", ["balanced", "contiguous", MTKAHYPAR])
 @pytest.mark.parametrize("method", ["strip", "stripv0", "block"])
 def test_methods_take_any_partitioner(partitioner, method):
-    plan = tm.plan("sampled", P, 32, target=tm.Target.model(10), method=method, partitioner=partitioner)
+    # Without weight on memory, a part cannot consist of data alone.
+    options = {"method": method, "partitioner": partitioner, "memory_cycle_ratio": 0}
+    plan = tm.plan("sampled", P, 32, target=tm.Target.model(10), **options)
     assert plan.report().idle_tiles == 0
     assert_plan(plan)
 

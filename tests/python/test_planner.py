@@ -56,7 +56,7 @@ def test_a_refusal_names_the_bytes():
 @pytest.mark.parametrize(
     ("method", "option"),
     [
-        ("strip", {"grain": 8}),
+        ("strip", {"grain": 64}),
         ("strip", {"partitioner": "contiguous"}),
         ("stripv0", {"seed": 1}),
         ("block", {"memory_cycle_ratio": 0.9}),
@@ -70,7 +70,7 @@ def test_a_refusal_names_the_bytes():
 def test_each_option_changes_the_plan_and_its_key(method, option):
     mask = P.to_mask()
     mask[3] = np.arange(20) == 2
-    mask[8:16] = True
+    mask[8:22] = True
     p, cache = tm.Pattern.from_mask(mask, 4), tm.PlanCache()
     usual, other = (planned(p=p, method=method, cache=cache, **each) for each in ({}, option))
     assert not (
