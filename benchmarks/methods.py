@@ -52,7 +52,7 @@ def patterns(data: Path) -> dict[str, tm.Pattern]:
 
 
 def compare_plans(name: str, p: tm.Pattern) -> None:
-    title = f"{name}: {p.shape[0]}×{p.shape[1]}, {p.num_blocks:,} blocks of {p.block[0]}"
+    title = f"{name}: {p.shape[0]}x{p.shape[1]}, {p.num_blocks:,} blocks of {p.block[0]}"
     print_header(title, "passes", "imbalance", "exchange", "peak", "estimate", "planning")
     for method in METHODS:
         report = measure(p, method)
@@ -73,11 +73,11 @@ def compare_growth() -> None:
         "denser": tm.Pattern.random((SIDE, SIDE), BLOCK, 1),
         "larger": tm.Pattern.random((12960, 12960), BLOCK, 0.1),
     }
-    print_header("planning", "time", "memory", *(f"10×, {name}: time, memory" for name in tenfold))
+    print_header("planning", "time", "memory", *(f"10x, {name}: time, memory" for name in tenfold))
     for method in METHODS:
         first, *others = (measure(p, method) for p in (base, *tenfold.values()))
         costs = ("planning_seconds", "planning_bytes")
-        growth = (", ".join(f"{each[key] / first[key]:.1f}×" for key in costs) for each in others)
+        growth = (", ".join(f"{each[key] / first[key]:.1f}x" for key in costs) for each in others)
         print_line(method, duration(first[costs[0]]), memory(first[costs[1]]), *growth)
 
 

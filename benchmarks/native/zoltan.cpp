@@ -14,8 +14,8 @@ void partition_rows_with_zoltan(std::int32_t rows, std::int32_t cols, const std:
                                 const std::int32_t* indices, int parts, double tolerance, int seed,
                                 int* part_of) {
   using namespace tilemul;
-  const Pattern pattern = Pattern::from_bsr({indptr, indptr + rows + 1},
-                                            {indices, indices + indptr[rows]}, {1, 1}, {rows, cols});
+  const Pattern pattern = Pattern::from_bsr(
+      {indptr, indptr + rows + 1}, {indices, indices + indptr[rows]}, {1, 1}, {rows, cols});
   std::ranges::copy(partition_rows(pattern, {parts, tolerance, static_cast<std::uint64_t>(seed)},
                                    zoltan_partitioner(MPI_COMM_SELF)),
                     part_of);

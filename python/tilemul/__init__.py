@@ -54,5 +54,16 @@ __all__ = [
 ]
 
 # Pickles name a class by its module, and only this one is promised to stay.
-for _public in (BlockMatrix, BoundProduct, Chip, Hypergraph, Pattern, Plan, PlanCache, Report, Schedule, Target):
+for _public in (
+    BlockMatrix,
+    BoundProduct,
+    Chip,
+    Hypergraph,
+    Pattern,
+    Plan,
+    PlanCache,
+    Report,
+    Schedule,
+    Target,
+):
     _public.__module__ = __name__

@@ -112,7 +112,11 @@ def _cpu(threads: int | None, isa: str | None, chip: Chip | None = None) -> _cor
     return _core.Target(count, None if isa is None else arguments.name(isa, "isa"), chip)
 
 
-_NAMED: dict[str, Callable[[], Target]] = {"cpu": Target.cpu, "ipu-mk1": Target.ipu_mk1, "ipu-mk2": Target.ipu_mk2}
+_NAMED: dict[str, Callable[[], Target]] = {
+    "cpu": Target.cpu,
+    "ipu-mk1": Target.ipu_mk1,
+    "ipu-mk2": Target.ipu_mk2,
+}
 
 
 def to_target(target: Target | str) -> Target:

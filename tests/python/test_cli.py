@@ -6,7 +6,15 @@ import numpy as np
 import pytest
 
 import tilemul as tm
-from helpers import METHODS, assert_product, dense_of, normal, random_matrix, read_independently, run_python
+from helpers import (
+    METHODS,
+    assert_product,
+    dense_of,
+    normal,
+    random_matrix,
+    read_independently,
+    run_python,
+)
 from tilemul import cli
 from tilemul.cli import plan_plots, verify
 

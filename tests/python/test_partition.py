@@ -48,7 +48,9 @@ def test_no_part_is_empty_while_another_holds_two_rows(partitioner, capfd):
 
 @pytest.mark.parametrize("partitioner", ["builtin", MTKAHYPAR])
 def test_one_seed_gives_one_partition(partitioner):
-    first, _, again = (tm.partition_rows(P, 5, partitioner=partitioner, seed=seed) for seed in (3, -1, 3))
+    first, _, again = (
+        tm.partition_rows(P, 5, partitioner=partitioner, seed=seed) for seed in (3, -1, 3)
+    )
     assert np.array_equal(first, again)
 
 
@@ -76,7 +78,15 @@ def test_a_function_of_the_callers_gets_the_hypergraph():
 
 def test_a_cache_tells_functions_apart():
     def planned(function):
-        return tm.plan("sampled", P, 16, target=tm.Target.model(3), method="block", partitioner=function, cache=cache)
+        return tm.plan(
+            "sampled",
+            P,
+            16,
+            target=tm.Target.model(3),
+            method="block",
+            partitioner=function,
+            cache=cache,
+        )
 
     cache = tm.PlanCache()
     functions = [lambda graph, *_, tile=tile: [tile] * graph.num_vertices for tile in range(3)]

@@ -18,7 +18,11 @@ def planned(op="sparse_dense", p=P, size=64, tiles=12, tile_bytes=None, **option
 def test_the_named_targets():
     for name, tiles, kib in ("ipu-mk1", 1216, 256), ("ipu-mk2", 1472, 624):
         plan = tm.plan("dense_sparse", P, 32, target=name)
-        assert (plan.target.name, plan.target.tiles, plan.target.tile_bytes) == (name, tiles, kib << 10)
+        assert (plan.target.name, plan.target.tiles, plan.target.tile_bytes) == (
+            name,
+            tiles,
+            kib << 10,
+        )
         assert_plan(plan)
     assert tm.plan("sampled", P).target == tm.Target.cpu()
 
@@ -32,7 +36,9 @@ def test_auto_takes_the_lowest_estimate(op):
 
 
 def test_auto_passes_over_methods_that_do_not_fit():
-    peaks = {name: planned(method=name, memory_share=1).report().peak_tile_bytes for name in METHODS}
+    peaks = {
+        name: planned(method=name, memory_share=1).report().peak_tile_bytes for name in METHODS
+    }
     least = min(peaks.values())
     report = planned(tile_bytes=least, passes=1, memory_share=1).report()
     assert report.peak_tile_bytes <= least
@@ -83,7 +89,13 @@ def test_each_option_changes_the_plan_and_its_key(method, option):
 
 def test_the_target_and_the_types_are_in_the_key():
     cache = tm.PlanCache()
-    for options in {}, {"tiles": 13}, {"tile_bytes": 1 << 20}, {"dtype": "float16"}, {"dtype": "float16", "partial_dtype": "float16"}:
+    for options in (
+        {},
+        {"tiles": 13},
+        {"tile_bytes": 1 << 20},
+        {"dtype": "float16"},
+        {"dtype": "float16", "partial_dtype": "float16"},
+    ):
         planned(method="static", cache=cache, **options)
     assert (len(cache), cache.hits) == (5, 0)
 
@@ -98,7 +110,10 @@ def test_static_shows_what_it_chose():
     assert (details["bands"], details["size_split"]) == (3, 2)
     assert details["grains"] == {"rows": 2, "columns": 2, "size": 16, "tiles": 1}
     counts = mask.sum(axis=0)[details["column_permutation"]]
-    assert details["blocks_per_band"] == np.add.reduceat(counts, details["band_boundaries"][:-1]).tolist()
+    assert (
+        details["blocks_per_band"]
+        == np.add.reduceat(counts, details["band_boundaries"][:-1]).tolist()
+    )
     assert max(details["blocks_per_band"]) == 290
 
 
@@ -106,7 +121,11 @@ def test_static_keeps_its_share_of_memory():
     p, tile_bytes = tm.Pattern.random((512, 512), 8, 0.2), 1 << 17
 
     def temporary(share):
-        tiles = planned(p=p, tiles=32, tile_bytes=tile_bytes, method="static", memory_share=share).report().per_tile
+        tiles = (
+            planned(p=p, tiles=32, tile_bytes=tile_bytes, method="static", memory_share=share)
+            .report()
+            .per_tile
+        )
         resident = np.add(tiles["lhs"], tiles["rhs"]) + tiles["out"]
         return (np.maximum(tiles["multiply_bytes"], tiles["reduce_bytes"]) - resident).max()
 
@@ -115,12 +134,22 @@ def test_static_keeps_its_share_of_memory():
 
 def test_the_strips_show_their_teams():
     wide = tm.Pattern.random((8, 400), 4, 1)
-    strip, whole = (planned(p=wide, tiles=40, method=name).report().details for name in ("strip", "stripv0"))
-    assert (strip["teams"], strip["team_tiles"], strip["split_factor"], strip["score"]) == (4, 10, 10, 1)
+    strip, whole = (
+        planned(p=wide, tiles=40, method=name).report().details for name in ("strip", "stripv0")
+    )
+    assert (strip["teams"], strip["team_tiles"], strip["split_factor"], strip["score"]) == (
+        4,
+        10,
+        10,
+        1,
+    )
     assert (whole["teams"], whole["strips"], whole["score"]) == (4, "columns", 1)
 
 
-@pytest.mark.parametrize(("op", "count", "tasks_per_tile", "tasks"), [("dense_sparse", 4, 4, 4), ("dense_sparse", 4, 8, 8), ("sampled", 3, 3, 3)])
+@pytest.mark.parametrize(
+    ("op", "count", "tasks_per_tile", "tasks"),
+    [("dense_sparse", 4, 4, 4), ("dense_sparse", 4, 8, 8), ("sampled", 3, 3, 3)],
+)
 def test_the_tasks_of_popsparses_smallest_hypergraphs(op, count, tasks_per_tile, tasks):
     p = tm.Pattern.from_mask(np.arange(4).reshape(2, 2) < count, 1)
     plan = planned(op, p, 2, 1, method="block", grain=1, tasks_per_tile=tasks_per_tile)
@@ -151,9 +180,20 @@ def test_a_bad_option_is_named(options, cause):
         planned(**options)
 
 
-@pytest.mark.parametrize("target", ["cpu", tm.Target.cpu(3, "portable"), tm.Target.model(9, 1 << 20, clock_hz=5)])
+@pytest.mark.parametrize(
+    "target", ["cpu", tm.Target.cpu(3, "portable"), tm.Target.model(9, 1 << 20, clock_hz=5)]
+)
 def test_a_plan_is_saved_and_pickled_whole(target, tmp_path):
-    plan = tm.plan("dense_sparse", P, 50, "bfloat16", transpose=True, target=target, method="block", partitioner=lambda graph, parts, *_: np.arange(graph.num_vertices) % parts)
+    plan = tm.plan(
+        "dense_sparse",
+        P,
+        50,
+        "bfloat16",
+        transpose=True,
+        target=target,
+        method="block",
+        partitioner=lambda graph, parts, *_: np.arange(graph.num_vertices) % parts,
+    )
     plan.save(tmp_path / "a.plan")
     w, x = with_values(P, plan.dtype), normal((7, 80), plan.dtype)
     for again in tm.load_plan(tmp_path / "a.plan"), pickle.loads(pickle.dumps(plan)):
@@ -165,7 +205,13 @@ def test_a_plan_is_saved_and_pickled_whole(target, tmp_path):
 
 def test_a_plan_of_format_version_1_opens():
     plan = tm.load_plan(SAVED)
-    assert (plan.op, plan.keep, plan.size, plan.dtype, plan.out_dtype) == ("sampled", "lower", 40, "float16", "float32")
+    assert (plan.op, plan.keep, plan.size, plan.dtype, plan.out_dtype) == (
+        "sampled",
+        "lower",
+        40,
+        "float16",
+        "float32",
+    )
     assert plan.pattern == tm.Pattern.random((9, 11), (2, 3), 0.5, groups=2)
     assert plan.target == tm.Target.model(6, 4096)
     assert (plan.method, plan.schedule.passes, plan.report().details["bands"]) == ("static", 2, 2)
@@ -176,7 +222,11 @@ def test_a_bad_file_is_named(tmp_path):
     path, saved = tmp_path / "a.plan", SAVED.read_bytes()
     with pytest.raises(tm.FileError, match=r"a\.plan: cannot read it"):
         tm.load_plan(path)
-    for content, cause in (b"", "is empty"), (saved[:-20], "checksum"), (pickle.dumps(P), "no saved plan"):
+    for content, cause in (
+        (b"", "is empty"),
+        (saved[:-20], "checksum"),
+        (pickle.dumps(P), "no saved plan"),
+    ):
         path.write_bytes(content)
         with pytest.raises(tm.FileError, match=rf"a\.plan: .*{cause}"):
             tm.load_plan(path)

@@ -12,11 +12,9 @@ import tilemul as tm
 from helpers import (
     assert_product,
     dense_of,
-    element_mask,
     normal,
     random_matrix,
     run_python,
-    with_values,
 )
 
 

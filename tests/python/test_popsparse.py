@@ -71,7 +71,9 @@ def test_its_cases(method):
 
 def test_its_case_with_a_memory_share(method):
     p, target = tm.Pattern.random((512, 8), 4, 0.1), tm.Target.model(4, 256 << 10)
-    assert_plan(tm.plan("sparse_dense", p, 7, "float16", target=target, method=method, memory_share=0.45))
+    assert_plan(
+        tm.plan("sparse_dense", p, 7, "float16", target=target, method=method, memory_share=0.45)
+    )
 
 
 def test_float_input_refuses_half_partials(method):
@@ -128,7 +130,9 @@ def test_nothing_leaks_through_a_triangle(method, passes):
 
 def test_empty_rows_are_cleared(method):
     p = first_blocks((32, 8), 4, 3)
-    out = planned(method, "sparse_dense", p)(with_values(p), normal((8, 64)), np.full((32, 64), np.nan, "f"))
+    out = planned(method, "sparse_dense", p)(
+        with_values(p), normal((8, 64)), np.full((32, 64), np.nan, "f")
+    )
     assert not out[8:].any()
 
 

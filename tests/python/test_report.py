@@ -29,9 +29,13 @@ def blocks_of_unit(plan, block, piece):
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize(("op", "transpose"), [*((op, False) for op in OPS), ("dense_sparse", True)])
+@pytest.mark.parametrize(
+    ("op", "transpose"), [*((op, False) for op in OPS), ("dense_sparse", True)]
+)
 def test_the_bytes_equal_a_count_unit_by_unit(method, op, transpose):
-    plan = tm.plan(op, P, 40, "float16", transpose=transpose, target=tm.Target.model(50), method=method)
+    plan = tm.plan(
+        op, P, 40, "float16", transpose=transpose, target=tm.Target.model(50), method=method
+    )
     schedule, homes = plan.schedule, {name: plan.homes(name) for name in ("lhs", "rhs", "out")}
     found = {key: set() for key in ("lhs_copies", "rhs_copies", "partials", "partial_copies")}
     work = np.zeros(50, int)
@@ -57,10 +61,16 @@ def test_the_bytes_equal_a_count_unit_by_unit(method, op, transpose):
             totals[tile] += count
         assert report.per_tile[key] == [totals[tile] for tile in range(50)], key
     for name, tiles in homes.items():
-        assert report.per_tile[f"{name}_blocks"] == np.bincount(tiles.ravel(), minlength=50).tolist()
+        assert (
+            report.per_tile[f"{name}_blocks"] == np.bincount(tiles.ravel(), minlength=50).tolist()
+        )
     assert report.per_tile["work"] == work.tolist()
-    assert report.work == pytest.approx({"least": work.min(), "mean": work.mean(), "most": work.max(), "deviation": work.std()})
-    assert report.exchange_bytes == sum(sum(report.per_tile[key]) for key in found if key != "partials")
+    assert report.work == pytest.approx(
+        {"least": work.min(), "mean": work.mean(), "most": work.max(), "deviation": work.std()}
+    )
+    assert report.exchange_bytes == sum(
+        sum(report.per_tile[key]) for key in found if key != "partials"
+    )
 
 
 @pytest.mark.parametrize("target", ["cpu", "ipu-mk1"])
@@ -76,10 +86,14 @@ def test_every_plan_has_a_report_in_every_form(target, density):
 
 
 def test_a_bar_gives_each_kind_its_own_length():
-    per_tile = dict.fromkeys(("lhs", "rhs", "lhs_copies", "rhs_copies", "lhs_blocks", "rhs_blocks"), (0, 0, 0))
+    per_tile = dict.fromkeys(
+        ("lhs", "rhs", "lhs_copies", "rhs_copies", "lhs_blocks", "rhs_blocks"), (0, 0, 0)
+    )
     per_tile |= {"out": (30, 30, 1), "partials": (10, 10, 0), "partial_copies": (8, 8, 0)}
     per_tile |= {"out_blocks": (1, 1, 1), "tasks": (3, 3, 3)}
-    counts, _, reducing = (_text_histogram(each).splitlines()[2:] for each in histograms_of(per_tile))
+    counts, _, reducing = (
+        _text_histogram(each).splitlines()[2:] for each in histograms_of(per_tile)
+    )
     assert counts == ["4      3 " + "O" * 12 + "T" * 36]
     assert reducing[0].split()[-2:] == ["1", "O" * 24]
     assert reducing[-1].split()[-2:] == ["2", "O" * 30 + "P" * 10 + "p" * 8]
@@ -93,5 +107,7 @@ def test_details_stay_text_in_html():
 
 
 def test_an_unknown_operand_has_no_homes():
-    with pytest.raises(tm.ArgumentError, match="unknown operand 'a'; expected one of lhs, rhs, out"):
+    with pytest.raises(
+        tm.ArgumentError, match="unknown operand 'a'; expected one of lhs, rhs, out"
+    ):
         tm.plan("sampled", P).homes("a")

@@ -109,7 +109,9 @@ def plan(
     partitioner: Annotated[
         str, typer.Option(metavar="P", help="builtin, mtkahypar, balanced or contiguous.")
     ] = "auto",
-    passes: Annotated[str, typer.Option(metavar="auto|N", help="Slices that run in turn.")] = "auto",
+    passes: Annotated[
+        str, typer.Option(metavar="auto|N", help="Slices that run in turn.")
+    ] = "auto",
     seed: Annotated[int, typer.Option(metavar="N", help="For the partitioner.")] = 0,
     save: Annotated[Path | None, typer.Option(metavar="F", help="Also save the plan.")] = None,
     as_json: JsonOption = False,
