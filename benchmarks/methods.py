@@ -24,17 +24,18 @@ def resident_bytes(field: str) -> int:
     return 1024 * int(found[1])
 
 
-def plan_and_measure(p: tm.Pattern, method: str) -> dict[str, Any]:
+def plan_and_measure(p: tm.Pattern, method: str, limited: bool) -> dict[str, Any]:
+    target = tm.Target.ipu_mk2() if limited else tm.Target.model(1472)
     before = resident_bytes("VmRSS")
-    plan = tm.plan("sparse_dense", p, 512, "float16", target="ipu-mk2", method=method)
+    plan = tm.plan("sparse_dense", p, 512, "float16", target=target, method=method)
     planning_bytes = resident_bytes("VmHWM") - before
     return plan.report().to_dict() | {"planning_bytes": planning_bytes}
 
 
-def measure(p: tm.Pattern, method: str) -> dict[str, Any]:
+def measure(p: tm.Pattern, method: str, limited: bool = True) -> dict[str, Any]:
     """In a new process, whose peak memory is this plan's alone."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(plan_and_measure, p, method).result()
+        return pool.submit(plan_and_measure, p, method, limited).result()
 
 
 def patterns(data: Path) -> dict[str, tm.Pattern]:
@@ -69,13 +70,16 @@ def compare_plans(name: str, p: tm.Pattern) -> None:
 
 def compare_growth() -> None:
     base = tm.Pattern.random((SIDE, SIDE), BLOCK, 0.1)
+    larger = tm.Pattern.random((12960, 12960), BLOCK, 0.1)
     tenfold = {
-        "denser": tm.Pattern.random((SIDE, SIDE), BLOCK, 1),
-        "larger": tm.Pattern.random((12960, 12960), BLOCK, 0.1),
+        "denser": (tm.Pattern.random((SIDE, SIDE), BLOCK, 1), True),
+        "larger": (larger, True),
+        "larger, in one pass": (larger, False),
     }
     print_header("planning", "time", "memory", *(f"10x, {name}: time, memory" for name in tenfold))
     for method in METHODS:
-        first, *others = (measure(p, method) for p in (base, *tenfold.values()))
+        first = measure(base, method)
+        others = [measure(p, method, limited) for p, limited in tenfold.values()]
         costs = ("planning_seconds", "planning_bytes")
         growth = (", ".join(f"{each[key] / first[key]:.1f}x" for key in costs) for each in others)
         print_line(method, duration(first[costs[0]]), memory(first[costs[1]]), *growth)

@@ -59,8 +59,9 @@ def to_partitioner(partitioner: Partitioner) -> _core.Partitioner:
     if callable(partitioner):
         return _from_function(partitioner, str(getattr(partitioner, "__name__", "function")))
     if not isinstance(partitioner, str) or partitioner not in _NAMES:
+        known = ", ".join(_NAMES)
         raise ArgumentError(
-            f"unknown partitioner {partitioner!r}; expected a function or one of {', '.join(_NAMES)}"
+            f"unknown partitioner {partitioner!r}; expected a function or one of {known}"
         )
     if partitioner == "mtkahypar":
         _mtkahypar.load()

@@ -24,7 +24,7 @@ from tilemul._storage import PathLike, naming, printable, replacing, to_path
 
 Op = Literal["sparse_dense", "dense_sparse", "sampled"]
 
-# For each dense operand: the axis of the sparse matrix that it shares, and which of its own that is.
+# For each dense operand: the axis of the sparse matrix that it shares, and which of its own it is.
 _SHARED_AXES = {
     "sparse_dense": {"rhs": (1, 0), "out": (0, 0)},
     "dense_sparse": {"lhs": (0, 1), "out": (1, 1)},
