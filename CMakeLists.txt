@@ -17,16 +17,23 @@ set(TILEMUL_WARNINGS -Wall -Wextra -Wshadow)
 include(GNUInstallDirs)
 
 add_library(tilemul
+  src/api/attention.cpp
+  src/api/buffers.cpp
   src/api/operands.cpp
   src/api/plan.cpp
   src/api/plan_cache.cpp
   src/api/products.cpp
+  src/api/softmax.cpp
   src/cpu/agenda.cpp
+  src/cpu/attention/backward.cpp
+  src/cpu/attention/forward.cpp
+  src/cpu/attention/tiles.cpp
   src/cpu/layout.cpp
   src/cpu/machine.cpp
   src/cpu/peak.cpp
   src/cpu/product.cpp
   src/cpu/sampled.cpp
+  src/cpu/softmax.cpp
   src/cpu/store.cpp
   src/cpu/team.cpp
   src/cpu/values.cpp
@@ -39,6 +46,7 @@ add_library(tilemul
   src/io/storage.cpp
   src/io/text.cpp
   src/matrix/array.cpp
+  src/matrix/attention_patterns.cpp
   src/matrix/block_matrix.cpp
   src/matrix/covering.cpp
   src/matrix/grid.cpp

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tilemul/array.hpp"
+#include "tilemul/attention.hpp"
 #include "tilemul/block_choice.hpp"
 #include "tilemul/block_matrix.hpp"
 #include "tilemul/entries.hpp"
@@ -9,6 +10,7 @@
 #include "tilemul/io.hpp"
 #include "tilemul/partition.hpp"
 #include "tilemul/pattern.hpp"
+#include "tilemul/patterns.hpp"
 #include "tilemul/plan.hpp"
 #include "tilemul/plan_cache.hpp"
 #include "tilemul/problem.hpp"
@@ -16,6 +18,7 @@
 #include "tilemul/report.hpp"
 #include "tilemul/run.hpp"
 #include "tilemul/schedule.hpp"
+#include "tilemul/softmax.hpp"
 #include "tilemul/target.hpp"
 #include "tilemul/types.hpp"
 #include "tilemul/view.hpp"

@@ -77,6 +77,7 @@ nb::tuple flat_schedule(const Schedule& schedule);
 nb::dict flat_report(const Report& report);
 
 void bind_arrays(nb::module_& module);
+void bind_attention(nb::module_& module);
 void bind_matrices(nb::module_& module);
 void bind_options(nb::module_& module);
 void bind_plans(nb::module_& module);

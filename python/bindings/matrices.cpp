@@ -9,10 +9,9 @@ using Groups = std::optional<Index>;
 
 nb::object to_numpy(const Array& array) { return python::to_numpy(array.view(), array.owner()); }
 
-template <class Function>
-auto without_gil(const Function& function) {
-  const nb::gil_scoped_release released;
-  return function();
+template <class T>
+bool holds(const List<T>& list, std::span<const T> values) {
+  return std::equal(values.begin(), values.end(), list.data(), list.data() + list.size());
 }
 
 void bind_pattern(nb::module_& module) {
@@ -50,6 +49,10 @@ void bind_pattern(nb::module_& module) {
       .def_prop_ro("indptr", [](const Pattern& self) { return borrowed_list(self.indptr()); })
       .def_prop_ro("indices", [](const Pattern& self) { return borrowed_list(self.indices()); })
       .def("to_mask", [](const Pattern& self) { return owned_list(self.to_mask()); })
+      .def("has_indices",
+           [](const Pattern& self, const List<Index>& indptr, const List<std::int32_t>& indices) {
+             return holds(indptr, self.indptr()) && holds(indices, self.indices());
+           })
       .def("equals", [](const Pattern& a, const Pattern& b) { return a == b; })
       .def(
           "union", [](const Pattern& a, const Pattern& b) { return a | b; }, WithoutGil())

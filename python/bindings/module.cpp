@@ -46,9 +46,13 @@ NB_MODULE(_core, module) {
   // silent.
   nanobind::set_leak_warnings(false);
   module.attr("version") = tilemul::version();
+  module.def("opaque", [](nanobind::handle function) {
+    return nanobind::steal(PyInstanceMethod_New(function.ptr()));
+  });
   tilemul::python::bind_errors(module);
   tilemul::python::bind_arrays(module);
   tilemul::python::bind_matrices(module);
+  tilemul::python::bind_attention(module);
   tilemul::python::bind_options(module);
   tilemul::python::bind_plans(module);
 }

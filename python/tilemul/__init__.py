@@ -1,5 +1,7 @@
 """Block-sparse matrix products whose time falls with density."""
 
+from tilemul import patterns
+from tilemul._attention import attention
 from tilemul._bound import BoundProduct
 from tilemul._core import (
     ArgumentError,
@@ -21,6 +23,7 @@ from tilemul._plan import Plan, PlanCache, load_plan, plan
 from tilemul._products import matmul, sampled_matmul
 from tilemul._report import Report
 from tilemul._schedule import Schedule
+from tilemul._softmax import softmax, softmax_grad
 
 __all__ = [
     "ArgumentError",
@@ -42,14 +45,18 @@ __all__ = [
     "ShapeError",
     "Target",
     "__version__",
+    "attention",
     "info",
     "load_plan",
     "matmul",
     "measure_peak_gflops",
     "partition_rows",
+    "patterns",
     "plan",
     "read",
     "sampled_matmul",
+    "softmax",
+    "softmax_grad",
     "write",
 ]
 

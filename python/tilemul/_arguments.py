@@ -10,7 +10,7 @@ from typing import Any, Literal, SupportsIndex, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tilemul._core import ArgumentError, Error, PatternError
+from tilemul._core import ArgumentError, Error, PatternError, unlimited
 
 Sides: TypeAlias = tuple[int, int]
 Block: TypeAlias = SupportsIndex | tuple[SupportsIndex, SupportsIndex]
@@ -40,6 +40,8 @@ def seed(value: Any) -> int:
 
 
 def real(value: Any, argument: str) -> float:
+    if type(value) is float or (type(value) is int and abs(value) < 1 << 53):
+        return float(value)
     with suppress(TypeError, ValueError, OverflowError, RuntimeError):
         if not (isinstance(value, str) or np.iscomplexobj(value)):
             return float(value)
@@ -52,6 +54,15 @@ def sides(value: Any, argument: str) -> Sides:
     except (TypeError, ValueError):
         raise ArgumentError(f"{argument} is {value!r}; expected (rows, cols)") from None
     return integer(rows, f"a side of {argument}"), integer(cols, f"a side of {argument}")
+
+
+def window(value: Any) -> Sides:
+    if value is None:
+        return unlimited, unlimited
+    if not isinstance(value, (tuple, list, np.ndarray)) or len(value) != 2:
+        raise ArgumentError(f"window is {value!r}; expected (before, after)")
+    before, after = (unlimited if each is None else integer(each, "window") for each in value)
+    return before, after
 
 
 def block_sides(block: Any) -> Sides:
@@ -67,7 +78,8 @@ def block_or_auto(block: Any) -> Sides | None:
 def name(value: Any, argument: str, default: str | None = None) -> str:
     if value is None and default is not None:
         return default
-    return instance(value, str, argument).encode(errors="backslashreplace").decode()
+    text = instance(value, str, argument)
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 def keep_name(keep: Any) -> str:

@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -70,6 +71,24 @@ def _is_from_torch(value: object) -> bool:
 def is_tensor(value: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
+
+
+def is_traced() -> bool:
+    """Whether torch.compile or torch.export is running this, with tensors that have no data."""
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.compiler.is_compiling()
+
+
+def untraced(function: Callable[..., Array]) -> Callable[..., Array]:
+    """For what only the core can run: torch.compile ends its graph before it."""
+    return sys.modules["torch"].compiler.disable(function) if is_traced() else function
+
+
+def needs_gradient(*values: object) -> bool:
+    torch = sys.modules.get("torch")
+    if torch is None or not torch.is_grad_enabled():
+        return False
+    return any(isinstance(each, torch.Tensor) and each.requires_grad for each in values)
 
 
 def is_foreign(value: object) -> bool:
@@ -159,14 +178,14 @@ def from_core(array: NumPyArray) -> NumPyArray:
     return array.view(BFLOAT16) if array.dtype == np.uint16 else array
 
 
-def like(result: NumPyArray, kind: Array, *others: Array) -> Array:
-    """`result` as the same kind of array as `kind`. It was computed from that and from `others`."""
+def like(result: NumPyArray, kind: Array) -> Array:
+    """`result` as the same kind of array as `kind`."""
     if type(kind) is np.ndarray:
         return result
     if is_tensor(kind):
         from tilemul._torch_support import to_tensor
 
-        return to_tensor(result, (kind, *others))
+        return to_tensor(result)
     if is_foreign(kind) and hasattr(kind, "__array_namespace__"):
         return kind.__array_namespace__().asarray(result)
     return result

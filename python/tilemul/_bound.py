@@ -41,12 +41,36 @@ class BoundProduct:
         out_dtype: DTypeLike = None,
     ) -> Array:
         """The planned product with `x`, which must have the planned type. See `matmul`."""
+        return arrays.untraced(self._run)(x, out, alpha, beta, bias, activation, out_dtype)
+
+    def _run(
+        self,
+        x: Array,
+        out: Array,
+        alpha: float,
+        beta: float,
+        bias: Array,
+        activation: Activation,
+        out_dtype: DTypeLike,
+    ) -> Array:
         dense = arrays.to_core(arrays.as_numpy(x, "the dense operand"))
         store = make_store(out, alpha, beta, out_dtype, bias, activation)
         shape = self._core.result_shape(dense.shape)
         result = result_array(out, shape, out_dtype, self._out_dtype, (x, bias))
         self._core.run(dense, arrays.to_core(result), store)
-        return arrays.like(result, x, bias) if out is None else out
+        if out is not None or type(x) is np.ndarray:
+            return result if out is None else out
+        if arrays.is_tensor(x) and arrays.needs_gradient(x, bias):
+            from tilemul.torch._functions import adopt_product
+
+            sparse_first = self._plan.op == "sparse_dense"
+            matrix = self._operator if sparse_first else self._operator.T
+            return adopt_product(result, matrix, x, sparse_first, alpha, bias, activation)
+        return arrays.like(result, x)
+
+    def _matrix(self) -> BlockMatrix:
+        """An unpacked copy, as it enters the product."""
+        return BlockMatrix._from_core(self._core.matrix())
 
     @property
     def plan(self) -> "Plan":
@@ -69,7 +93,7 @@ class BoundProduct:
     @cached_property
     def _operator(self) -> BlockMatrix:
         """Unpacked on first need, for what the plan itself cannot compute."""
-        matrix = BlockMatrix._from_core(self._core.matrix())
+        matrix = self._matrix()
         return matrix.T if self._plan.op == "dense_sparse" else matrix
 
     def matvec(self, x: Array) -> Array:
@@ -86,7 +110,7 @@ class BoundProduct:
     rmatmat = rmatvec
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._plan, BlockMatrix._from_core(self._core.matrix()))
+        return type(self), (self._plan, self._matrix())
 
     def __repr__(self) -> str:
         return f"BoundProduct({self._plan!r})"

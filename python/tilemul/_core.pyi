@@ -12,6 +12,7 @@ _Chip = tuple[str, int | None, float, float, float, float, int]
 _Graph = tuple[_Array, _Array, _Array, _Array]
 
 version: str
+unlimited: int
 
 class Error(ValueError): ...
 class ShapeError(Error): ...
@@ -47,9 +48,42 @@ class Pattern:
         shape: _Sides, block: _Sides, density: float, seed: int, groups: int | None, /
     ) -> Pattern: ...
     def to_mask(self) -> NDArray[np.uint8]: ...
+    def has_indices(self, indptr: _Array, indices: _Array, /) -> bool: ...
     def equals(self, other: Pattern, /) -> bool: ...
     def union(self, other: Pattern, /) -> Pattern: ...
     def intersection(self, other: Pattern, /) -> Pattern: ...
+
+class Attending:
+    def __init__(
+        self,
+        pattern: Pattern | None,
+        causal: str,
+        window: _Sides,
+        scale: float | None,
+        bias: Matrix | None,
+        q_offset: list[int],
+        key_starts: list[int],
+        key_lengths: list[int],
+        /,
+    ) -> None: ...
+    def forward(
+        self, q: _Array, k: _Array, v: _Array, out: _Array, lse: _Array | None, /
+    ) -> None: ...
+    def backward(
+        self,
+        q: _Array,
+        k: _Array,
+        v: _Array,
+        out: _Array,
+        lse: _Array,
+        dout: _Array,
+        dlse: _Array,
+        dq: _Array,
+        dk: _Array,
+        dv: _Array,
+        dbias: _Array | None,
+        /,
+    ) -> None: ...
 
 class Entries:
     shape: _Sides
@@ -213,3 +247,19 @@ def sampled_matmul_shape(
 def sampled_matmul(
     lhs: _Array, rhs: _Array, pattern: Pattern, keep: str, out: _Array, store: Store, /
 ) -> None: ...
+def softmax(scores: Matrix, out: _Array, keep: str, /) -> None: ...
+def softmax_grad(y: Matrix, dy: Matrix, out: _Array, /) -> None: ...
+def attention_shape(q: _Shape, k: _Shape, v: _Shape, /) -> _Shape: ...
+def window_pattern(length: int, block: _Sides, reach: _Sides, /) -> Pattern: ...
+def global_pattern(length: int, block: _Sides, count: int, /) -> Pattern: ...
+def strided_pattern(length: int, block: _Sides, stride: int, /) -> Pattern: ...
+def bigbird_pattern(
+    length: int,
+    block: _Sides,
+    window: int | None,
+    global_tokens: int | None,
+    random_blocks: int,
+    seed: int,
+    /,
+) -> Pattern: ...
+def opaque(function: Callable[[Any], Any], /) -> Callable[[Any], Any]: ...

@@ -1,6 +1,7 @@
 """A pattern with values."""
 
-import copy
+import importlib
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -17,6 +18,10 @@ if TYPE_CHECKING:
     from tilemul._bound import BoundProduct
 
 
+def _gradients() -> ModuleType:
+    return importlib.import_module("tilemul.torch._conversions")
+
+
 class BlockMatrix:
     """A pattern and its values, [..., num_blocks, block rows, block cols], which are not copied.
 
@@ -29,16 +34,25 @@ class BlockMatrix:
 
     def __init__(self, pattern: Pattern, values: Array, *, keep: Keep = None) -> None:
         arguments.keep_name(keep)
-        array = arrays.as_numpy(values, "values")
-        if array.dtype not in arrays.NAMES:
-            values = arrays.like(array.astype(np.float64), values)
-        elif not arrays.is_foreign(values):
-            values = array
         self._pattern = arguments.instance(pattern, Pattern, "pattern")
         self._values = values
         self._transposed = False
         self._keep = keep
+        if arrays.is_tensor(values) and (arrays.is_traced() or values.is_meta):
+            # There is no data yet. The operators check it when it comes.
+            return
+        array = arrays.as_numpy(values, "values")
+        if array.dtype not in arrays.NAMES:
+            self._values = arrays.like(array.astype(np.float64), values)
+        elif not arrays.is_foreign(values):
+            self._values = array
         self._to_core()
+
+    def _with_values(self, values: Array, keep: Keep) -> Self:
+        """For values that are known to fit."""
+        twin = self.__copy__()
+        twin._values, twin._keep = values, keep
+        return twin
 
     @classmethod
     def _from_core(cls, matrix: _core.Matrix, kind: Array = None, keep: Keep = None) -> Self:
@@ -60,8 +74,12 @@ class BlockMatrix:
         dense = arrays.as_floats(a, "the dense matrix")
         sides = arguments.block_or_auto(block)
         if sides is None:
-            return cls._from_source(_sparse_formats.from_dense(dense), block, size, a)
-        return cls._from_core(_core.Matrix.from_dense(arrays.to_core(dense), sides), a)
+            matrix = cls._from_source(_sparse_formats.from_dense(dense), block, size, a)
+        else:
+            matrix = cls._from_core(_core.Matrix.from_dense(arrays.to_core(dense), sides), a)
+        if arrays.needs_gradient(a):
+            matrix._values = _gradients().from_dense(a, matrix)
+        return matrix
 
     @classmethod
     def from_scipy(cls, a: Any, block: BlockOrAuto = "auto", *, size: int | None = None) -> Self:
@@ -106,6 +124,10 @@ class BlockMatrix:
         return (self._values if arrays.is_tensor(self._values) else self._numpy_values()).dtype
 
     @property
+    def device(self) -> Any:
+        return self._values.device
+
+    @property
     def is_transposed(self) -> bool:
         return self._transposed
 
@@ -116,26 +138,33 @@ class BlockMatrix:
 
     @property
     def T(self) -> Self:  # noqa: N802
-        view = copy.copy(self)
+        view = self.__copy__()
         view._transposed = not self._transposed
         return view
 
     def astype(self, dtype: DTypeLike) -> Self:
         """A copy, with each value rounded once."""
-        converted = self._to_core().astype(arrays.NAMES[arrays.to_dtype(dtype, "dtype")])
-        return self._from_core(converted, self._values, self._keep)
+        return self._copy(self._to_core().astype(arrays.NAMES[arrays.to_dtype(dtype, "dtype")]))
 
     def with_pattern(self, pattern: Pattern) -> Self:
         """A copy on another pattern of the same shape and block. New blocks are zero."""
         moved = self._to_core().with_pattern(arguments.instance(pattern, Pattern, "pattern")._core)
-        return self._from_core(moved, self._values, self._keep)
+        return self._copy(moved)
+
+    def _copy(self, core: _core.Matrix) -> Self:
+        matrix = self._from_core(core, self._values, self._keep)
+        if arrays.needs_gradient(self._values):
+            matrix._values = _gradients().copied(self, matrix)
+        return matrix
 
     def diagonal(self) -> Array:
-        return arrays.like(arrays.from_core(self._to_core().diagonal()), self._values)
+        found = arrays.like(arrays.from_core(self._to_core().diagonal()), self._values)
+        return _gradients().diagonal(self, found) if arrays.needs_gradient(self._values) else found
 
     def to_dense(self) -> Array:
         """[..., (groups,) rows, cols], of the kind of array that `values` is."""
-        return arrays.like(arrays.from_core(self._to_core().to_dense()), self._values)
+        dense = arrays.like(arrays.from_core(self._to_core().to_dense()), self._values)
+        return _gradients().to_dense(self, dense) if arrays.needs_gradient(self._values) else dense
 
     def to_scipy(self) -> Any:
         """A copy: BSR where the block divides the shape, otherwise CSR. Halves become float32."""
@@ -160,6 +189,15 @@ class BlockMatrix:
 
     def __rmatmul__(self, dense: Array) -> Array:
         return tilemul.matmul(dense, self)
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, _types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        """Its presence also keeps PyTorch's fused layers from reading this as a dense weight."""
+        from tilemul.torch import _functions
+
+        return _functions.torch_function(function, args, kwargs or {})
 
     def matvec(self, x: Array) -> Array:
         """`self @ x`, under the name that SciPy's solvers use."""

@@ -1,6 +1,6 @@
 """Which blocks of a matrix are stored."""
 
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -8,7 +8,17 @@ from numpy.typing import ArrayLike, NDArray
 from tilemul import _arguments as arguments
 from tilemul import _core
 from tilemul._arguments import Block, Sides
-from tilemul._arrays import Array, as_numpy
+from tilemul._arrays import Array, as_numpy, is_traced
+
+if TYPE_CHECKING:
+    from builtins import property as _untraced_property
+
+    from tilemul.torch._indices import Indices
+else:
+
+    def _untraced_property(getter: Any) -> property:
+        """torch.compile cannot trace into the core, but it calls a getter that seems to be C."""
+        return property(_core.opaque(getter), doc=getter.__doc__)
 
 
 class Pattern:
@@ -18,12 +28,13 @@ class Pattern:
     Make one with `from_mask`, `from_bsr` or `random`.
     """
 
-    __slots__ = ("__weakref__", "_core")
+    __slots__ = ("__weakref__", "_core", "_tensors")
 
     def __init__(self, core: _core.Pattern) -> None:
         if not isinstance(core, _core.Pattern):
             raise _core.ArgumentError("make a Pattern with from_mask, from_bsr or random")
         self._core = core
+        self._tensors: Indices | None = None
 
     @classmethod
     def from_mask(cls, mask: Array, block: Block = (32, 32), shape: Sides | None = None) -> Self:
@@ -73,24 +84,24 @@ class Pattern:
             )
         )
 
-    @property
+    @_untraced_property
     def shape(self) -> Sides:
         """Rows and columns of one group, in elements."""
         return self._core.shape
 
-    @property
+    @_untraced_property
     def block(self) -> Sides:
         return self._core.block
 
-    @property
+    @_untraced_property
     def groups(self) -> int | None:
         return self._core.groups
 
-    @property
+    @_untraced_property
     def num_blocks(self) -> int:
         return self._core.num_blocks
 
-    @property
+    @_untraced_property
     def density(self) -> float:
         """The share of blocks that are stored."""
         return self._core.density
@@ -102,6 +113,20 @@ class Pattern:
     @property
     def indices(self) -> NDArray[np.int32]:
         return self._core.indices
+
+    @_untraced_property
+    def _indices(self) -> "Indices":
+        """As PyTorch's operators take it."""
+        if self._tensors is None:
+            from tilemul.torch._indices import indices_of
+
+            self._tensors = indices_of(self)
+        return self._tensors
+
+    @_untraced_property
+    def _digest(self) -> str:
+        """A string, because torch.compile would turn a changing integer into a symbol."""
+        return f"{self._core.hash:x} {self!r}"
 
     def to_mask(self) -> NDArray[np.bool_]:
         grid = self._core.grid
@@ -124,7 +149,9 @@ class Pattern:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Pattern):
             return NotImplemented
-        return self._core.equals(other._core)
+        if self is other:
+            return True
+        return self._digest == other._digest if is_traced() else self._core.equals(other._core)
 
     def __hash__(self) -> int:
         return self._core.hash

@@ -62,6 +62,21 @@ class Plan:
 
         The keywords are those of `matmul` and `sampled_matmul`.
         """
+        run = arrays.untraced(self._run)
+        return run(a, b, out, alpha, beta, bias, activation, sum_batch, out_dtype)
+
+    def _run(
+        self,
+        a: Array,
+        b: Array,
+        out: Array,
+        alpha: float,
+        beta: float,
+        bias: Array,
+        activation: Activation,
+        sum_batch: bool,
+        out_dtype: DTypeLike,
+    ) -> Array:
         store = make_store(out, alpha, beta, out_dtype, bias, activation, sum_batch)
         if self.op == "sampled":
             lhs = arrays.to_core(arrays.as_numpy(a, "lhs"), "lhs")
@@ -76,6 +91,8 @@ class Plan:
                 out,
                 (out_dtype, self.out_dtype),
                 (a, b),
+                alpha,
+                sum_batch,
             )
         sparse, operand, sparse_first = split_operands(a, b)
         if sparse_first != (self.op == "sparse_dense"):
@@ -87,7 +104,12 @@ class Plan:
         shape = self._core.result_shape(matrix, dense.shape)
         result = result_array(out, shape, out_dtype, self.out_dtype, sources)
         self._core.run_product(matrix, dense, arrays.to_core(result), store)
-        return arrays.like(result, *sources) if out is None else out
+        if out is None and arrays.is_tensor(operand) and arrays.needs_gradient(*sources):
+            from tilemul.torch._functions import adopt_product
+
+            entering = sparse if sparse.is_transposed == self.transpose else sparse.T
+            return adopt_product(result, entering, operand, sparse_first, alpha, bias, activation)
+        return arrays.like(result, operand) if out is None else out
 
     def bind(self, w: BlockMatrix) -> BoundProduct:
         """Packs a copy of the values once. Later changes to `w` do not reach the result."""

@@ -17,6 +17,13 @@ from tilemul._pattern import Pattern
 PLAIN_STORE = _core.Store(1.0, 0.0, None, "none", False, None)
 
 
+def _checked_beta(beta: Any, out: object) -> float:
+    factor = arguments.real(beta, "beta")
+    if factor != 0 and out is None:
+        raise ArgumentError(f"beta is {factor}, but there is no out for it to scale")
+    return factor
+
+
 def make_store(
     out: object,
     alpha: Any,
@@ -29,9 +36,7 @@ def make_store(
     no_extras = bias is None and activation is None and out_dtype is None and not sum_batch
     if no_extras and type(alpha) is type(beta) is int and alpha == 1 and beta == 0:
         return PLAIN_STORE
-    beta = arguments.real(beta, "beta")
-    if beta != 0 and out is None:
-        raise ArgumentError(f"beta is {beta}, but there is no out for it to scale")
+    beta = _checked_beta(beta, out)
     return _core.Store(
         arguments.real(alpha, "alpha"),
         beta,
@@ -97,6 +102,11 @@ def matmul(
     and cached.
     """
     sparse, operand, sparse_first = split_operands(a, b)
+    if out is None and arrays.is_tensor(operand):
+        from tilemul.torch import _functions
+
+        _checked_beta(beta, out)
+        return _functions.matmul(sparse, operand, sparse_first, alpha, bias, activation, out_dtype)
     values = sparse._numpy_values()
     dense = arrays.as_numpy(operand, "the dense operand")
     dtype = _common_dtype(values, dense, operand)
@@ -109,7 +119,7 @@ def matmul(
     result = result_array(out, shape, out_dtype, dtype, sources)
     dense = arrays.to_core(dense.astype(dtype, copy=False))
     _core.matmul(matrix, dense, sparse_first, arrays.to_core(result), store)
-    return arrays.like(result, *sources) if out is None else out
+    return arrays.like(result, operand) if out is None else out
 
 
 def run_sampled(
@@ -120,6 +130,8 @@ def run_sampled(
     out: BlockMatrix | None,
     dtypes: tuple[DTypeLike, np.dtype[Any]],
     sources: tuple[Array, Array],
+    alpha: float,
+    sum_batch: bool,
 ) -> BlockMatrix:
     """Calls `run` on the values of the result. `dtypes` is the one asked for and the default."""
     if out is not None:
@@ -131,9 +143,14 @@ def run_sampled(
             raise ArgumentError("out is a transposed matrix; pass the original")
     values = result_array(None if out is None else out.values, shape, *dtypes, sources)
     run(arrays.to_core(values))
+    if out is None and arrays.needs_gradient(*sources):
+        from tilemul.torch._functions import adopt_sampled
+
+        tracked = adopt_sampled(values, *sources, pattern, keep or "all", alpha, sum_batch)
+        return BlockMatrix(pattern, tracked, keep=keep)
     if out is None:
-        kinds = sources if arrays.is_foreign(sources[0]) else sources[::-1]
-        return BlockMatrix(pattern, arrays.like(values, *kinds), keep=keep)
+        kind = sources[0] if arrays.is_foreign(sources[0]) else sources[1]
+        return BlockMatrix(pattern, arrays.like(values, kind), keep=keep)
     out._keep = keep
     return out
 
@@ -155,8 +172,15 @@ def sampled_matmul(
     `keep` sets the elements outside the "lower" or "upper" triangle to zero. Leading axes broadcast
     and stay in the values, unless `sum_batch` sums them.
     """
-    pattern = arguments.instance(p, Pattern, "the pattern")._core
+    arguments.instance(p, Pattern, "the pattern")
     triangle = arguments.keep_name(keep)
+    if out is None and (arrays.is_tensor(a) or arrays.is_tensor(b)):
+        from tilemul.torch import _functions
+
+        _checked_beta(beta, out)
+        values = _functions.sampled_matmul(a, b, p, triangle, alpha, sum_batch, out_dtype)
+        return BlockMatrix(p, values, keep=keep)
+    pattern = p._core
     lhs, rhs = arrays.as_numpy(a, "lhs"), arrays.as_numpy(b, "rhs")
     dtype = _common_dtype(lhs, rhs, a, b)
     lhs, rhs = (arrays.to_core(operand.astype(dtype, copy=False)) for operand in (lhs, rhs))
@@ -169,4 +193,6 @@ def sampled_matmul(
         out,
         (out_dtype, dtype),
         (a, b),
+        alpha,
+        sum_batch,
     )

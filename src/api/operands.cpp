@@ -1,9 +1,7 @@
 #include "api/operands.hpp"
 
-#include <cstdint>
-
+#include "api/buffers.hpp"
 #include "matrix/grid.hpp"
-#include "matrix/overlap.hpp"
 
 namespace tilemul {
 namespace {
@@ -54,25 +52,14 @@ void check_dtype(const ConstView& view, DType planned, std::string_view argument
   }
 }
 
-void check_readable(const ConstView& view, std::string_view argument) {
-  check_view(view, argument);
-  if (reinterpret_cast<std::uintptr_t>(view.data) % size_of(view.dtype) != 0) {
-    fail<ArgumentError>(argument, " is not aligned to its ", size_of(view.dtype), "-byte elements");
-  }
-}
-
 void check_out(const View& out, const Dims& shape, DType dtype) {
-  check_readable(out, "out");
-  if (out.shape != shape) fail<ShapeError>("out has shape ", out.shape, "; expected ", shape);
+  check_writable(out, shape, "out");
   check_dtype(out, dtype, "out");
-  if (overlaps_itself(out)) {
-    fail<ArgumentError>("out overlaps itself: shape ", out.shape, " with strides ", out.strides);
-  }
 }
 
 void check_input(const ConstView& input, const View& out, std::string_view argument) {
   check_readable(input, argument);
-  if (overlaps(input, out)) fail<ArgumentError>("out overlaps ", argument, "; use separate memory");
+  check_apart(out, "out", input, argument);
 }
 
 // A vector is one column on the right of a product, and one row on its left.
@@ -83,8 +70,7 @@ BasicView<Void> as_matrix(BasicView<Void> view, Op op) {
   return op == Op::sparse_dense ? view : view.transposed();
 }
 
-template <class Void,
-          class Byte = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>>
+template <class Void, class Byte = ByteOf<Void>>
 cpu::Stack<Byte> stack_of(const BasicView<Void>& view, int axes, const Dims& batch) {
   // An axis of one element may have any stride: calling it contiguous opens the fast paths.
   const auto stride = [&](int back) { return view.shape[-back] == 1 ? 1 : view.strides[-back]; };
@@ -147,6 +133,10 @@ Dims sampled_shape(const Dims& lhs, const Dims& rhs, const Pattern& pattern, boo
 }
 
 cpu::Stack<const std::byte> blocks_of(const ConstView& values, const Dims& batch) {
+  return stack_of(values, 3, batch);
+}
+
+cpu::Stack<std::byte> blocks_of(const View& values, const Dims& batch) {
   return stack_of(values, 3, batch);
 }
 

@@ -25,6 +25,7 @@ Dims product_shape(const SparseSide& sparse, const Dims& dense);
 Dims sampled_shape(const Dims& lhs, const Dims& rhs, const Pattern& pattern, bool sum_batch);
 
 cpu::Stack<const std::byte> blocks_of(const ConstView& values, const Dims& batch);
+cpu::Stack<std::byte> blocks_of(const View& values, const Dims& batch);
 
 /// `problem` has its optional types filled in.
 cpu::ProductCall product_call(const Problem& problem, const ConstView& values, bool packed,

@@ -62,6 +62,11 @@ class WorkQueue {
     }
   }
 
+  /// Even shares of `count` items.
+  static WorkQueue of(Index count, std::byte* memory, int workers) {
+    return {memory, workers, [&](int worker) { return count * worker / workers; }};
+  }
+
   template <class Body>
   void drain(int worker, const Body& body) const {
     for (int turn = 0; turn < workers_; ++turn) {

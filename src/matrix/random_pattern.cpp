@@ -1,16 +1,14 @@
 #include <bit>
 #include <cmath>
 #include <numeric>
-#include <random>
 
+#include "matrix/draw.hpp"
 #include "matrix/grid.hpp"
 #include "matrix/support.hpp"
 
 namespace tilemul {
-namespace {
 
-// `count` different numbers below `limit`, ascending. The standard fixes the engine's output but
-// not its distributions', so the bits are used directly.
+// The standard fixes the engine's output but not its distributions', so the bits are used directly.
 std::vector<Index> draw_distinct(Index count, Index limit, std::mt19937_64& engine) {
   const std::uint64_t bits = std::bit_ceil(static_cast<std::uint64_t>(limit)) - 1;
   std::vector<Index> drawn;
@@ -27,8 +25,6 @@ std::vector<Index> draw_distinct(Index count, Index limit, std::mt19937_64& engi
   }
   return drawn;
 }
-
-}  // namespace
 
 Pattern Pattern::random(Shape shape, Shape block, double density, std::uint64_t seed,
                         std::optional<Index> groups) {

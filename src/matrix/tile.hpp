@@ -26,6 +26,10 @@ struct BasicTile {
   }
 };
 
+/// The bytes of a view's `void` or `const void`.
+template <class Void>
+using ByteOf = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>;
+
 using Tile = BasicTile<std::byte>;
 using ConstTile = BasicTile<const std::byte>;
 

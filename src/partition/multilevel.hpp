@@ -44,6 +44,7 @@ struct Quality {
   Index cut;
   Index lean;
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): it takes the 0 of a generated comparison for a pointer.
   friend auto operator<=>(const Quality&, const Quality&) = default;
 };
 

@@ -56,4 +56,9 @@ void check_between(std::string_view argument, Number value, std::type_identity_t
   fail<ArgumentError>(argument, " is ", value, "; it must be from ", least, " to ", most);
 }
 
+template <class Number>
+void check_not_negative(std::string_view argument, Number value) {
+  if (value < 0) fail<ArgumentError>(argument, " is ", value, "; it must not be negative");
+}
+
 }  // namespace tilemul

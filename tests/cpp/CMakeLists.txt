@@ -16,8 +16,8 @@ set(INSTALL_GTEST OFF)
 set(BUILD_GMOCK OFF)
 FetchContent_MakeAvailable(GTest)
 
-add_library(test_support OBJECT support/checks.cpp support/generators.cpp
-  support/reference.cpp support/tensor.cpp)
+add_library(test_support OBJECT support/attention_reference.cpp support/checks.cpp
+  support/generators.cpp support/reference.cpp support/tensor.cpp)
 target_link_libraries(test_support PUBLIC tilemul GTest::gtest_main)
 target_compile_options(test_support PUBLIC ${TILEMUL_WARNINGS})
 target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR}/src .)
@@ -34,6 +34,7 @@ endfunction()
 
 tilemul_add_test(tests "*"
   $<TARGET_OBJECTS:kernel_tests>
+  attention_test.cpp
   cache_test.cpp
   error_test.cpp
   fault_test.cpp
@@ -46,6 +47,7 @@ tilemul_add_test(tests "*"
   report_test.cpp
   saved_plan_test.cpp
   schedule_test.cpp
+  softmax_test.cpp
   types_test.cpp)
 
 # It replaces operator new, so it gets a program of its own.

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import tilemul as tm
-from helpers import assert_product, dense_of, normal, random_matrix, run_python
+from helpers import assert_product, dense_of, element_mask, normal, random_matrix, run_python
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
@@ -41,8 +41,10 @@ def test_parameters_are_read_live_and_gradients_are_never_silently_dropped():
     w.values.data = torch.from_numpy(source.values)
     result = w @ torch.ones(50)
     assert_product(result.detach().numpy(), source, np.ones(50, np.float32))
-    with pytest.raises(tm.Error, match="not differentiable"):
-        result.sum().backward()
+    result.sum().backward()
+    assert np.array_equal(
+        dense_of(tm.BlockMatrix(w.pattern, w.values.grad)), element_mask(w.pattern)
+    )
     with pytest.raises(tm.Error, match="require grad"):
         tm.matmul(w, torch.ones(50), out=torch.empty(40))
     assert (w @ np.ones(50)).dtype == np.float64

@@ -2,48 +2,15 @@
 
 // The arithmetic of the store: scale, old output, bias and activation.
 
+#include "cpu/kernels/exp.hpp"
 #include "cpu/kernels/table.hpp"
-#include "cpu/kernels/vectors.hpp"
 
 namespace tilemul::cpu::kernels {
-
-/// Highest coefficient first.
-template <class V, int kCount>
-static typename V::Vec polynomial(typename V::Vec x, const float (&coefficients)[kCount]) {
-  typename V::Vec value = V::splat(coefficients[0]);
-  unrolled<kCount - 1>([&](int i) { value = V::fma(value, x, V::splat(coefficients[i + 1])); });
-  return value;
-}
 
 template <class V, class Function>
 static typename V::Vec each_lane(typename V::Vec x, const Function& function) {
   for (int i = 0; i < V::kLanes; ++i) x[i] = function(x[i]);
   return x;
-}
-
-/// e^x for x ≤ 0. In float32 it is within 2 units in the last place, and zero below e^-87.
-template <class V>
-static typename V::Vec exp_of_negative(typename V::Vec x) {
-  using Vec = typename V::Vec;
-  if constexpr (sizeof(typename V::Scalar) == 8) {
-    return each_lane<V>(x, [](double value) { return __builtin_exp(value); });
-  } else {
-    // A least-squares fit on ±ln(2)/2.
-    constexpr float kExp[] = {0.00138294116F, 0.0083747778F, 0.0416683585F, 0.166664208F,
-                              0.499999915F,   1.0F,          1.0F};
-    // Adding 1.5·2^23 leaves the nearest integer in the low bits; the 127 is the exponent's bias.
-    const Vec shifter = V::splat(0x1.8p23F + 127);
-    const Vec lowest = V::splat(-87.0F);
-    const Vec clamped = x < lowest ? lowest : x;
-    const Vec shifted = V::fma(clamped, V::splat(1.44269504F), shifter);
-    const Vec power = shifted - shifter;
-    // ln 2 in two parts, the first with few enough bits that its product is exact.
-    const Vec rest = V::fma(power, V::splat(-3.19461849e-5F),
-                            V::fma(power, V::splat(-0.693115234375F), clamped));
-    using Bits [[gnu::vector_size(sizeof(Vec))]] = std::uint32_t;
-    const auto scale = __builtin_bit_cast(Vec, __builtin_bit_cast(Bits, shifted) << 23);
-    return x < lowest ? Vec{} : polynomial<V>(rest, kExp) * scale;
-  }
 }
 
 template <class V>

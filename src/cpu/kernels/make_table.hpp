@@ -1,9 +1,11 @@
 #pragma once
 
 #include "cpu/kernels/copy.hpp"
+#include "cpu/kernels/dense.hpp"
 #include "cpu/kernels/finish.hpp"
 #include "cpu/kernels/panel.hpp"
 #include "cpu/kernels/sampled.hpp"
+#include "cpu/kernels/softmax.hpp"
 #include "cpu/kernels/vector.hpp"
 
 namespace tilemul::cpu::kernels {
@@ -30,14 +32,20 @@ static constexpr Arithmetic make_arithmetic() {
   return {multiply_panel<V>, sample_strips<V>, sample_columns<V>, spin<V>};
 }
 
+template <class V>
+static constexpr SumKernels make_sum_kernels() {
+  return {make_arithmetic<V>(), multiply_vector<V>,       finish<V>, stream<V>,
+          multiply_dense<V>,    make_softmax_kernels<V>()};
+}
+
 template <class F32, class F64>
 static constexpr Kernels make_table() {
   return {.vector_bytes = sizeof(typename F32::Vec),
           .vector_registers = F32::kRegisters,
           .copy = copy<F32, F64>,
           .gather = gather<F32, F64>,
-          .float32 = {make_arithmetic<F32>(), multiply_vector<F32>, finish<F32>, stream<F32>},
-          .float64 = {make_arithmetic<F64>(), multiply_vector<F64>, finish<F64>, stream<F64>}};
+          .float32 = make_sum_kernels<F32>(),
+          .float64 = make_sum_kernels<F64>()};
 }
 
 template <class V>

@@ -77,6 +77,62 @@ struct FinishJob {
   Activation activation;
 };
 
+/// out = or += lhs·rhs. Strides are in bytes; rows of `rhs` and `out` are whole vectors.
+struct DenseJob {
+  const std::byte* lhs;
+  Index lhs_row_stride;
+  Index lhs_depth_stride;
+  int rows;
+  Index depth;
+  const std::byte* rhs;
+  Index rhs_stride;
+  int vectors;
+  std::byte* out;
+  Index out_stride;
+  bool accumulate;
+};
+
+/// Rows of whole vectors, `stride` bytes apart.
+struct Panel {
+  std::byte* data;
+  Index stride;
+  Index rows;
+  int vectors;
+};
+
+/// One step of a streaming softmax. Scores become e^(score − new maximum), the running maxima and
+/// totals take them in, and `factors` says by how much earlier weights shrink. There is one
+/// contiguous row of scores, or a column for each lane of `vectors`, and at least one key.
+struct AbsorbJob {
+  std::byte* scores;
+  Index keys;
+  std::byte* maxima;
+  std::byte* totals;
+  std::byte* factors;
+  Index stride = 0;
+  int vectors = 0;
+};
+
+/// Scores become weights, and the weights' `gradients`, which lie as they do, those of the scores.
+/// `means` has each column's weighted mean of its gradients.
+struct GradientJob {
+  Panel scores;
+  std::byte* gradients;
+  const std::byte* lse;
+  const std::byte* means;
+};
+
+/// In all of these, a weight or factor of zero and a bias of −∞ hide even a NaN.
+struct SoftmaxKernels {
+  void (*absorb_row)(const AbsorbJob& job);
+  void (*absorb_columns)(const AbsorbJob& job);
+  void (*scale_columns)(const Panel& panel, const std::byte* factors);
+  /// `bias` lies as the scores do.
+  void (*add_bias)(const Panel& scores, const std::byte* bias);
+  void (*differentiate_row)(const std::byte* weights, std::byte* gradients, Index count);
+  void (*differentiate_columns)(const GradientJob& job);
+};
+
 /// The kernels that multiply one kind of unit.
 struct Arithmetic {
   void (*multiply_panel)(const ProductJob& job);
@@ -95,6 +151,8 @@ struct SumKernels {
   /// Copies sums past the caches, or returns false if the target or the instruction set rules that
   /// out. Other threads see them only after a sequentially consistent fence.
   bool (*stream)(const ConstTile& from, const Tile& to, Index rows, Index cols);
+  void (*multiply_dense)(const DenseJob& job);
+  SoftmaxKernels softmax;
 };
 
 struct Kernels {

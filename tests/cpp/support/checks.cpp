@@ -80,7 +80,7 @@ AssertionResult product_runs_right(const Plan& plan, const Trial& trial, Random&
   if (trial.tiling) {
     const cpu::ProductExecutor executor(problem, plan.target(), plan.schedule(), *trial.tiling);
     const Array packed =
-        executor.pack(blocks_of(values.view(), trial.first_batch), trial.first_batch);
+        executor.pack(blocks_of(ConstView(values.view()), trial.first_batch), trial.first_batch);
     executor.run(product_call(problem, values.view(), false, dense.view(), live.view(), epilogue),
                  trial.context);
     executor.run(product_call(problem, packed.view(), true, dense.view(), again.view(), epilogue),
@@ -137,7 +137,8 @@ AssertionResult matches(const ConstView& result, const Expected& expected) {
   const std::vector<double> values = elements_of(result);
   if (values.size() != expected.values.size()) return AssertionFailure() << "the sizes differ";
   for (std::size_t i = 0; i < values.size(); ++i) {
-    if (!(std::abs(values[i] - expected.values[i]) <= expected.tolerances[i])) {
+    if (values[i] != expected.values[i] &&
+        !(std::abs(values[i] - expected.values[i]) <= expected.tolerances[i])) {
       return AssertionFailure() << concat("element ", i, " of ", result.shape, " is ") << values[i]
                                 << ", not " << expected.values[i] << " within "
                                 << expected.tolerances[i];

@@ -13,7 +13,6 @@ namespace {
 constexpr std::array kRoundoff{0x1p-53, 0x1p-24, 0x1p-11, 0x1p-8};
 constexpr std::array kSmallest{0x1p-1074, 0x1p-149, 0x1p-24, 0x1p-126};
 
-double roundoff(DType dtype) { return kRoundoff.at(static_cast<std::size_t>(dtype)); }
 double smallest(DType dtype) { return kSmallest.at(static_cast<std::size_t>(dtype)); }
 
 struct Sum {
@@ -99,6 +98,16 @@ void for_each_element(const Pattern& pattern, Index group, const Body& body) {
 }
 
 }  // namespace
+
+double roundoff(DType dtype) { return kRoundoff.at(static_cast<std::size_t>(dtype)); }
+
+void add_rounding(Expected& expected, DType dtype) {
+  for (std::size_t i = 0; i < expected.values.size(); ++i) {
+    double& error = expected.tolerances[i];
+    if (error > 0)
+      error += roundoff(dtype) * (std::abs(expected.values[i]) + error) + smallest(dtype);
+  }
+}
 
 Expected reference_product(const Problem& problem, const BlockMatrix& sparse,
                            const ConstView& dense, const ConstView& out, const Epilogue& epilogue) {

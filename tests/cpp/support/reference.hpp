@@ -15,6 +15,11 @@ struct Expected {
   std::vector<double> tolerances;
 };
 
+/// Half the spacing of numbers near 1.
+double roundoff(DType dtype);
+/// Allows for storing in `dtype`, except where the value is exact.
+void add_rounding(Expected& expected, DType dtype);
+
 /// `out` gives the shape and the old values. `sparse` is taken as it is stored, whatever its flag.
 Expected reference_product(const Problem& problem, const BlockMatrix& sparse,
                            const ConstView& dense, const ConstView& out,

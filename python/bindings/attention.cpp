@@ -1,0 +1,107 @@
+#include "bindings.hpp"
+
+namespace tilemul::python {
+namespace {
+
+using Positions = std::vector<Index>;
+
+// The options, and the array that they borrow their bias from, if any.
+struct Attending {
+  AttentionOptions options;
+  std::optional<Matrix> bias;
+};
+
+template <class Array>
+auto optional_view(const std::optional<Array>& array) {
+  return array ? std::optional(view_of(*array)) : std::nullopt;
+}
+
+Window to_window(Sides reach) { return {reach.first, reach.second}; }
+
+void bind_softmax(nb::module_& module) {
+  module.def(
+      "softmax",
+      [](const Matrix& scores, const Output& out, std::string_view keep) {
+        softmax(scores.matrix, view_of(out), parse_keep(keep));
+      },
+      WithoutGil());
+  module.def(
+      "softmax_grad",
+      [](const Matrix& y, const Matrix& dy, const Output& out) {
+        softmax_grad(y.matrix, dy.matrix, view_of(out));
+      },
+      WithoutGil());
+}
+
+void bind_patterns(nb::module_& module) {
+  module.attr("unlimited") = Window::kUnlimited;
+  module.def(
+      "window_pattern",
+      [](Index length, Sides block, Sides reach) {
+        return patterns::window(length, to_shape(block), to_window(reach));
+      },
+      WithoutGil());
+  module.def(
+      "global_pattern",
+      [](Index length, Sides block, Index count) {
+        return patterns::global_tokens(length, to_shape(block), count);
+      },
+      WithoutGil());
+  module.def(
+      "strided_pattern",
+      [](Index length, Sides block, Index stride) {
+        return patterns::strided(length, to_shape(block), stride);
+      },
+      WithoutGil());
+  module.def(
+      "bigbird_pattern",
+      [](Index length, Sides block, std::optional<Index> window, std::optional<Index> global_tokens,
+         Index random_blocks, std::uint64_t seed) {
+        return patterns::bigbird(length, to_shape(block),
+                                 {window, global_tokens, random_blocks, seed});
+      },
+      WithoutGil());
+}
+
+}  // namespace
+
+void bind_attention(nb::module_& module) {
+  bind_softmax(module);
+  bind_patterns(module);
+  module.def("attention_shape", [](const nb::tuple& q, const nb::tuple& k, const nb::tuple& v) {
+    return to_tuple(attention_shape(to_dims(q), to_dims(k), to_dims(v)));
+  });
+  nb::class_<Attending>(module, "Attending")
+      .def(
+          "__init__",
+          [](Attending* self, const std::optional<Pattern>& pattern, std::string_view causal,
+             Sides window, std::optional<double> scale, const std::optional<Matrix>& bias,
+             const Positions& q_offset, const Positions& key_starts, const Positions& key_lengths) {
+            new (self) Attending{{pattern, parse_causal(causal), to_window(window), scale,
+                                  bias ? std::optional(bias->matrix) : std::nullopt, q_offset,
+                                  key_starts, key_lengths},
+                                 bias};
+          })
+      .def(
+          "forward",
+          [](const Attending& self, const Input& q, const Input& k, const Input& v,
+             const Output& out, const std::optional<Output>& lse) {
+            attention({view_of(q), view_of(k), view_of(v)}, {view_of(out), optional_view(lse)},
+                      self.options);
+          },
+          WithoutGil())
+      .def(
+          "backward",
+          [](const Attending& self, const Input& q, const Input& k, const Input& v,
+             const Input& out, const Input& lse, const Input& dout, const Input& dlse,
+             const Output& dq, const Output& dk, const Output& dv,
+             const std::optional<Output>& dbias) {
+            attention_grad({view_of(q), view_of(k), view_of(v)}, {view_of(out), view_of(lse)},
+                           {view_of(dout), view_of(dlse)},
+                           {view_of(dq), view_of(dk), view_of(dv), optional_view(dbias)},
+                           self.options);
+          },
+          WithoutGil());
+}
+
+}  // namespace tilemul::python

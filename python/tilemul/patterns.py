@@ -1,0 +1,61 @@
+"""Patterns for attention among `length` tokens.
+
+Each has exactly the blocks that hold a pair of tokens that it describes. Combine them with `|` and
+`&`. Attention sees whole blocks, unless its `causal` or `window` says otherwise.
+"""
+
+from tilemul import _arguments as arguments
+from tilemul import _core
+from tilemul._arguments import Block, Sides
+from tilemul._pattern import Pattern
+
+__all__ = ["bigbird", "causal", "global_tokens", "strided", "window"]
+
+
+def _grid(length: int, block: Block) -> tuple[int, Sides]:
+    return arguments.integer(length, "length"), arguments.block_sides(block)
+
+
+def window(length: int, block: Block, before: int | None, after: int | None = 0) -> Pattern:
+    """Each token sees `before` earlier ones, itself, and `after` later ones. None is no limit."""
+    return Pattern(_core.window_pattern(*_grid(length, block), arguments.window((before, after))))
+
+
+def causal(length: int, block: Block) -> Pattern:
+    """Each token sees itself and all earlier ones."""
+    return window(length, block, None, 0)
+
+
+def global_tokens(length: int, block: Block, count: int) -> Pattern:
+    """The first `count` tokens see all, and are seen by all."""
+    return Pattern(_core.global_pattern(*_grid(length, block), arguments.integer(count, "count")))
+
+
+def strided(length: int, block: Block, stride: int) -> Pattern:
+    """Tokens see those that are a multiple of `stride` tokens away, in both directions."""
+    return Pattern(
+        _core.strided_pattern(*_grid(length, block), arguments.integer(stride, "stride"))
+    )
+
+
+def bigbird(
+    length: int,
+    block: Block,
+    window: int | None = None,
+    global_tokens: int | None = None,
+    random_blocks: int = 3,
+    seed: int = 0,
+) -> Pattern:
+    """`window` tokens on each side, `global_tokens`, and further random blocks in each row.
+
+    The first two default to one block's worth.
+    """
+    return Pattern(
+        _core.bigbird_pattern(
+            *_grid(length, block),
+            arguments.optional_integer(window, "window"),
+            arguments.optional_integer(global_tokens, "global_tokens"),
+            arguments.integer(random_blocks, "random_blocks"),
+            arguments.seed(seed),
+        )
+    )

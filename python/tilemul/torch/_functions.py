@@ -1,0 +1,219 @@
+"""What tilemul's functions do with tensors. All but the `adopt` functions can be traced."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tilemul import _arguments as arguments
+from tilemul import _arrays as arrays
+from tilemul._arguments import Activation, Sides
+from tilemul._arrays import Array, DTypeLike, NumPyArray
+from tilemul._attention import POSITIONS, position_array
+from tilemul._core import ArgumentError
+from tilemul._matrix import BlockMatrix
+from tilemul._pattern import Pattern
+from tilemul._torch_support import to_tensor
+from tilemul.torch import _gradients
+from tilemul.torch._operators import FLOATS, ops
+
+
+def _constant(value: Array, argument: str) -> Tensor:
+    if torch.compiler.is_dynamo_compiling():
+        return torch.as_tensor(value)
+    array = arrays.as_floats(value, argument)
+    if min(array.strides, default=0) < 0:
+        array = array.copy()
+    if array.flags.writeable:
+        return to_tensor(array)
+    # PyTorch warns that it cannot protect the array, which nothing here writes to.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        return to_tensor(array)
+
+
+def tensors(operands: dict[str, Array]) -> list[Any]:
+    """On the CPU, or else all without data. None stays None."""
+    found = [
+        each if each is None or isinstance(each, Tensor) else _constant(each, name)
+        for name, each in operands.items()
+    ]
+    for name, each in zip(operands, found):  # noqa: B905
+        if each is None:
+            continue
+        if each.layout != torch.strided or each.is_nested:
+            raise ArgumentError(f"{name} is a sparse or nested tensor; it must be dense")
+        if not (each.is_cpu or all(other is None or other.is_meta for other in found)):
+            raise ArgumentError(f"{name} is on the device {each.device}; it must be on the CPU")
+    return found
+
+
+def _dtype(dtype: DTypeLike) -> torch.dtype | None:
+    if dtype is None or (isinstance(dtype, torch.dtype) and dtype in FLOATS):
+        return dtype
+    is_name = isinstance(dtype, str) and dtype in arrays.DTYPES
+    found: torch.dtype = getattr(
+        torch, dtype if is_name else arrays.to_dtype(dtype, "out_dtype").name
+    )
+    return found
+
+
+def _as_floats(tensor: Any) -> Any:
+    is_integer = tensor is not None and not (tensor.is_floating_point() or tensor.is_complex())
+    return tensor.double() if is_integer else tensor
+
+
+def _product_arguments(
+    sparse: BlockMatrix,
+    dense: Array,
+    sparse_first: bool,
+    alpha: float,
+    bias: Array,
+    activation: Activation,
+) -> tuple[Any, ...]:
+    dense, values, bias = tensors(
+        {"the dense operand": dense, "values": sparse.values, "bias": bias}
+    )
+    return (
+        *(
+            dense,
+            values,
+            _as_floats(bias),
+            *sparse.pattern._indices,
+            sparse.is_transposed,
+            sparse_first,
+        ),
+        *(arguments.real(alpha, "alpha"), arguments.name(activation, "activation", "none")),
+    )
+
+
+def matmul(
+    sparse: BlockMatrix,
+    dense: Array,
+    sparse_first: bool,
+    alpha: float,
+    bias: Array,
+    activation: Activation,
+    out_dtype: DTypeLike,
+) -> Tensor:
+    inputs = _product_arguments(sparse, dense, sparse_first, alpha, bias, activation)
+    result: Tensor = ops.matmul(*inputs, _dtype(out_dtype))
+    return result
+
+
+def _sampled_arguments(
+    a: Array, b: Array, pattern: Pattern, keep: str, alpha: float, sum_batch: bool
+) -> tuple[Any, ...]:
+    lhs, rhs = tensors({"lhs": a, "rhs": b})
+    if lhs.dtype == rhs.dtype:
+        lhs, rhs = _as_floats(lhs), _as_floats(rhs)
+    return lhs, rhs, *pattern._indices, keep, arguments.real(alpha, "alpha"), bool(sum_batch)
+
+
+def sampled_matmul(
+    a: Array,
+    b: Array,
+    pattern: Pattern,
+    keep: str,
+    alpha: float,
+    sum_batch: bool,
+    out_dtype: DTypeLike,
+) -> Tensor:
+    inputs = _sampled_arguments(a, b, pattern, keep, alpha, sum_batch)
+    values: Tensor = ops.sampled_matmul(*inputs, _dtype(out_dtype))
+    return values
+
+
+def softmax(s: BlockMatrix, keep: str) -> Tensor:
+    values: Tensor = ops.softmax(
+        *tensors({"s": s.values}), *s.pattern._indices, s.is_transposed, keep
+    )
+    return values
+
+
+def softmax_grad(y: BlockMatrix, dy: BlockMatrix) -> Tensor:
+    inputs = tensors({"y": y.values, "dy": dy.values})
+    values: Tensor = ops.softmax_grad(*inputs, *y.pattern._indices, y.is_transposed)
+    return values
+
+
+def _positions(value: Any, argument: str) -> Tensor | None:
+    if value is None or isinstance(value, Tensor):
+        if value is not None and not value.is_cpu:
+            raise ArgumentError(
+                f"{argument} is on the device {value.device}; it must be on the CPU"
+            )
+        return value
+    if not torch.compiler.is_compiling():
+        value = position_array(value, argument).copy()
+    if isinstance(value, (int, torch.SymInt)):
+        return torch.full((), value, dtype=torch.int64, device="cpu")
+    return torch.as_tensor(value, device="cpu")
+
+
+def attention(
+    q: Array,
+    k: Array,
+    v: Array,
+    bias: Array,
+    pattern: Pattern | None,
+    causal: str,
+    window: Sides,
+    scale: float | None,
+    positions: tuple[Any, Any, Any],
+) -> tuple[Tensor, Tensor]:
+    results: tuple[Tensor, Tensor] = ops.attention(
+        *tensors({"q": q, "k": k, "v": v, "bias": bias}),
+        *((None, None, []) if pattern is None else pattern._indices),
+        causal,
+        window,
+        scale,
+        *(_positions(each, name) for each, name in zip(positions, POSITIONS)),  # noqa: B905
+    )
+    return results
+
+
+class _Adopted(torch.autograd.Function):
+    """A result that a plan has computed, with the gradients of the operator that would have."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> Tensor:
+        result, save, ctx.rule = inputs[-1]
+        output = to_tensor(result)
+        save(ctx, inputs[:-1], output)
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> Any:
+        return *ctx.rule(ctx, *grads), None
+
+
+def _adopt(result: NumPyArray, inputs: tuple[Any, ...], *rules: Callable[..., Any]) -> Tensor:
+    output: Tensor = _Adopted.apply(*inputs, None, (result, *rules))
+    return output
+
+
+def adopt_product(result: NumPyArray, *operands: Any) -> Tensor:
+    """`operands` are those of `matmul`, without the last."""
+    return _adopt(
+        result, _product_arguments(*operands), _gradients.save_matmul, _gradients.matmul_backward
+    )
+
+
+def adopt_sampled(result: NumPyArray, *operands: Any) -> Tensor:
+    return _adopt(
+        result, _sampled_arguments(*operands), _gradients.save_sampled, _gradients.sampled_backward
+    )
+
+
+def torch_function(function: Any, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    """Those of PyTorch's functions that take a BlockMatrix."""
+    import tilemul
+
+    if function in (torch.matmul, torch.mm, Tensor.matmul, Tensor.mm, Tensor.__matmul__):
+        return tilemul.matmul(*inputs, **options)
+    if function is torch.nn.functional.linear:
+        named = dict(zip(("input", "weight", "bias"), inputs), **options)  # noqa: B905
+        return tilemul.matmul(named["input"], named["weight"].T, bias=named.get("bias"))
+    return NotImplemented

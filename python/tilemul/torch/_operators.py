@@ -1,0 +1,279 @@
+"""The operators of `torch.ops.tilemul`: their schemas, kernels and shapes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tilemul import _core
+from tilemul._arrays import DTYPES, NumPyArray
+from tilemul._attention import POSITIONS, position_list
+from tilemul._core import ArgumentError, DTypeError
+from tilemul._products import PLAIN_STORE
+from tilemul.torch._indices import NO_GROUPS, pattern_of
+
+FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
+ops = torch.ops.tilemul
+
+_library = torch.library.Library("tilemul", "DEF")
+_PATTERN = "Tensor indptr, Tensor indices, SymInt[] layout"
+_ATTENDING = (
+    "Tensor q, Tensor k, Tensor v, Tensor? bias, Tensor? indptr, Tensor? indices, SymInt[] layout, "
+    "str causal, SymInt[] window, float? scale, "
+    "Tensor? q_offset, Tensor? key_starts, Tensor? key_lengths"
+)
+
+
+def _view(tensor: Tensor, argument: str = "out") -> NumPyArray:
+    if tensor.dtype not in FLOATS:
+        raise DTypeError(
+            f"{argument} has dtype {tensor.dtype}; expected one of {', '.join(DTYPES)}"
+        )
+    tensor = tensor.detach()
+    return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
+
+
+def _check_one_type(**tensors: Tensor) -> None:
+    (first_name, first), *others = tensors.items()
+    for name, other in others:
+        if other.dtype != first.dtype:
+            raise DTypeError(
+                f"{name} has dtype {other.dtype}, but {first_name} has {first.dtype}; "
+                "tensors must have one type"
+            )
+
+
+def sum_type(dtype: torch.dtype) -> torch.dtype:
+    return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def _new_like(tensor: Tensor, *_others: Any) -> Tensor:
+    return tensor.new_empty(tensor.shape)
+
+
+def _matmul(
+    dense: Tensor,
+    values: Tensor,
+    bias: Tensor | None,
+    indptr: Tensor,
+    indices: Tensor,
+    layout: Sequence[int],
+    transposed: bool,
+    sparse_first: bool,
+    alpha: float = 1.0,
+    activation: str = "none",
+    out_dtype: torch.dtype | None = None,
+) -> Tensor:
+    pattern = pattern_of(indptr, indices, layout)._core
+    matrix = _core.Matrix(pattern, _view(values, "values"), transposed)
+    operand = _view(dense, "the dense operand")
+    if dense.dtype != values.dtype:
+        _check_one_type(**{"the sparse operand": values, "the dense operand": dense})
+    store = PLAIN_STORE
+    if bias is not None or alpha != 1 or activation != "none":
+        terms = None if bias is None else _view(bias, "bias")
+        store = _core.Store(alpha, 0.0, terms, activation, False, None)
+    out = dense.new_empty(_core.matmul_shape(matrix, operand.shape, sparse_first), dtype=out_dtype)
+    _core.matmul(matrix, operand, sparse_first, _view(out), store)
+    return out
+
+
+def _matmul_shape(
+    dense: Tensor,
+    values: Tensor,
+    _bias: Tensor | None,
+    _indptr: Tensor,
+    _indices: Tensor,
+    layout: Sequence[int],
+    transposed: bool,
+    sparse_first: bool,
+    _alpha: float = 1.0,
+    _activation: str = "none",
+    out_dtype: torch.dtype | None = None,
+) -> Tensor:
+    groups = [] if layout[4] == NO_GROUPS else [layout[4]]
+    leading = torch.broadcast_shapes((*values.shape[:-3], *groups), dense.shape[:-2])
+    outer = layout[0] if sparse_first != transposed else layout[1]
+    sides = [outer]
+    if dense.dim() > 1:
+        sides = [outer, dense.shape[-1]] if sparse_first else [dense.shape[-2], outer]
+    return dense.new_empty((*leading, *sides), dtype=out_dtype)
+
+
+def _sampled_matmul(
+    lhs: Tensor,
+    rhs: Tensor,
+    indptr: Tensor,
+    indices: Tensor,
+    layout: Sequence[int],
+    keep: str = "all",
+    alpha: float = 1.0,
+    sum_batch: bool = False,
+    out_dtype: torch.dtype | None = None,
+) -> Tensor:
+    pattern = pattern_of(indptr, indices, layout)._core
+    a, b = _view(lhs, "lhs"), _view(rhs, "rhs")
+    _check_one_type(lhs=lhs, rhs=rhs)
+    out = lhs.new_empty(
+        _core.sampled_matmul_shape(a.shape, b.shape, pattern, sum_batch), dtype=out_dtype
+    )
+    store = _core.Store(alpha, 0.0, None, "none", sum_batch, None)
+    _core.sampled_matmul(a, b, pattern, keep, _view(out), store)
+    return out
+
+
+def _sampled_matmul_shape(
+    lhs: Tensor,
+    rhs: Tensor,
+    _indptr: Tensor,
+    indices: Tensor,
+    layout: Sequence[int],
+    _keep: str = "all",
+    _alpha: float = 1.0,
+    sum_batch: bool = False,
+    out_dtype: torch.dtype | None = None,
+) -> Tensor:
+    axes = 2 if layout[4] == NO_GROUPS else 3
+    leading = () if sum_batch else torch.broadcast_shapes(lhs.shape[:-axes], rhs.shape[:-axes])
+    return lhs.new_empty((*leading, indices.shape[0], *layout[2:4]), dtype=out_dtype)
+
+
+def _softmax(
+    scores: Tensor,
+    indptr: Tensor,
+    indices: Tensor,
+    layout: Sequence[int],
+    transposed: bool,
+    keep: str,
+) -> Tensor:
+    pattern, out = pattern_of(indptr, indices, layout)._core, _new_like(scores)
+    _core.softmax(_core.Matrix(pattern, _view(scores, "s"), transposed), _view(out), keep)
+    return out
+
+
+def _softmax_grad(
+    y: Tensor, dy: Tensor, indptr: Tensor, indices: Tensor, layout: Sequence[int], transposed: bool
+) -> Tensor:
+    pattern, out = pattern_of(indptr, indices, layout)._core, _new_like(y)
+    weights = _core.Matrix(pattern, _view(y, "y"), transposed)
+    _core.softmax_grad(weights, _core.Matrix(pattern, _view(dy, "dy"), transposed), _view(out))
+    return out
+
+
+def _attending(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    bias: Tensor | None,
+    indptr: Tensor | None,
+    indices: Tensor | None,
+    layout: Sequence[int],
+    causal: str,
+    window: Sequence[int],
+    scale: float | None,
+    *positions: Tensor | None,
+) -> tuple[_core.Attending, list[NumPyArray]]:
+    inputs = [_view(q, "q"), _view(k, "k"), _view(v, "v")]
+    _check_one_type(q=q, k=k, v=v)
+    batch = _core.attention_shape(*(each.shape for each in inputs))[0]
+    pattern = terms = None
+    if indptr is not None and indices is not None:
+        pattern = pattern_of(indptr, indices, layout)._core
+        terms = None if bias is None else _core.Matrix(pattern, _view(bias, "bias"), False)
+    elif bias is not None:
+        raise ArgumentError("bias needs the indices of its pattern")
+    offsets, starts, lengths = (
+        position_list(each, name, batch) for each, name in zip(positions, POSITIONS, strict=True)
+    )
+    reach = window[0], window[1]
+    return _core.Attending(pattern, causal, reach, scale, terms, offsets, starts, lengths), inputs
+
+
+def _attention_shape(q: Tensor, _k: Tensor, v: Tensor, *_options: Any) -> tuple[Tensor, Tensor]:
+    return q.new_empty((*q.shape[:3], v.shape[-1])), q.new_empty(
+        q.shape[:3], dtype=sum_type(q.dtype)
+    )
+
+
+def _attention(*arguments: Any) -> tuple[Tensor, Tensor]:
+    attending, (q, k, v) = _attending(*arguments)
+    out, lse = _attention_shape(*arguments)
+    attending.forward(q, k, v, _view(out), _view(lse))
+    return out, lse
+
+
+def _attention_grad_shape(
+    _out: Tensor, _lse: Tensor, _dout: Tensor, _dlse: Tensor, of_bias: bool, *arguments: Any
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    q, k, v, bias = arguments[:4]
+    dbias = _new_like(bias) if of_bias and bias is not None else q.new_empty(0)
+    return _new_like(q), _new_like(k), _new_like(v), dbias
+
+
+def _attention_grad(
+    out: Tensor, lse: Tensor, dout: Tensor, dlse: Tensor, of_bias: bool, *arguments: Any
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    attending, (q, k, v) = _attending(*arguments)
+    dq, dk, dv, dbias = _attention_grad_shape(out, lse, dout, dlse, of_bias, *arguments)
+    attending.backward(
+        q, k, v, _view(out), _view(lse, "lse"), _view(dout, "dout"), _view(dlse, "dlse"),
+        _view(dq), _view(dk), _view(dv), _view(dbias) if of_bias else None,
+    )  # fmt: skip
+    return dq, dk, dv, dbias
+
+
+def _autocasting(name: str, operands: int) -> Callable[..., Any]:
+    """The first `operands` take autocast's type, as those of PyTorch's own products do."""
+
+    def cast_and_run(*arguments: Any) -> Any:
+        dtype = torch.get_autocast_dtype("cpu")
+        cast = [
+            each.to(dtype) if each.dtype in FLOATS[1:] else each for each in arguments[:operands]
+        ]
+        with torch.autocast("cpu", enabled=False):
+            return getattr(ops, name)(*cast, *arguments[operands:])
+
+    return cast_and_run
+
+
+def _define(
+    schema: str, kernel: Callable[..., Any], shape: Callable[..., Any], autocast: int = 0
+) -> None:
+    name = schema.partition("(")[0]
+    _library.define(schema, tags=[torch.Tag.pt2_compliant_tag])
+    _library.impl(name, kernel, "CPU")
+    torch.library.register_fake(f"tilemul::{name}", shape, lib=_library)
+    if autocast:
+        _library.impl(name, _autocasting(name, autocast), "AutocastCPU")
+
+
+_define(
+    f"matmul(Tensor dense, Tensor values, Tensor? bias, {_PATTERN}, bool transposed, "
+    "bool sparse_first, float alpha=1.0, str activation='none', ScalarType? out_dtype=None) -> Tensor",
+    _matmul,
+    _matmul_shape,
+    autocast=2,
+)
+_define(
+    f"sampled_matmul(Tensor lhs, Tensor rhs, {_PATTERN}, str keep='all', float alpha=1.0, "
+    "bool sum_batch=False, ScalarType? out_dtype=None) -> Tensor",
+    _sampled_matmul,
+    _sampled_matmul_shape,
+    autocast=2,
+)
+_define(
+    f"softmax(Tensor scores, {_PATTERN}, bool transposed, str keep) -> Tensor", _softmax, _new_like
+)
+_define(
+    f"softmax_grad(Tensor y, Tensor dy, {_PATTERN}, bool transposed) -> Tensor",
+    _softmax_grad,
+    _new_like,
+)
+_define(f"attention({_ATTENDING}) -> (Tensor, Tensor)", _attention, _attention_shape, autocast=3)
+_define(
+    "attention_grad(Tensor out, Tensor lse, Tensor dout, Tensor dlse, bool of_bias, "
+    f"{_ATTENDING}) -> (Tensor, Tensor, Tensor, Tensor)",
+    _attention_grad,
+    _attention_grad_shape,
+)

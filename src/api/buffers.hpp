@@ -1,0 +1,19 @@
+#pragma once
+
+// What every entry point asks of the caller's memory.
+
+#include <string_view>
+
+#include "tilemul/view.hpp"
+
+namespace tilemul {
+
+void check_readable(const ConstView& view, std::string_view argument);
+/// Readable, and of this shape.
+void check_shaped(const ConstView& view, const Dims& shape, std::string_view argument);
+/// Of this shape, and with an address for each element.
+void check_writable(const View& view, const Dims& shape, std::string_view argument);
+void check_apart(const View& out, std::string_view out_name, const ConstView& other,
+                 std::string_view other_name);
+
+}  // namespace tilemul

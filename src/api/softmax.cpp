@@ -1,0 +1,66 @@
+#include "tilemul/softmax.hpp"
+
+#include "api/buffers.hpp"
+#include "api/operands.hpp"
+#include "cpu/machine.hpp"
+#include "cpu/softmax.hpp"
+#include "matrix/grid.hpp"
+
+namespace tilemul {
+namespace {
+
+bool is_same_memory(const ConstView& a, const ConstView& b) {
+  for (int axis = 0; axis < a.rank(); ++axis) {
+    if (a.shape[axis] > 1 && a.strides[axis] != b.strides[axis]) return false;
+  }
+  return a.data == b.data && a.dtype == b.dtype;
+}
+
+// `out` has been checked.
+cpu::Stack<const std::byte> input_blocks(const ConstView& values, const View& out,
+                                         std::string_view argument) {
+  check_shaped(values, out.shape, argument);
+  if (!is_same_memory(values, out)) check_apart(out, "out", values, argument);
+  return blocks_of(values, out.shape.without_last(3));
+}
+
+cpu::SoftmaxCall softmax_call(const BlockMatrix& matrix, const View& out,
+                              std::string_view argument) {
+  check_writable(out, matrix.values().shape, "out");
+  const Dims batch = out.shape.without_last(3);
+  return {.pattern = matrix.pattern(),
+          .transposed = matrix.is_transposed(),
+          .batch = batch,
+          .input = input_blocks(matrix.values(), out, argument),
+          .out = blocks_of(out, batch)};
+}
+
+}  // namespace
+
+void softmax(const BlockMatrix& scores, const View& out, Keep keep, const Target& target,
+             const Context& context) {
+  cpu::check_target(target);
+  cpu::SoftmaxCall call = softmax_call(scores, out, "the scores");
+  call.keep = keep;
+  cpu::run_softmax(call, cpu::host_of(target), context);
+}
+
+void softmax_grad(const BlockMatrix& y, const BlockMatrix& dy, const View& out,
+                  const Target& target, const Context& context) {
+  cpu::check_target(target);
+  if (dy.pattern() != y.pattern()) {
+    fail<PatternError>("dy has another pattern (", describe(dy.pattern()), ") than y (",
+                       describe(y.pattern()), ")");
+  }
+  if (dy.is_transposed() != y.is_transposed()) {
+    fail<ArgumentError>("only one of y and dy is transposed");
+  }
+  if (dy.dtype() != y.dtype()) {
+    fail<DTypeError>("dy has dtype ", dy.dtype(), ", but y has ", y.dtype());
+  }
+  cpu::SoftmaxCall call = softmax_call(y, out, "y");
+  call.gradients = input_blocks(dy.values(), out, "dy");
+  cpu::run_softmax(call, cpu::host_of(target), context);
+}
+
+}  // namespace tilemul

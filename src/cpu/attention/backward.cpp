@@ -1,0 +1,348 @@
+// Scores are computed anew, once, and give all three gradients. Those of the keys and values are
+// sums over tiles, so each run of tiles has sums of its own, which are added in a fixed order.
+
+#include <numeric>
+#include <tuple>
+
+#include "cpu/attention/scorer.hpp"
+#include "partition/balance.hpp"
+
+namespace tilemul::cpu {
+namespace {
+
+// The gradients of some keys and of their values.
+template <class T>
+struct KeySums {
+  static Index size(const AttentionCall& call, Index count) {
+    return count *
+           (round_up(call.depth, Arena<T>::kLine) + round_up(call.value_depth, Arena<T>::kLine));
+  }
+
+  KeySums(const AttentionCall& call, T* memory, Range range)
+      : keys(range),
+        dk{memory, round_up(call.depth, Arena<T>::kLine), 1},
+        dv{memory + range.size() * dk.row_stride, round_up(call.value_depth, Arena<T>::kLine), 1} {}
+
+  Range keys;
+  Strided<T> dk;
+  Strided<T> dv;
+};
+
+// Tiles of one key head of one sequence.
+struct Run {
+  std::span<const QueryTile> tiles;
+  Range keys{};
+  // Where its sums are kept, if the head has several runs.
+  Index offset = 0;
+};
+
+Range keys_of(std::span<const QueryTile> tiles) {
+  Range all{kMaxSide, 0};
+  for (const QueryTile& tile : tiles) {
+    if (tile.keys.size() == 0) continue;
+    all = {std::min(all.begin, tile.keys.begin), std::max(all.end, tile.keys.end)};
+  }
+  return all.size() > 0 ? all : Range{};
+}
+
+// More runs cost memory, so there are only as many as even out the threads' work.
+Index runs_per_head(Index key_heads, int threads) {
+  return std::min(threads / std::gcd<Index>(key_heads, threads),
+                  ceil_div(Index{4} * threads, key_heads));
+}
+
+std::vector<Run> cut_runs(const AttentionCall& call, std::span<const QueryTile> tiles,
+                          Index parts) {
+  std::vector<Run> runs;
+  for (Index sequence = 0; sequence < std::ssize(call.sequences); ++sequence) {
+    for (Index head = 0; head < call.key_heads; ++head) {
+      std::vector<Index> weights;
+      for (const QueryTile& tile : tiles) {
+        if (tile.sequence != sequence || call.key_head_of(tile.heads.begin) != head) break;
+        weights.push_back(1 + count_keys(call, tile));
+      }
+      const std::vector<Index> cuts = cut_into_runs(weights, parts);
+      for (Index part = 0; part < parts; ++part) {
+        const auto own = tiles.subspan(cuts[part], cuts[part + 1] - cuts[part]);
+        runs.push_back({own, keys_of(own)});
+      }
+      tiles = tiles.subspan(weights.size());
+    }
+  }
+  return runs;
+}
+
+template <class T>
+class Differentiator {
+ public:
+  Differentiator(const AttentionCall& call, const BackwardCall& backward, const Algebra<T>& algebra,
+                 Arena<T>& arena, Index own_sums)
+      : call_(call),
+        backward_(backward),
+        algebra_(algebra),
+        scorer_(call, algebra, arena),
+        keys_(call, call.k, call.depth, algebra, arena),
+        values_(call, call.v, call.value_depth, algebra, arena),
+        query_rows_(arena.take(kMostTileRows, call.depth)),
+        incoming_rows_(arena.take(kMostTileRows, call.value_depth)),
+        incoming_(QueryMatrix<T>(arena, call.value_depth).across()),
+        outputs_(QueryMatrix<T>(arena, call.value_depth).across()),
+        gradients_(QueryMatrix<T>(arena, kMostChunkKeys).across()),
+        dq_(QueryMatrix<T>(arena, call.depth).across()),
+        lse_(arena.take(kMostTileRows)),
+        means_(arena.take(kMostTileRows)),
+        own_sums_(arena.take(own_sums)) {}
+
+  [[nodiscard]] T* own_sums() const { return own_sums_; }
+
+  void run(const Run& run, const KeySums<T>& sums) {
+    std::fill_n(sums.dk.data, KeySums<T>::size(call_, run.keys.size()), T{0});
+    for (const QueryTile& tile : run.tiles) add_tile(tile, sums);
+  }
+
+  void add_to_bias(const QueryTile& tile, const Bias<std::byte>& dbias, Shape block) {
+    start(tile);
+    for_each_chunk(call_, tile, [&](const Chunk& chunk) {
+      differentiate(tile, chunk, keys_.fetch(tile, chunk));
+      tile.for_each_head([&](Index head, Index row) {
+        const Tile first = dbias.blocks.at(tile.sequence, head);
+        for_each_block(
+            chunk, block, scorer_.position(), [&](Index number, Shape corner, Range columns) {
+              algebra_.store().deliver(
+                  gradients_.at(row, columns.begin).source(),
+                  first.shifted(number * dbias.block_stride).at(corner.rows, corner.cols),
+                  {tile.queries.size(), columns.size()}, {.beta = 1});
+            });
+      });
+    });
+  }
+
+ private:
+  void start(const QueryTile& tile) {
+    const Index rows = tile.rows();
+    scorer_.start(tile, true);
+    gather_queries(algebra_, backward_.incoming.out, tile, incoming_, call_.value_depth);
+    gather_queries(algebra_, backward_.out, tile, outputs_, call_.value_depth);
+    std::fill_n(lse_, kMostTileRows, kHidden<T>);
+    std::fill_n(means_, kMostTileRows, T{0});
+    const auto column = [&](const Heads<const std::byte>& from, T* to) {
+      gather_queries(algebra_, from, tile, Strided<T>{to, 1, kMostTileRows}, 1);
+    };
+    column(backward_.lse, lse_);
+    if (backward_.incoming.lse) column(*backward_.incoming.lse, means_);
+    // The gradient of the log-sum-exp adds to that of each weight, which is to lower their mean.
+    for (Index row = 0; row < rows; ++row) means_[row] = -means_[row];
+    for (Index col = 0; col < call_.value_depth; ++col) {
+      const T* out = &outputs_(0, col);
+      const T* incoming = &incoming_(0, col);
+      for (Index row = 0; row < rows; ++row) means_[row] += out[row] * incoming[row];
+    }
+    // A query that sees no key gets weights of zero, and must bring no NaN to meet them.
+    for (Index row = 0; row < rows; ++row) {
+      if (lse_[row] != kHidden<T>) continue;
+      lse_[row] = -kHidden<T>;
+      algebra_.store().clear(scorer_.queries().at(row, 0).target(), {1, call_.depth});
+      algebra_.store().clear(incoming_.at(row, 0).target(), {1, call_.value_depth});
+    }
+  }
+
+  // Leaves the weights in the scorer, and the gradients of the scores in `gradients_`.
+  void differentiate(const QueryTile& tile, const Chunk& chunk, const ConstTile& keys) {
+    const Shape extent{tile.rows(), chunk.size};
+    scorer_.score(chunk, keys);
+    algebra_.multiply(incoming_.source(), values_.fetch(tile, chunk).transposed(), gradients_,
+                      extent, call_.value_depth, false);
+    algebra_.kernels().softmax.differentiate_columns({algebra_.panel(scorer_.scores(), extent),
+                                                      bytes_at(gradients_.data), bytes_at(lse_),
+                                                      bytes_at(means_)});
+  }
+
+  void turn(const Strided<T>& across, const Strided<T>& in_rows, Shape extent) const {
+    algebra_.clear_padding(in_rows, extent);
+    algebra_.store().copy(across.source(), in_rows.target(), extent);
+  }
+
+  void add_tile(const QueryTile& tile, const KeySums<T>& sums) {
+    const Index rows = tile.rows();
+    start(tile);
+    turn(scorer_.queries(), query_rows_, {rows, call_.depth});
+    turn(incoming_, incoming_rows_, {rows, call_.value_depth});
+    algebra_.clear(dq_, {rows, call_.depth});
+    for_each_chunk(call_, tile, [&](const Chunk& chunk) {
+      const ConstTile keys = keys_.fetch(tile, chunk);
+      differentiate(tile, chunk, keys);
+      algebra_.multiply(gradients_.source(), keys, dq_, {rows, call_.depth}, chunk.size, true);
+      for (const KeySpan& span : chunk.spans) {
+        const auto add = [&](const Strided<T>& by_key, const Strided<T>& by_query,
+                             const Strided<T>& to, Index cols) {
+          algebra_.multiply(by_key.at(0, span.column).transposed().source(), by_query.source(),
+                            to.at(span.keys.begin - sums.keys.begin, 0), {span.keys.size(), cols},
+                            rows, true);
+        };
+        add(gradients_, query_rows_, sums.dk, call_.depth);
+        add(scorer_.scores(), incoming_rows_, sums.dv, call_.value_depth);
+      }
+    });
+    for (Index row = 0; row < kMostTileRows; ++row) {
+      means_[row] = lse_[row] == -kHidden<T> ? 0 : static_cast<T>(call_.scale);
+    }
+    algebra_.kernels().softmax.scale_columns(algebra_.panel(dq_, {rows, call_.depth}),
+                                             bytes_at(means_));
+    tile.for_each_head([&](Index head, Index row) {
+      algebra_.store().copy(dq_.at(row, 0).source(),
+                            backward_.dq.at(tile.sequence, head, tile.queries.begin),
+                            {tile.queries.size(), call_.depth});
+    });
+  }
+
+  const AttentionCall& call_;
+  const BackwardCall& backward_;
+  const Algebra<T>& algebra_;
+  Scorer<T> scorer_;
+  KeyRows<T> keys_;
+  KeyRows<T> values_;
+  Strided<T> query_rows_;
+  Strided<T> incoming_rows_;
+  Strided<T> incoming_;
+  Strided<T> outputs_;
+  Strided<T> gradients_;
+  Strided<T> dq_;
+  T* lse_;
+  T* means_;
+  T* own_sums_;
+};
+
+template <class T>
+class Backward {
+ public:
+  Backward(const AttentionCall& call, const BackwardCall& backward, const Target& target,
+           const Context& context)
+      : call_(call),
+        backward_(backward),
+        context_(context),
+        algebra_(target),
+        tiles_(cut_queries(call)),
+        team_(useful_threads(call, tiles_, 5, target), context) {}
+
+  void run() {
+    const Index key_heads = std::ssize(call_.sequences) * call_.key_heads;
+    if (key_heads == 0) return;
+    sum_keys(key_heads, runs_per_head(key_heads, team_.size()));
+    if (backward_.dbias) sum_bias(*backward_.dbias, call_.pattern.value().block());
+  }
+
+ private:
+  void sum_keys(Index key_heads, Index parts) const {
+    std::vector<Run> runs = cut_runs(call_, tiles_, parts);
+    Index kept = 0;
+    Index largest = 0;
+    for (Run& run : runs) {
+      const Index size = KeySums<T>::size(call_, run.keys.size());
+      run.offset = kept;
+      kept += parts > 1 ? size : 0;
+      largest = std::max(largest, parts > 1 ? 0 : size);
+    }
+    const auto make = [&](Arena<T>& arena) {
+      return Differentiator<T>(call_, backward_, algebra_, arena, largest);
+    };
+    Demand demand = demand_of<T>(make);
+    demand.once = kept * Index{sizeof(T)};
+    const Workspace workspace(demand, team_.size(), 1, context_);
+    const auto kept_sums = [&](Index run) {
+      return KeySums<T>(call_, reinterpret_cast<T*>(workspace.of_run()) + runs[run].offset,
+                        runs[run].keys);
+    };
+
+    share_out<T>(std::ssize(runs), team_, workspace, make,
+                 [&](Differentiator<T>& worker, Index run) {
+                   if (parts > 1) return worker.run(runs[run], kept_sums(run));
+                   const KeySums<T> sums(call_, worker.own_sums(), runs[run].keys);
+                   worker.run(runs[run], sums);
+                   deliver(run, {0, call_.keys}, 1, [&](Index /*part*/) { return sums; });
+                 });
+    if (parts == 1) return;
+    team_.split(call_.keys, [&](int /*worker*/, Index begin, Index end) {
+      for (Index head = 0; head < key_heads; ++head) {
+        deliver(head, {begin, end}, parts,
+                [&](Index part) { return kept_sums(head * parts + part); });
+      }
+    });
+  }
+
+  // Adds up the parts' sums, in stretches of keys that the same parts have.
+  template <class SumsOf>
+  void deliver(Index key_head, Range keys, Index parts, const SumsOf& sums_of) const {
+    const Index sequence = key_head / call_.key_heads;
+    const Index head = key_head % call_.key_heads;
+    const Store& store = algebra_.store();
+    while (keys.size() > 0) {
+      const Index first = keys.begin;
+      const auto holds = [&](Range own) { return own.begin <= first && first < own.end; };
+      Index end = keys.end;
+      Index count = 0;
+      for (Index part = 0; part < parts; ++part) {
+        const Range own = sums_of(part).keys;
+        if (first < own.end) end = std::min(end, holds(own) ? own.end : own.begin);
+        count += holds(own) ? 1 : 0;
+      }
+      const auto reduce = [&](Strided<T> KeySums<T>::*which, const Heads<std::byte>& to,
+                              Index cols) {
+        const auto source = [&](Index rank) {
+          Index part = 0;
+          while (!holds(sums_of(part).keys) || rank-- > 0) ++part;
+          const KeySums<T> sums = sums_of(part);
+          return (sums.*which).at(first - sums.keys.begin, 0).source();
+        };
+        store.reduce(count, source, to.at(sequence, head, first), {end - first, cols}, {});
+      };
+      reduce(&KeySums<T>::dk, backward_.dk, call_.depth);
+      reduce(&KeySums<T>::dv, backward_.dv, call_.value_depth);
+      keys.begin = end;
+    }
+  }
+
+  // Heads and sequences may share a bias, so this is a pass of its own, in which one thread has all
+  // tiles that add to a block row of it.
+  void sum_bias(const Bias<std::byte>& dbias, Shape block) {
+    std::erase_if(tiles_, [](const QueryTile& tile) { return tile.keys.size() == 0; });
+    const bool by_head = dbias.blocks.head_stride != 0 || call_.pattern.value().groups();
+    const auto place = [&](const QueryTile& tile) {
+      return std::tuple(dbias.blocks.sequence_stride != 0 ? tile.sequence : 0,
+                        by_head ? tile.heads.begin : 0,
+                        (call_.sequences[tile.sequence].offset + tile.queries.begin) / block.rows);
+    };
+    std::stable_sort(tiles_.begin(), tiles_.end(),
+                     [&](const QueryTile& a, const QueryTile& b) { return place(a) < place(b); });
+    std::vector<Index> starts{0};
+    for (Index i = 1; i <= std::ssize(tiles_); ++i) {
+      if (i == std::ssize(tiles_) || place(tiles_[i]) != place(tiles_[i - 1])) starts.push_back(i);
+    }
+    const auto make = [&](Arena<T>& arena) {
+      return Differentiator<T>(call_, backward_, algebra_, arena, 0);
+    };
+    const Workspace workspace(demand_of<T>(make), team_.size(), 1, context_);
+    share_out<T>(std::ssize(starts) - 1, team_, workspace, make,
+                 [&](Differentiator<T>& worker, Index row) {
+                   for (Index i = starts[row]; i < starts[row + 1]; ++i)
+                     worker.add_to_bias(tiles_[i], dbias, block);
+                 });
+  }
+
+  const AttentionCall& call_;
+  const BackwardCall& backward_;
+  const Context& context_;
+  const Algebra<T> algebra_;
+  std::vector<QueryTile> tiles_;
+  const Team team_;
+};
+
+}  // namespace
+
+void attend_backward(const AttentionCall& call, const BackwardCall& backward, const Target& target,
+                     const Context& context) {
+  if (call.q.first.dtype == DType::float64)
+    return Backward<double>(call, backward, target, context).run();
+  Backward<float>(call, backward, target, context).run();
+}
+
+}  // namespace tilemul::cpu

@@ -1,0 +1,182 @@
+#pragma once
+
+// The step that both directions share: the scores of a tile of queries against a chunk of keys.
+//
+// Lanes run across the queries. Then the softmax needs no sum across lanes, and keys and values are
+// only ever broadcast, so they need no transposing. Too few queries to fill a vector lie in rows
+// instead, and take dot products.
+
+#include <limits>
+
+#include "cpu/attention/scratch.hpp"
+
+namespace tilemul::cpu {
+
+template <class T>
+inline constexpr T kHidden = -std::numeric_limits<T>::infinity();
+
+/// Room for a matrix with a row for each query of a tile, in either orientation.
+template <class T>
+class QueryMatrix {
+ public:
+  QueryMatrix(Arena<T>& arena, Index cols)
+      : pitch_(Arena<T>::pitch(cols)),
+        data_(arena.take(std::max(kMostTileRows * pitch_, cols * kAcrossPitch))) {}
+
+  [[nodiscard]] Strided<T> across() const { return {data_, 1, kAcrossPitch}; }
+  [[nodiscard]] Strided<T> in_rows() const { return {data_, pitch_, 1}; }
+  [[nodiscard]] Strided<T> lying(bool is_across) const { return is_across ? across() : in_rows(); }
+
+ private:
+  static constexpr Index kAcrossPitch = Arena<T>::pitch(kMostTileRows);
+  Index pitch_;
+  T* data_;
+};
+
+/// Brings the keys or the values of a chunk together, as contiguous rows of T.
+template <class T>
+class KeyRows {
+ public:
+  KeyRows(const AttentionCall& call, const Heads<const std::byte>& source, Index depth,
+          const Algebra<T>& algebra, Arena<T>& arena)
+      : call_(call),
+        source_(source),
+        depth_(depth),
+        algebra_(algebra),
+        is_usable_(source.first.dtype == kDTypeOf<T> && source.first.col_stride == 1 &&
+                   depth % algebra.lanes() == 0),
+        copy_(arena.take(kMostChunkKeys, depth)) {}
+
+  [[nodiscard]] ConstTile fetch(const QueryTile& tile, const Chunk& chunk) const {
+    const ConstTile all = source_.at(tile.sequence, call_.key_head_of(tile.heads.begin));
+    // Rows far apart would crowd a few sets of the cache, which matters once they are used again.
+    const bool is_compact = all.row_stride == depth_ || 2 * tile.rows() <= algebra_.lanes();
+    if (is_usable_ && is_compact && chunk.spans.size() == 1) {
+      return all.at(chunk.spans[0].keys.begin, 0);
+    }
+    algebra_.clear_padding(copy_, {chunk.size, depth_});
+    for (const KeySpan& span : chunk.spans) {
+      algebra_.store().copy(all.at(span.keys.begin, 0), copy_.at(span.column, 0).target(),
+                            {span.keys.size(), depth_});
+    }
+    return copy_.source();
+  }
+
+ private:
+  const AttentionCall& call_;
+  const Heads<const std::byte>& source_;
+  Index depth_;
+  const Algebra<T>& algebra_;
+  bool is_usable_;
+  Strided<T> copy_;
+};
+
+template <class T>
+void gather_queries(const Algebra<T>& algebra, const Heads<const std::byte>& source,
+                    const QueryTile& tile, const Strided<T>& to, Index cols) {
+  algebra.clear_padding(to, {tile.rows(), cols});
+  tile.for_each_head([&](Index head, Index row) {
+    algebra.store().copy(source.at(tile.sequence, head, tile.queries.begin), to.at(row, 0).target(),
+                         {tile.queries.size(), cols});
+  });
+}
+
+template <class T>
+class Scorer {
+ public:
+  Scorer(const AttentionCall& call, const Algebra<T>& algebra, Arena<T>& arena)
+      : call_(call),
+        algebra_(algebra),
+        queries_(arena, call.depth),
+        scores_(arena, kMostChunkKeys),
+        bias_(arena, call.bias ? kMostChunkKeys : 0) {}
+
+  void start(const QueryTile& tile, bool is_across) {
+    tile_ = tile;
+    is_across_ = is_across;
+    position_ = call_.sequences[tile.sequence].offset + tile.queries.begin;
+    gather_queries(algebra_, call_.q, tile, queries(), call_.depth);
+    const Panel lines = algebra_.panel(queries(), {tile.rows(), call_.depth});
+    for (Index line = 0; line < lines.rows; ++line) {
+      algebra_.scale(reinterpret_cast<T*>(lines.data + line * lines.stride),
+                     lines.vectors * algebra_.lanes(), call_.scale);
+    }
+  }
+
+  /// Scaled.
+  [[nodiscard]] Strided<T> queries() const { return queries_.lying(is_across_); }
+  [[nodiscard]] Strided<T> scores() const { return scores_.lying(is_across_); }
+  [[nodiscard]] Index position() const { return position_; }
+
+  /// Returns whether the window hides some of them.
+  bool score(const Chunk& chunk, const ConstTile& keys) const {
+    if (is_across_) {
+      algebra_.multiply(queries().source(), keys.transposed(), scores(), {tile_.rows(), chunk.size},
+                        call_.depth, false);
+    } else {
+      take_dots(chunk, keys);
+    }
+    if (call_.bias) add_bias(chunk, *call_.bias, call_.pattern.value().block());
+    const bool is_cut = chunk.spans.front().keys.begin <
+                            position_ + tile_.queries.size() - 1 - call_.window.before ||
+                        chunk.spans.back().keys.end - 1 > position_ + call_.window.after;
+    if (is_cut) hide_outside_window(chunk);
+    return is_cut;
+  }
+
+ private:
+  void take_dots(const Chunk& chunk, const ConstTile& keys) const {
+    constexpr Index kUnit = sizeof(T);
+    std::array<const std::byte*, kMostChunkKeys> rows;
+    std::array<std::byte*, kMostChunkKeys> columns;
+    for (Index key = 0; key < chunk.size; ++key) {
+      rows[key] = keys.data + key * keys.row_stride * kUnit;
+      columns[key] = bytes_at(&scores()(0, key));
+    }
+    algebra_.kernels().arithmetic.sample_columns(
+        {bytes_at(queries().data), queries().row_stride * kUnit, kUnit,
+         static_cast<int>(tile_.rows()), call_.depth, rows.data(), kUnit, columns.data(),
+         scores().row_stride * kUnit, static_cast<int>(chunk.size)});
+  }
+
+  void add_bias(const Chunk& chunk, const Bias<const std::byte>& bias, Shape block) const {
+    const Strided<T> terms = bias_.lying(is_across_);
+    const Shape extent{tile_.rows(), chunk.size};
+    algebra_.clear_padding(terms, extent);
+    tile_.for_each_head([&](Index head, Index row) {
+      const ConstTile first = bias.blocks.at(tile_.sequence, head);
+      for_each_block(chunk, block, position_, [&](Index number, Shape corner, Range columns) {
+        algebra_.store().copy(
+            first.shifted(number * bias.block_stride).at(corner.rows, corner.cols),
+            terms.at(row, columns.begin).target(), {tile_.queries.size(), columns.size()});
+      });
+    });
+    algebra_.kernels().softmax.add_bias(algebra_.panel(scores(), extent), bytes_at(terms.data));
+  }
+
+  void hide_outside_window(const Chunk& chunk) const {
+    const Index count = tile_.queries.size();
+    tile_.for_each_head([&](Index /*head*/, Index row) {
+      for (const KeySpan& span : chunk.spans) {
+        for (Index key = span.keys.begin; key < span.keys.end; ++key) {
+          const Strided<T> column = scores().at(row, span.column + key - span.keys.begin);
+          const Index too_early = std::min(count, key - call_.window.after - position_);
+          const Index too_late = std::max<Index>(0, key + call_.window.before + 1 - position_);
+          for (Index query = 0; query < too_early; ++query) column(query, 0) = kHidden<T>;
+          for (Index query = too_late; query < count; ++query) column(query, 0) = kHidden<T>;
+        }
+      }
+    });
+  }
+
+  const AttentionCall& call_;
+  const Algebra<T>& algebra_;
+  QueryMatrix<T> queries_;
+  QueryMatrix<T> scores_;
+  QueryMatrix<T> bias_;
+  QueryTile tile_{};
+  bool is_across_ = true;
+  Index position_ = 0;
+};
+
+}  // namespace tilemul::cpu

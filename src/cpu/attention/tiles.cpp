@@ -1,0 +1,105 @@
+#include "cpu/attention/tiles.hpp"
+
+#include <algorithm>
+
+#include "plan/tiling.hpp"
+
+namespace tilemul::cpu {
+namespace {
+
+// Heads join where their queries alone would not fill a tile, as in decoding: then they read each
+// key once between them.
+Index heads_per_tile(const AttentionCall& call) {
+  if (call.pattern && call.pattern->groups()) return 1;
+  const Index queries =
+      std::min(call.queries, call.pattern ? call.pattern->block().rows : kMaxSide);
+  const Index sharing = call.heads / call.key_heads;
+  Index heads = std::clamp<Index>(kMostTileRows / queries, 1, sharing);
+  while (sharing % heads != 0) --heads;
+  return heads;
+}
+
+Index queries_from(const AttentionCall& call, Index position) {
+  if (position < 0) return -position;
+  if (!call.pattern) return kMostTileRows;
+  const Index height = call.pattern->block().rows;
+  return height - position % height;
+}
+
+}  // namespace
+
+QueryTile with_keys(const AttentionCall& call, QueryTile tile, Range limits) {
+  const Index position = call.sequences[tile.sequence].offset + tile.queries.begin;
+  const Range seen{std::max(limits.begin, position - call.window.before),
+                   std::min(limits.end, position + tile.queries.size() + call.window.after)};
+  tile.keys = tile.blocks = {};
+  if (position < 0 || seen.size() <= 0) return tile;
+  if (!call.pattern) {
+    tile.keys = seen;
+    return tile;
+  }
+  const Pattern& pattern = *call.pattern;
+  const auto [height, width] = pattern.block();
+  const Index line =
+      (pattern.groups() ? tile.heads.begin * pattern.grid().rows : 0) + position / height;
+  const auto columns = pattern.indices();
+  const auto first_from = [&](Index column) {
+    return std::lower_bound(columns.begin() + pattern.indptr()[line],
+                            columns.begin() + pattern.indptr()[line + 1], column) -
+           columns.begin();
+  };
+  tile.blocks = {first_from(seen.begin / width), first_from(ceil_div(seen.end, width))};
+  if (tile.blocks.size() > 0) {
+    tile.keys = {std::max(seen.begin, columns[tile.blocks.begin] * width),
+                 std::min(seen.end, (columns[tile.blocks.end - 1] + 1) * width)};
+  }
+  return tile;
+}
+
+std::vector<QueryTile> cut_queries(const AttentionCall& call) {
+  std::vector<QueryTile> tiles;
+  if (call.heads == 0 || call.queries == 0) return tiles;
+  const Index together = heads_per_tile(call);
+  for (Index number = 0; number < std::ssize(call.sequences); ++number) {
+    const Sequence& sequence = call.sequences[number];
+    for (Index head = 0; head < call.heads; head += together) {
+      for (Index query = 0; query < call.queries; query = tiles.back().queries.end) {
+        const Index count = std::min({queries_from(call, sequence.offset + query),
+                                      kMostTileRows / together, call.queries - query});
+        tiles.push_back(with_keys(call, {number, {head, head + together}, {query, query + count}},
+                                  sequence.keys));
+      }
+    }
+  }
+  return tiles;
+}
+
+Index count_keys(const AttentionCall& call, const QueryTile& tile) {
+  if (!call.pattern) return tile.keys.size();
+  return std::min(tile.keys.size(), tile.blocks.size() * call.pattern->block().cols);
+}
+
+QueryTile part_of_keys(const AttentionCall& call, const QueryTile& tile, Index part, Index parts) {
+  const auto boundary = [&](Index number) {
+    if (number == parts) return tile.keys.end;
+    if (!call.pattern) return tile.keys.begin + tile.keys.size() * number / parts;
+    const Index block = tile.blocks.begin + tile.blocks.size() * number / parts;
+    return std::max(tile.keys.begin, call.pattern->indices()[block] * call.pattern->block().cols);
+  };
+  return with_keys(call, tile, {boundary(part), boundary(part + 1)});
+}
+
+int useful_threads(const AttentionCall& call, std::span<const QueryTile> tiles, int products,
+                   const Target& target) {
+  // A few rows cost as much as loading their keys, and a query as much as a few keys.
+  constexpr Index kLeastRows = 8;
+  constexpr Index kKeysPerQuery = 8;
+  double pairs = 0;
+  for (const QueryTile& tile : tiles) {
+    pairs += real(std::max(tile.rows(), kLeastRows) * (count_keys(call, tile) + kKeysPerQuery));
+  }
+  const double depth = real(call.depth + call.value_depth + 1) / 2;
+  return tilemul::useful_threads(pairs * depth * products / (target.vector_bytes / 2.0), target);
+}
+
+}  // namespace tilemul::cpu

@@ -1,0 +1,163 @@
+#pragma once
+
+// The steps of a softmax: along a contiguous row, or down columns with a lane for each.
+
+#include "cpu/kernels/exp.hpp"
+#include "cpu/kernels/table.hpp"
+
+namespace tilemul::cpu::kernels {
+
+template <class V>
+static typename V::Vec hidden() {
+  return V::splat(static_cast<typename V::Scalar>(-__builtin_inf()));
+}
+
+/// Passes over a NaN in `candidate`, which its exponential then carries into the sum.
+template <class Value>
+static Value larger(Value candidate, Value so_far) {
+  return candidate > so_far ? candidate : so_far;
+}
+
+/// What to subtract from scores with this maximum: −∞ minus itself would be NaN.
+template <class V>
+static typename V::Vec shift_for(typename V::Vec maximum) {
+  return maximum == hidden<V>() ? typename V::Vec{} : maximum;
+}
+
+/// Calls body(first, lanes) for each vector of a row. All but the last have constant lanes.
+template <class V, class Body>
+static void along_row(Index count, const Body& body) {
+  Index first = 0;
+  for (; first + V::kLanes <= count; first += V::kLanes) body(first, V::kLanes);
+  if (first < count) body(first, static_cast<int>(count - first));
+}
+
+template <class V>
+[[gnu::flatten]] static void absorb_row(const AbsorbJob& job) {
+  using T = typename V::Scalar;
+  using Vec = typename V::Vec;
+  const Index count = job.keys;
+  auto* scores = reinterpret_cast<T*>(job.scores);
+  auto* maximum = reinterpret_cast<T*>(job.maxima);
+  auto* total = reinterpret_cast<T*>(job.totals);
+  Vec lane{};
+  unrolled<V::kLanes>([&](int i) { lane[i] = static_cast<T>(i); });
+  const auto scores_at = [&](Index first, int lanes) {
+    if (lanes == V::kLanes) return V::load(scores + first);
+    return lane < static_cast<T>(lanes) ? load_first<V>(scores + first, lanes) : hidden<V>();
+  };
+
+  Vec maxima = hidden<V>();
+  along_row<V>(count, [&](Index i, int lanes) { maxima = larger(scores_at(i, lanes), maxima); });
+  T most = *maximum;
+  unrolled<V::kLanes>([&](int i) { most = larger<T>(maxima[i], most); });
+  const Vec shift = shift_for<V>(V::splat(most));
+  Vec sum{};
+  along_row<V>(count, [&](Index i, int lanes) {
+    const Vec weight = exp_of_negative<V>(scores_at(i, lanes) - shift);
+    sum += weight;
+    store_first<V>(scores + i, weight, lanes);
+  });
+  const T factor = exp_of_negative<V>(V::splat(*maximum) - shift)[0];
+  *reinterpret_cast<T*>(job.factors) = factor;
+  *total = *total * factor + V::sum(sum);
+  *maximum = most;
+}
+
+template <class V>
+[[gnu::flatten]] static void absorb_columns(const AbsorbJob& job) {
+  using Vec = typename V::Vec;
+  const Index stride = job.stride;
+  for (Index at = 0; at < job.vectors * Index{sizeof(Vec)}; at += sizeof(Vec)) {
+    std::byte* const first = job.scores + at;
+    std::byte* const end = first + job.keys * stride;
+    const Vec before = load<V>(job.maxima + at);
+    // Two chains, since a comparison takes longer than a load.
+    Vec most = before;
+    Vec other = load<V>(end - stride);
+    for (const std::byte* row = first; row + stride < end; row += 2 * stride) {
+      most = larger(load<V>(row), most);
+      other = larger(load<V>(row + stride), other);
+    }
+    most = larger(other, most);
+    const Vec shift = shift_for<V>(most);
+    Vec sum{};
+    for (std::byte* row = first; row != end; row += stride) {
+      const Vec weight = exp_of_negative<V>(load<V>(row) - shift);
+      sum += weight;
+      store<V>(row, weight);
+    }
+    const Vec factor = exp_of_negative<V>(before - shift);
+    store<V>(job.factors + at, factor);
+    store<V>(job.totals + at, V::fma(load<V>(job.totals + at), factor, sum));
+    store<V>(job.maxima + at, most);
+  }
+}
+
+template <class V>
+[[gnu::flatten]] static void scale_columns(const Panel& panel, const std::byte* factors) {
+  using Vec = typename V::Vec;
+  const Index stride = panel.stride;
+  for (Index at = 0; at < panel.vectors * Index{sizeof(Vec)}; at += sizeof(Vec)) {
+    const Vec factor = load<V>(factors + at);
+    std::byte* const end = panel.data + at + panel.rows * stride;
+    for (std::byte* row = panel.data + at; row != end; row += stride) {
+      store<V>(row, factor == 0 ? factor : load<V>(row) * factor);
+    }
+  }
+}
+
+template <class V>
+[[gnu::flatten]] static void add_bias(const Panel& scores, const std::byte* bias) {
+  using Vec = typename V::Vec;
+  const Index row_bytes = scores.vectors * Index{sizeof(Vec)};
+  for (Index row = 0; row < scores.rows * scores.stride; row += scores.stride) {
+    for (Index at = row; at < row + row_bytes; at += sizeof(Vec)) {
+      const Vec term = load<V>(bias + at);
+      store<V>(scores.data + at, term == hidden<V>() ? term : load<V>(scores.data + at) + term);
+    }
+  }
+}
+
+template <class V>
+[[gnu::flatten]] static void differentiate_columns(const GradientJob& job) {
+  using Vec = typename V::Vec;
+  const Panel scores = job.scores;
+  std::byte* const gradients = job.gradients;
+  for (Index at = 0; at < scores.vectors * Index{sizeof(Vec)}; at += sizeof(Vec)) {
+    const Vec lse = load<V>(job.lse + at);
+    const Vec mean = load<V>(job.means + at);
+    for (Index row = at; row < at + scores.rows * scores.stride; row += scores.stride) {
+      // The forward pass may have rounded a score otherwise, so this can be above zero.
+      const Vec excess = load<V>(scores.data + row) - lse;
+      const Vec weight = exp_of_negative<V>(excess > 0 ? Vec{} : excess);
+      store<V>(scores.data + row, weight);
+      store<V>(gradients + row, weight == 0 ? weight : weight * (load<V>(gradients + row) - mean));
+    }
+  }
+}
+
+template <class V>
+[[gnu::flatten]] static void differentiate_row(const std::byte* weights, std::byte* gradients,
+                                               Index count) {
+  using Vec = typename V::Vec;
+  const auto* y = reinterpret_cast<const typename V::Scalar*>(weights);
+  auto* dy = reinterpret_cast<typename V::Scalar*>(gradients);
+  const auto weighted = [&](Index i, int lanes, Vec mean) {
+    const Vec weight = load_first<V>(y + i, lanes);
+    return weight == 0 ? Vec{} : weight * (load_first<V>(dy + i, lanes) - mean);
+  };
+  Vec sum{};
+  along_row<V>(count, [&](Index i, int lanes) { sum += weighted(i, lanes, Vec{}); });
+  const Vec mean = V::splat(V::sum(sum));
+  along_row<V>(
+      count, [&](Index i, int lanes) { store_first<V>(dy + i, weighted(i, lanes, mean), lanes); });
+}
+
+template <class V>
+static constexpr SoftmaxKernels make_softmax_kernels() {
+  return {absorb_row<V>, absorb_columns<V>,    scale_columns<V>,
+          add_bias<V>,   differentiate_row<V>, differentiate_columns<V>};
+}
+
+}  // namespace tilemul::cpu::kernels

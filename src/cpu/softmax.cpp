@@ -1,0 +1,207 @@
+// Each row of elements is gathered from its blocks into one contiguous row, in which the kept
+// elements are a single run. So any block shape fills the vectors, and in place needs no care.
+
+#include "cpu/softmax.hpp"
+
+#include <limits>
+
+#include "cpu/machine.hpp"
+#include "cpu/team.hpp"
+#include "cpu/workspace.hpp"
+#include "matrix/grid.hpp"
+#include "plan/tiling.hpp"
+#include "support/buckets.hpp"
+
+namespace tilemul::cpu {
+namespace {
+
+// The block rows of a matrix as it is seen, which for a transposed one are the stored columns.
+class BlockRows {
+ public:
+  BlockRows(const Pattern& pattern, bool transposed)
+      : shape(transposed ? pattern.shape().transposed() : pattern.shape()),
+        block(transposed ? pattern.block().transposed() : pattern.block()),
+        per_group(transposed ? pattern.grid().cols : pattern.grid().rows),
+        starts(pattern.indptr()),
+        columns(pattern.indices()) {
+    if (!transposed) return;
+    std::vector<BlockPlace> stored;
+    for_each_block(pattern, [&](const BlockPlace& place) { stored.push_back(place); });
+    by_column_ =
+        sort_into_buckets(pattern.num_blocks(), pattern.num_masks() * per_group,
+                          [&](Index i) { return stored[i].group * per_group + columns[i]; });
+    for (const Index i : by_column_.items) {
+      rows_.push_back(static_cast<std::int32_t>(stored[i].row / block.cols));
+    }
+    starts = by_column_.starts;
+    columns = rows_;
+    places = by_column_.items;
+  }
+
+  [[nodiscard]] Index longest() const {
+    Index most = 0;
+    for (Index line = 1; line < std::ssize(starts); ++line) {
+      most = std::max(most, starts[line] - starts[line - 1]);
+    }
+    return most;
+  }
+
+  // How many of the elements in a row of these blocks lie left of a column.
+  [[nodiscard]] Index count_before(Range blocks, Index col) const {
+    const auto own = columns.subspan(blocks.begin, blocks.size());
+    const auto found = std::lower_bound(own.begin(), own.end(), col / block.cols);
+    const bool is_cut = found != own.end() && *found == col / block.cols;
+    return (found - own.begin()) * block.cols + (is_cut ? col % block.cols : 0);
+  }
+
+  Shape shape;
+  Shape block;
+  Index per_group;
+  std::span<const Index> starts;
+  std::span<const std::int32_t> columns;
+  // Where each block's values are; empty if they lie in order.
+  std::span<const Index> places;
+
+ private:
+  Buckets by_column_;
+  std::vector<std::int32_t> rows_;
+};
+
+template <class T>
+class RowWorker {
+ public:
+  RowWorker(const SoftmaxCall& call, const BlockRows& rows, const KernelChoice& choice,
+            std::byte* values, std::byte* gradients)
+      : call_(call), rows_(rows), choice_(choice), values_(values), gradients_(gradients) {}
+
+  // A matrix has a unit of work for each row of each block. Rows that start within `units` are
+  // done.
+  void run(Index matrix, Range units) const {
+    const Index height = rows_.block.rows;
+    const auto starts = rows_.starts;
+    Index line =
+        std::upper_bound(starts.begin(), starts.end(), units.begin / height) - starts.begin() - 1;
+    for (; starts[line] * height < units.end; ++line) {
+      const Range blocks{starts[line], starts[line + 1]};
+      for (Index row = 0; row < height && blocks.size() > 0; ++row) {
+        const Index unit = blocks.begin * height + row * blocks.size();
+        if (unit >= units.begin && unit < units.end) compute({matrix, blocks, row}, line);
+      }
+    }
+  }
+
+ private:
+  struct Row {
+    Index matrix;
+    Range blocks;
+    Index in_block;
+  };
+
+  [[nodiscard]] Range kept(const Row& row, Index line) const {
+    const Index number = line % rows_.per_group * rows_.block.rows + row.in_block;
+    if (number >= rows_.shape.rows) return {};
+    const Index cols = rows_.shape.cols;
+    const Index end = rows_.count_before(
+        row.blocks, call_.keep == Keep::lower ? std::min(cols, number + 1) : cols);
+    return {call_.keep == Keep::upper ? std::min(end, rows_.count_before(row.blocks, number)) : 0,
+            end};
+  }
+
+  // Calls body(some blocks' part of the row, the same in `gathered`, their number).
+  template <class Byte, class Body>
+  void for_each_part(const Stack<Byte>& values, const Row& row, std::byte* gathered,
+                     const Body& body) const {
+    BasicTile<Byte> first = values.at(call_.batch, row.matrix, 0);
+    first = (call_.transposed ? first.transposed() : first).at(row.in_block, 0);
+    first.row_stride = values.stride;
+    const Tile flat{gathered, kDTypeOf<T>, rows_.block.cols, 1};
+    if (rows_.places.empty()) return body(first.at(row.blocks.begin, 0), flat, row.blocks.size());
+    for (Index i = 0; i < row.blocks.size(); ++i) {
+      body(first.at(rows_.places[row.blocks.begin + i], 0), flat.at(i, 0), 1);
+    }
+  }
+
+  void gather(const Stack<const std::byte>& values, const Row& row, std::byte* gathered) const {
+    for_each_part(values, row, gathered, [&](const ConstTile& from, const Tile& to, Index blocks) {
+      choice_.kernels->copy(from, to, blocks, rows_.block.cols);
+    });
+  }
+
+  void normalise(std::byte* scores, Index count) const {
+    T maximum = -std::numeric_limits<T>::infinity();
+    T total = 0;
+    T factor = 0;
+    const auto bytes = [](T& value) { return reinterpret_cast<std::byte*>(&value); };
+    choice_.sums->softmax.absorb_row({scores, count, bytes(maximum), bytes(total), bytes(factor)});
+    if (total == 0) return;
+    choice_.sums->finish(
+        {scores, nullptr, nullptr, scores, count, 1 / double{total}, 0, Activation::none});
+  }
+
+  void compute(const Row& row, Index line) const {
+    const Range run = kept(row, line);
+    const Index offset = run.begin * Index{sizeof(T)};
+    gather(call_.input, row, values_);
+    if (call_.gradients) {
+      gather(*call_.gradients, row, gradients_);
+      choice_.sums->softmax.differentiate_row(values_ + offset, gradients_ + offset, run.size());
+    } else if (run.size() > 0) {
+      normalise(values_ + offset, run.size());
+    }
+    std::byte* result = call_.gradients ? gradients_ : values_;
+    T* elements = reinterpret_cast<T*>(result);
+    std::fill(elements, elements + run.begin, T{0});
+    std::fill(elements + run.end, elements + row.blocks.size() * rows_.block.cols, T{0});
+    for_each_part(call_.out, row, result, [&](const Tile& to, const Tile& from, Index blocks) {
+      choice_.kernels->copy(from.as_const(), to, blocks, rows_.block.cols);
+    });
+  }
+
+  const SoftmaxCall& call_;
+  const BlockRows& rows_;
+  const KernelChoice& choice_;
+  std::byte* values_;
+  std::byte* gradients_;
+};
+
+template <class T>
+void run_in(const SoftmaxCall& call, const Target& target, const Context& context) {
+  const BlockRows rows(call.pattern, call.transposed);
+  const Index per_matrix = call.pattern.num_blocks() * rows.block.rows;
+  const Index units = call.batch.product() * per_matrix;
+  if (units == 0) return;
+  const KernelChoice choice = kernels_for(target.isa, kDTypeOf<T>);
+  constexpr double kCyclesPerElement = 2;
+  const Team team(useful_threads(kCyclesPerElement * real(units * rows.block.cols), target),
+                  context);
+  Demand demand;
+  const Index row_bytes = rows.longest() * rows.block.cols * Index{sizeof(T)};
+  demand.per_worker[Demand::kOperand] = row_bytes;
+  demand.per_worker[Demand::kSums] = call.gradients ? row_bytes : 0;
+  const Workspace workspace(demand, team.size(), 1, context);
+
+  constexpr Index kSharesPerWorker = 8;
+  const Index share = ceil_div(units, kSharesPerWorker * team.size());
+  const auto queue = WorkQueue::of(ceil_div(units, share), workspace.queue(0), team.size());
+  team.run([&](int number) {
+    const RowWorker<T> worker(call, rows, choice, workspace.of_worker(number, Demand::kOperand),
+                              workspace.of_worker(number, Demand::kSums));
+    queue.drain(number, [&](Index item) {
+      const Range all{item * share, std::min(units, (item + 1) * share)};
+      for (Index matrix = all.begin / per_matrix; matrix * per_matrix < all.end; ++matrix) {
+        const Index first = matrix * per_matrix;
+        worker.run(matrix,
+                   {std::max<Index>(all.begin - first, 0), std::min(all.end - first, per_matrix)});
+      }
+    });
+  });
+}
+
+}  // namespace
+
+void run_softmax(const SoftmaxCall& call, const Target& target, const Context& context) {
+  if (call.input.first.dtype == DType::float64) return run_in<double>(call, target, context);
+  run_in<float>(call, target, context);
+}
+
+}  // namespace tilemul::cpu

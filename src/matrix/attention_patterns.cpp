@@ -1,0 +1,94 @@
+#include <numeric>
+
+#include "matrix/draw.hpp"
+#include "matrix/grid.hpp"
+#include "matrix/support.hpp"
+#include "tilemul/patterns.hpp"
+
+namespace tilemul::patterns {
+namespace {
+
+// describe(first, last, add) calls add(first key, last key), in ascending order of both, for the
+// keys that the queries from `first` to `last` see.
+template <class Describe>
+Pattern covering(Index length, Shape block, const Describe& describe) {
+  const Shape grid = checked_grid({length, length}, block);
+  const auto for_each_run = [&](const auto& body) {
+    for (Index row = 0; row < grid.rows; ++row) {
+      Index done = 0;
+      describe(row * block.rows, std::min(length, (row + 1) * block.rows) - 1,
+               [&](Index first, Index last) {
+                 first = std::max<Index>(first, 0);
+                 last = std::min(last, length - 1);
+                 if (first > last) return;
+                 const Index begin = std::max(done, first / block.cols);
+                 done = last / block.cols + 1;
+                 body(row, begin, done);
+               });
+    }
+  };
+  // Counted first, so that a pattern beyond all memory is refused at once.
+  std::vector<Index> indptr(grid.rows + 1);
+  for_each_run([&](Index row, Index begin, Index end) { indptr[row + 1] += end - begin; });
+  std::partial_sum(indptr.begin(), indptr.end(), indptr.begin());
+  std::vector<std::int32_t> indices;
+  indices.reserve(indptr.back());
+  for_each_run([&](Index /*row*/, Index begin, Index end) {
+    for (Index col = begin; col < end; ++col) indices.push_back(static_cast<std::int32_t>(col));
+  });
+  return Pattern::from_bsr(std::move(indptr), std::move(indices), block, {length, length});
+}
+
+}  // namespace
+
+Pattern window(Index length, Shape block, Window reach) {
+  check_not_negative("before", reach.before);
+  check_not_negative("after", reach.after);
+  return covering(length, block, [&](Index first, Index last, const auto& add) {
+    add(first - reach.before, last + std::min(reach.after, length));
+  });
+}
+
+Pattern causal(Index length, Shape block) { return window(length, block, {.after = 0}); }
+
+Pattern global_tokens(Index length, Shape block, Index count) {
+  check_not_negative("the number of global tokens", count);
+  return covering(length, block, [&](Index first, Index /*last*/, const auto& add) {
+    add(0, first < count ? length : count - 1);
+  });
+}
+
+Pattern strided(Index length, Shape block, Index stride) {
+  check_between("stride", stride, 1, kMaxSide);
+  return covering(length, block, [&](Index first, Index last, const auto& add) {
+    if (stride <= last - first + 1) return add(0, length);
+    for (Index key = first % stride - stride; key < length; key += stride) {
+      add(key, key + last - first);
+    }
+  });
+}
+
+Pattern bigbird(Index length, Shape block, const BigBirdOptions& options) {
+  check_not_negative("window", options.window.value_or(0));
+  check_not_negative("random_blocks", options.random_blocks);
+  const Index reach = options.window.value_or(block.cols);
+  const Pattern fixed = window(length, block, {reach, reach}) |
+                        global_tokens(length, block, options.global_tokens.value_or(block.cols));
+  std::mt19937_64 engine(options.seed);
+  std::vector<Index> indptr{0};
+  std::vector<std::int32_t> indices;
+  for (Index row = 0; row < fixed.grid().rows; ++row) {
+    const auto taken =
+        fixed.indices().subspan(fixed.indptr()[row], fixed.indptr()[row + 1] - fixed.indptr()[row]);
+    const Index free = fixed.grid().cols - std::ssize(taken);
+    Index passed = 0;
+    for (const Index rank : draw_distinct(std::min(options.random_blocks, free), free, engine)) {
+      while (passed < std::ssize(taken) && taken[passed] <= rank + passed) ++passed;
+      indices.push_back(static_cast<std::int32_t>(rank + passed));
+    }
+    indptr.push_back(std::ssize(indices));
+  }
+  return fixed | Pattern::from_bsr(std::move(indptr), std::move(indices), block, {length, length});
+}
+
+}  // namespace tilemul::patterns

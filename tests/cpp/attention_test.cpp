@@ -1,0 +1,333 @@
+#include <sys/mman.h>
+
+#include <cmath>
+
+#include "matrix/grid.hpp"
+#include "matrix/support.hpp"
+#include "support/attention_reference.hpp"
+#include "support/checks.hpp"
+
+namespace tilemul::test {
+namespace {
+
+using Values = std::vector<double>;
+constexpr DType kFloat = DType::float32;
+
+struct Sizes {
+  Index batch = 1;
+  Index heads = 1;
+  Index key_heads = 1;
+  Index queries = 1;
+  Index keys = 1;
+  Index depth = 1;
+  Index width = 1;
+};
+
+// Inputs of random strides, and results to match.
+struct Operands {
+  Operands(DType dtype, const Sizes& n, Random& random)
+      : q(dtype, {n.batch, n.heads, n.queries, n.depth}, any(random)),
+        k(dtype, {n.batch, n.key_heads, n.keys, n.depth}, any(random)),
+        v(dtype, {n.batch, n.key_heads, n.keys, n.width}, any(random)),
+        out(sum_type(dtype), {n.batch, n.heads, n.queries, n.width}, any(random)),
+        lse(sum_type(dtype), {n.batch, n.heads, n.queries}, any(random)),
+        dout(dtype, out.view().shape, any(random)),
+        dlse(dtype, lse.view().shape, any(random)),
+        dq(dtype, q.view().shape, any(random)),
+        dk(dtype, k.view().shape, any(random)),
+        dv(dtype, v.view().shape, any(random)) {
+    for (const Tensor* input : {&q, &k, &v, &dout, &dlse}) input->randomize(random);
+  }
+
+  static Strides any(Random& random) {
+    return chance(random, 0.5) ? Strides::row_major : pick(random, kAllStrides);
+  }
+
+  [[nodiscard]] AttentionInputs inputs() const { return {q.view(), k.view(), v.view()}; }
+
+  void run(const AttentionOptions& options, const Target& target = Target::cpu(),
+           const Context& context = {}, const std::optional<View>& dbias = {}) const {
+    attention(inputs(), {out.view(), lse.view()}, options, target, context);
+    attention_grad(inputs(), {out.view(), lse.view()}, {dout.view(), dlse.view()},
+                   {dq.view(), dk.view(), dv.view(), dbias}, options, target, context);
+  }
+
+  Tensor q, k, v, out, lse, dout, dlse, dq, dk, dv;
+};
+
+// Any number of workers, whatever the machine has.
+Context in_turn() {
+  return {.parallel_for = [](int count, const std::function<void(int)>& body) {
+    for (int worker = count - 1; worker >= 0; --worker) body(worker);
+  }};
+}
+
+void hide_unread_keys(const Tensor& tensor, const AttentionOptions& options) {
+  const Dims& shape = tensor.view().shape;
+  for (Index at = 0; at < shape.product(); ++at) {
+    const Index key = at / shape[3] % shape[2];
+    const Index sequence = at / shape[3] / shape[2] / shape[1];
+    if (key < options.key_starts[sequence] || key >= options.key_lengths[sequence])
+      tensor.set(at, NAN);
+  }
+}
+
+class Attention : public testing::TestWithParam<std::tuple<Isa, DType>> {
+ protected:
+  static DType dtype() { return std::get<DType>(GetParam()); }
+
+  void check(const Sizes& sizes, AttentionOptions options, int threads) {
+    options.q_offset.resize(sizes.batch, 0);
+    options.key_starts.resize(sizes.batch, 0);
+    options.key_lengths.resize(sizes.batch, sizes.keys);
+    const Operands x(dtype(), sizes, random);
+    hide_unread_keys(x.k, options);
+    hide_unread_keys(x.v, options);
+    const Tensor dbias(dtype(), options.bias ? options.bias->values().shape : Dims{0},
+                       Operands::any(random));
+    x.run(options, Target::cpu(threads, std::get<Isa>(GetParam())),
+          threads > 2 ? in_turn() : Context{},
+          options.bias ? std::optional(dbias.view()) : std::nullopt);
+    const ExpectedAttention expected =
+        reference_attention(x.inputs(), options, x.dout.view(), x.dlse.view());
+    ASSERT_TRUE(matches(x.out.view(), expected.out));
+    ASSERT_TRUE(matches(x.lse.view(), expected.lse));
+    ASSERT_TRUE(matches(x.dq.view(), expected.dq));
+    ASSERT_TRUE(matches(x.dk.view(), expected.dk));
+    ASSERT_TRUE(matches(x.dv.view(), expected.dv));
+    if (options.bias) {
+      const BlockMatrix gradient(options.bias->pattern(), dbias.view());
+      ASSERT_TRUE(matches(gradient.to_dense().view(), expected.dbias));
+    }
+    for (const Tensor* each : {&x.out, &x.lse, &x.dq, &x.dk, &x.dv, &dbias}) {
+      ASSERT_TRUE(each->gaps_are_untouched());
+    }
+  }
+
+  AttentionOptions random_options(const Sizes& sizes) {
+    AttentionOptions options{.causal = chance(random, 0.4) ? Causal::at_offset : Causal::none};
+    if (chance(random, 0.3)) options.window.before = uniform(random, 0, 40);
+    if (chance(random, 0.3)) options.window.after = uniform(random, 0, 40);
+    if (chance(random, 0.3)) options.scale = real(uniform(random, -4, 4)) / 4;
+    for (Index i = 0; i < sizes.batch; ++i) {
+      options.q_offset.push_back(chance(random, 0.5) ? 0 : uniform(random, -10, sizes.keys));
+      options.key_starts.push_back(chance(random, 0.6) ? 0 : uniform(random, 0, sizes.keys / 2));
+      options.key_lengths.push_back(chance(random, 0.6) ? sizes.keys
+                                                        : uniform(random, 0, sizes.keys));
+    }
+    if (chance(random, 0.2)) return options;
+    const std::array<Index, 8> sides{1, 2, 3, 8, 16, 24, 64, 70};
+    options.pattern = Pattern::random(
+        {sizes.queries + sizes.keys, sizes.keys + uniform(random, 0, 5)},
+        {pick(random, sides), pick(random, sides)}, pick(random, std::array{0.3, 0.7, 1.0}),
+        random(), chance(random, 0.3) ? std::optional(sizes.heads) : std::nullopt);
+    return options;
+  }
+
+  Tensor random_bias(const Sizes& sizes, const Pattern& pattern) {
+    Dims leading;
+    if (chance(random, 0.5)) {
+      leading.push_back(chance(random, 0.5) ? 1 : sizes.batch);
+      if (!pattern.groups()) leading.push_back(chance(random, 0.5) ? 1 : sizes.heads);
+    }
+    Tensor values(dtype(), values_shape(leading, pattern), Operands::any(random));
+    values.randomize(random);
+    for (Index at = 0; at < values.view().shape.product(); at += uniform(random, 1, 9)) {
+      values.set(at, -INFINITY);
+    }
+    return values;
+  }
+
+  Random random{4};
+};
+
+TEST_P(Attention, RandomCombinationsOfItsOptions) {
+  for (int trial = 0; trial < 80 && !HasFailure(); ++trial) {
+    SCOPED_TRACE(trial);
+    const Index key_heads = uniform(random, 1, 2);
+    const auto depth = [&] { return chance(random, 0.4) ? 16 : uniform(random, 1, 20); };
+    const Sizes sizes{uniform(random, 1, 2),
+                      key_heads * uniform(random, 1, 3),
+                      key_heads,
+                      uniform(random, 1, chance(random, 0.4) ? 4 : 80),
+                      uniform(random, 1, 140),
+                      depth(),
+                      depth()};
+    AttentionOptions options = random_options(sizes);
+    std::optional<Tensor> bias;
+    if (options.pattern && chance(random, 0.4)) {
+      options.bias =
+          BlockMatrix(*options.pattern, bias.emplace(random_bias(sizes, *options.pattern)).view());
+    }
+    check(sizes, options, static_cast<int>(uniform(random, 1, 5)));
+  }
+}
+
+TEST_P(Attention, EverySizeAroundItsTiles) {
+  for (Index size = 1; size <= 67 && !HasFailure(); ++size) {
+    SCOPED_TRACE(size);
+    check({.queries = size, .keys = 68 - size, .depth = 68 - size, .width = size}, {}, 1);
+  }
+}
+
+TEST_P(Attention, LongCachesAreSplitAndMerged) {
+  const Pattern pattern = Pattern::random({5000, 5000}, {16, 16}, 0.7);
+  for (const Index queries : {1, 20}) {
+    const Sizes sizes{2, 2, 1, queries, 5000, 16, 5};
+    check(sizes, {.causal = Causal::at_offset, .q_offset = {4980, 2500}, .key_starts = {7, 0}}, 3);
+    check(sizes, {.pattern = pattern, .q_offset = {4980, 100}, .key_lengths = {5000, 4000}}, 2);
+  }
+}
+
+TEST_P(Attention, EmptyAxes) {
+  for (Index Sizes::*axis : {&Sizes::batch, &Sizes::heads, &Sizes::queries, &Sizes::keys,
+                             &Sizes::depth, &Sizes::width}) {
+    Sizes sizes{2, 2, 2, 20, 5, 3, 3};
+    sizes.*axis = 0;
+    check(sizes, {}, 2);
+  }
+  check({1, 1, 1, 9, 9, 3, 3}, {.pattern = Pattern::random({9, 9}, {4, 4}, 0)}, 2);
+}
+
+INSTANTIATE_TEST_SUITE_P(On, Attention,
+                         testing::Combine(testing::ValuesIn(available_isas()),
+                                          testing::ValuesIn(kAllDTypes)),
+                         [](const auto& test) {
+                           return concat(name(std::get<Isa>(test.param)), "_",
+                                         std::get<DType>(test.param));
+                         });
+
+// Zero queries, so that each result is the mean of the values that it sees.
+Values means(Index queries, const Values& values, const AttentionOptions& options) {
+  const Index keys = std::ssize(values);
+  const Tensor q(kFloat, {1, 1, queries, 1}, Values{0});
+  const Tensor k(kFloat, {1, 1, keys, 1}, Values{1});
+  const Tensor v(kFloat, {1, 1, keys, 1}, values);
+  const Tensor out(kFloat, {1, 1, queries, 1});
+  attention({q.view(), k.view(), v.view()}, {out.view()}, options);
+  return out.elements();
+}
+
+TEST(AttentionReference, ByHand) {
+  // The scores are ln 1 and ln 3, so the weights are 1/4 and 3/4.
+  constexpr DType kDouble = DType::float64;
+  const Tensor q(kDouble, {1, 1, 1, 1}, Values{1});
+  const Tensor k(kDouble, {1, 1, 2, 1}, {0, std::log(3)});
+  const Tensor v(kDouble, {1, 1, 2, 1}, {8, 4});
+  const Tensor dlse(kDouble, {1, 1, 1}, Values{2});
+  const ExpectedAttention found = reference_attention(
+      {q.view(), k.view(), v.view()}, {.q_offset = {0}, .key_starts = {0}, .key_lengths = {2}},
+      q.view(), dlse.view());
+  const auto is = [](const Values& values, const Expected& expected) {
+    return matches(Tensor(kDouble, {std::ssize(values)}, values).view(), expected);
+  };
+  EXPECT_TRUE(is({5}, found.out));
+  EXPECT_TRUE(is({std::log(4)}, found.lse));
+  EXPECT_TRUE(is({0.25, 0.75}, found.dv));
+  EXPECT_TRUE(is({1.25, 0.75}, found.dk));
+  EXPECT_TRUE(is({0.75 * std::log(3)}, found.dq));
+  EXPECT_FALSE(is({5 + 1e-12}, found.out));
+}
+
+TEST(AttentionFault, AnEmptyRowIsZeroAfterInfiniteValues) {
+  const AttentionOptions options{.pattern = Pattern::from_bsr({0, 1, 1}, {0}, {2, 2}, {4, 4})};
+  EXPECT_EQ(means(4, Values(4, INFINITY), options), (Values{INFINITY, INFINITY, 0, 0}));
+  EXPECT_EQ(means(4, {1, 3, 5, 7}, options), (Values{2, 2, 0, 0}));
+}
+
+TEST(AttentionFault, PaddingTakesNoWeight) {
+  EXPECT_NEAR(means(1, Values(5, 1), {.pattern = Pattern::random({5, 5}, {4, 4}, 1)})[0], 1, 1e-7);
+}
+
+TEST(AttentionFault, CausalAlignmentIsExplicit) {
+  EXPECT_NEAR(means(1, {1, 2, 6}, {.causal = Causal::end})[0], 3, 3e-7);
+  EXPECT_EQ(means(1, {1, 2, 6}, {.causal = Causal::start}), Values{1});
+  EXPECT_EQ(means(3, {4}, {.causal = Causal::end}), (Values{0, 0, 4}));
+  EXPECT_TRUE(refuses<ArgumentError>("ambiguous", [] {
+    means(1, {1, 2}, {.causal = Causal::at_offset});
+  }));
+}
+
+TEST(AttentionFault, AValueOutsideTheWindowIsNotSeenEvenIfNaN) {
+  for (const Index length : {3, 40}) {
+    Values values(length, 1);
+    values[1] = NAN;
+    const Values found = means(length, values, {.window = {0, 0}});
+    for (Index i = 0; i < length; ++i) EXPECT_TRUE(i == 1 ? std::isnan(found[i]) : found[i] == 1);
+  }
+}
+
+TEST(AttentionFault, AQueryThatSeesNothingSpoilsNoGradient) {
+  Random random;
+  const Operands x(kFloat, {.queries = 3, .keys = 2}, random);
+  x.q.set(2, NAN);
+  const Tensor bias(kFloat, {1, 3, 2}, {0, 0, 0, 0, -INFINITY, -INFINITY});
+  x.run({.bias = BlockMatrix(Pattern::random({3, 2}, {3, 2}, 1), bias.view())});
+  EXPECT_EQ(x.out.elements()[2], 0);
+  EXPECT_EQ(x.dq.elements()[2], 0);
+
+  Operands two = x;
+  two.dk = Tensor(kFloat, x.k.view().shape);
+  two.dv = Tensor(kFloat, x.v.view().shape);
+  for (Tensor* each : {&two.q, &two.out, &two.lse, &two.dout, &two.dlse, &two.dq}) {
+    Dims shape = each->view().shape;
+    shape[2] = 2;
+    *each = Tensor(kFloat, shape, each->elements());
+  }
+  two.run({});
+  for (int key = 0; key < 2; ++key) {
+    EXPECT_NEAR(x.dk.elements()[key], two.dk.elements()[key], 1e-6);
+    EXPECT_NEAR(x.dv.elements()[key], two.dv.elements()[key], 1e-6);
+  }
+}
+
+TEST(AttentionFault, OffsetsPassThirtyTwoBits) {
+  constexpr Index kStride = Index{1} << 30;
+  constexpr Index kBytes = (2 * kStride + 64) * Index{sizeof(float)};
+  void* pages = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  ASSERT_NE(pages, MAP_FAILED);
+  const auto far = [&](Index at) {
+    return View(static_cast<float*>(pages) + at, {1, 1, 3, 1}, {0, 0, kStride, 1});
+  };
+  static_cast<float*>(pages)[2 * kStride + 1] = 5;
+  const Tensor lse(kFloat, {1, 1, 3});
+  const AttentionInputs inputs{far(0), far(0), far(1)};
+  attention(inputs, {far(2), lse.view()}, {.window = {0, 0}});
+  attention_grad(inputs, {far(2), lse.view()}, {far(1)}, {far(3), far(4), far(5)},
+                 {.window = {0, 0}});
+  EXPECT_EQ(elements_of(far(2)), (Values{0, 0, 5}));
+  EXPECT_EQ(elements_of(far(5)), (Values{0, 0, 5}));
+  munmap(pages, kBytes);
+}
+
+TEST(AttentionThreads, ChangeNoBitOfTheResult) {
+  Random random;
+  const Operands x(kFloat, {1, 2, 1, 70, 3000, 16, 16}, random);
+  x.run({}, Target::cpu(1));
+  const Values alone = x.out.elements();
+  x.run({}, Target::cpu(7), in_turn());
+  EXPECT_EQ(x.out.elements(), alone);
+}
+
+TEST(AttentionErrors, NameTheBuffer) {
+  Random random;
+  const Operands x(kFloat, {1, 1, 1, 4, 4, 2, 2}, random);
+  const auto gradients_into = [&](const AttentionGradients& gradients) {
+    return [&, gradients] {
+      attention_grad(x.inputs(), {x.out.view(), x.lse.view()}, {x.dout.view()}, gradients);
+    };
+  };
+  EXPECT_TRUE(
+      refuses<ArgumentError>("out overlaps v", [&] { attention(x.inputs(), {x.v.view()}); }));
+  EXPECT_TRUE(refuses<ShapeError>("lse has shape", [&] {
+    attention(x.inputs(), {x.out.view(), x.dq.view()});
+  }));
+  EXPECT_TRUE(refuses<ArgumentError>("the gradient of v overlaps the gradient of k",
+                                     gradients_into({x.dq.view(), x.dk.view(), x.dk.view()})));
+  EXPECT_TRUE(refuses<ArgumentError>(
+      "no bias", gradients_into({x.dq.view(), x.dk.view(), x.dv.view(), x.dlse.view()})));
+}
+
+}  // namespace
+}  // namespace tilemul::test

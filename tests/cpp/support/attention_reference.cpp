@@ -1,0 +1,167 @@
+#include "support/attention_reference.hpp"
+
+#include <cmath>
+
+#include "support/tensor.hpp"
+
+namespace tilemul::test {
+namespace {
+
+Expected zeros(Index count) { return {std::vector<double>(count), std::vector<double>(count)}; }
+
+void add(Expected& sums, Index at, double term, double error) {
+  sums.values[at] += term;
+  sums.tolerances[at] += error;
+}
+
+class Reference {
+ public:
+  Reference(const AttentionInputs& inputs, const AttentionOptions& options, const ConstView& dout,
+            const ConstView& dlse)
+      : inputs_(inputs),
+        options_(options),
+        q_(elements_of(inputs.q)),
+        k_(elements_of(inputs.k)),
+        v_(elements_of(inputs.v)),
+        dout_(elements_of(dout)),
+        dlse_(elements_of(dlse)),
+        depth_(inputs.q.shape[3]),
+        width_(inputs.v.shape[3]),
+        scale_(options.scale.value_or(1 / std::sqrt(std::max<Index>(depth_, 1)))) {
+    if (options.pattern) mask_ = options.pattern->to_mask();
+    if (options.bias) bias_ = elements_of(options.bias->to_dense().view());
+    result_ = {zeros(std::ssize(dout_)), zeros(std::ssize(dlse_)), zeros(std::ssize(q_)),
+               zeros(std::ssize(k_)),    zeros(std::ssize(v_)),    zeros(std::ssize(bias_))};
+  }
+
+  ExpectedAttention run() {
+    const Dims& shape = inputs_.q.shape;
+    for (Index row = 0; row < std::ssize(dlse_); ++row) {
+      add_query(row, visible(row / shape[2] / shape[1], row / shape[2] % shape[1], row));
+    }
+    for (Expected* each : {&result_.dq, &result_.dk, &result_.dv, &result_.dbias}) {
+      add_rounding(*each, inputs_.q.dtype);
+    }
+    return result_;
+  }
+
+ private:
+  struct Key {
+    Index row;
+    Index in_bias;
+    double score;
+    double magnitude;
+  };
+
+  [[nodiscard]] bool sees(Index sequence, Index head, Index position, Index key) const {
+    if (position < 0 || key < options_.key_starts[sequence] ||
+        key >= options_.key_lengths[sequence] || key < position - options_.window.before ||
+        key > position + options_.window.after ||
+        (options_.causal != Causal::none && key > position)) {
+      return false;
+    }
+    if (!options_.pattern) return true;
+    const Pattern& p = *options_.pattern;
+    const Index line = (p.groups() ? head * p.grid().rows : 0) + position / p.block().rows;
+    return mask_[line * p.grid().cols + key / p.block().cols] != 0;
+  }
+
+  [[nodiscard]] static Index place_in(const BlockMatrix& bias, Index sequence, Index head,
+                                      Index position, Index key) {
+    Dims leading = bias.values().shape.without_last(3);
+    if (bias.pattern().groups()) leading.push_back(bias.pattern().num_masks());
+    const Index heads = leading.size() > 0 ? leading[-1] : 1;
+    const Index sequences = leading.size() > 1 ? leading[-2] : 1;
+    const Index matrix = sequence % sequences * heads + head % heads;
+    return (matrix * bias.shape().rows + position) * bias.shape().cols + key;
+  }
+
+  [[nodiscard]] std::vector<Key> visible(Index sequence, Index head, Index row) const {
+    const Dims& keys = inputs_.k.shape;
+    const Index position = options_.q_offset[sequence] + row % inputs_.q.shape[2];
+    const Index first = (sequence * keys[1] + head / (inputs_.q.shape[1] / keys[1])) * keys[2];
+    std::vector<Key> found;
+    for (Index number = 0; number < keys[2]; ++number) {
+      if (!sees(sequence, head, position, number)) continue;
+      Key key{first + number, -1, 0, 0};
+      if (options_.bias) {
+        key.in_bias = place_in(*options_.bias, sequence, head, position, number);
+        key.score = bias_[key.in_bias];
+        key.magnitude = std::abs(key.score);
+        if (std::isinf(key.score)) continue;
+      }
+      for (Index d = 0; d < depth_; ++d) {
+        const double term = scale_ * q_[row * depth_ + d] * k_[key.row * depth_ + d];
+        key.score += term;
+        key.magnitude += std::abs(term);
+      }
+      found.push_back(key);
+    }
+    return found;
+  }
+
+  void add_query(Index row, const std::vector<Key>& keys) {
+    double total = 0;
+    double magnitude = 0;
+    for (const Key& key : keys) {
+      total += std::exp(key.score);
+      magnitude = std::max(magnitude, key.magnitude);
+    }
+    // A score's absolute error is a weight's relative one. Then come sums over the keys, over the
+    // width, and over all queries; the reference has the same in double precision.
+    const Dims& shape = inputs_.q.shape;
+    const double steps =
+        2 * magnitude * static_cast<double>(depth_ + 4) +
+        static_cast<double>(std::ssize(keys) + width_ + shape[0] * shape[1] * shape[2] + 16);
+    const double unit = steps * (roundoff(sum_type(inputs_.q.dtype)) + roundoff(DType::float64));
+    add(result_.lse, row, std::log(total), keys.empty() ? 0 : unit);
+
+    double mean = -dlse_[row];
+    double mean_magnitude = std::abs(mean);
+    for (const Key& key : keys) {
+      for (Index d = 0; d < width_; ++d) {
+        const double term = std::exp(key.score) / total * v_[key.row * width_ + d];
+        add(result_.out, row * width_ + d, term, unit * std::abs(term));
+        mean += term * dout_[row * width_ + d];
+        mean_magnitude += std::abs(term * dout_[row * width_ + d]);
+      }
+    }
+    for (const Key& key : keys) {
+      const double weight = std::exp(key.score) / total;
+      double slope = -weight * mean;
+      double error = 2 * unit * weight * mean_magnitude;
+      for (Index d = 0; d < width_; ++d) {
+        const double share = weight * dout_[row * width_ + d];
+        add(result_.dv, key.row * width_ + d, share, unit * std::abs(share));
+        slope += share * v_[key.row * width_ + d];
+        error += unit * std::abs(share * v_[key.row * width_ + d]);
+      }
+      if (options_.bias) add(result_.dbias, key.in_bias, slope, error);
+      for (Index d = 0; d < depth_; ++d) {
+        const double k = scale_ * k_[key.row * depth_ + d];
+        const double q = scale_ * q_[row * depth_ + d];
+        add(result_.dq, row * depth_ + d, slope * k, error * std::abs(k));
+        add(result_.dk, key.row * depth_ + d, slope * q, error * std::abs(q));
+      }
+    }
+  }
+
+  const AttentionInputs& inputs_;
+  const AttentionOptions& options_;
+  std::vector<double> q_, k_, v_, dout_, dlse_, bias_;
+  std::vector<std::uint8_t> mask_;
+  Index depth_;
+  Index width_;
+  double scale_;
+  ExpectedAttention result_;
+};
+
+}  // namespace
+
+ExpectedAttention reference_attention(const AttentionInputs& inputs,
+                                      const AttentionOptions& options, const ConstView& dout,
+                                      const ConstView& dlse) {
+  return Reference(inputs, options, dout, dlse).run();
+}
+
+}  // namespace tilemul::test

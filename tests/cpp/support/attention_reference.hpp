@@ -1,0 +1,25 @@
+#pragma once
+
+// The plain definition of attention and its gradients, a query at a time, in double precision.
+
+#include "support/reference.hpp"
+
+namespace tilemul::test {
+
+struct ExpectedAttention {
+  Expected out;
+  Expected lse;
+  Expected dq;
+  Expected dk;
+  Expected dv;
+  /// As a dense matrix, [..., (H,) rows, cols].
+  Expected dbias;
+};
+
+/// Tolerances are those of results in the sum's type, and of gradients in the inputs' type.
+/// `options` has a number for each sequence in each list, and causality only at its offsets.
+ExpectedAttention reference_attention(const AttentionInputs& inputs,
+                                      const AttentionOptions& options, const ConstView& dout,
+                                      const ConstView& dlse);
+
+}  // namespace tilemul::test
