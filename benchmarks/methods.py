@@ -2,7 +2,6 @@
 
 import argparse
 import multiprocessing
-import re
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -10,18 +9,13 @@ from typing import Any
 import numpy as np
 
 import tilemul as tm
+from memory import resident_bytes
 from tables import print_header, print_line
 from tilemul._units import duration, memory
 
 METHODS = ("strip", "stripv0", "block", "block-naive", "block-group2", "static", "auto")
 SIDE = 4096
 BLOCK = 16
-
-
-def resident_bytes(field: str) -> int:
-    found = re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())
-    assert found
-    return 1024 * int(found[1])
 
 
 def plan_and_measure(p: tm.Pattern, method: str, limited: bool) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from tilemul import _core, _sparse_formats
 from tilemul._arguments import BlockOrAuto, Keep, Sides
 from tilemul._arrays import Array, DTypeLike, NumPyArray
 from tilemul._pattern import Pattern
+from tilemul._torch_function import TorchFunction
 
 if TYPE_CHECKING:
     from tilemul._bound import BoundProduct
@@ -190,7 +191,7 @@ class BlockMatrix:
     def __rmatmul__(self, dense: Array) -> Array:
         return tilemul.matmul(dense, self)
 
-    @classmethod
+    @TorchFunction
     def __torch_function__(
         cls, function: Any, _types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:

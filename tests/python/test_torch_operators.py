@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import tilemul as tm
-from helpers import element_mask, random_matrix
+from helpers import element_mask, random_matrix, run_python
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("tilemul.torch")
@@ -236,6 +236,18 @@ def test_functions_compile_whole_for_any_size_pattern_and_offset():
         assert_close(*results)
         assert_close(*(torch.autograd.grad(each.sum(), (x, w.values)) for each in results))
     assert len(graphs) <= 3
+
+
+@pytest.mark.parametrize("fullgraph", [False, True])
+def test_compiling_keeps_the_order_of_square_operands(fullgraph):
+    script = f"""
+import torch, tilemul as tm
+w, x = tm.BlockMatrix.from_dense(torch.arange(4.0).view(2, 2), 1), torch.ones(2)
+both = lambda x: torch.cat([w @ x, x @ w, torch.matmul(w, x), x.matmul(w)])
+print(torch.compile(both, fullgraph={fullgraph}, backend="eager")(x).int().tolist())
+"""
+    result = run_python("-c", script)
+    assert result.stdout == "[1, 5, 2, 4, 1, 5, 2, 4]\n", result.stderr
 
 
 def test_plans_and_numpy_values_work_in_compiled_code():

@@ -1,5 +1,6 @@
 """What tilemul's functions do with tensors. All but the `adopt` functions can be traced."""
 
+import operator
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +19,8 @@ from tilemul._pattern import Pattern
 from tilemul._torch_support import to_tensor
 from tilemul.torch import _gradients
 from tilemul.torch._operators import FLOATS, ops
+
+_PRODUCTS = operator.matmul, torch.matmul, torch.mm, Tensor.matmul, Tensor.mm, Tensor.__matmul__
 
 
 def _constant(value: Array, argument: str) -> Tensor:
@@ -211,8 +214,10 @@ def torch_function(function: Any, inputs: tuple[Any, ...], options: dict[str, An
     """Those of PyTorch's functions that take a BlockMatrix."""
     import tilemul
 
-    if function in (torch.matmul, torch.mm, Tensor.matmul, Tensor.mm, Tensor.__matmul__):
+    if function in _PRODUCTS:
         return tilemul.matmul(*inputs, **options)
+    if function is Tensor.__rmatmul__:
+        return tilemul.matmul(inputs[1], inputs[0])
     if function is torch.nn.functional.linear:
         named = dict(zip(("input", "weight", "bias"), inputs), **options)  # noqa: B905
         return tilemul.matmul(named["input"], named["weight"].T, bias=named.get("bias"))
