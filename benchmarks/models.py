@@ -48,7 +48,9 @@ def compiled_flex(p: tm.Pattern, q: Tensor, k: Tensor, v: Tensor) -> Callable[[]
     """All blocks are full ones, which is its fastest path."""
     mask = torch.from_numpy(p.to_mask())[None, None].int()
     counts, columns = mask.sum(-1).int(), mask.argsort(descending=True, stable=True).int()
-    blocks = BlockMask.from_kv_blocks(torch.zeros_like(counts), columns, counts, columns, p.block)
+    blocks = BlockMask.from_kv_blocks(
+        torch.zeros_like(counts), columns.clone(), counts, columns, p.block
+    )
     return partial(torch.compile(flex_attention), q, k, v, block_mask=blocks)
 
 

@@ -203,6 +203,20 @@ TEST_P(Kernel, TheLongestBlockSides) {
   }
 }
 
+TEST_P(Kernel, TallBlocksInPanelsOfThreeVectors) {
+  for (const Shape block : {Shape{16, 4}, Shape{16, 16}, Shape{20, 24}, Shape{32, 68}}) {
+    // Rows of several groups of blocks, whose last is whole, shorter, or no multiple of four.
+    for (const Index edge : {0, 4, 5}) {
+      const Pattern pattern =
+          Pattern::random({3 * block.rows, round_up(200, block.cols) + edge}, block, 0.7, random());
+      EXPECT_TRUE(check(Op::sparse_dense, pattern, 3 * lanes()));
+      const Pattern turned =
+          Pattern::random(pattern.shape().transposed(), block.transposed(), 0.7, random());
+      EXPECT_TRUE(check(Op::dense_sparse, turned, 3 * lanes()));
+    }
+  }
+}
+
 TEST_P(Kernel, ActivationsOverTheirWholeRange) {
   std::vector<double> inputs{0, 1e-4, 1e-20, 50, 87, 88, 100, 1000, 60000};
   for (int i = 1; i < 1500; ++i) inputs.push_back(i / 100.0);

@@ -2,7 +2,8 @@
 
 // A small dense product: the step that attention is made of.
 
-#include "cpu/kernels/panel.hpp"
+#include "cpu/kernels/register_tile.hpp"
+#include "cpu/kernels/table.hpp"
 
 namespace tilemul::cpu::kernels {
 

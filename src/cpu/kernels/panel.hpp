@@ -3,48 +3,11 @@
 // Blocks times a panel of the dense operand. Lanes run along the panel's rows, and the elements of
 // a block are broadcast, so a block may have any shape and any strides.
 
+#include "cpu/kernels/grouped.hpp"
+#include "cpu/kernels/register_tile.hpp"
 #include "cpu/kernels/table.hpp"
-#include "cpu/kernels/vectors.hpp"
 
 namespace tilemul::cpu::kernels {
-
-/// A kRows × kVectors tile of sums that lives in registers.
-template <class V, int kRows, int kVectors>
-struct RegisterTile {
-  using Vec = typename V::Vec;
-  static constexpr Index kRowBytes = kVectors * sizeof(Vec);
-  Vec sums[kRows][kVectors];
-
-  void clear() {
-    each([&](int i, int v) { sums[i][v] = Vec{}; });
-  }
-  void start(const std::byte* from, bool accumulate) {
-    if (!accumulate) return clear();
-    each([&](int i, int v) { sums[i][v] = load<V>(from + i * kRowBytes + v * sizeof(Vec)); });
-  }
-  void finish(std::byte* to) const {
-    each([&](int i, int v) { store<V>(to + i * kRowBytes + v * sizeof(Vec), sums[i][v]); });
-  }
-
-  /// Adds the outer product of a strided column and the vectors row(0) … row(kVectors − 1).
-  template <class Row>
-  void add(const std::byte* column, Index stride, const Row& row) {
-    Vec dense[kVectors];
-    unrolled<kVectors>([&](int v) { dense[v] = load<V>(row(v)); });
-    // Hidden from the compiler, which would otherwise keep an offset for each row, and spill them.
-    const std::byte* lower = column + 4 * stride;
-    if constexpr (kRows > 5) asm("" : "+r"(lower));
-    unrolled<kRows>([&](int i) {
-      const Vec element = load_splat<V>((i < 4 ? column : lower) + i % 4 * stride);
-      unrolled<kVectors>([&](int v) { sums[i][v] = V::fma(dense[v], element, sums[i][v]); });
-    });
-  }
-
-  template <class Body>
-  static void each(const Body& body) {
-    unrolled<kRows>([&](int i) { unrolled<kVectors>([&](int v) { body(i, v); }); });
-  }
-};
 
 /// Rows [first_row, first_row + kRows) of the blocks of some segments, which start at `block`.
 ///
@@ -179,6 +142,9 @@ static bool try_small_blocks(const ProductJob& job) {
 
 template <class V>
 static void multiply_panel(const ProductJob& job) {
+  if constexpr (requires { V::pinned(typename V::Vec{}); }) {
+    if (try_grouped_blocks<V>(job)) return;
+  }
   with_constant<kMostPanelVectors>(job.vectors, [&](auto width) {
     constexpr int kVectors = decltype(width)::value;
     static_assert(kLargestSmallSide == 3);

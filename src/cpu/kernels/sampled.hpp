@@ -3,7 +3,8 @@
 // The sampled product. The strips of a register tile may come from different blocks of one block
 // row, so narrow blocks fill the registers as well as wide ones.
 
-#include "cpu/kernels/panel.hpp"
+#include "cpu/kernels/register_tile.hpp"
+#include "cpu/kernels/table.hpp"
 
 namespace tilemul::cpu::kernels {
 

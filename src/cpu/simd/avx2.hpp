@@ -15,6 +15,10 @@ struct F32 {
 
   static Vec splat(float value) { return _mm256_set1_ps(value); }
   static Vec fma(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
+  static Vec pinned(Vec value) {
+    asm volatile("" : "+x"(value));
+    return value;
+  }
 
   static Vec load(const float* source) { return _mm256_loadu_ps(source); }
   static Vec load(const Float16* source) { return _mm256_cvtph_ps(load_halves(source)); }
@@ -78,6 +82,10 @@ struct F64 {
 
   static Vec splat(double value) { return _mm256_set1_pd(value); }
   static Vec fma(Vec a, Vec b, Vec c) { return _mm256_fmadd_pd(a, b, c); }
+  static Vec pinned(Vec value) {
+    asm volatile("" : "+x"(value));
+    return value;
+  }
   static Vec load(const double* source) { return _mm256_loadu_pd(source); }
   static void store(double* target, Vec value) { _mm256_storeu_pd(target, value); }
 

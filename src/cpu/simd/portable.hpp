@@ -5,7 +5,8 @@
 // hand a function compiled with one file's instruction-set flags to another file.
 //
 // Optional members, which kernels/vectors.hpp otherwise supplies: load_first and store_first. A
-// wrapper whose vector is a whole cache line may also have stream, a store past the caches.
+// wrapper whose vector is a whole cache line may also have stream, a store past the caches. One
+// with pinned, which holds a value in a register at that point, gets the kernel of grouped.hpp.
 
 #include "matrix/scalar.hpp"
 
