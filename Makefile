@@ -21,7 +21,8 @@ define cpp_tests
 	$(BIN)/ctest --test-dir build/$(1) -j $(JOBS) --output-on-failure --no-tests=error --progress
 endef
 
-.PHONY: run test lint format sanitize installed-example bench bench-planner release-check with-torch clean
+.PHONY: run test lint format sanitize installed-example bench bench-planner bench-models \
+  example-pruning example-attention release-check with-torch clean
 .NOTPARALLEL:
 
 run: .venv/has-tilemul
@@ -68,7 +69,16 @@ bench-planner: .venv/has-tilemul .venv/group-test
 	  "$${TILEMUL_DATA:?must name the folder of real matrices}"
 	$(BIN)/python benchmarks/methods.py "$$TILEMUL_DATA"
 
-release-check: .venv/group-build
+bench-models: .venv/has-tilemul .venv/group-torch
+	$(BIN)/python benchmarks/models.py $(ARGS)
+
+example-pruning: .venv/has-tilemul .venv/group-torch
+	@$(BIN)/python examples/prune_gpt2.py $(ARGS) $${TILEMUL_FILE:+-- "$$TILEMUL_FILE"}
+
+example-attention: .venv/has-tilemul .venv/group-torch
+	@$(BIN)/python examples/long_attention.py $(ARGS)
+
+release-check: .venv/group-build example-pruning
 	$(call cpp_tests,neon)
 	.ci/check-installs
 

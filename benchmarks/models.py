@@ -41,7 +41,7 @@ class Turns:
         return gigaflop / float(np.median(np.multiply(self._samples[name], self._samples["limit"])))
 
     def ms(self, name: str) -> str:
-        return f"{1e3 * statistics.median(self._samples[name]):.3g} ms"
+        return f"{1e3 * statistics.median(self._samples[name]):.1f} ms"
 
 
 def compiled_flex(p: tm.Pattern, q: Tensor, k: Tensor, v: Tensor) -> Callable[[], Tensor]:

@@ -39,8 +39,34 @@ def test_cg_takes_the_matrix_itself(path):
     assert np.linalg.norm(a @ x - b) < 1e-9 * np.linalg.norm(b)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/planner.md"])
+def test_the_attention_example_learns_what_only_the_global_block_shows():
+    pytest.importorskip("torch")
+    result = run_python(ROOT / "examples/long_attention.py", "--length", 1024)
+    assert result.returncode == 0, result.stderr
+    with_global, without = map(int, re.findall(r"(\d+)% right", result.stdout))
+    assert with_global > 90
+    assert without < 25
+
+
+def test_the_pruning_example_on_a_tiny_model(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    letters = {letter: number for number, letter in enumerate("abcd")}
+    transformers.GPT2Tokenizer(vocab=letters | {"<|endoftext|>": 4}, merges=[]).save_pretrained(tmp_path)
+    config = transformers.GPT2Config(vocab_size=5, n_embd=64, n_layer=1, n_head=2, bos_token_id=4, eos_token_id=4)
+    transformers.GPT2LMHeadModel(config).save_pretrained(tmp_path)
+    (tmp_path / "text").write_text("abcd" * 500, encoding="utf-8-sig")
+    options = "--model", tmp_path, "--steps", 40, "--block", 8, "--save", tmp_path / "m.safetensors"
+    result = run_python(ROOT / "examples/prune_gpt2.py", tmp_path / "text", *options)
+    assert result.returncode == 0, result.stderr
+    _, pruned, tuned = map(float, re.findall(r"\d+\.\d+", result.stdout))
+    assert tuned < 0.9 * pruned
+    assert (tmp_path / "m.safetensors").exists()
+
+
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in ("python", "planner", "attention", "pytorch"))])
 def test_the_python_in_the_docs_runs(page, tmp_path):
+    if "torch" in page:
+        pytest.importorskip("torch")
     snippets = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert snippets
     result = run_python("-c", "\n".join(snippets), cwd=tmp_path)
