@@ -267,10 +267,38 @@ class ProductExecutor::Run {
       job.inputs = layout_.inputs.data() + step.blocks.begin;
       job.edge_input = static_cast<std::uint32_t>(edge_line - step.origin);
       job.accumulate = step.accumulate;
+      if (tiling_.packs) {
+        job.errands[0] = upcoming_output(item, step);
+        job.errands[1] = upcoming_operand(item, number);
+      }
       multiply(job, source, sums, width);
       store_band(item, step, sums.as_const());
     }
     if (streams_) std::atomic_thread_fence(std::memory_order_seq_cst);
+  }
+
+  // Short pieces of rows that lie far apart come slowly, and only the multiplication can hide that.
+  [[nodiscard]] static Errand errand(const ConstTile& rows, Index count) {
+    return {rows.data, rows.row_stride * size_of(rows.dtype), rows.col_stride == 1 ? count : 0};
+  }
+
+  [[nodiscard]] Errand upcoming_output(const Item& item, const Step& step) const {
+    const Sink sink = plan_.schedule_.tasks[item.task].sink;
+    if (step.stores.size() == 0 || sink == Sink::partial) return {};
+    const LineSpan lines = layout_.stores[step.stores.begin].lines;
+    const Range rows = output_rows(lines.first, lines.count);
+    const Tile first =
+        destination(sink, item.matrix, step.group, rows.begin, item.columns.begin).first;
+    return errand(first.as_const(), rows.size());
+  }
+
+  // This step's share of the next panel.
+  [[nodiscard]] Errand upcoming_operand(const Item& item, Index number) const {
+    if (item.columns.end == item.task_columns.end) return {};
+    const Range steps = layout_.task_steps[item.task];
+    const Index share = frame_.shape.cols / steps.size();
+    const ConstTile all = dense(item.matrix, layout_.steps[number].group);
+    return errand(all.at((number - steps.begin) * share, item.columns.end), share);
   }
 
   // Does the packing of step `number`, unless the panel holds that already.

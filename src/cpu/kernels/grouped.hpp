@@ -27,7 +27,8 @@ struct GroupedBlock {
 template <class V, bool kByColumns>
 [[gnu::flatten, gnu::noinline]] static void multiply_group(const ProductJob& job,
                                                            const GroupedBlock* blocks, Index count,
-                                                           std::byte* sums, bool accumulate) {
+                                                           std::byte* sums, bool accumulate,
+                                                           Errand (&errands)[2]) {
   using Tile = RegisterTile<V, kQuad, kGroupedVectors>;
   constexpr Index kUnit = sizeof(typename V::Scalar);
   constexpr Index kValueBytes = kUnit * kQuad * kQuad;
@@ -42,6 +43,14 @@ template <class V, bool kByColumns>
   for (Index row = 0; row < job.rows; row += kQuad, sums += kQuad * Tile::kRowBytes) {
     const Index to_later_values = row * job.depth * kUnit;
     const Index to_later_dense = row / kQuad % kSharingStrips * (job.depth / kQuad) * kShareBytes;
+    for (Errand& errand : errands) {
+      if (errand.rows == 0) continue;
+      __builtin_prefetch(errand.first);
+      __builtin_prefetch(errand.first + Tile::kRowBytes / 2);
+      __builtin_prefetch(errand.first + Tile::kRowBytes - 1);
+      errand.first += errand.stride;
+      --errand.rows;
+    }
     Tile tile;
     tile.start(sums, accumulate);
     for (const GroupedBlock* block = blocks; block != blocks + count; ++block) {
@@ -86,6 +95,7 @@ static bool try_grouped_blocks(const ProductJob& job) {
   };
   const Index together = (kGroupDepth + job.depth - 1) / job.depth;
   GroupedBlock group[kGroupDepth / kQuad];
+  Errand errands[] = {job.errands[0], job.errands[1]};
   Index block = 0;
   for (const Segment* segment = job.segments; segment != job.segments + job.num_segments;
        ++segment) {
@@ -99,7 +109,7 @@ static bool try_grouped_blocks(const ProductJob& job) {
                     dense_of(block + together),
                     job.inputs[block] == job.edge_input ? job.edge_depth : job.depth};
       }
-      multiply(job, group, count, sums, accumulate);
+      multiply(job, group, count, sums, accumulate, errands);
       accumulate = true;
     } while (block < end);
   }

@@ -17,6 +17,13 @@ struct Segment {
   std::uint32_t count;
 };
 
+/// Pieces of rows, as wide as the panel, to prefetch a few at a time while multiplying.
+struct Errand {
+  const std::byte* first;
+  Index stride;
+  Index rows;
+};
+
 /// sums[line] = or += Σ block · dense[input], over a list of segments.
 struct ProductJob {
   const Segment* segments;
@@ -48,6 +55,8 @@ struct ProductJob {
   /// How many blocks ahead to prefetch. `inputs` and `places` may be read that far past their ends.
   int values_ahead;
   int dense_ahead;
+  /// Only the kernel for groups has the time for them.
+  Errand errands[2];
 };
 
 /// The products of some rows of A with `count` strips of B, each one vector or one column wide.
