@@ -65,13 +65,17 @@ def decode(model: Decoder, tokens: Tensor, p: tm.Pattern, count: int) -> Tensor:
     for position in range(start, start + count):
         here = slice(position, position + 1)
         q, keys[:, :, here], values[:, :, here] = model.split(tokens[:, here])
-        scores.append(model.read(tm.attention(q, keys, values, p, causal="end", key_lengths=position + 1)))
+        scores.append(
+            model.read(tm.attention(q, keys, values, p, causal="end", key_lengths=position + 1))
+        )
     return torch.cat(scores, 1)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--length", type=int, default=8192, help="tokens in a sequence, at least 1024")
+    parser.add_argument(
+        "--length", type=int, default=8192, help="tokens in a sequence, at least 1024"
+    )
     parser.add_argument("--steps", type=int, default=150)
     options = parser.parse_args()
     if options.length < 1024:

@@ -52,8 +52,12 @@ def tune(model: Any, sequences: Tensor, steps: int, block: int, sparsity: float 
     torch.manual_seed(0)
     # The embedding is also the output layer. It stays dense, and learning it would take most of the time.
     model.get_input_embeddings().requires_grad_(False)
-    optimizer = torch.optim.AdamW([each for each in model.parameters() if each.requires_grad], lr=2e-4, fused=True)
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min(1, 3 * (1 - step / steps)))
+    optimizer = torch.optim.AdamW(
+        [each for each in model.parameters() if each.requires_grad], lr=2e-4, fused=True
+    )
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimizer, lambda step: min(1, 3 * (1 - step / steps))
+    )
     half = steps // 2
     model.train()
     for step in range(steps):
@@ -81,7 +85,9 @@ def compare(models: dict[str, Any], held_out: Tensor) -> None:
     prompts = held_out[:BATCH]
     # Reading prompts, up to the scores of the next token.
     runs = {name: partial(model, prompts, logits_to_keep=1) for name, model in models.items()}
-    seconds = take_turns({name: partial(median_seconds, run, 0.5) for name, run in runs.items()}, 5, 60)
+    seconds = take_turns(
+        {name: partial(median_seconds, run, 0.5) for name, run in runs.items()}, 5, 60
+    )
     print(f"{'model':14}{'held-out loss':>15}{'MB':>8}{'prompt tokens/s':>18}")
     for name, model in models.items():
         rate = prompts.numel() / statistics.median(seconds[name])
@@ -91,11 +97,15 @@ def compare(models: dict[str, Any], held_out: Tensor) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("text", nargs="?", type=Path, help="UTF-8; by default Python's help topics")
-    parser.add_argument("--model", default="distilbert/distilgpt2", help="a name on the hub, or a folder")
+    parser.add_argument(
+        "--model", default="distilbert/distilgpt2", help="a name on the hub, or a folder"
+    )
     parser.add_argument("--block", type=int, default=32)
     parser.add_argument("--sparsity", type=float, default=0.5)
     parser.add_argument("--steps", type=int, default=200)
-    parser.add_argument("--tune-dense", action="store_true", help="also tune the dense model: the fair peer")
+    parser.add_argument(
+        "--tune-dense", action="store_true", help="also tune the dense model: the fair peer"
+    )
     parser.add_argument("--save", type=Path, help="a .safetensors file for the tuned model")
     options = parser.parse_args()
     if options.steps < 1:
@@ -104,7 +114,11 @@ def main() -> None:
     try:
         training, held_out = read_sequences(options.text, options.model)
         dense = AutoModelForCausalLM.from_pretrained(options.model)
-        models = {"dense": dense, "pruned": copy.deepcopy(dense), "pruned, tuned": copy.deepcopy(dense)}
+        models = {
+            "dense": dense,
+            "pruned": copy.deepcopy(dense),
+            "pruned, tuned": copy.deepcopy(dense),
+        }
         sparsify_(models["pruned"], options.block, options.sparsity)
         tune(models["pruned, tuned"], training, options.steps, options.block, options.sparsity)
         if options.tune_dense:

@@ -51,8 +51,12 @@ def test_the_attention_example_learns_what_only_the_global_block_shows():
 def test_the_pruning_example_on_a_tiny_model(tmp_path):
     transformers = pytest.importorskip("transformers")
     letters = {letter: number for number, letter in enumerate("abcd")}
-    transformers.GPT2Tokenizer(vocab=letters | {"<|endoftext|>": 4}, merges=[]).save_pretrained(tmp_path)
-    config = transformers.GPT2Config(vocab_size=5, n_embd=64, n_layer=1, n_head=2, bos_token_id=4, eos_token_id=4)
+    transformers.GPT2Tokenizer(vocab=letters | {"<|endoftext|>": 4}, merges=[]).save_pretrained(
+        tmp_path
+    )
+    config = transformers.GPT2Config(
+        vocab_size=5, n_embd=64, n_layer=1, n_head=2, bos_token_id=4, eos_token_id=4
+    )
     transformers.GPT2LMHeadModel(config).save_pretrained(tmp_path)
     (tmp_path / "text").write_text("abcd" * 500, encoding="utf-8-sig")
     options = "--model", tmp_path, "--steps", 40, "--block", 8, "--save", tmp_path / "m.safetensors"
@@ -63,7 +67,10 @@ def test_the_pruning_example_on_a_tiny_model(tmp_path):
     assert (tmp_path / "m.safetensors").exists()
 
 
-@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in ("python", "planner", "attention", "pytorch"))])
+@pytest.mark.parametrize(
+    "page",
+    ["README.md", *(f"docs/{name}.md" for name in ("python", "planner", "attention", "pytorch"))],
+)
 def test_the_python_in_the_docs_runs(page, tmp_path):
     if "torch" in page:
         pytest.importorskip("torch")
