@@ -179,7 +179,7 @@ def change_of_pattern() -> Iterator[Figure]:
         tm.plan("sampled", p, 512)
 
     turns = Turns(change=change, forward=partial(infer, layer, x))
-    case = "a new pattern for its first layer, with Adam's state and three plans: time in forward passes"
+    case = "a new pattern for its first layer, with Adam's state and plans, in forward passes"
     yield case, f"{turns.ratio('change', 'forward'):.2f} ({turns.ms('change')})", "≤ 5"
 
 
@@ -188,12 +188,8 @@ def break_even(block: int, rows: int) -> str:
     dense, x, found = nn.Linear(1024, 2816), torch.randn(rows, 1024), "none"
     for sparsity in 0.98, 0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0:
         layer = BlockSparseLinear.from_linear(dense, block, sparsity)
-        if (
-            Turns(ours=partial(infer, layer, x), dense=partial(infer, dense, x)).ratio(
-                "dense", "ours"
-            )
-            < 1
-        ):
+        turns = Turns(ours=partial(infer, layer, x), dense=partial(infer, dense, x))
+        if turns.ratio("dense", "ours") < 1:
             break
         found = f"{sparsity:.0%}"
     return found

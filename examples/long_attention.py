@@ -91,7 +91,7 @@ def main() -> None:
         tokens, answers = make_task(4, options.length)
         loss = nn.functional.cross_entropy(model(tokens, p).flatten(0, 1), answers.flatten())
         optimizer.zero_grad()
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         optimizer.step()
         if step % 25 == 0:
             print(f"step {step}: loss {loss.item():.3f}")

@@ -44,13 +44,13 @@ def read_sequences(path: Path | None, model_name: str) -> tuple[Tensor, Tensor]:
 @torch.no_grad()
 def held_out_loss(model: Any, sequences: Tensor) -> float:
     model.eval()
-    return statistics.mean(model(each, labels=each).loss.item() for each in sequences.split(1))
+    return statistics.fmean(model(each, labels=each).loss.item() for each in sequences.split(1))
 
 
 def tune(model: Any, sequences: Tensor, steps: int, block: int, sparsity: float | None) -> None:
     """With a sparsity, prunes in ever smaller steps during the first half."""
     torch.manual_seed(0)
-    # The embedding is also the output layer. It stays dense, and learning it would take most of the time.
+    # The embedding is also the output layer. It stays dense, and is too slow to learn.
     model.get_input_embeddings().requires_grad_(False)
     optimizer = torch.optim.AdamW(
         [each for each in model.parameters() if each.requires_grad], lr=2e-4, fused=True

@@ -193,7 +193,7 @@ class BlockMatrix:
 
     @TorchFunction
     def __torch_function__(
-        cls, function: Any, _types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+        cls: Any, /, function: Any, _types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         """Its presence also keeps PyTorch's fused layers from reading this as a dense weight."""
         from tilemul.torch import _functions

@@ -76,7 +76,8 @@ def test_tied_excluded_and_subclassed_layers_are_left_and_a_shared_one_stays_sha
     model.frozen.requires_grad_(False)
     assert sparsify_(model.eval(), 4, 0.5, exclude=["sk*"]) == ["a", "frozen"]
     assert model.a is model.b
-    assert not (model.a.training or model.frozen.values.requires_grad)
+    assert not model.a.training
+    assert not model.frozen.values.requires_grad
     assert sparsify_(model, 4, 0.5, include="s*") == ["skip"]
 
 

@@ -109,7 +109,7 @@ def _check_same_entries(state: dict[str, Tensor], wanted: dict[str, Tensor]) -> 
 def load_model(model: Model, path: PathLike) -> Model:
     """Makes the layers sparse that were saved so, and loads all state into the model's own types.
 
-    The model may be dense, or sparse with other patterns. If the file does not fit, it is unchanged.
+    The model may be dense, or sparse with other patterns. If the file does not fit, it stays as is.
     """
     modules = dict(
         arguments.instance(model, nn.Module, "model").named_modules(remove_duplicate=False)

@@ -1,7 +1,7 @@
 """A pattern as operators take it: two index tensors and five integers."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -61,7 +61,7 @@ class Coordinates(NamedTuple):
 
 def coordinates(indptr: Tensor, indices: Tensor, layout: Sequence[int]) -> Coordinates:
     rows, cols, height, width, _ = layout
-    per_group = torch.sym_max((rows + height - 1) // height, 1)
+    per_group = cast(int, torch.sym_max((rows + height - 1) // height, 1))
     numbers = torch.arange(indices.shape[0], device=indptr.device)
     lines = torch.searchsorted(indptr, numbers, right=True).view(-1, 1, 1) - 1
     row = lines % per_group * height + torch.arange(height, device=indptr.device).view(-1, 1)

@@ -127,7 +127,8 @@ class BlockSparseLinear(nn.Module):
         return BlockMatrix(self.pattern, self.values)
 
     def forward(self, input: Tensor) -> Tensor:
-        values, bias = self.values, self.bias
+        values: Tensor = self.values
+        bias: Tensor | None = self.bias
         # A tracer's proxy has no attributes to check.
         if isinstance(input, Tensor):
             tensors({"the input": input, "the layer's values": values})
@@ -142,7 +143,7 @@ class BlockSparseLinear(nn.Module):
 
     @torch.no_grad()
     def set_pattern_(self, p: Pattern, optimizer: Optimizer | None = None) -> Self:
-        """Keeps the values, gradients and optimiser's state of surviving blocks. New ones are zero."""
+        """Surviving blocks keep their values, gradients and optimiser's state; others are zero."""
         old = self.pattern
         arguments.instance(p, Pattern, "the pattern")
         if (p.shape, p.block, p.groups) != (old.shape, old.block, None):
@@ -207,7 +208,8 @@ class BlockSparseLinear(nn.Module):
     def extra_repr(self) -> str:
         return (
             f"in_features={self.in_features}, out_features={self.out_features}, "
-            f"bias={self.bias is not None}, block={self.pattern.block}, density={self.pattern.density:.3g}"
+            f"bias={self.bias is not None}, block={self.pattern.block}, "
+            f"density={self.pattern.density:.3g}"
         )
 
 

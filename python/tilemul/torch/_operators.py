@@ -250,7 +250,8 @@ def _define(
 
 _define(
     f"matmul(Tensor dense, Tensor values, Tensor? bias, {_PATTERN}, bool transposed, "
-    "bool sparse_first, float alpha=1.0, str activation='none', ScalarType? out_dtype=None) -> Tensor",
+    "bool sparse_first, float alpha=1.0, str activation='none', "
+    "ScalarType? out_dtype=None) -> Tensor",
     _matmul,
     _matmul_shape,
     autocast=2,
