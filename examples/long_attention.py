@@ -86,7 +86,7 @@ def main() -> None:
     p = window | tm.patterns.global_tokens(options.length, BLOCK, SYMBOLS)
     print(f"{options.length} tokens, {p.density:.1%} of the blocks")
     model = Decoder()
-    optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.005)
     for step in range(1, options.steps + 1):
         tokens, answers = make_task(4, options.length)
         loss = nn.functional.cross_entropy(model(tokens, p).flatten(0, 1), answers.flatten())
@@ -98,6 +98,7 @@ def main() -> None:
 
     count = 256
     tokens, answers = make_task(4, options.length)
+    decode(model, tokens, p, count)  # A warm-up, for the times below.
     for name, pattern in ("window and global block", p), ("window alone", window):
         start = time.perf_counter()
         scores = decode(model, tokens, pattern, count)
