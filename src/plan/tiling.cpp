@@ -15,6 +15,9 @@ namespace {
 // What a core sustains with its sibling thread busy, or an older one alone.
 constexpr double kInstructionsPerCycle = 3.6;
 
+// Beyond this, the hardware's prefetchers do not follow a panel from row to row.
+constexpr Index kLongRowBytes = 256;
+
 // Two limits that overlap, but not perfectly.
 double overlapped(double a, double b) { return std::cbrt(a * a * a + b * b * b); }
 
@@ -149,7 +152,8 @@ class ProductModel {
 
     const double footprint = real(std::min(tiling.chunk_lines, frame_.grid.cols) * line_bytes);
     // In place, rows are likely to straddle cache lines, and far apart they crowd a few cache sets.
-    const double misaligned = tiling.packs ? 0 : (is_small ? 0.7 : 0.2) * vectors;
+    const bool is_strided = !tiling.packs && !is_small && width_ * unit_ > kLongRowBytes;
+    const double misaligned = tiling.packs ? 0 : (is_small || is_strided ? 0.7 : 0.2) * vectors;
     const double spread = tiling.packs ? 1 : 2 * real(panels);
     // One step of the sum: multiply-adds, loads, and unless it is unrolled, prefetches and a loop.
     const double instructions =
@@ -167,10 +171,12 @@ class ProductModel {
     const double further_segments = std::min(blocks_, lines_ * std::max(chunks - 1, 0.0));
     const double per_segment = strips * (is_small ? 4 : 20);
     const double per_line = per_segment + rows * vectors * (1 + copy_cycles(vectors));
+    // Pieces of long rows come no faster to a kernel than to the reading half of a copy.
+    const double copied_lines = packed_lines(tiling) + (is_strided ? inputs_ / 2 : 0);
     tiling.cycles =
         real(panels) * (blocks_ * per_block + lines_ * per_line +
                         further_segments * (per_segment + (is_small ? 2.5 : 5) * rows * vectors) +
-                        packed_lines(tiling) * real(depth_) * vectors * copy_cycles(vectors));
+                        copied_lines * real(depth_) * vectors * copy_cycles(vectors));
     tiling.line_cost = per_line / per_block;
     return tiling;
   }
