@@ -36,7 +36,7 @@ test: .venv/has-tilemul .venv/group-test
 with-torch: .venv/group-torch
 
 lint: .venv/has-tilemul .venv/group-test .venv/group-torch .venv/group-lint
-	.ci/lint
+	.ci/lint $(TIDY_OPTIONS)
 
 format: .venv/group-lint
 	git ls-files -z '*.cpp' '*.hpp' | xargs -0 clang-format -i
@@ -79,6 +79,7 @@ example-attention: .venv/has-tilemul .venv/group-torch
 	@$(BIN)/python examples/long_attention.py $(ARGS)
 
 release-check: .venv/group-build example-pruning
+	$(MAKE) lint TIDY_OPTIONS="'--checks=-*,clang-analyzer-core.*,clang-analyzer-cplusplus.*'"
 	$(call cpp_tests,neon)
 	.ci/check-installs
 

@@ -6,7 +6,7 @@ set(TILEMUL_AVX512_FLAGS ${TILEMUL_AVX2_FLAGS} -mavx512f -mavx512bw -mavx512dq -
 # Kernels keep their sums in registers only when optimised, whatever the build type. The compiler's
 # own vectoriser would turn their scalar loads into slower gathers.
 set(TILEMUL_KERNEL_FLAGS -O2 -fno-tree-vectorize -ffp-contract=fast)
-# Tracking the scope of each unrolled register tile would take ten minutes a file to compile.
+# Tracking the scope of each inlined register tile is very slow to compile.
 list(APPEND TILEMUL_KERNEL_FLAGS $<$<CONFIG:Sanitize>:-fno-sanitize-address-use-after-scope>)
 
 function(tilemul_add_kernels name)

@@ -17,6 +17,7 @@ void fill_empty_parts(std::span<const Index> weights, int parts, std::span<int> 
   auto empty = std::find(counts.begin(), counts.end(), 0);
   if (empty == counts.end()) return;
   std::vector<std::pair<Index, Index>> items;
+  items.reserve(weights.size());
   for (Index item = 0; item < std::ssize(weights); ++item) items.emplace_back(weights[item], item);
   std::sort(items.begin(), items.end());
   for (const auto& [weight, item] : items) {

@@ -34,10 +34,9 @@ class Coverage {
       return std::tie(a.row, a.piece) < std::tie(b.row, b.piece);
     });
     for (std::size_t i = 0; i < corners_.size();) {
-      Fault sum = corners_[i];
-      while (++i < corners_.size() && corners_[i].row == sum.row &&
-             corners_[i].piece == sum.piece) {
-        sum.surplus += corners_[i].surplus;
+      Fault sum = corners_[i++];
+      while (i < corners_.size() && corners_[i].row == sum.row && corners_[i].piece == sum.piece) {
+        sum.surplus += corners_[i++].surplus;
       }
       if (sum.surplus != 0) return sum;
     }

@@ -8,9 +8,8 @@ namespace {
 constexpr std::array kOps{Op::sparse_dense, Op::dense_sparse, Op::sampled};
 
 Pattern where(Shape grid, Shape block, const std::function<bool(Index, Index)>& is_stored) {
-  std::vector<std::uint8_t> mask;
-  for (Index at = 0; at < grid.area(); ++at)
-    mask.push_back(is_stored(at / grid.cols, at % grid.cols) ? 1 : 0);
+  std::vector<std::uint8_t> mask(grid.area());
+  for (Index at = 0; at < grid.area(); ++at) mask[at] = is_stored(at / grid.cols, at % grid.cols);
   return Pattern::from_mask(mask, {grid.rows, grid.cols}, block);
 }
 

@@ -98,7 +98,7 @@ template <class V, int kSide, bool kByColumns, int kVectors>
     Tile tile;
     tile.start(sums, accumulate);
     __builtin_prefetch(a + kBytesAhead);
-    __builtin_prefetch(input + kBytesAhead / sizeof(*input));
+    __builtin_prefetch(reinterpret_cast<const std::byte*>(input) + kBytesAhead);
     for (const std::uint32_t* end = input + segment->count; input != end;
          ++input, a += kBlockBytes) {
       const std::byte* b = dense + *input * (kSide * dense_stride);

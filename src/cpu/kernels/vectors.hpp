@@ -26,7 +26,9 @@ struct Constant {
 /// Calls body(0) … body(kCount − 1) with constants, so that arrays of vectors stay in registers.
 template <int kCount, class Body>
 [[gnu::always_inline]] static inline void unrolled(const Body& body) {
+#ifndef __SANITIZE_ADDRESS__  // Instrumenting every copy takes minutes a file.
 #pragma GCC unroll 32
+#endif
   for (int i = 0; i < kCount; ++i) body(i);
 }
 

@@ -85,6 +85,7 @@ class GraphBuilder {
   [[nodiscard]] std::vector<Index> vertex_weights() const {
     constexpr double kTotal = 0x1p32;
     std::vector<Index> bytes;
+    bytes.reserve(cutting_.tasks.size() + num_inputs());
     for (const Task& task : cutting_.tasks)
       bytes.push_back(space_.partial_bytes(widths_[task.pieces.begin]));
     bytes.insert(bytes.end(), bytes_.begin(), bytes_.begin() + num_inputs());

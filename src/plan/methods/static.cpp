@@ -143,6 +143,7 @@ class Search {
 
   [[nodiscard]] Bands make_bands(Index count) const {
     std::vector<Index> lengths;
+    lengths.reserve(column_order_.size());
     for (const Index column : column_order_) lengths.push_back(std::ssize(columns_.blocks[column]));
     Bands bands{.cuts = cut_into_runs(lengths, count), .sizes = {}, .blocks = {}};
     std::vector<Index> band_of(columns_.count());
