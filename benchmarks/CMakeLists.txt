@@ -20,6 +20,21 @@ if(MKL_FOUND)
   target_link_libraries(contenders PRIVATE MKL::MKL)
 endif()
 
+find_library(XSMM_LIBRARY xsmm)
+find_library(XSMM_NO_BLAS_LIBRARY xsmmnoblas)
+if(XSMM_LIBRARY AND XSMM_NO_BLAS_LIBRARY)
+  target_sources(contenders PRIVATE native/libxsmm.cpp)
+  target_link_libraries(contenders PRIVATE ${XSMM_LIBRARY} ${XSMM_NO_BLAS_LIBRARY} ${CMAKE_DL_LIBS})
+  # For the packing that we add to it.
+  set_source_files_properties(native/libxsmm.cpp PROPERTIES COMPILE_OPTIONS -march=native)
+endif()
+
+find_library(DNNL_LIBRARY dnnl)
+if(DNNL_LIBRARY)
+  target_sources(contenders PRIVATE native/onednn.cpp)
+  target_link_libraries(contenders PRIVATE ${DNNL_LIBRARY})
+endif()
+
 if(TILEMUL_ZOLTAN)
   add_library(zoltan_contender MODULE native/zoltan.cpp)
   target_link_libraries(zoltan_contender PRIVATE tilemul::zoltan)

@@ -12,6 +12,7 @@ from tilemul import _arrays as arrays
 from tilemul import _dtypes as dtypes
 from tilemul._dtypes import NumPyArray
 
+_PEERS = ("mkl", "eigen", "libxsmm", "onednn")
 _NUMBERS = ("rows", "cols", "block", "size", "dtype", "dense_first", "threads")
 _POINTERS = ("indptr", "indices", "values", "x", "out")
 
@@ -26,7 +27,7 @@ class Library:
     def __init__(self, path: Path) -> None:
         self._library = ctypes.CDLL(str(path))
         self.missing = [
-            name for name in ("mkl", "eigen") if not hasattr(self._library, f"make_{name}")
+            name for name in _PEERS if not hasattr(self._library, f"make_{name}")
         ]
 
     def product(

@@ -31,6 +31,8 @@ extern "C" {
 Product* make_tilemul(const Operands* operands);
 Product* make_eigen(const Operands* operands);
 Product* make_mkl(const Operands* operands);
+Product* make_libxsmm(const Operands* operands);
+Product* make_onednn(const Operands* operands);
 void run_product(const Product* product);
 void free_product(Product* product);
 }
