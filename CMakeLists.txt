@@ -29,11 +29,13 @@ add_library(tilemul
   src/api/plan_cache.cpp
   src/api/products.cpp
   src/api/softmax.cpp
+  src/api/trials.cpp
   src/cpu/agenda.cpp
   src/cpu/attention/backward.cpp
   src/cpu/attention/forward.cpp
   src/cpu/attention/tiles.cpp
   src/cpu/layout.cpp
+  src/cpu/stacks.cpp
   src/cpu/machine.cpp
   src/cpu/peak.cpp
   src/cpu/product.cpp
@@ -85,6 +87,7 @@ add_library(tilemul
   src/plan/methods/block_group2.cpp
   src/plan/methods/block_naive.cpp
   src/plan/methods/chunks.cpp
+  src/plan/methods/regrouped.cpp
   src/plan/methods/rows.cpp
   src/plan/methods/static.cpp
   src/plan/methods/strip.cpp

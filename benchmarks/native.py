@@ -26,9 +26,7 @@ class _Operands(ctypes.Structure):
 class Library:
     def __init__(self, path: Path) -> None:
         self._library = ctypes.CDLL(str(path))
-        self.missing = [
-            name for name in _PEERS if not hasattr(self._library, f"make_{name}")
-        ]
+        self.missing = [name for name in _PEERS if not hasattr(self._library, f"make_{name}")]
 
     def product(
         self,

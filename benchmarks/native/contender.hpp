@@ -29,6 +29,7 @@ using Product = std::function<void()>;
 
 extern "C" {
 Product* make_tilemul(const Operands* operands);
+Product* make_measured(const Operands* operands);
 Product* make_eigen(const Operands* operands);
 Product* make_mkl(const Operands* operands);
 Product* make_libxsmm(const Operands* operands);

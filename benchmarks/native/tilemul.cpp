@@ -2,9 +2,10 @@
 
 #include "contender.hpp"
 
-Product* make_tilemul(const Operands* operands) {
+namespace {
+
+Product* make(const Operands& o, tilemul::Effort effort) {
   using namespace tilemul;
-  const Operands& o = *operands;
   const Index lines = (o.rows + o.block - 1) / o.block;
   const Index blocks = o.indptr[lines];
   const auto dtype = static_cast<DType>(o.dtype);
@@ -14,12 +15,21 @@ Product* make_tilemul(const Operands* operands) {
                         {o.block, o.block}, {o.rows, o.cols});
   const Plan plan(
       {dense_first ? Op::dense_sparse : Op::sparse_dense, pattern, o.size, dtype, dense_first},
-      Target::cpu(o.threads));
+      Target::cpu(o.threads), {.effort = effort});
   const BoundProduct bound =
       plan.bind({pattern, ConstView(o.values, dtype, {blocks, o.block, o.block})});
   const ConstView x(o.x, dtype, dense_first ? Dims{o.size, o.cols} : Dims{o.cols, o.size});
   const View out(o.out, dtype, bound.result_shape(x.shape));
   return new Product([=] { bound.run(x, out); });
+}
+
+}  // namespace
+
+Product* make_tilemul(const Operands* operands) {
+  return make(*operands, tilemul::Effort::estimate);
+}
+Product* make_measured(const Operands* operands) {
+  return make(*operands, tilemul::Effort::measure);
 }
 
 void run_product(const Product* product) { (*product)(); }

@@ -38,6 +38,15 @@ struct Problem {
   friend bool operator==(const Problem&, const Problem&) = default;
 };
 
+/// How a plan for S·D or D·S on a CPU chooses among the ways to run.
+enum class Effort : std::uint8_t {
+  estimate,  ///< by the cost model: quick, and the same plan every time
+  measure,   ///< by timing them on scratch operands of the planned size
+};
+
+std::string_view name(Effort effort);
+Effort parse_effort(std::string_view text);
+
 /// How the work is cut. A method ignores the options of the others.
 struct PlanOptions {
   /// "auto", or one of method_names(). On a CPU or a GPU "auto" is "rows"; on a model target it is
@@ -61,6 +70,8 @@ struct PlanOptions {
   std::optional<int> size_split{};
   /// static: whether nearly empty rows and columns move to the end.
   bool permute = true;
+  /// A saved plan keeps what was measured.
+  Effort effort = Effort::estimate;
 
   friend bool operator==(const PlanOptions&, const PlanOptions&) = default;
 };

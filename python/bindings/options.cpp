@@ -112,6 +112,9 @@ void bind_options(nb::module_& module) {
       .def_rw("memory_share", &PlanOptions::memory_share)
       .def_rw("bands", &PlanOptions::bands)
       .def_rw("size_split", &PlanOptions::size_split)
+      .def_prop_rw(
+          "effort", [](const PlanOptions& self) { return name(self.effort); },
+          [](PlanOptions& self, std::string_view text) { self.effort = parse_effort(text); })
       .def_rw("permute", &PlanOptions::permute);
 }
 

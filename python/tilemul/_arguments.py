@@ -17,6 +17,7 @@ Block: TypeAlias = SupportsIndex | tuple[SupportsIndex, SupportsIndex]
 BlockOrAuto: TypeAlias = Block | Literal["auto"]
 Keep: TypeAlias = Literal["lower", "upper"] | None
 Activation: TypeAlias = Literal["relu", "gelu", "gelu_tanh", "silu"] | None
+Effort: TypeAlias = Literal["estimate", "measure"]
 T = TypeVar("T")
 
 

@@ -16,6 +16,9 @@ from tilemul._products import make_store, result_array
 if TYPE_CHECKING:
     from tilemul._plan import Plan
 
+# The defaults, known by identity: comparing whatever else a caller passes could raise.
+_ONE, _ZERO = 1, 0
+
 
 class BoundProduct:
     """A product with a packed copy of its matrix: the fastest way to repeat. Made by `bind`.
@@ -43,6 +46,13 @@ class BoundProduct:
         out_dtype: DTypeLike = None,
     ) -> Array:
         """The planned product with `x`, which must have the planned type. See `matmul`."""
+        is_plain = (
+            alpha is _ONE and beta is _ZERO and out is bias is activation is out_dtype is None
+        )
+        if is_plain and type(x) is np.ndarray and not arrays.is_traced():
+            result = self._core.run_small(x, np.empty)
+            if result is not None:
+                return result
         return arrays.untraced(self._run)(x, out, alpha, beta, bias, activation, out_dtype)
 
     def _run(

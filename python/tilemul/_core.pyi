@@ -186,6 +186,7 @@ class PlanOptions:
     bands: int | None
     size_split: int | None
     permute: bool
+    effort: str
 
 class Store:
     def __init__(
@@ -224,6 +225,9 @@ class BoundProduct:
     def result_shape(self, dense: _Shape, /) -> _Shape: ...
     def matrix(self) -> Matrix: ...
     def run(self, dense: _Operand, out: _Operand, store: Store, /) -> None: ...
+    def run_small(
+        self, dense: NDArray[Any], empty: Callable[..., Any], /
+    ) -> NDArray[Any] | None: ...
 
 class PlanCache:
     capacity: int

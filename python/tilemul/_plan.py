@@ -10,7 +10,7 @@ from tilemul import _arguments as arguments
 from tilemul import _arrays as arrays
 from tilemul import _core
 from tilemul import _dtypes as dtypes
-from tilemul._arguments import Activation, Keep
+from tilemul._arguments import Activation, Effort, Keep
 from tilemul._arrays import Array
 from tilemul._bound import BoundProduct
 from tilemul._core import ArgumentError
@@ -267,11 +267,13 @@ def plan(
     bands: int | None = None,
     size_split: int | None = None,
     permute: bool = True,
+    effort: Effort = "estimate",
     **unknown: Any,
 ) -> Plan:
     """Schedules `op` on the pattern `p`, tuned for a free dimension of `size` and correct at any.
 
     With `transpose`, the sparse operand enters as its transpose, read from the same values.
+    `effort="measure"` times the ways to run on this machine, and a saved plan keeps the fastest.
     docs/planner.md explains the targets, the methods and their options.
     """
     arguments.refuse_unknown(unknown)
@@ -299,6 +301,7 @@ def plan(
     options.bands = arguments.optional_integer(bands, "bands", bits=32)
     options.size_split = arguments.optional_integer(size_split, "size_split", bits=32)
     options.permute = bool(permute)
+    options.effort = arguments.name(effort, "effort")
     machine = to_target(target)._to_core()
     if cache is None:
         return Plan(_core.Plan(problem, machine, options))

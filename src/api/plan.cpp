@@ -4,6 +4,7 @@
 
 #include "api/devices.hpp"
 #include "api/operands.hpp"
+#include "api/trials.hpp"
 #include "cpu/machine.hpp"
 #include "cpu/product.hpp"
 #include "cpu/sampled.hpp"
@@ -24,13 +25,13 @@ struct Plan::Data {
     planned = make(problem);
     const Schedule& schedule = planned.schedule;
     validate(schedule, problem);
-    const Frame frame = frame_of(problem);
     if (target.gpu) {
       gpu = cuda::make_executor(problem, *target.gpu, schedule);
     } else if (problem.op == Op::sampled) {
-      sampled.emplace(problem, host, schedule, choose_sampled_tiling(frame, host, problem.size));
+      sampled.emplace(problem, host, schedule,
+                      choose_sampled_tiling(frame_of(problem), host, problem.size));
     } else {
-      product.emplace(problem, host, schedule, choose_tiling(frame, host, schedule));
+      product.emplace(problem, host, schedule, tiling_of(problem, host, planned));
     }
     seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   }
@@ -103,7 +104,9 @@ struct Plan::Data {
 
 Plan::Plan(const Problem& problem, const Target& target, const PlanOptions& options)
     : data_(std::make_shared<Data>(problem, target, [&](const Problem& checked) {
-        return make_schedule(checked, target, options);
+        Planned planned = make_schedule(checked, target, options);
+        if (options.effort == Effort::estimate) return planned;
+        return measured(checked, target, options, std::move(planned));
       })) {}
 
 Plan Plan::from_schedule(const Problem& problem, const Target& target, Schedule schedule) {

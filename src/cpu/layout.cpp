@@ -5,6 +5,8 @@
 #include <span>
 #include <tuple>
 
+#include "cpu/stacks.hpp"
+
 namespace tilemul::cpu {
 namespace {
 
@@ -13,17 +15,9 @@ constexpr Index kLongestAbsorbedGap = 64;
 // Shorter gaps between input elements are packed too, since a transposition moves this many anyway.
 constexpr Index kShortestSkippedGap = 16;
 
-// Some blocks of one output line, as a range of the sorted run.
-struct Line {
-  std::int32_t output;
-  Range blocks;
-};
-
-// The part of a band's line that lies in one chunk of the input lines.
-struct Piece {
+// The part of a strand that lies in one chunk of the input lines.
+struct Piece : Strand {
   std::int32_t chunk;
-  std::uint32_t line;
-  Range blocks;
 };
 
 class Builder {
@@ -65,17 +59,18 @@ class Builder {
     const auto before = [&](Index a, Index b) {
       return std::tie(of_block_.output[a], a) < std::tie(of_block_.output[b], b);
     };
-    run_.assign(blocks.begin(), blocks.end());
-    if (!std::is_sorted(run_.begin(), run_.end(), before))
-      std::sort(run_.begin(), run_.end(), before);
-    input_.resize(run_.size());
-    for (std::size_t at = 0; at < run_.size(); ++at) input_[at] = of_block_.input[run_[at]];
+    run_.places.assign(blocks.begin(), blocks.end());
+    if (!std::is_sorted(run_.places.begin(), run_.places.end(), before))
+      std::sort(run_.places.begin(), run_.places.end(), before);
+    run_.inputs.resize(run_.places.size());
+    for (std::size_t at = 0; at < run_.places.size(); ++at)
+      run_.inputs[at] = of_block_.input[run_.places[at]];
   }
 
   std::vector<Line> lines_of_run(bool absorb_gaps) {
     std::vector<Line> lines;
-    for (Index at = 0; at < std::ssize(run_); ++at) {
-      const std::int32_t output = of_block_.output[run_[at]];
+    for (Index at = 0; at < std::ssize(run_.places); ++at) {
+      const std::int32_t output = of_block_.output[run_.places[at]];
       if (lines.empty() || lines.back().output != output) {
         if (absorb_gaps && !lines.empty()) absorb_gap(lines, output);
         lines.push_back({output, {at, at}});
@@ -103,7 +98,7 @@ class Builder {
     Range window;
     if (tiling_.packs && blocks.size() > 0) {
       const auto [low, high] =
-          std::minmax_element(input_.begin() + blocks.begin, input_.begin() + blocks.end);
+          std::minmax_element(run_.inputs.begin() + blocks.begin, run_.inputs.begin() + blocks.end);
       window = {*low, *high + Index{1}};
     }
     const Index chunks = std::max<Index>(1, ceil_div(window.size(), tiling_.chunk_lines));
@@ -117,26 +112,27 @@ class Builder {
     packs_chunks_ = tiling_.packs && (bands == 1 || window.size() > tiling_.resident_lines);
     origin_ = window.begin;
     if (tiling_.packs && !packs_chunks_) {
-      touched_.assign(input_.begin() + blocks.begin, input_.begin() + blocks.end);
+      touched_.assign(run_.inputs.begin() + blocks.begin, run_.inputs.begin() + blocks.end);
       add_packs(window.size());
     }
     const Index first_step = std::ssize(layout_.steps);
     for (Index first = 0; first < std::ssize(lines); first += band_lines) {
       const Index step = std::ssize(layout_.steps);
       add_band(lines.subspan(first, std::min(band_lines, std::ssize(lines) - first)), window.begin,
-               chunk_lines);
+               chunk_lines, chunks);
       layout_.steps[step].resumes_after = tiling_.packs && !packs_chunks_ ? first_step : step;
     }
   }
 
-  void add_band(std::span<const Line> band, Index first_input, Index chunk_lines) {
+  void add_band(std::span<const Line> band, Index first_input, Index chunk_lines, Index chunks) {
     const auto first_line =
         static_cast<std::int32_t>(band.front().output - group_ * frame_.grid.rows);
     const std::int32_t count = band.back().output + 1 - band.front().output;
     const bool is_whole = count == std::ssize(band) &&
                           (Index{first_line} + count) * frame_.block.rows <= frame_.shape.rows;
     whole_band_ = {first_line, is_whole ? count : 0};
-    cut_into_pieces(band, first_input, chunk_lines);
+    cut_into_pieces(strands_of(band, run_, tiling_.tallest_stack, chunks), first_input,
+                    chunk_lines);
     for (auto first = pieces_.begin(); first != pieces_.end();) {
       const auto last = std::partition_point(
           first, pieces_.end(), [&](const Piece& piece) { return piece.chunk == first->chunk; });
@@ -144,8 +140,8 @@ class Builder {
         origin_ = first_input + first->chunk * chunk_lines;
         touched_.clear();
         for (const Piece& piece : std::span(first, last)) {
-          touched_.insert(touched_.end(), input_.begin() + piece.blocks.begin,
-                          input_.begin() + piece.blocks.end);
+          touched_.insert(touched_.end(), run_.inputs.begin() + piece.blocks.begin,
+                          run_.inputs.begin() + piece.blocks.end);
         }
         add_packs(chunk_lines);
       }
@@ -175,39 +171,45 @@ class Builder {
   }
 
   void add_pieces(std::span<Piece> pieces, bool accumulate, bool new_step) {
-    // Chunks make segments short, and the branch that ends each is predicted only if its neighbours
-    // are as long.
-    if (is_chunked_) {
-      std::stable_sort(pieces.begin(), pieces.end(), [](const Piece& a, const Piece& b) {
-        return a.blocks.size() < b.blocks.size();
-      });
+    // A step has one kernel. Chunks make segments short, and the branch that ends each is predicted
+    // only if its neighbours are as long.
+    const auto rank = [&](const Piece& piece) {
+      return std::tuple(piece.is_rest && !accumulate, piece.height,
+                        is_chunked_ ? piece.blocks.size() : 0);
+    };
+    if (is_chunked_ || tiling_.tallest_stack > 1) {
+      std::stable_sort(pieces.begin(), pieces.end(),
+                       [&](const Piece& a, const Piece& b) { return rank(a) < rank(b); });
     }
-    if (new_step) begin_step(accumulate);
-    for (const Piece& piece : pieces) add_segment(piece, accumulate);
+    if (new_step) begin_step(accumulate, pieces.empty() ? 1 : pieces.front().height);
+    for (const Piece& piece : pieces) add_segment(piece, accumulate || piece.is_rest);
   }
 
   // Sorts by chunk. Every line has a piece in the first one, if only to clear its sums.
-  void cut_into_pieces(std::span<const Line> band, Index first_input, Index chunk_lines) {
+  void cut_into_pieces(const std::vector<Strand>& strands, Index first_input, Index chunk_lines) {
     const auto chunk_at = [&](Index at) {
-      return static_cast<std::int32_t>((input_[at] - first_input) / chunk_lines);
+      return static_cast<std::int32_t>((run_.inputs[at] - first_input) / chunk_lines);
     };
     std::int32_t first_chunk = std::numeric_limits<std::int32_t>::max();
-    for (const Line& line : band) {
-      if (line.blocks.size() > 0) first_chunk = std::min(first_chunk, chunk_at(line.blocks.begin));
+    for (const Strand& strand : strands) {
+      if (strand.blocks.size() > 0)
+        first_chunk = std::min(first_chunk, chunk_at(strand.blocks.begin));
     }
     pieces_.clear();
-    for (std::uint32_t i = 0; i < band.size(); ++i) {
-      const Range blocks = band[i].blocks;
+    is_chunked_ = false;
+    for (const Strand& strand : strands) {
+      const Range blocks = strand.blocks;
       Index at = blocks.begin;
-      for (std::int32_t chunk = first_chunk;; chunk = chunk_at(at)) {
+      for (std::int32_t chunk = strand.is_rest ? chunk_at(at) : first_chunk;;
+           chunk = chunk_at(at)) {
         const Index begin = at;
         const Index end_input = first_input + (chunk + Index{1}) * chunk_lines;
-        while (at < blocks.end && input_[at] < end_input) ++at;
-        pieces_.push_back({chunk, i, {begin, at}});
+        while (at < blocks.end && run_.inputs[at] < end_input) ++at;
+        pieces_.push_back({{strand.line, strand.height, strand.is_rest, {begin, at}}, chunk});
+        is_chunked_ |= chunk != first_chunk;
         if (at == blocks.end) break;
       }
     }
-    is_chunked_ = pieces_.size() > band.size();
     if (!is_chunked_) return;
     std::stable_sort(pieces_.begin(), pieces_.end(),
                      [](const Piece& a, const Piece& b) { return a.chunk < b.chunk; });
@@ -234,7 +236,7 @@ class Builder {
     layout_.panel_lines = std::max(layout_.panel_lines, touched_.back() + 1 - origin_);
   }
 
-  void begin_step(bool accumulate) {
+  void begin_step(bool accumulate, int height) {
     const auto empty_at_end = [](const auto& all) {
       return Range{std::ssize(all), std::ssize(all)};
     };
@@ -243,10 +245,12 @@ class Builder {
                              .origin = origin_,
                              .packs = {packed, std::ssize(layout_.packs)},
                              .segments = empty_at_end(layout_.segments),
-                             .blocks = empty_at_end(layout_.inputs),
+                             .blocks = empty_at_end(layout_.places),
                              .stores = empty_at_end(layout_.stores),
+                             .first_input = std::ssize(layout_.inputs),
                              .whole_band = whole_band_,
                              .resumes_after = std::nullopt,
+                             .height = height,
                              .accumulate = accumulate,
                              .in_order = true});
   }
@@ -254,19 +258,25 @@ class Builder {
   void add_segment(const Piece& piece, bool accumulate) {
     Index at = piece.blocks.begin;
     do {
-      const Index count = std::min(piece.blocks.end - at, most_blocks_);
+      const Index stacks =
+          std::min(piece.blocks.end - at, std::max<Index>(most_blocks_, piece.height)) /
+          piece.height;
+      const Index count = stacks * piece.height;
       const Step& last = layout_.steps.back();
-      if (last.accumulate != accumulate || last.blocks.size() + count > most_blocks_) {
-        begin_step(accumulate);
+      if (last.accumulate != accumulate || last.height != piece.height ||
+          last.blocks.size() + count > most_blocks_) {
+        begin_step(accumulate, piece.height);
       }
       Step& step = layout_.steps.back();
-      layout_.segments.push_back({piece.line, static_cast<std::uint32_t>(count)});
+      layout_.segments.push_back({piece.line, static_cast<std::uint32_t>(stacks)});
+      for (Index top = at; top < at + count; top += piece.height)
+        layout_.inputs.push_back(static_cast<std::uint32_t>(run_.inputs[top] - origin_));
       ++step.segments.end;
       for (const Index end = at + count; at < end; ++at, ++step.blocks.end) {
-        if (step.blocks.size() > 0 && layout_.places.back() + 1 != run_[at]) step.in_order = false;
-        if (step.blocks.size() == 0) step.first_place = run_[at];
-        layout_.inputs.push_back(static_cast<std::uint32_t>(input_[at] - origin_));
-        layout_.places.push_back(run_[at]);
+        if (step.blocks.size() > 0 && layout_.places.back() + 1 != run_.places[at])
+          step.in_order = false;
+        if (step.blocks.size() == 0) step.first_place = run_.places[at];
+        layout_.places.push_back(run_.places[at]);
       }
       layout_.step_blocks = std::max(layout_.step_blocks, step.blocks.size());
       accumulate = true;
@@ -292,9 +302,7 @@ class Builder {
   std::vector<bool> needs_writer_;
   std::vector<bool> is_empty_;
 
-  // The run in progress, sorted by output line: block numbers, and their input lines.
-  std::vector<Index> run_;
-  std::vector<std::int32_t> input_;
+  SortedRun run_;
   std::int32_t stored_ = 0;
   Index group_ = 0;
   Index origin_ = 0;
@@ -333,7 +341,7 @@ Layout::Layout(const Problem& problem, const Schedule& schedule, const Tiling& t
   in_order =
       std::all_of(steps.begin(), steps.end(), [](const Step& step) { return step.in_order; });
   num_blocks = std::ssize(places);
-  inputs.resize(num_blocks + kMostAhead);
+  inputs.resize(inputs.size() + kMostAhead);
   places.resize(num_blocks + kMostAhead);
   for (const Index run : distinct.of_task) {
     task_steps.push_back(run_steps[run]);

@@ -39,10 +39,13 @@ struct Step {
   Range segments;
   Range blocks;
   Range stores;
+  Index first_input;
   /// The output lines of the step's band if they are consecutive and not ragged; otherwise none.
   LineSpan whole_band;
   /// If the step starts a band, where work can be taken up: the step that packs the band's panel.
   std::optional<Index> resumes_after;
+  /// Of its stacks (stacks.hpp), which count as one block in `segments` and `inputs`; or 1.
+  int height;
   bool accumulate;
   /// Whether the blocks are consecutive in the matrix's own values.
   bool in_order;

@@ -276,7 +276,8 @@ class ProductExecutor::Run {
       }
       job.segments = layout_.segments.data() + step.segments.begin;
       job.num_segments = step.segments.size();
-      job.inputs = layout_.inputs.data() + step.blocks.begin;
+      job.inputs = layout_.inputs.data() + step.first_input;
+      job.stack_height = step.height;
       job.edge_input = static_cast<std::uint32_t>(edge_line - step.origin);
       job.accumulate = step.accumulate;
       if (tiling_.packs) {

@@ -52,7 +52,7 @@ void ValueFeed::pack(const ConstTile& values, Index stride, const Layout& layout
 
   const Index padding = frame_.shape.cols % frame_.block.cols;
   for (Index i = 0; i < count; ++i) {
-    if (step.origin + layout.inputs[step.blocks.begin + i] != frame_.grid.cols - 1) continue;
+    if (step.origin + layout.inputs[step.first_input + i] != frame_.grid.cols - 1) continue;
     for (Index row = 0; row < frame_.block.rows; ++row) {
       const Index element =
           interleaves ? (padding - 1) * stored_.cols + 2 * row + 1 : row * stored_.cols + padding;

@@ -8,9 +8,11 @@ namespace tilemul {
 namespace {
 
 constexpr std::array<std::string_view, 3> kOpNames{"sparse_dense", "dense_sparse", "sampled"};
+constexpr std::array<std::string_view, 2> kEffortNames{"estimate", "measure"};
+
+constexpr Index kSamples = 64;
 
 double locality_of(const Pattern& pattern) {
-  constexpr Index kSamples = 64;
   // About as many rows of a panel as an L1 cache holds.
   constexpr Index kRecentElements = 160;
   const Index recent = std::max<Index>(1, kRecentElements / pattern.block().cols);
@@ -25,10 +27,36 @@ double locality_of(const Pattern& pattern) {
   return samples == 0 ? 0 : static_cast<double>(hits) / static_cast<double>(samples);
 }
 
+double stacking_of(const Pattern& pattern, bool by_columns) {
+  const auto indptr = pattern.indptr();
+  const auto indices = pattern.indices();
+  const auto has = [&](Index row, Index col) {
+    return row >= 0 && row + 1 < std::ssize(indptr) &&
+           std::binary_search(indices.begin() + indptr[row], indices.begin() + indptr[row + 1],
+                              col);
+  };
+  const Index samples = pattern.block().area() == 1 ? std::min(kSamples, pattern.num_blocks()) : 0;
+  Index hits = 0;
+  for (Index sample = 0; sample < samples; ++sample) {
+    const Index at = (2 * sample + 1) * pattern.num_blocks() / (2 * samples);
+    const Index row = std::upper_bound(indptr.begin(), indptr.end(), at) - indptr.begin() - 1;
+    const auto near = [&](Index step) {
+      return by_columns ? has(row, indices[at] + step) : has(row + step, indices[at]);
+    };
+    hits += (near(1) ? near(-1) || near(2) : near(-1) && near(-2)) ? 1 : 0;
+  }
+  return samples == 0 ? 0 : real(hits) / real(samples);
+}
+
 }  // namespace
 
 std::string_view name(Op op) { return kOpNames.at(static_cast<std::size_t>(op)); }
 Op parse_op(std::string_view text) { return parse_name<Op>(text, kOpNames, "op"); }
+
+std::string_view name(Effort effort) { return kEffortNames.at(static_cast<std::size_t>(effort)); }
+Effort parse_effort(std::string_view text) {
+  return parse_name<Effort>(text, kEffortNames, "effort");
+}
 
 void check_size(Index size) {
   if (size < 0 || size > kMaxSide) {
@@ -68,7 +96,8 @@ Frame frame_of(const Problem& problem) {
           .groups = pattern.num_masks(),
           .num_blocks = pattern.num_blocks(),
           .dtype = problem.dtype,
-          .locality = locality_of(pattern)};
+          .locality = locality_of(pattern),
+          .stacking = stacking_of(pattern, by_columns)};
 }
 
 BlockLines lines_of(const Problem& problem) {

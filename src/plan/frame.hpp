@@ -29,6 +29,9 @@ struct Frame {
   /// The share of blocks whose input line was used just before, as in a banded matrix: estimated
   /// from a sample of the stored rows.
   double locality = 0;
+  /// For 1×1 blocks, the share of them that lie in a run of three or more across the output lines,
+  /// from a sample too.
+  double stacking = 0;
 };
 
 Frame frame_of(const Problem& problem);

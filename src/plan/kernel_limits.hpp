@@ -11,6 +11,10 @@ inline constexpr int kMostPanelVectors = 6;
 /// Square blocks up to this side have unrolled panel kernels.
 inline constexpr int kLargestSmallSide = 3;
 
+/// So have single columns up to this height. Four rows of three vectors are all that 16 registers
+/// hold, and with a load for four multiply-adds even the L2 cache keeps up.
+inline constexpr int kTallestStack = 4;
+
 inline constexpr int kLargestQuadSide = 6;
 
 /// The blocks of finite elements, which have unrolled kernels for a column in float32 and float64.

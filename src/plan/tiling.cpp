@@ -52,9 +52,14 @@ class ProductModel {
     const Index l2 = target_.l2_bytes;
     for (Index vectors = std::min<Index>(kMostPanelVectors, ceil_div(width_, lanes_)); vectors > 0;
          --vectors) {
-      all.push_back(panel_tiling(vectors, 0));
-      for (const Index chunk_bytes : {l2, l2 / 2, l2 / 4, l1_share()})
-        all.push_back(panel_tiling(vectors, chunk_bytes));
+      const int tallest = std::min(
+          kTallestStack, most_tile_rows(target_.vector_registers, static_cast<int>(vectors)));
+      for (const Index chunk_bytes : {Index{0}, l2, l2 / 2, l2 / 4, l1_share()}) {
+        all.push_back(panel_tiling(vectors, chunk_bytes, 1));
+        // Runs of three are that common in a random pattern of 35% density, and save nothing there.
+        if (frame_.stacking > 0.3 && tallest > 1)
+          all.push_back(panel_tiling(vectors, chunk_bytes, tallest));
+      }
     }
     return all;
   }
@@ -127,7 +132,8 @@ class ProductModel {
   }
 
   // Without `chunk_bytes`, the dense operand is read in place.
-  [[nodiscard]] Tiling panel_tiling(Index most_vectors, Index chunk_bytes) const {
+  [[nodiscard]] Tiling panel_tiling(Index most_vectors, Index chunk_bytes,
+                                    int tallest_stack) const {
     const Index row_bytes = most_vectors * target_.vector_bytes;
     const Index line_bytes = depth_ * row_bytes;
     const auto lines_in = [](Index bytes, Index each) { return std::max<Index>(1, bytes / each); };
@@ -138,6 +144,7 @@ class ProductModel {
         .pairs = pairs_,
         .packs = chunk_bytes > 0,
         .vectors = most_vectors,
+        .tallest_stack = tallest_stack,
         .chunk_lines = chunk_bytes > 0 ? lines_in(std::min(chunk_bytes, kResidentBytes), line_bytes)
                                        : kMaxSide,
         .resident_lines = lines_in(kResidentBytes, line_bytes),
@@ -164,21 +171,26 @@ class ProductModel {
     const double misaligned = tiling.packs ? 0 : (is_small || is_strided ? 0.7 : 0.2) * vectors;
     const double spread = tiling.packs ? 1 : 2 * real(panels);
     // One step of the sum: multiply-adds, loads, and unless it is unrolled, prefetches and a loop.
+    // What a stack does once, each of its elements does a share of.
+    const double shared =
+        1 - std::pow(frame_.stacking, 3) * (1 - 1 / std::min(real(tallest_stack), 3.5));
     const double instructions =
-        height * vectors + height + vectors + (is_small ? 2.5 : vectors + 5);
+        height * vectors + height + shared * (vectors + (is_small ? 2.5 : vectors + 5));
     const double arithmetic = std::max({height * vectors / 2, instructions / kInstructionsPerCycle,
                                         is_small ? 0.0 : 4.0}) +
-                              misaligned;
-    const double traffic =
-        vectors * load_cycles(footprint * spread, strips) * (tiling.packs ? 1 : 1 + 1 / vectors) +
-        height * real(unit_) * stream_cycles(real(depth_ * unit_) * rows);
+                              shared * misaligned;
+    const double traffic = shared * vectors * load_cycles(footprint * spread, strips) *
+                               (tiling.packs ? 1 : 1 + 1 / vectors) +
+                           height * real(unit_) * stream_cycles(real(depth_ * unit_) * rows);
     const double per_block = strips * (real(depth_) * overlapped(arithmetic, traffic) +
                                        (is_small && depth_ == 1 ? 0 : 3));
 
     const double chunks = real(ceil_div(frame_.grid.cols, tiling.chunk_lines));
     const double further_segments = std::min(blocks_, lines_ * std::max(chunks - 1, 0.0));
     const double per_segment = strips * (is_small ? 4 : 20);
-    const double per_line = per_segment + rows * vectors * (1 + copy_cycles(vectors));
+    // Most stacked lines have a rest.
+    const double per_line = (tallest_stack > 1 ? 2 : 1) * (per_segment + rows * vectors) +
+                            rows * vectors * copy_cycles(vectors);
     // Pieces of long rows come no faster to a kernel than to the reading half of a copy.
     const double copied_lines = packed_lines(tiling) + (is_strided ? inputs_ / 2 : 0);
     tiling.cycles =
@@ -218,6 +230,11 @@ class ProductModel {
   double inputs_;
 };
 
+Tiling cheapest(const std::vector<Tiling>& all) {
+  return *std::min_element(all.begin(), all.end(),
+                           [](const Tiling& a, const Tiling& b) { return a.cycles < b.cycles; });
+}
+
 }  // namespace
 
 std::vector<Tiling> candidate_tilings(const Frame& frame, const Target& target, Index width,
@@ -226,12 +243,15 @@ std::vector<Tiling> candidate_tilings(const Frame& frame, const Target& target, 
 }
 
 Tiling choose_tiling(const Frame& frame, const Target& target, Index width, Index parts) {
-  const std::vector<Tiling> all = candidate_tilings(frame, target, width, parts);
-  return *std::min_element(all.begin(), all.end(),
-                           [](const Tiling& a, const Tiling& b) { return a.cycles < b.cycles; });
+  return cheapest(candidate_tilings(frame, target, width, parts));
 }
 
 Tiling choose_tiling(const Frame& frame, const Target& target, const Schedule& schedule) {
+  return cheapest(candidate_tilings(frame, target, schedule));
+}
+
+std::vector<Tiling> candidate_tilings(const Frame& frame, const Target& target,
+                                      const Schedule& schedule) {
   double units = 0;
   double weighted_width = 0;
   double weighted_length = 0;
@@ -243,9 +263,9 @@ Tiling choose_tiling(const Frame& frame, const Target& target, const Schedule& s
     weighted_width += length * width * width;
     weighted_length += length * width * length;
   }
-  if (units == 0) return choose_tiling(frame, target, schedule.boundaries.back(), 1);
-  return choose_tiling(frame, target, std::llround(weighted_width / units),
-                       std::llround(real(frame.num_blocks) * units / weighted_length));
+  if (units == 0) return candidate_tilings(frame, target, schedule.boundaries.back(), 1);
+  return candidate_tilings(frame, target, std::llround(weighted_width / units),
+                           std::llround(real(frame.num_blocks) * units / weighted_length));
 }
 
 SampledTiling choose_sampled_tiling(const Frame& frame, const Target& target, Index inner) {
@@ -274,7 +294,9 @@ Index size_class(Index size) {
 }
 
 int useful_threads(double cycles, const Target& target) {
-  return static_cast<int>(std::clamp(cycles / kTeamCycles, 1.0, static_cast<double>(target.tiles)));
+  // Once there is a team, a further thread adds less to its start.
+  const double threads = std::max(cycles / kTeamCycles, 2 * cycles / kTeamCycles - 2);
+  return static_cast<int>(std::clamp(threads, 1.0, static_cast<double>(target.tiles)));
 }
 
 }  // namespace tilemul

@@ -21,6 +21,8 @@ struct Tiling {
   bool packs = false;
   /// The width of a panel.
   Index vectors = 1;
+  /// If above 1, single elements of neighbouring lines are multiplied in stacks up to this height.
+  int tallest_stack = 1;
   /// Input lines that are used up while they are in cache, and the most that a thread keeps packed.
   Index chunk_lines = 0;
   Index resident_lines = 0;
@@ -41,7 +43,9 @@ std::vector<Tiling> candidate_tilings(const Frame& frame, const Target& target, 
                                       Index parts);
 Tiling choose_tiling(const Frame& frame, const Target& target, Index width, Index parts);
 
-/// One tiling serves all tasks: that for a task of the mean width and length.
+/// One tiling serves all tasks: these are for a task of the mean width and length.
+std::vector<Tiling> candidate_tilings(const Frame& frame, const Target& target,
+                                      const Schedule& schedule);
 Tiling choose_tiling(const Frame& frame, const Target& target, const Schedule& schedule);
 
 struct SampledTiling {

@@ -9,7 +9,7 @@ import typer
 
 import tilemul as tm
 from tilemul import ArgumentError, _core
-from tilemul._arguments import Keep
+from tilemul._arguments import Effort, Keep
 from tilemul._machine import to_target
 from tilemul._plan import Op
 from tilemul._storage import printable
@@ -113,6 +113,9 @@ def plan(
         str, typer.Option(metavar="auto|N", help="Slices that run in turn.")
     ] = "auto",
     seed: Annotated[int, typer.Option(metavar="N", help="For the partitioner.")] = 0,
+    effort: Annotated[
+        str, typer.Option(metavar="E", help="estimate, or measure to time the ways to run.")
+    ] = "estimate",
     save: Annotated[Path | None, typer.Option(metavar="F", help="Also save the plan.")] = None,
     as_json: JsonOption = False,
     plot: PlotOption = None,
@@ -139,6 +142,7 @@ def plan(
         partitioner=partitioner,
         passes="auto" if passes == "auto" else int(passes),
         seed=seed,
+        effort=cast(Effort, effort),
     )
     # The CPU's own method is compared only there.
     everything = [name for name in _core.method_names() if name != "rows" or machine.chip is None]

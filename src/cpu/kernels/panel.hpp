@@ -76,14 +76,15 @@ static void multiply_blocks(const ProductJob& job) {
   }
 }
 
-/// Contiguous square blocks so small that a loop over one would cost as much as its multiply-adds.
-template <class V, int kSide, bool kByColumns, int kVectors>
+/// Contiguous squares or columns so small that a loop over one would cost as much as its
+/// multiply-adds.
+template <class V, int kRows, int kDepth, bool kByColumns, int kVectors>
 [[gnu::flatten, gnu::noinline]] static void multiply_small_blocks(const ProductJob& job) {
-  using Tile = RegisterTile<V, kSide, kVectors>;
+  using Tile = RegisterTile<V, kRows, kVectors>;
   constexpr Index kUnit = sizeof(typename V::Scalar);
-  constexpr Index kBlockBytes = kUnit * kSide * kSide;
-  constexpr Index kRowStride = kByColumns ? kUnit : kUnit * kSide;
-  constexpr Index kDepthStride = kUnit * (kSide + 1) - kRowStride;
+  constexpr Index kBlockBytes = kUnit * kRows * kDepth;
+  constexpr Index kRowStride = kByColumns ? kUnit : kUnit * kDepth;
+  constexpr Index kDepthStride = kByColumns ? kUnit * kRows : kUnit;
   constexpr Index kBytesAhead = 1024;
   constexpr Index kBlocksAhead = 16;
   const std::uint32_t* input = job.inputs;
@@ -91,22 +92,23 @@ template <class V, int kSide, bool kByColumns, int kVectors>
   const std::byte* const dense = job.dense;
   const Index dense_stride = job.dense_stride;
   std::byte* const all_sums = job.sums;
+  const Index line_bytes = (kRows == 1 ? 1 : job.rows) * Tile::kRowBytes;
   const bool accumulate = job.accumulate;
-  const std::uint32_t short_input = job.edge_depth < kSide ? job.edge_input : ~0U;
+  const std::uint32_t short_input = job.edge_depth < kDepth ? job.edge_input : ~0U;
   const Segment* const last = job.segments + job.num_segments;
   for (const Segment* segment = job.segments; segment != last; ++segment) {
-    std::byte* sums = all_sums + Index{segment->line} * kSide * Tile::kRowBytes;
+    std::byte* sums = all_sums + Index{segment->line} * line_bytes;
     Tile tile;
     tile.start(sums, accumulate);
     __builtin_prefetch(a + kBytesAhead);
     __builtin_prefetch(reinterpret_cast<const std::byte*>(input) + kBytesAhead);
     for (const std::uint32_t* end = input + segment->count; input != end;
          ++input, a += kBlockBytes) {
-      const std::byte* b = dense + *input * (kSide * dense_stride);
-      const std::byte* later_b = dense + input[kBlocksAhead] * (kSide * dense_stride);
+      const std::byte* b = dense + *input * (kDepth * dense_stride);
+      const std::byte* later_b = dense + input[kBlocksAhead] * (kDepth * dense_stride);
       const auto step = [&](int k) {
         // Smaller blocks have too few multiply-adds to hide these behind.
-        if constexpr (kSide == 3) {
+        if constexpr (kDepth == 3) {
           unrolled<(Tile::kRowBytes + kCacheLine - 1) / kCacheLine>([&](int line) {
             __builtin_prefetch(later_b + k * dense_stride + line * kCacheLine);
           });
@@ -114,14 +116,14 @@ template <class V, int kSide, bool kByColumns, int kVectors>
         tile.add(a + k * kDepthStride, kRowStride,
                  [&](int v) { return b + k * dense_stride + v * sizeof(typename V::Vec); });
       };
-      if constexpr (kSide > 1) {
-        __builtin_prefetch(a + kBytesAhead);
+      if constexpr (kRows > 1) __builtin_prefetch(a + kBytesAhead);
+      if constexpr (kDepth > 1) {
         if (*input == short_input) [[unlikely]] {
           for (int k = 0; k < job.edge_depth; ++k) step(k);
           continue;
         }
       }
-      unrolled<kSide>(step);
+      unrolled<kDepth>(step);
     }
     tile.finish(sums);
   }
@@ -136,16 +138,32 @@ static bool try_small_blocks(const ProductJob& job) {
         job.block_stride != kUnit * kSide * kSide) {
       return false;
     }
-    if (kSide == 1 || (job.depth_stride == kUnit && job.row_stride == kSide * kUnit)) {
-      multiply_small_blocks<V, kSide, false, kVectors>(job);
+    if (job.depth_stride == kUnit && job.row_stride == kSide * kUnit) {
+      multiply_small_blocks<V, kSide, kSide, false, kVectors>(job);
       return true;
     }
     if (job.row_stride == kUnit && job.depth_stride == kSide * kUnit) {
-      multiply_small_blocks<V, kSide, (kSide > 1), kVectors>(job);
+      multiply_small_blocks<V, kSide, kSide, true, kVectors>(job);
       return true;
     }
   }
   return false;
+}
+
+/// The same for stacks, and for blocks that are one column.
+template <class V, int kVectors>
+static bool try_columns(const ProductJob& job) {
+  constexpr Index kUnit = sizeof(typename V::Scalar);
+  constexpr int kTallest = smaller(kTallestStack, most_tile_rows(V::kRegisters, kVectors));
+  const int height = job.rows * job.stack_height;
+  if (job.depth != 1 || height > kTallest || job.places != nullptr ||
+      job.block_stride != kUnit * job.rows || (job.rows > 1 && job.row_stride != kUnit)) {
+    return false;
+  }
+  with_constant<kTallest>(height, [&](auto rows) {
+    multiply_small_blocks<V, decltype(rows)::value, 1, false, kVectors>(job);
+  });
+  return true;
 }
 
 template <class V>
@@ -156,7 +174,7 @@ static void multiply_panel(const ProductJob& job) {
   with_constant<kMostPanelVectors>(job.vectors, [&](auto width) {
     constexpr int kVectors = decltype(width)::value;
     static_assert(kLargestSmallSide == 3);
-    if (try_small_blocks<V, 1, kVectors>(job) || try_small_blocks<V, 2, kVectors>(job) ||
+    if (try_columns<V, kVectors>(job) || try_small_blocks<V, 2, kVectors>(job) ||
         try_small_blocks<V, 3, kVectors>(job)) {
       return;
     }

@@ -42,6 +42,9 @@ struct ProductJob {
   /// A block's sides, the summed one in units. On the ragged edge it is shorter.
   int rows;
   int depth;
+  /// If above 1, blocks are single elements in order, and this many share each input and add to as
+  /// many lines.
+  int stack_height;
   std::uint32_t edge_input;
   int edge_depth;
   /// A panel with `vectors` whole vectors in each row, or one contiguous column. The stride is not

@@ -26,6 +26,14 @@ struct Method {
 /// into runs of equal work. A line that is too heavy for one task is split, and its partials are
 /// reduced.
 Schedule schedule_rows(const Problem& problem, const Target& target, const PlanOptions& options);
+/// Calls take() with the same method's schedules for S·D or D·S on other numbers of tiles and
+/// pieces.
+void for_other_rows(const Problem& problem, const Target& target, const PlanOptions& options,
+                    const Schedule& usual, const std::function<void(Schedule)>& take);
+/// Whole output lines in tasks that share few input lines, and whose inputs would fill about half
+/// an L2 cache, as the partitioner groups them. For S·D or D·S.
+Schedule schedule_regrouped(const Problem& problem, const Target& target,
+                            const PlanOptions& options, int tiles);
 /// The default on a GPU: a thread block for each output line, the heaviest first.
 Schedule schedule_thread_blocks(const Problem& problem, const Target& target,
                                 const PlanOptions& options);

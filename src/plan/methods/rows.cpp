@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 
 #include "matrix/support.hpp"
 #include "plan/frame.hpp"
@@ -124,11 +125,23 @@ Index best_piece_count(const Frame& frame, const Target& target, Index size, Ind
   return best;
 }
 
-Schedule schedule_product(const Problem& problem, const Target& target,
-                          const PlanOptions& options) {
+// The price of a line is only an estimate, and gives way where it would unbalance the blocks.
+std::vector<Cut> balanced_cuts(const std::vector<Index>& starts, Index tiles, Index parts_per_tile,
+                               double line_cost) {
+  constexpr double kMostImbalance = 1.08;
+  for (;; line_cost = line_cost < 1 ? 0 : line_cost / 2) {
+    std::vector<Cut> cuts = cut_lines(starts, tiles * parts_per_tile, line_cost);
+    Index most = 0;
+    for (Index part = 0; part < tiles * parts_per_tile; part += parts_per_tile)
+      most = std::max(most, cuts[part + parts_per_tile].at - cuts[part].at);
+    if (line_cost == 0 || real(most * tiles) <= kMostImbalance * real(starts.back() + tiles))
+      return cuts;
+  }
+}
+
+Schedule schedule_product(const Problem& problem, const Target& target, const PlanOptions& options,
+                          Index tiles, Index pieces) {
   const Frame frame = frame_of(problem);
-  const Index tiles = useful_threads(choose_tiling(frame, target, problem.size, 1).cycles, target);
-  const Index pieces = best_piece_count(frame, target, problem.size, options.grain, tiles);
   const Index tiles_per_piece = tiles / pieces;
   const Tiling tiling =
       choose_tiling(frame, target, ceil_div(problem.size, pieces), tiles_per_piece);
@@ -143,7 +156,7 @@ Schedule schedule_product(const Problem& problem, const Target& target,
                     .boundaries = even_boundaries(problem.size, pieces, options.grain)};
   if (frame.grid.rows == 0) return schedule;
 
-  const auto cuts = cut_lines(lines.starts, tiles_per_piece * parts_per_tile, tiling.line_cost);
+  const auto cuts = balanced_cuts(lines.starts, tiles_per_piece, parts_per_tile, tiling.line_cost);
   LineScheduler scheduler(schedule, lines.starts);
   for (Index piece = 0; piece < pieces; ++piece) {
     for (Index part = 0; part + 1 < std::ssize(cuts); ++part) {
@@ -219,8 +232,22 @@ Schedule schedule_sampled(const Problem& problem, const Target& target,
 }  // namespace
 
 Schedule schedule_rows(const Problem& problem, const Target& target, const PlanOptions& options) {
-  return problem.op == Op::sampled ? schedule_sampled(problem, target, options)
-                                   : schedule_product(problem, target, options);
+  if (problem.op == Op::sampled) return schedule_sampled(problem, target, options);
+  const Frame frame = frame_of(problem);
+  const Index tiles = useful_threads(choose_tiling(frame, target, problem.size, 1).cycles, target);
+  return schedule_product(problem, target, options, tiles,
+                          best_piece_count(frame, target, problem.size, options.grain, tiles));
+}
+
+void for_other_rows(const Problem& problem, const Target& target, const PlanOptions& options,
+                    const Schedule& usual, const std::function<void(Schedule)>& take) {
+  for (const Index tiles : std::set{std::max(1, usual.tiles / 2), usual.tiles, target.tiles}) {
+    for (Index pieces = 1; pieces <= std::min(tiles, ceil_div(problem.size, options.grain));
+         ++pieces) {
+      if (tiles % pieces == 0 && (tiles != usual.tiles || pieces != usual.num_pieces()))
+        take(schedule_product(problem, target, options, tiles, pieces));
+    }
+  }
 }
 
 Cutting cut_rows(const Slice& slice) {
