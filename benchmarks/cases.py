@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,9 @@ from tilemul.cli import peers, timing
 from tilemul.cli.verify import Reference
 
 OURS = "tilemul"
+LIBXSMM = "LIBXSMM"
+BOTH = (False, True)
+"""S·B and X·Wᵀ, as values of `dense_first`."""
 READY_MADE = ("MKL", "Eigen", "PyTorch", "SciPy")
 _LIMIT = "limit"
 
@@ -45,10 +49,8 @@ class Result:
     def time_ratio(self, slower: str, faster: str) -> float:
         return float(np.median(np.divide(self.seconds[slower], self.seconds[faster])))
 
-    def speedup(self, *prefixes: str) -> float:
-        return min(
-            self.time_ratio(name, OURS) for name in self.seconds if name.startswith(prefixes)
-        )
+    def speedup(self, *prefixes: str, of: str = OURS) -> float:
+        return min(self.time_ratio(name, of) for name in self.seconds if name.startswith(prefixes))
 
 
 def random_values(shape: tuple[int, ...], dtype: Any = np.float32, seed: int = 0) -> NumPyArray:
@@ -60,6 +62,13 @@ def random_values(shape: tuple[int, ...], dtype: Any = np.float32, seed: int = 0
 
 def with_values(pattern: tm.Pattern) -> tm.BlockMatrix:
     return tm.BlockMatrix(pattern, random_values((pattern.num_blocks, *pattern.block), seed=1))
+
+
+def files(data: Path, glob: str) -> list[Path]:
+    paths = sorted(data.glob(glob))
+    if not paths:
+        raise tm.Error(f"{data} has no {glob}")
+    return paths
 
 
 @dataclass
@@ -90,7 +99,7 @@ class Product:
         )
         self._reference = Reference(self.csr, self._as_columns(self.x))
         self.contenders: peers.Contenders = {}
-        self.add(OURS, bench.library.product("tilemul", w, self.x, dense_first))
+        self.add_native(OURS, "tilemul", w)
 
     def _as_columns(self, array: NumPyArray) -> NumPyArray:
         return array.T if self.dense_first else array
@@ -125,10 +134,7 @@ class Product:
         for name, matrix in peers.formats(self.csr, block).items():
             stored = tm.BlockMatrix.from_scipy(matrix, 1 if name == "CSR" else block)
             for library in "MKL", "Eigen":
-                self.add(
-                    f"{library} {name}",
-                    self.bench.library.product(library.lower(), stored, self.x, self.dense_first),
-                )
+                self.add_native(f"{library} {name}", library.lower(), stored)
         columns = self._as_columns(self.x)
         for name, run in (
             peers.scipy_products(self.csr, block, columns)
@@ -136,7 +142,14 @@ class Product:
         ).items():
             self.add(name, (lambda run=run: run().T) if self.dense_first else run)
 
+    def add_native(self, name: str, library: str, w: tm.BlockMatrix) -> None:
+        self.add(name, self.bench.library.product(library, w, self.x, self.dense_first))
+
+    def add_libxsmm(self) -> None:
+        self.add_native(LIBXSMM, "libxsmm", self.w)
+
     def add_dense(self) -> None:
+        self.add_native("dense, oneDNN", "onednn", tm.BlockMatrix.from_scipy(self.csr, 1))
         dense = self.csr.toarray()
         operands = (self.x, dense.T) if self.dense_first else (dense, self.x)
         self.add("dense, NumPy", partial(np.matmul, *operands))

@@ -58,11 +58,11 @@ def attention() -> Iterator[Figure]:
     yield (
         f"{case}: speed over FlexAttention",
         f"{turns.ratio('flex', 'ours'):.2f} ({times})",
-        "≥ 1.2",
+        "≥ 1.7",
     )
     gigaflop = 4e-9 * 12 * p.num_blocks * 64**3
     yield "the same: share of the limit", f"{turns.share('ours', gigaflop):.0%}", "≥ 48%"
-    yield "the same: time of backward over forward", f"{turns.ratio('backward', 'ours'):.2f}", "≤ 4"
+    yield "the same: time of backward over forward", f"{turns.ratio('backward', 'ours'):.2f}", "≤ 3"
 
 
 def decoding() -> Iterator[Figure]:

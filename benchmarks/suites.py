@@ -1,48 +1,27 @@
 """The cases, and the targets that they are held to."""
 
 import statistics
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 import tilemul as tm
-from cases import OURS, READY_MADE, Bench, Product, Result, time_sampled, with_values
+from cases import (
+    BOTH,
+    LIBXSMM,
+    OURS,
+    READY_MADE,
+    Bench,
+    Product,
+    Result,
+    files,
+    time_sampled,
+    with_values,
+)
+from targets import Row, share
 
 SQUARE = (4096, 4096)
-BOTH = (False, True)
-
-
-@dataclass(frozen=True)
-class Row:
-    """Figures for S·B and X·Wᵀ, or a single one, against a target."""
-
-    case: str
-    figures: list[float]
-    target: float
-    is_share: bool = False
-    is_ceiling: bool = False
-
-    @property
-    def met(self) -> bool:
-        return (
-            max(self.figures) <= self.target
-            if self.is_ceiling
-            else min(self.figures) >= self.target
-        )
-
-
-def _share(case: str, figures: list[float], target: float) -> Row:
-    # Intel's cores with AVX-512 are bound by their loads and caches before their multiply-adds.
-    on_intel = (
-        tm.info()["isa"].startswith("avx512")
-        and "GenuineIntel" in Path("/proc/cpuinfo").read_text()
-    )
-    return Row(
-        f"{case}: share of the limit", figures, target * (0.75 if on_intel else 1), is_share=True
-    )
 
 
 def _random(block: int, density: float = 0.1, shape: tuple[int, int] = SQUARE) -> tm.BlockMatrix:
@@ -54,16 +33,17 @@ def _ratios(results: list[Result], slower: str, faster: str) -> list[float]:
 
 
 def grid(bench: Bench, _data: Path | None) -> Iterator[Row]:
-    for block, target in {64: 0.7, 32: 0.7, 16: 0.7, 8: 0.6, 4: 0.5, 1: 0.35}.items():
+    for block, target in {64: 0.88, 32: 0.88, 16: 0.88, 8: 0.82, 4: 0.72, 1: 0.52}.items():
         results = []
         for dense_first in BOTH:
             product = Product(bench, _random(block), 512, dense_first)
             product.add_python()
             product.add_ready_made()
+            product.add_libxsmm()
             product.contenders["plan and bind"] = product.bind
             results.append(product.time(f"block {block}"))
-        yield _share(f"block {block}", [result.share() for result in results], target)
-        yield _share(
+        yield share(f"block {block}", [result.share() for result in results], target)
+        yield share(
             f"block {block}, from Python",
             [result.share("Python, bound") for result in results],
             target,
@@ -71,13 +51,13 @@ def grid(bench: Bench, _data: Path | None) -> Iterator[Row]:
         if block in (1, 16, 32):
             live = _ratios(results, "Python, bound", "Python, live")
             yield Row(
-                f"block {block}: speed of `w @ x` over bound", live, 0.6 if block == 1 else 0.8
+                f"block {block}: speed of `w @ x` over bound", live, 0.75 if block == 1 else 0.9
             )
             runs = _ratios(results, "plan and bind", OURS)
             yield Row(
                 f"block {block}: plan and bind, in runs",
                 runs,
-                20 if block == 1 else 5,
+                10 if block == 1 else 2,
                 is_ceiling=True,
             )
 
@@ -92,9 +72,33 @@ def similar(bench: Bench, _data: Path | None) -> Iterator[Row]:
             ("4090x4100", _random(block, shape=(4090, 4100)), 512),
         ]:
             case = f"block {block}, {name}"
-            yield _share(
-                case, [Product(bench, w, size, first).time(case).share() for first in BOTH], 0.55
-            )
+            results = []
+            for dense_first in BOTH:
+                product = Product(bench, w, size, dense_first)
+                product.add_libxsmm()
+                results.append(product.time(case))
+            yield share(case, [result.share() for result in results], 0.78)
+
+
+def libxsmm(bench: Bench, _data: Path | None) -> Iterator[Row]:
+    """From the turns of `grid` and `similar`."""
+    timed = [result for result in bench.results if LIBXSMM in result.seconds]
+    pairs = {
+        first.name.removesuffix(", S·B"): [first, second]
+        for first, second in zip(timed[::2], timed[1::2], strict=True)
+    }
+    # Nine tenths of what a driver of LIBXSMM 2.0 has reached on a quiet Zen 4.
+    for block, floor in {64: 0.74, 32: 0.79, 16: 0.74, 8: 0.67, 4: 0.62, 1: 0.24}.items():
+        if pair := pairs.get(f"block {block}"):
+            yield share(f"LIBXSMM, block {block}", [each.share(LIBXSMM) for each in pair], floor)
+    if not pairs:
+        return
+    speeds = np.array([_ratios(pair, LIBXSMM, OURS) for pair in pairs.values()])
+    case = f"speed over LIBXSMM in those {len(pairs)} cases"
+    yield Row(f"{case}: least", list(speeds.min(0)), 0.95)
+    yield Row(f"{case}: mean", list(np.exp(np.log(speeds).mean(0))), 1.05)
+    if pair := pairs.get("block 1"):
+        yield Row("block 1: speed over LIBXSMM", _ratios(pair, LIBXSMM, OURS), 1.7)
 
 
 def vectors(bench: Bench, _data: Path | None) -> Iterator[Row]:
@@ -103,7 +107,7 @@ def vectors(bench: Bench, _data: Path | None) -> Iterator[Row]:
         product.add_ready_made()
         result = product.time(f"block {block}, size 1")
         yield Row(
-            f"block {block}, size 1: speed over ready-made", [result.speedup(*READY_MADE)], 1.5
+            f"block {block}, size 1: speed over ready-made", [result.speedup(*READY_MADE)], 2.5
         )
 
     tiny = Product(bench, _random(1, shape=(64, 64)).astype("float64"), 1)
@@ -111,13 +115,15 @@ def vectors(bench: Bench, _data: Path | None) -> Iterator[Row]:
     tiny.add_ready_made()
     ratio = _ratios([tiny.time("64x64, size 1")], "Python, bound", "SciPy CSR")
     yield Row(
-        "64x64 and a vector: time of a bound Python call over SciPy's", ratio, 1.5, is_ceiling=True
+        "64x64 and a vector: time of a bound Python call over SciPy's", ratio, 0.7, is_ceiling=True
     )
 
 
 def halves(bench: Bench, _data: Path | None) -> Iterator[Row]:
     targets = (
-        {"bfloat16": 1.4, "float16": 0.8} if tm.info()["isa"] == "avx512bf16" else {"float16": 0.8}
+        {"bfloat16": 1.8, "float16": 0.95}
+        if tm.info()["isa"] == "avx512bf16"
+        else {"float16": 0.95}
     )
     for block in 16, 32:
         results = []
@@ -138,7 +144,7 @@ def sampled(bench: Bench, _data: Path | None) -> Iterator[Row]:
     for block in 16, 32, 64:
         for inner in 64, 512:
             result = time_sampled(bench, tm.Pattern.random(SQUARE, block, 0.1), inner)
-            yield _share(result.name, [result.share()], 0.6)
+            yield share(result.name, [result.share()], 0.8)
 
 
 def threads(bench: Bench, _data: Path | None) -> Iterator[Row]:
@@ -160,7 +166,7 @@ def threads(bench: Bench, _data: Path | None) -> Iterator[Row]:
         yield Row(
             f"{name}: speed of two threads over one",
             _ratios(results, "1 threads", "2 threads"),
-            1.7,
+            1.85,
         )
 
 
@@ -184,7 +190,7 @@ def scratch(_bench: Bench, _data: Path | None) -> Iterator[Row]:
 
 
 def _real(bench: Bench, path: Path, dtype: str, size: int, dense_first: bool) -> Product:
-    w = tm.read(path, dtype=dtype)
+    w = tm.read(path, dtype=dtype, size=size)
     csr = tm.read(path, 1, dtype).to_scipy().tocsr()
     if path.suffix == ".smtx":
         csr.data = np.random.default_rng(0).standard_normal(csr.nnz).astype(dtype)
@@ -194,43 +200,34 @@ def _real(bench: Bench, path: Path, dtype: str, size: int, dense_first: bool) ->
     return product
 
 
-def _mean_speedup(data: Path, glob: str, measure: Callable[[Path], float]) -> float:
-    paths = sorted(data.glob(glob))
-    if not paths:
-        raise tm.Error(f"{data} has no {glob}")
-    return statistics.geometric_mean(map(measure, paths))
-
-
 def pruned(bench: Bench, data: Path | None) -> Iterator[Row]:
     def measure(dense_first: bool, path: Path) -> float:
         product = _real(bench, path, "float32", 256, dense_first)
         product.add_dense()
-        return product.time(path.stem).speedup(*READY_MADE, "dense")
+        return product.time(f"pruned layers [{path.stem}]").speedup(*READY_MADE, "dense")
 
     if data is not None:
-        means = [_mean_speedup(data, "pruned/*.smtx", partial(measure, first)) for first in BOTH]
-        yield Row("pruned layers, size 256: mean speed over ready-made or dense", means, 2)
+        speeds = [[measure(first, path) for path in files(data, "pruned/*.smtx")] for first in BOTH]
+        case = "pruned layers, size 256: {} speed over ready-made or dense"
+        yield Row(case.format("mean"), list(map(statistics.geometric_mean, speeds)), 3.5)
+        yield Row(case.format("least"), list(map(min, speeds)), 1.3)
 
 
 def suitesparse(bench: Bench, data: Path | None) -> Iterator[Row]:
     def measure(size: int, dense_first: bool, path: Path) -> float:
         return (
             _real(bench, path, "float64", size, dense_first)
-            .time(f"{path.stem}, size {size}")
+            .time(f"SuiteSparse [{path.stem}], size {size}")
             .speedup(*READY_MADE)
         )
 
     if data is None:
         return
-    for size, orientations, target in (1, (False,), 1), (32, BOTH, 1.5):
+    for size, orientations, target in (1, (False,), 1.5), (32, BOTH, 2.5):
         means = [
-            _mean_speedup(data, "suitesparse/*.mtx", partial(measure, size, first))
+            statistics.geometric_mean(
+                measure(size, first, path) for path in files(data, "suitesparse/*.mtx")
+            )
             for first in orientations
         ]
         yield Row(f"SuiteSparse, float64, size {size}: mean speed over ready-made", means, target)
-
-
-SUITES = {
-    suite.__name__: suite
-    for suite in (grid, similar, vectors, halves, sampled, threads, scratch, pruned, suitesparse)
-}

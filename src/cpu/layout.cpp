@@ -4,6 +4,7 @@
 #include <limits>
 #include <span>
 #include <tuple>
+#include <utility>
 
 #include "cpu/stacks.hpp"
 
@@ -343,6 +344,11 @@ Layout::Layout(const Problem& problem, const Schedule& schedule, const Tiling& t
   num_blocks = std::ssize(places);
   inputs.resize(inputs.size() + kMostAhead);
   places.resize(num_blocks + kMostAhead);
+  if (problem.pattern.block().area() == 1 && tiling.tallest_stack == 1 &&
+      std::in_range<std::uint16_t>(*std::max_element(inputs.begin(), inputs.end()))) {
+    short_inputs.assign(inputs.begin(), inputs.end());
+    inputs = std::vector<std::uint32_t>();
+  }
   for (const Index run : distinct.of_task) {
     task_steps.push_back(run_steps[run]);
     task_outputs.push_back(run_outputs[run]);
@@ -355,7 +361,8 @@ Layout::Layout(const Problem& problem, const Schedule& schedule, const Tiling& t
 
 std::size_t Layout::memory_bytes() const {
   return bytes_of(task_steps) + bytes_of(task_outputs) + bytes_of(steps) + bytes_of(packs) +
-         bytes_of(segments) + bytes_of(stores) + bytes_of(inputs) + bytes_of(places);
+         bytes_of(segments) + bytes_of(stores) + bytes_of(inputs) + bytes_of(short_inputs) +
+         bytes_of(places);
 }
 
 }  // namespace tilemul::cpu

@@ -72,7 +72,10 @@ struct Layout {
   /// For each block in the order of use: its input line, and its number in the pattern.
   std::vector<std::uint32_t> inputs;
   std::vector<Index> places;
-  /// Those two arrays go on for kMostAhead more, so that prefetching needs no bounds.
+  /// Takes the place of `inputs` for single elements, if they fit. Indices are then a third of what
+  /// streams through the L1 cache, not half.
+  std::vector<std::uint16_t> short_inputs;
+  /// Those arrays go on for kMostAhead more, so that prefetching needs no bounds.
   Index num_blocks = 0;
 
   /// The most that any step needs.

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "matrix/grid.hpp"
+#include "plan/kernel_limits.hpp"
 
 namespace tilemul::cpu {
 namespace {
@@ -18,6 +19,7 @@ struct PanelLabel {
 
   friend bool operator==(const PanelLabel&, const PanelLabel&) = default;
 };
+static_assert(sizeof(PanelLabel) <= Workspace::kNoteBytes);
 
 }  // namespace
 
@@ -96,9 +98,14 @@ class ProductExecutor::Run {
 
   // Such an output would only evict the panel, and be fetched just to be overwritten.
   [[nodiscard]] bool outgrows_caches() const {
-    const Index elements = matrices_ * frame_.groups * frame_.shape.rows * call_.size;
     return !tiling_.vector_path && call_.finish.is_identity() && !plan_.agenda_.has_adds() &&
-           elements >= 2 * plan_.target_.l2_bytes * team_.size() / size_of(plan_.sum_);
+           share_of_l2(frame_.shape.rows) >= 2;
+  }
+
+  // A dense operand with so many rows, over the whole team's caches.
+  [[nodiscard]] double share_of_l2(Index rows) const {
+    return real(matrices_ * frame_.groups * rows * call_.size) * real(size_of(plan_.sum_)) /
+           real(plan_.target_.l2_bytes * team_.size());
   }
 
   [[nodiscard]] Index panels_in(Index width) const {
@@ -186,7 +193,7 @@ class ProductExecutor::Run {
   }
 
   [[nodiscard]] PanelLabel& label_of(int worker) const {
-    return *reinterpret_cast<PanelLabel*>(workspace_.of_worker(worker, Demand::kPanelLabel));
+    return *reinterpret_cast<PanelLabel*>(workspace_.note_of(worker));
   }
 
   // Whole bands of a task.
@@ -257,7 +264,9 @@ class ProductExecutor::Run {
     constexpr Index kPanelRowsAhead = 16;
     job.values_ahead = static_cast<int>(
         std::min(Layout::kMostAhead, ceil_div(kValueBytesAhead, plan_.feed_.block_bytes())));
-    job.dense_ahead = static_cast<int>(ceil_div(kPanelRowsAhead, job.depth));
+    const bool is_near =
+        job.depth <= kLargestSmallSide && (tiling_.packs || share_of_l2(frame_.shape.cols) < 4);
+    job.dense_ahead = is_near ? 0 : static_cast<int>(ceil_div(kPanelRowsAhead, job.depth));
 
     for (Index number = item.steps.begin; number < item.steps.end; ++number) {
       const Step& step = layout_.steps[number];
@@ -276,7 +285,11 @@ class ProductExecutor::Run {
       }
       job.segments = layout_.segments.data() + step.segments.begin;
       job.num_segments = step.segments.size();
-      job.inputs = layout_.inputs.data() + step.first_input;
+      if (layout_.short_inputs.empty()) {
+        job.inputs = layout_.inputs.data() + step.first_input;
+      } else {
+        job.short_inputs = layout_.short_inputs.data() + step.first_input;
+      }
       job.stack_height = step.height;
       job.edge_input = static_cast<std::uint32_t>(edge_line - step.origin);
       job.accumulate = step.accumulate;
@@ -464,7 +477,6 @@ Demand ProductExecutor::demand(Index size, const Widths& widths, bool stages_den
   demand.per_worker[Demand::kValues] =
       packing == Packing::by_step ? layout_.step_blocks * feed_.block_bytes() : 0;
   demand.per_worker[Demand::kSums] = layout_.band_lines * frame_.block.rows * row_bytes;
-  demand.per_worker[Demand::kPanelLabel] = tiling_.packs ? sizeof(PanelLabel) : 0;
   demand.once = packing == Packing::once ? layout_.num_blocks * feed_.block_bytes() : 0;
   demand.per_matrix[Demand::kStaged] = stages_dense ? whole(units(frame_.shape.cols)) : 0;
   demand.per_matrix[Demand::kPartials] =

@@ -13,6 +13,7 @@ constexpr Index kSlices = 16;
 constexpr Index kRoundBytes = Index{8} << 20;
 constexpr Index kShortestRound = 256;
 constexpr Index kLongestRound = 1024;
+constexpr Index kSlabDepth = 16;
 
 }  // namespace
 
@@ -29,12 +30,16 @@ class SampledExecutor::Run {
         inner_units_(ceil_div(call.inner, steps_per_unit_)),
         depth_(inner_units_ * (call.sum_batch ? call.batch.product() : 1)),
         round_depth_(plan.round_depth(depth_)),
+        packed_width_(!plan.tiling_.dots && frame_.block.cols % plan.lanes_ == 0
+                          ? plan.lanes_
+                          : frame_.block.cols),
         carries_(plan.agenda_.has_adds() || round_depth_ < depth_),
         team_(useful_threads(
                   choose_sampled_tiling(frame_, plan.target_, depth_ * steps_per_unit_).cycles *
                       static_cast<double>(matrices_),
                   plan.target_),
               context),
+        streams_(outgrows_caches()),
         workspace_(plan.demand(round_depth_, carries_), team_.size(), matrices_, context) {}
 
   void run() {
@@ -69,6 +74,20 @@ class SampledExecutor::Run {
     Range depth;
   };
 
+  // Such an output would only be fetched to be overwritten.
+  [[nodiscard]] bool outgrows_caches() const {
+    constexpr Index kLine = 64;
+    const Tile& out = call_.out.first;
+    const Index per_line = kLine / unit_;
+    const Dims& batch_strides = call_.out.batch_strides;
+    return real(matrices_ * frame_.num_blocks * frame_.block.area() * unit_) >=
+               real(2 * plan_.target_.l2_bytes * team_.size()) &&
+           reinterpret_cast<std::uintptr_t>(out.data) % kLine == 0 &&
+           out.row_stride % per_line == 0 && call_.out.stride % per_line == 0 &&
+           std::all_of(batch_strides.begin(), batch_strides.end(),
+                       [&](Index stride) { return stride % per_line == 0; });
+  }
+
   // Whether an operand, with its columns along the depth, already is what the kernels read.
   [[nodiscard]] bool reads_in_place(const ConstTile& operand) const {
     const bool has_units = plan_.tiling_.pairs ? call_.inner % 2 == 0 : operand.dtype == plan_.sum_;
@@ -94,7 +113,7 @@ class SampledExecutor::Run {
   [[nodiscard]] Tile packed_rhs(Index matrix, Index place) const {
     const bool dots = plan_.tiling_.dots;
     const Index width = frame_.block.cols;
-    return Tile{workspace_.of_matrix(matrix, Demand::kStaged), plan_.sum_, dots ? 1 : width,
+    return Tile{workspace_.of_matrix(matrix, Demand::kStaged), plan_.sum_, dots ? 1 : packed_width_,
                 dots ? round_depth_ : 1}
         .shifted(place * width * round_depth_);
   }
@@ -102,28 +121,39 @@ class SampledExecutor::Run {
   void pack_rhs(Index wave) const {
     const std::vector<std::int32_t>& used = plan_.used_columns_;
     const Index count = std::ssize(used);
-    const Index width = frame_.block.cols;
-    team_.split(wave * count, [&](int /*worker*/, Index begin, Index end) {
-      while (begin < end) {
-        const Index matrix = begin / count;
-        const Index place = begin % count;
-        const Index group = used[place] / frame_.grid.cols;
-        const Index line = used[place] % frame_.grid.cols;
-        // Packed along the depth, neighbouring block columns form a single tile.
-        Index lines = 1;
-        while (plan_.tiling_.dots && begin + lines < end && place + lines < count &&
-               used[place + lines] == used[place] + lines && line + lines < frame_.grid.cols) {
-          ++lines;
+    // A few rows at a time are read along, which the hardware prefetches.
+    const Index slab = plan_.tiling_.dots ? round_.size() : kSlabDepth;
+    team_.split(wave * count, [&](int /*worker*/, Index first, Index end) {
+      for (Index top = round_.begin; top < round_.end; top += slab) {
+        for (Index at = first; at < end;) {
+          const Index place = at % count;
+          const Index line = used[place] % frame_.grid.cols;
+          // Packed along the depth, neighbouring block columns form a single tile.
+          Index lines = 1;
+          while (plan_.tiling_.dots && at + lines < end && place + lines < count &&
+                 used[place + lines] == used[place] + lines && line + lines < frame_.grid.cols) {
+            ++lines;
+          }
+          pack_columns(at / count, place, lines, {top, std::min(round_.end, top + slab)});
+          at += lines;
         }
-        const Index cols = std::min(lines * width, frame_.shape.cols - line * width);
-        const Tile to = packed_rhs(matrix, place);
-        pack([&](Index item) { return call_.rhs.at(call_.batch, item, group).at(0, line * width); },
-             matrix, round_, to, cols);
-        if (cols < lines * width)
-          plan_.store_.clear(to.at(0, cols), {round_.size(), lines * width - cols});
-        begin += lines;
       }
     });
+  }
+
+  void pack_columns(Index matrix, Index place, Index lines, Range depth) const {
+    const Index group = plan_.used_columns_[place] / frame_.grid.cols;
+    const Index first = plan_.used_columns_[place] % frame_.grid.cols * frame_.block.cols;
+    const Index width = lines * packed_width_;
+    for (Index col = 0; col < lines * frame_.block.cols && first + col < frame_.shape.cols;
+         col += width) {
+      const Index cols = std::min(width, frame_.shape.cols - first - col);
+      const Tile to =
+          packed_rhs(matrix, place).shifted(col * round_depth_).at(depth.begin - round_.begin, 0);
+      pack([&](Index item) { return call_.rhs.at(call_.batch, item, group).at(0, first + col); },
+           matrix, depth, to, cols);
+      if (cols < width) plan_.store_.clear(to.at(0, cols), {depth.size(), width - cols});
+    }
   }
 
   [[nodiscard]] Tile block_in(std::byte* memory, DType dtype, Index position) const {
@@ -171,6 +201,7 @@ class SampledExecutor::Run {
         multiply(item, job, {at, std::min(computed.end, at + plan_.bunch_)});
       }
     }
+    if (streams_) std::atomic_thread_fence(std::memory_order_seq_cst);
   }
 
   [[nodiscard]] SampledJob job_with_lhs(const Item& item) const {
@@ -233,12 +264,14 @@ class SampledExecutor::Run {
       const Tile to = sums.shifted((direct ? block : at - blocks.begin) * sums_stride);
       const Index cols = std::min(width, frame_.shape.cols - columns[block] * width);
       for (Index col = 0; col < cols; col += strip_width, ++job.count) {
-        strips[job.count] = from.at(0, col).data;
+        strips[job.count] =
+            (packed_width_ == width ? from.at(0, col) : from.shifted(col * round_depth_)).data;
         targets[job.count] = to.at(0, col).data;
       }
     }
     job.rhs = strips.data();
-    job.rhs_depth_stride = width * unit_;
+    job.rhs_depth_stride = packed_width_ * unit_;
+    job.streams = direct && streams_;
     job.out = targets.data();
     job.out_row_stride = sums.row_stride * unit_;
     const Arithmetic& arithmetic =
@@ -348,8 +381,11 @@ class SampledExecutor::Run {
   const Index inner_units_;
   const Index depth_;
   const Index round_depth_;
+  // Of a row of the packed B: a block's, or where that is whole vectors, one strip's.
+  const Index packed_width_;
   const bool carries_;
   const Team team_;
+  const bool streams_;
   const Workspace workspace_;
   Index first_matrix_ = 0;
   Range round_;

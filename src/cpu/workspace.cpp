@@ -32,7 +32,8 @@ std::array<Index, kParts + 1> offsets_of(const std::array<Index, kParts>& sizes)
 
 Index fixed_bytes(const Demand& demand, int workers) {
   const Index cursors = Workspace::kQueues * Index{sizeof(WorkQueue::Cursor)};
-  return kLine + padded(demand.once) + workers * (cursors + offsets_of(demand.per_worker).back());
+  return kLine + padded(demand.once) +
+         workers * (cursors + Workspace::kNoteBytes + offsets_of(demand.per_worker).back());
 }
 
 }  // namespace

@@ -11,7 +11,7 @@ namespace tilemul::cpu {
 
 /// The scratch memory that a run needs, in bytes.
 struct Demand {
-  enum Private : int { kOperand, kValues, kSums, kPanelLabel, kPrivateParts };
+  enum Private : int { kOperand, kValues, kSums, kPrivateParts };
   enum Shared : int { kStaged, kPartials, kCarry, kSharedParts };
 
   /// For each worker.
@@ -31,6 +31,7 @@ struct Demand {
 class Workspace {
  public:
   static constexpr int kQueues = 2;
+  static constexpr Index kNoteBytes = 64;
 
   Workspace(const Demand& demand, int workers, Index matrices, const Context& context);
   Workspace(const Workspace&) = delete;
@@ -42,7 +43,12 @@ class Workspace {
 
   /// Room for the cursors of a work queue.
   [[nodiscard]] std::byte* queue(int which) const;
-  [[nodiscard]] std::byte* of_run() const { return queue(kQueues); }
+  /// What the caller's thread prepares for a worker. It lies apart from the worker's own parts,
+  /// whose pages that worker must be the first to touch, so that they are placed near it.
+  [[nodiscard]] std::byte* note_of(int worker) const {
+    return queue(kQueues) + worker * kNoteBytes;
+  }
+  [[nodiscard]] std::byte* of_run() const { return note_of(workers_); }
   [[nodiscard]] std::byte* of_worker(int worker, Demand::Private part) const {
     return workers_start_ + worker * worker_offsets_.back() + worker_offsets_[part];
   }

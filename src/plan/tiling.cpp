@@ -212,8 +212,10 @@ class ProductModel {
     }
     if (frame_.grid.cols <= tiling.resident_lines) return inputs_;
     const double bands = std::ceil(lines_ / real(tiling.chunked_band_lines));
-    return std::max(inputs_,
-                    std::min(blocks_ * (1 - frame_.locality), bands * real(frame_.grid.cols)));
+    // A transposition moves a whole square for a single line.
+    const Index moved = frame_.dense_transposed ? ceil_div(lanes_, frame_.block.cols) : 1;
+    return std::max(inputs_, std::min(blocks_ * (1 - frame_.locality) * real(moved),
+                                      bands * real(frame_.grid.cols)));
   }
 
   const Frame& frame_;

@@ -57,6 +57,7 @@ tilemul_add_test(tests OBJECTS shared_tests kernel_tests cpu_backends distribute
   thread_ranks SOURCES
   cache_test.cpp
   cpu_fault_test.cpp
+  effort_test.cpp
   error_test.cpp
   io_test.cpp
   matrix_test.cpp
@@ -67,6 +68,7 @@ tilemul_add_test(tests OBJECTS shared_tests kernel_tests cpu_backends distribute
   report_test.cpp
   saved_plan_test.cpp
   schedule_test.cpp
+  stack_test.cpp
   types_test.cpp)
 
 tilemul_add_test_objects(cuda_tests cuda/kernel_test.cpp cuda/workload.cpp)

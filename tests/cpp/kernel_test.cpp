@@ -81,6 +81,21 @@ TEST_P(Kernel, SmallBlocksAtEveryPanelWidth) {
   }
 }
 
+TEST_P(Kernel, ColumnBlocksAtEveryPanelWidth) {
+  for (Index rows = 2; rows <= kTallestStack + 1; ++rows) {
+    for (Index vectors = 1; vectors <= kMostPanelVectors; ++vectors)
+      ASSERT_TRUE(check_products(ragged({rows, 1}), vectors * lanes()));
+  }
+}
+
+TEST_P(Kernel, SingleElementsOnBothSidesOfShortIndices) {
+  for (const std::int32_t cols : {65536, 65537}) {
+    const Pattern pattern =
+        Pattern::from_bsr({0, 2, 3}, {0, cols - 1, cols - 2}, {1, 1}, {2, cols});
+    for (const Index size : {1, 2}) ASSERT_TRUE(check(Op::sparse_dense, pattern, size));
+  }
+}
+
 TEST_P(Kernel, EveryBlockDepth) {
   for (const Index depth : {1, 2, 3, 4, 5, 15, 16, 17, 33}) {
     for (const Index rows : {1, 6, 16})
@@ -158,6 +173,26 @@ TEST_P(Kernel, AnOutputLargerThanTheCaches) {
         for (const Index size : {1, 80, 83})
           ASSERT_TRUE(runs_right(plan, {.size = size, .out = out}, random));
       }
+    }
+  }
+}
+
+TEST_P(Kernel, ASampledOutputLargerThanTheCaches) {
+  Target small = target(2);
+  small.l2_bytes = 1024;
+  for (const Index side : {8, 16, 32}) {
+    for (const Keep keep : {Keep::all, Keep::lower}) {
+      const Plan plan({Op::sampled,
+                       Pattern::random({100, 110}, {side, side}, 0.6),
+                       20,
+                       dtype(),
+                       false,
+                       sum_type(dtype()),
+                       {},
+                       keep},
+                      small);
+      for (const Strides out : kAllStrides)
+        ASSERT_TRUE(runs_right(plan, {.size = 20, .out = out}, random));
     }
   }
 }

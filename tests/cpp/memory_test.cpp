@@ -47,6 +47,24 @@ TEST(Workspace, WithOneARunAllocatesNothing) {
   EXPECT_GT(allocations, before);
 }
 
+TEST(Workspace, TheCallerLeavesEachWorkersPartUntouched) {
+  const Pattern pattern = Pattern::random({512, 512}, {16, 16}, 0.3);
+  const Plan plan({Op::dense_sparse, pattern, 512, kHalf}, Target::cpu(8));
+  const BoundProduct bound = plan.bind(BlockMatrix::ones(pattern, kHalf));
+  const Tensor x(kHalf, {512, 512}, std::vector{1.0});
+  const Tensor out(kHalf, {512, 512});
+  constexpr std::byte kFresh{0xA5};
+  std::vector<std::byte> memory(plan.workspace_bytes(512), kFresh);
+  int workers = 0;
+  bound.run(x.view(), out.view(), {},
+            {.workspace = memory,
+             .parallel_for = [&](int count, const auto& /*body*/) { workers = count; }});
+  ASSERT_EQ(workers, 8);
+  constexpr Index kPage = 4096;
+  ASSERT_GT(std::ssize(memory), 8 * kPage);
+  EXPECT_EQ(std::count(memory.begin() + kPage, memory.end(), kFresh), std::ssize(memory) - kPage);
+}
+
 TEST(Workspace, StaysBelowTheDenseOperandsPlusEightMegabytesAThread) {
   struct Case {
     Shape shape;

@@ -142,3 +142,59 @@ def test_scipy_solves_least_squares_with_it(wrap, dtype):
     assert operator.matvec(normal((30, 1), dtype)).shape == (60, 1)
     solution = scipy.sparse.linalg.lsqr(operator, b, atol=1e-14, btol=1e-14, iter_lim=500)[0]
     np.testing.assert_allclose(solution, np.linalg.lstsq(dense_of(w), b)[0], atol=1e-10)
+
+
+@pytest.mark.data("pruned/*.smtx", "suitesparse/*.mtx")
+def test_sixty_four_threads_get_equal_work(path):
+    entries = tm.read(path, 1).pattern
+    for p in entries, tm.read(path).pattern:
+        for op in "sparse_dense", "dense_sparse", "sampled":
+            report = tm.plan(op, p, 256, target=tm.Target.cpu(64)).report()
+            if entries.num_blocks > 10_000:
+                assert report.imbalance < 1.1, (op, p.block)
+            elif entries.num_blocks < 1000:
+                assert report.idle_tiles > 32, (op, p.block)
+
+
+def test_a_measured_plan_is_right_and_keeps_its_findings(tmp_path):
+    w, x = random_matrix((300, 260), 4), normal((260, 40))
+    product = w.bind(40, effort="measure")
+    assert_product(product(x), w, x)
+    found = product.plan.report().details["measured"]
+    assert found["regrouped_speed"] > 0
+    product.plan.save(tmp_path / "measured.plan")
+    loaded = tm.load_plan(tmp_path / "measured.plan")
+    assert loaded.report().details["measured"] == found
+    assert np.array_equal(loaded(w, x), product(x))
+    assert "measured" not in w.bind(40).plan.report().details
+    with pytest.raises(tm.Error, match=r"effort.*estimate, measure"):
+        w.bind(40, effort="high")
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "bfloat16"])
+def test_a_small_bound_call_takes_any_numpy_array(dtype):
+    w = random_matrix((30, 26), 2).astype(dtype)
+    product = w.bind()
+    x = normal((52, 3)).astype(w.dtype)
+    unaligned = np.empty(x[:26].nbytes + 1, np.uint8)[1:].view(x.dtype).reshape(26, 3)
+    unaligned[...] = x[:26]
+    frozen = np.broadcast_to(x[:1, 0], 26)
+    operands = [
+        x[:26, 0],
+        x[::-2],
+        np.asfortranarray(x[:26]),
+        x.reshape(2, 26, 3),
+        unaligned,
+        frozen,
+    ]
+    if dtype != "bfloat16":
+        operands.append(x[:26].astype(x.dtype.newbyteorder()))
+    for operand in [*operands, x[:26, :0]]:
+        result, general = product(operand), product(operand, alpha=1.0)
+        assert (result.dtype, result.shape) == (general.dtype, general.shape)
+        assert np.array_equal(result, general)
+    assert_product(product(x[:26]), w, x[:26])
+    with pytest.raises(tm.Error, match="26 rows"):
+        product(x)
+    with pytest.raises(tm.Error, match=dtype):
+        product(np.ones(26, "float32" if dtype == "float64" else "float64"))

@@ -119,7 +119,7 @@ static void copy_typed(const From* from, Strides in, To* to, Strides out, Index 
       return copy_rows<V>(from, in.row, to, out.row, rows, cols);
     }
     if (out.col == 1 && in.col == 0) {
-      for (Index i = 0; i < rows; ++i) {
+      for (Index i = 0; i < rows && cols > 0; ++i) {
         fill_row<V>(V::splat(widen(from[i * in.row])), to + i * out.row, cols);
       }
       return;

@@ -78,8 +78,9 @@ static void multiply_blocks(const ProductJob& job) {
 
 /// Contiguous squares or columns so small that a loop over one would cost as much as its
 /// multiply-adds.
-template <class V, int kRows, int kDepth, bool kByColumns, int kVectors>
-[[gnu::flatten, gnu::noinline]] static void multiply_small_blocks(const ProductJob& job) {
+template <class V, int kRows, int kDepth, bool kByColumns, int kVectors, class Input>
+[[gnu::flatten, gnu::noinline]] static void multiply_small_blocks(const ProductJob& job,
+                                                                  const Input* input) {
   using Tile = RegisterTile<V, kRows, kVectors>;
   constexpr Index kUnit = sizeof(typename V::Scalar);
   constexpr Index kBlockBytes = kUnit * kRows * kDepth;
@@ -87,13 +88,13 @@ template <class V, int kRows, int kDepth, bool kByColumns, int kVectors>
   constexpr Index kDepthStride = kByColumns ? kUnit * kRows : kUnit;
   constexpr Index kBytesAhead = 1024;
   constexpr Index kBlocksAhead = 16;
-  const std::uint32_t* input = job.inputs;
   const std::byte* a = job.values;
   const std::byte* const dense = job.dense;
   const Index dense_stride = job.dense_stride;
   std::byte* const all_sums = job.sums;
   const Index line_bytes = (kRows == 1 ? 1 : job.rows) * Tile::kRowBytes;
   const bool accumulate = job.accumulate;
+  const bool fetches_dense = job.dense_ahead > 0;
   const std::uint32_t short_input = job.edge_depth < kDepth ? job.edge_input : ~0U;
   const Segment* const last = job.segments + job.num_segments;
   for (const Segment* segment = job.segments; segment != last; ++segment) {
@@ -102,13 +103,12 @@ template <class V, int kRows, int kDepth, bool kByColumns, int kVectors>
     tile.start(sums, accumulate);
     __builtin_prefetch(a + kBytesAhead);
     __builtin_prefetch(reinterpret_cast<const std::byte*>(input) + kBytesAhead);
-    for (const std::uint32_t* end = input + segment->count; input != end;
-         ++input, a += kBlockBytes) {
+    for (const Input* end = input + segment->count; input != end; ++input, a += kBlockBytes) {
       const std::byte* b = dense + *input * (kDepth * dense_stride);
       const std::byte* later_b = dense + input[kBlocksAhead] * (kDepth * dense_stride);
       const auto step = [&](int k) {
         // Smaller blocks have too few multiply-adds to hide these behind.
-        if constexpr (kDepth == 3) {
+        if (kDepth == 3 && fetches_dense) {
           unrolled<(Tile::kRowBytes + kCacheLine - 1) / kCacheLine>([&](int line) {
             __builtin_prefetch(later_b + k * dense_stride + line * kCacheLine);
           });
@@ -139,11 +139,11 @@ static bool try_small_blocks(const ProductJob& job) {
       return false;
     }
     if (job.depth_stride == kUnit && job.row_stride == kSide * kUnit) {
-      multiply_small_blocks<V, kSide, kSide, false, kVectors>(job);
+      multiply_small_blocks<V, kSide, kSide, false, kVectors>(job, job.inputs);
       return true;
     }
     if (job.row_stride == kUnit && job.depth_stride == kSide * kUnit) {
-      multiply_small_blocks<V, kSide, kSide, true, kVectors>(job);
+      multiply_small_blocks<V, kSide, kSide, true, kVectors>(job, job.inputs);
       return true;
     }
   }
@@ -155,13 +155,17 @@ template <class V, int kVectors>
 static bool try_columns(const ProductJob& job) {
   constexpr Index kUnit = sizeof(typename V::Scalar);
   constexpr int kTallest = smaller(kTallestStack, most_tile_rows(V::kRegisters, kVectors));
+  if (job.short_inputs != nullptr) {
+    multiply_small_blocks<V, 1, 1, false, kVectors>(job, job.short_inputs);
+    return true;
+  }
   const int height = job.rows * job.stack_height;
   if (job.depth != 1 || height > kTallest || job.places != nullptr ||
       job.block_stride != kUnit * job.rows || (job.rows > 1 && job.row_stride != kUnit)) {
     return false;
   }
   with_constant<kTallest>(height, [&](auto rows) {
-    multiply_small_blocks<V, decltype(rows)::value, 1, false, kVectors>(job);
+    multiply_small_blocks<V, decltype(rows)::value, 1, false, kVectors>(job, job.inputs);
   });
   return true;
 }

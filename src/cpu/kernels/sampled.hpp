@@ -21,9 +21,11 @@ template <class V, int kRows, int kVectors>
   const std::byte* a = job.lhs + first_row * row_stride;
   const std::byte* strips[kVectors];
   unrolled<kVectors>([&](int v) { strips[v] = job.rhs[first_strip + v]; });
-  Tile::each([&](int i, int v) {
-    __builtin_prefetch(job.out[first_strip + v] + (first_row + i) * out_stride, 1);
-  });
+  const auto target = [&](int i, int v) {
+    return reinterpret_cast<typename V::Scalar*>(job.out[first_strip + v] +
+                                                 (first_row + i) * out_stride);
+  };
+  if (!job.streams) Tile::each([&](int i, int v) { __builtin_prefetch(target(i, v), 1); });
   const std::byte* const one = later[0];
   const std::byte* const other = later[1];
   Tile tile;
@@ -33,6 +35,10 @@ template <class V, int kRows, int kVectors>
     __builtin_prefetch(one + offset);
     __builtin_prefetch(other + offset);
     a += lhs_step;
+  }
+  if constexpr (requires { V::stream(target(0, 0), tile.sums[0][0]); }) {
+    if (job.streams)
+      return Tile::each([&](int i, int v) { V::stream(target(i, v), tile.sums[i][v]); });
   }
   unrolled<kVectors>([&](int v) {
     std::byte* out = job.out[first_strip + v] + first_row * out_stride;

@@ -30,6 +30,8 @@ struct ProductJob {
   Index num_segments;
   /// The input line of each block, segment after segment.
   const std::uint32_t* inputs;
+  /// For single elements that are not stacked, these may be given instead.
+  const std::uint16_t* short_inputs;
   /// The place of each block in `values`; null if they lie in order.
   const Index* places;
   const std::byte* values;
@@ -56,6 +58,7 @@ struct ProductJob {
   std::byte* sums;
   bool accumulate;
   /// How many blocks ahead to prefetch. `inputs` and `places` may be read that far past their ends.
+  /// With `dense_ahead` at 0, the kernel for 3×3 spares itself the panel's prefetches.
   int values_ahead;
   int dense_ahead;
   /// Only the kernel for groups has the time for them.
@@ -75,6 +78,8 @@ struct SampledJob {
   std::byte* const* out;
   Index out_row_stride;
   int count;
+  /// Whether strips may go past the caches, as for SumKernels::stream. They start on cache lines.
+  bool streams = false;
 };
 
 /// out = activation(alpha·sums + beta·old + bias) on contiguous elements; old and bias may be null.

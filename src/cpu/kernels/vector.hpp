@@ -160,7 +160,8 @@ static void multiply_blocks_by_vector(const ProductJob& job) {
 
 template <class V>
 static void multiply_vector(const ProductJob& job) {
-  if (job.rows == 1 && job.depth == 1) return multiply_elements_by_vector<V>(job);
+  if (job.short_inputs != nullptr) return multiply_elements_by_vector<V>(job, job.short_inputs);
+  if (job.rows == 1 && job.depth == 1) return multiply_elements_by_vector<V>(job, job.inputs);
   if constexpr (sizeof(typename V::Scalar) == 4) {
     if (job.values_dtype == DType::float16) return multiply_blocks_by_vector<V, Float16>(job);
     if (job.values_dtype == DType::bfloat16) return multiply_blocks_by_vector<V, BFloat16>(job);

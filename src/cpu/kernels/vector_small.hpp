@@ -134,11 +134,11 @@ static void multiply_small_blocks_by_vector(const ProductJob& job) {
 }
 
 /// 1×1 blocks, in order. Scalar loads of the column beat gathers.
-template <class V>
-[[gnu::noinline]] static void multiply_elements_by_vector(const ProductJob& job) {
+template <class V, class Input>
+[[gnu::noinline]] static void multiply_elements_by_vector(const ProductJob& job,
+                                                          const Input* inputs) {
   using T = typename V::Scalar;
   constexpr Index kLongRow = 8;
-  const std::uint32_t* inputs = job.inputs;
   const auto* values = reinterpret_cast<const T*>(job.values);
   const auto* x = reinterpret_cast<const T*>(job.dense);
   auto* sums = reinterpret_cast<T*>(job.sums);

@@ -1,0 +1,74 @@
+// Plans that time their alternatives. Which one wins is the machine's business, so each is checked.
+
+#include "api/trials.hpp"
+#include "plan/methods/methods.hpp"
+#include "support/generators.hpp"
+
+namespace tilemul::test {
+namespace {
+
+TEST(Effort, EveryScheduleOnTrialIsRight) {
+  for (std::uint64_t seed = 0; seed < 150; ++seed) {
+    Random random(seed);
+    const Problem problem = resolved(random_problem(random));
+    if (problem.op == Op::sampled || problem.size == 0 || problem.pattern.num_blocks() == 0)
+      continue;
+    Target target = Target::cpu(4);
+    target.l2_bytes = 4096;
+    const auto check = [&](Schedule schedule) {
+      EXPECT_TRUE(runs_right(Plan::from_schedule(problem, target, std::move(schedule)),
+                             random_trial(problem, random), random))
+          << "\n  seed " << seed;
+    };
+    for_other_rows(problem, target, {}, schedule_rows(problem, target, {}), check);
+    check(schedule_regrouped(problem, target, {}, 2));
+  }
+}
+
+TEST(Effort, AMeasuredPlanIsRightAndSavedWhole) {
+  for (std::uint64_t seed = 0; seed < 25; ++seed) {
+    Random random(seed);
+    const Problem problem = random_problem(random);
+    const Plan plan(problem, Target::cpu(1), {.effort = Effort::measure});
+    ASSERT_TRUE(runs_right(plan, random_trial(problem, random), random)) << "\n  seed " << seed;
+    EXPECT_EQ(Plan::from_bytes(plan.to_bytes()).report().details, plan.report().details);
+  }
+}
+
+TEST(Effort, RegroupingGivesRowsThatShareColumnsToOneTask) {
+  // Even rows use the left half of the columns, and odd rows the right.
+  std::vector<Index> indptr{0};
+  std::vector<std::int32_t> indices;
+  for (std::int32_t row = 0; row < 40; ++row) {
+    for (std::int32_t col = 0; col < 8; ++col) indices.push_back(row % 2 * 8 + col);
+    indptr.push_back(std::ssize(indices));
+  }
+  const Problem problem =
+      resolved({.pattern = Pattern::from_bsr(indptr, indices, {1, 1}, {40, 16})});
+  const Schedule schedule = schedule_regrouped(problem, Target::cpu(2), {}, 2);
+  ASSERT_EQ(schedule.tasks.size(), 2U);
+  for (const Task& task : schedule.tasks) {
+    for (Index at = task.blocks.begin; at < task.blocks.end; ++at)
+      EXPECT_EQ(indices[schedule.order[at]] / 8, indices[schedule.order[task.blocks.begin]] / 8);
+  }
+}
+
+TEST(Effort, AKeptTilingHoldsOnlyWhereTheMachineHasIt) {
+  const Problem problem =
+      resolved({.pattern = Pattern::random({512, 512}, {8, 8}, 0.2), .size = 256});
+  const Target target = Target::cpu(1);
+  Planned planned = make_schedule(problem, target, {});
+  const Index usual = tiling_of(problem, target, planned).vectors;
+  ASSERT_GT(usual, 1);
+  planned.details["measured.tiling"] = std::vector<Index>{target.vector_bytes, 1, 0, 1};
+  EXPECT_EQ(tiling_of(problem, target, planned).vectors, 1);
+  for (const Details::mapped_type& foreign : std::vector<Details::mapped_type>{
+           std::vector<Index>{Index{2} * target.vector_bytes, 1, 0, 1},
+           std::vector<Index>{target.vector_bytes, 99, 0, 1}, std::vector<Index>{}, 1.5}) {
+    planned.details["measured.tiling"] = foreign;
+    EXPECT_EQ(tiling_of(problem, target, planned).vectors, usual);
+  }
+}
+
+}  // namespace
+}  // namespace tilemul::test
