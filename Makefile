@@ -24,7 +24,7 @@ define cpp_tests
 endef
 
 .PHONY: run test test-gpu bench-gpu lint format sanitize installed-example bench bench-planner bench-models \
-  bench-distributed example-pruning example-attention example-mpi example-graph release-check with-torch clean
+  bench-distributed example-pruning example-attention example-mpi example-graph release-check with-torch peers clean
 .NOTPARALLEL:
 
 run: .venv/has-tilemul
@@ -42,7 +42,7 @@ test-gpu bench-gpu:
 # PyTorch is large, so its tests are skipped until this has been made once.
 with-torch: .venv/group-torch
 
-lint: .venv/has-tilemul .venv/group-test .venv/group-torch .venv/group-lint
+lint: .venv/has-tilemul .venv/group-test .venv/group-torch .venv/group-lint peers
 	.ci/lint $(TIDY_OPTIONS)
 
 format: .venv/group-lint
@@ -65,11 +65,23 @@ installed-example: .venv/group-build
 	build/example/layer
 	if [ -e build/example/conjugate_gradients ]; then mpirun -n 2 build/example/conjugate_gradients; fi
 
+# LIBXSMM needs a newer C library than some systems have, so the benchmark runs under conda-forge's.
+PEERS := $(CURDIR)/build/peers
+SYSROOT := $(PEERS)/x86_64-conda-linux-gnu/sysroot/lib64
+LOADER = $(if $(wildcard $(SYSROOT)),"$(SYSROOT)/ld-linux-x86-64.so.2" --library-path "$(SYSROOT):$(PEERS)/lib")
+
+peers:
+	@if [ "$$(uname -m)" != x86_64 ] || ! command -v micromamba > /dev/null; then \
+	  echo "LIBXSMM and oneDNN are left out: they need micromamba and x86-64."; \
+	elif [ ! -d "$(SYSROOT)" ]; then \
+	  micromamba create -q -y -p "$(PEERS)" -c conda-forge libxsmm=2 'onednn=3=omp*' sysroot_linux-64=2.39; \
+	fi
+
 # A pinned OpenBLAS core type would hold NumPy back.
-bench: .venv/has-tilemul .venv/group-bench
-	$(BIN)/cmake --preset release -DTILEMUL_BENCHMARKS=ON -DCMAKE_PREFIX_PATH="$(VENV)"
+bench: .venv/has-tilemul .venv/group-bench peers
+	$(BIN)/cmake --preset release -DTILEMUL_BENCHMARKS=ON -DCMAKE_PREFIX_PATH="$(VENV)" -DTILEMUL_PEERS="$(PEERS)"
 	$(BIN)/cmake --build build/release
-	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE \
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(LOADER) \
 	  $(BIN)/python benchmarks/run.py build/release/benchmarks/libcontenders.so $(ARGS)
 
 bench-planner: .venv/has-tilemul .venv/group-test

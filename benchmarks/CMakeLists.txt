@@ -20,19 +20,14 @@ if(MKL_FOUND)
   target_link_libraries(contenders PRIVATE MKL::MKL)
 endif()
 
-find_library(XSMM_LIBRARY xsmm)
-find_library(XSMM_NO_BLAS_LIBRARY xsmmnoblas)
-if(XSMM_LIBRARY AND XSMM_NO_BLAS_LIBRARY)
-  target_sources(contenders PRIVATE native/libxsmm.cpp)
-  target_link_libraries(contenders PRIVATE ${XSMM_LIBRARY} ${XSMM_NO_BLAS_LIBRARY} ${CMAKE_DL_LIBS})
-  # For the packing that we add to it.
-  set_source_files_properties(native/libxsmm.cpp PROPERTIES COMPILE_OPTIONS -march=native)
-endif()
-
-find_library(DNNL_LIBRARY dnnl)
-if(DNNL_LIBRARY)
-  target_sources(contenders PRIVATE native/onednn.cpp)
-  target_link_libraries(contenders PRIVATE ${DNNL_LIBRARY})
+set(TILEMUL_PEERS "" CACHE PATH "A conda environment with LIBXSMM 2 and oneDNN 3")
+if(EXISTS ${TILEMUL_PEERS}/include/libxsmm.h)
+  target_sources(contenders PRIVATE native/libxsmm.cpp native/onednn.cpp)
+  target_include_directories(contenders SYSTEM PRIVATE ${TILEMUL_PEERS}/include)
+  target_link_directories(contenders PRIVATE ${TILEMUL_PEERS}/lib)
+  target_link_libraries(contenders PRIVATE xsmm dnnl)
+  # The machine's vectors are for the packing that we add. Its header breaks strict C++.
+  set_source_files_properties(native/libxsmm.cpp PROPERTIES COMPILE_OPTIONS "-march=native;-std=gnu++20")
 endif()
 
 if(TILEMUL_ZOLTAN)

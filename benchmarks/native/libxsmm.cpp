@@ -1,5 +1,5 @@
 // LIBXSMM has kernels and no sparse product, so this adds what a careful user would: packed panels,
-// threads, a batch-reduce GEMM for each block row, and a timed choice among the ways to do that.
+// threads, and a timed choice among panel widths, batch-reduce GEMMs and its packed BCSC kernel.
 
 #include <libxsmm.h>
 #include <omp.h>
@@ -20,10 +20,14 @@ using tilemul::DType;
 using tilemul::Index;
 using Offset = unsigned long long;
 
+constexpr libxsmm_datatype kF32 = LIBXSMM_DATATYPE_F32;
+
 struct Way {
   int width;
   /// For x·Wᵀ: lanes along the block's rows, which spares both transpositions.
   bool along_block;
+  /// Its packed BCSC kernel in place of a GEMM for each block row.
+  bool uses_bcsc;
   /// How many threads share a panel, each with its own copy and its own block rows.
   int sharers;
 };
@@ -46,6 +50,16 @@ void copy_rows(float* to, Index to_stride, const float* from, Index from_stride,
   }
 }
 
+void transpose(float* to, int to_stride, const float* from, int from_stride, int rows, int cols) {
+  libxsmm_meltw_unary_param call;
+  call.in.primary = const_cast<float*>(from);  // NOLINT(*-const-cast)
+  call.out.primary = to;
+  libxsmm_dispatch_meltw_unary(
+      LIBXSMM_MELTW_TYPE_UNARY_TRANSFORM_NORM_TO_NORMT,
+      libxsmm_create_meltw_unary_shape(cols, rows, from_stride, to_stride, kF32, kF32, kF32),
+      LIBXSMM_MELTW_FLAG_UNARY_NONE)(&call);
+}
+
 class Driver {
  public:
   Driver(const Operands& o, Way way)
@@ -55,8 +69,8 @@ class Driver {
         area_(Index{o.block} * o.block),
         panel_floats_(Index{(o.cols + o.block - 1) / o.block} * o.block * way.width),
         values_(Array::uninitialized(DType::float32, {o.indptr[lines_], area_})),
-        kernel_(dispatch(o.block)),
-        edge_kernel_(dispatch(o.rows - (lines_ - 1) * o.block)) {
+        kernel_(way.uses_bcsc ? bcsc() : gemm_for(o.block)),
+        edge_kernel_(gemm_for(o.rows - (lines_ - 1) * o.block)) {
     const auto* source = static_cast<const float*>(o.values);
     for (Index block = 0; block < o.indptr[lines_]; ++block) {
       float* values = floats(values_) + block * area_;
@@ -68,8 +82,8 @@ class Driver {
       panel_offsets_.push_back(Index{o.indices[block]} * o.block * way.width * sizeof(float));
     }
     for (int thread = 0; thread < o.threads; ++thread) {
-      scratch_.push_back(
-          Array::zeros(DType::float32, {panel_floats_ + Index{band_lines()} * o.block * way.width}));
+      scratch_.push_back(Array::zeros(DType::float32,
+                                      {panel_floats_ + Index{band_lines()} * o.block * way.width}));
     }
   }
 
@@ -96,47 +110,76 @@ class Driver {
     return static_cast<int>(std::lower_bound(o_.indptr, o_.indptr + lines_, blocks) - o_.indptr);
   }
 
+  [[nodiscard]] int sums_stride() const {
+    return way_.along_block ? o_.rows : transposes() ? way_.width : o_.size;
+  }
+
   // LIBXSMM's matrices are column-major, and its lanes run along m.
-  [[nodiscard]] libxsmm_smmfunction_reducebatch_offs dispatch(int rows) const {
-    const float one = 1;
-    const float zero = 0;
-    const int lda = way_.along_block ? o_.block : way_.width;
-    const int ldc = way_.along_block ? o_.rows : transposes() ? way_.width : o_.size;
-    return libxsmm_smmdispatch_reducebatch_offs(way_.along_block ? rows : way_.width,
-                                                way_.along_block ? way_.width : rows, o_.block, &lda,
-                                                &o_.block, &ldc, &one, &zero, nullptr, nullptr);
+  [[nodiscard]] libxsmm_gemmfunction gemm_for(int rows) const {
+    const auto shape =
+        way_.along_block
+            ? libxsmm_create_gemm_shape(rows, way_.width, o_.block, o_.block, o_.block,
+                                        sums_stride(), kF32, kF32, kF32, kF32)
+            : libxsmm_create_gemm_shape(way_.width, rows, o_.block, way_.width, o_.block,
+                                        sums_stride(), kF32, kF32, kF32, kF32);
+    return libxsmm_dispatch_brgemm(
+        shape, LIBXSMM_GEMM_FLAG_BETA_0, LIBXSMM_GEMM_PREFETCH_NONE,
+        libxsmm_create_gemm_batch_reduce_config(LIBXSMM_GEMM_BATCH_REDUCE_OFFSET, 0, 0, 0));
+  }
+
+  // It makes whole block rows, one after another.
+  [[nodiscard]] libxsmm_gemmfunction bcsc() const {
+    const int depth = (o_.cols + o_.block - 1) / o_.block * o_.block;
+    return libxsmm_create_packed_spgemm_bcsc(
+        libxsmm_create_gemm_shape(1, 0, depth, depth, 0, band_lines() * o_.block, kF32, kF32, kF32,
+                                  kF32),
+        LIBXSMM_GEMM_FLAG_BETA_0, LIBXSMM_GEMM_PREFETCH_NONE, {way_.width, o_.block, o_.block});
   }
 
   void pack(Index first, float* panel) const {
     const auto* x = static_cast<const float*>(o_.x);
     if (way_.along_block) {
       for (Index col = 0; col < o_.cols; col += o_.block) {
-        copy_rows(panel + col * way_.width, o_.block, x + first * o_.cols + col, o_.cols, way_.width,
-                  std::min<Index>(o_.block, o_.cols - col));
+        copy_rows(panel + col * way_.width, o_.block, x + first * o_.cols + col, o_.cols,
+                  way_.width, std::min<Index>(o_.block, o_.cols - col));
       }
     } else if (transposes()) {
-      libxsmm_otrans(panel, x + first * o_.cols, sizeof(float), o_.cols, way_.width, o_.cols,
-                     way_.width);
+      transpose(panel, way_.width, x + first * o_.cols, o_.cols, way_.width, o_.cols);
     } else {
       copy_rows(panel, way_.width, x + first, o_.size, o_.cols, way_.width);
     }
   }
 
-  void multiply_line(int line, const float* panel, float* sums) const {
-    const Offset count = o_.indptr[line + 1] - o_.indptr[line];
-    const Offset* of_values = value_offsets_.data() + o_.indptr[line];
-    const Offset* of_panel = panel_offsets_.data() + o_.indptr[line];
-    const auto kernel = line + 1 < lines_ ? kernel_ : edge_kernel_;
+  void multiply_line(int line, float* panel, float* sums) const {
+    Offset count = o_.indptr[line + 1] - o_.indptr[line];
     if (count == 0) {
       const Index rows = std::min(o_.block, o_.rows - line * o_.block);
-      const Index stride = way_.along_block ? o_.rows : transposes() ? way_.width : o_.size;
       for (Index i = 0; i < (way_.along_block ? way_.width : rows); ++i)
-        std::fill_n(sums + i * stride, way_.along_block ? rows : way_.width, 0.0F);
-    } else if (way_.along_block) {
-      kernel(floats(values_), panel, sums, &count, of_values, of_panel);
-    } else {
-      kernel(panel, floats(values_), sums, &count, of_panel, of_values);
+        std::fill_n(sums + i * sums_stride(), way_.along_block ? rows : way_.width, 0.0F);
+      return;
     }
+    libxsmm_gemm_param call;
+    libxsmm_matrix_arg& of_values = way_.along_block ? call.a : call.b;
+    libxsmm_matrix_arg& of_panel = way_.along_block ? call.b : call.a;
+    of_values.primary = floats(values_);
+    of_values.secondary = value_offsets_.data() + o_.indptr[line];
+    of_panel.primary = panel;
+    of_panel.secondary = panel_offsets_.data() + o_.indptr[line];
+    call.c.primary = sums;
+    call.op.tertiary = &count;
+    (line + 1 < lines_ ? kernel_ : edge_kernel_)(&call);
+  }
+
+  void multiply_band(int top, int bottom, float* panel, float* band) const {
+    Offset lines = bottom - top;
+    libxsmm_gemm_param call;
+    call.a.primary = panel;
+    call.b.primary = floats(values_);
+    call.b.secondary = o_.indptr + top;
+    call.b.tertiary = o_.indices;
+    call.b.quaternary = &lines;
+    call.c.primary = band;
+    kernel_(&call);
   }
 
   void multiply(Index first, int first_line, int end_line, float* panel) const {
@@ -145,16 +188,21 @@ class Driver {
     float* band = panel + panel_floats_;
     for (int top = first_line; top < end_line; top += band_lines()) {
       const int bottom = std::min(end_line, top + band_lines());
-      for (int line = top; line < bottom; ++line) {
+      if (way_.uses_bcsc) multiply_band(top, bottom, panel, band);
+      for (int line = top; line < bottom && !way_.uses_bcsc; ++line) {
         const Index row = Index{line} * o_.block;
         multiply_line(line, panel,
                       way_.along_block ? out + first * o_.rows + row
                       : transposes()   ? band + Index{line - top} * o_.block * way_.width
                                        : out + row * o_.size + first);
       }
-      if (!transposes()) continue;
-      libxsmm_otrans(out + first * o_.rows + Index{top} * o_.block, band, sizeof(float), way_.width,
-                     std::min(o_.rows, bottom * o_.block) - top * o_.block, way_.width, o_.rows);
+      const Index row = Index{top} * o_.block;
+      const int rows = std::min(o_.rows, bottom * o_.block) - top * o_.block;
+      if (transposes()) {
+        transpose(out + first * o_.rows + row, o_.rows, band, way_.width, rows, way_.width);
+      } else if (way_.uses_bcsc) {
+        copy_rows(out + row * o_.size + first, o_.size, band, way_.width, rows, way_.width);
+      }
     }
   }
 
@@ -164,20 +212,23 @@ class Driver {
   Index area_;
   Index panel_floats_;
   Array values_;
-  libxsmm_smmfunction_reducebatch_offs kernel_;
-  libxsmm_smmfunction_reducebatch_offs edge_kernel_;
-  std::vector<Offset> value_offsets_;
-  std::vector<Offset> panel_offsets_;
+  libxsmm_gemmfunction kernel_;
+  libxsmm_gemmfunction edge_kernel_;
+  // Mutable because LIBXSMM takes no pointer to const.
+  mutable std::vector<Offset> value_offsets_;
+  mutable std::vector<Offset> panel_offsets_;
   std::vector<Array> scratch_;
 };
 
 std::vector<std::shared_ptr<Driver>> drivers_for(const Operands& o) {
   std::vector<std::shared_ptr<Driver>> drivers;
   for (const int width : {8, 16, 32, 64, 128}) {
-    for (const bool along_block : {false, true}) {
-      if (o.size % width != 0 || (along_block && (o.dense_first == 0 || o.block < 8))) continue;
+    for (const auto& [along_block, uses_bcsc] :
+         {std::pair(false, false), {false, true}, {true, false}}) {
+      if (o.size % width != 0 || (along_block ? o.dense_first == 0 || o.block < 8 : width < 16))
+        continue;
       const int sharers = std::max(1, o.threads * width / o.size);
-      auto driver = std::make_shared<Driver>(o, Way{width, along_block, sharers});
+      auto driver = std::make_shared<Driver>(o, Way{width, along_block, uses_bcsc, sharers});
       if (driver->has_kernels()) drivers.push_back(std::move(driver));
     }
   }

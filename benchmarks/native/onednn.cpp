@@ -43,11 +43,7 @@ Product* make_onednn(const Operands* operands) {
   const auto out = dense_first ? matrix(o.size, o.rows, Tag::ab) : matrix(o.rows, o.size, Tag::ab);
   const auto lhs = dense_first ? x : w(Tag::any);
   const auto rhs = dense_first ? w(Tag::any) : x;
-#if DNNL_VERSION_MAJOR >= 3
   const dnnl::matmul::primitive_desc chosen(engine, lhs, rhs, out);
-#else
-  const dnnl::matmul::primitive_desc chosen({lhs, rhs, out}, engine);
-#endif
 
   std::vector<float> dense = dense_of(o);
   memory plain(w(dense_first ? Tag::ba : Tag::ab), engine, dense.data());
