@@ -2,7 +2,6 @@
 
 import statistics
 from collections.abc import Iterator
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +25,10 @@ def _filled(structure: Any, dtype: str) -> Any:
 
 def _mesh(sides: tuple[int, ...], unknowns: int) -> Any:
     """Nodes on a grid, each joined to those around it."""
-    lines = [sum(sparse.eye_array(side, k=k) for k in (-1, 0, 1)) for side in sides]
-    return _filled(reduce(sparse.kron, [*lines, np.ones((unknowns, unknowns))]), "float64")
+    mesh: Any = np.ones((unknowns, unknowns))
+    for side in sides:
+        mesh = sparse.kron(sparse.csr_array(np.tri(side, k=1) - np.tri(side, k=-2)), mesh, "csr")
+    return _filled(mesh, "float64")
 
 
 def _layer(shape: tuple[int, int], block: tuple[int, int], density: float, kept: float) -> Any:

@@ -42,7 +42,11 @@ Pattern coarsened(const Pattern& fine, std::int32_t factor) {
 double predicted_time(const Pattern& pattern, const Workload& workload) {
   const auto cycles = [&](Index size) {
     const Problem problem{.pattern = pattern, .size = size, .dtype = workload.dtype};
-    return choose_tiling(frame_of(resolved(problem)), workload.target, size, 1).cycles;
+    const Tiling tiling = choose_tiling(frame_of(resolved(problem)), workload.target, size, 1);
+    // Near ties go to the larger block, which is quicker to plan. Stacks must win clearly, since
+    // values that are not bound are gathered for them on every call.
+    const double halvings = std::log2(real(kSides.back()) / real(pattern.block().rows));
+    return tiling.cycles * (1 + 0.015 * halvings) * (tiling.tallest_stack > 1 ? 1.1 : 1);
   };
   if (workload.size) return cycles(*workload.size);
   const double vector_weight = workload.dtype == DType::float64 ? 0.5 : 0.15;

@@ -176,9 +176,11 @@ class ProductModel {
         1 - std::pow(frame_.stacking, 3) * (1 - 1 / std::min(real(tallest_stack), 3.5));
     const double instructions =
         height * vectors + height + shared * (vectors + (is_small ? 2.5 : vectors + 5));
-    const double arithmetic = std::max({height * vectors / 2, instructions / kInstructionsPerCycle,
-                                        is_small ? 0.0 : 4.0}) +
-                              shared * misaligned;
+    // A stack has an index for every step, which a stored block of its height has not.
+    const double arithmetic =
+        std::max({height * vectors / 2 * (tallest_stack > 1 ? 1.1 : 1),
+                  instructions / kInstructionsPerCycle, is_small ? 0.0 : 4.0}) +
+        shared * misaligned;
     const double traffic = shared * vectors * load_cycles(footprint * spread, strips) *
                                (tiling.packs ? 1 : 1 + 1 / vectors) +
                            height * real(unit_) * stream_cycles(real(depth_ * unit_) * rows);

@@ -18,20 +18,24 @@ template <class V, class From, class To>
   }
 }
 
+// The hardware does not prefetch short pieces of rows that lie far apart.
+template <class T>
+[[gnu::always_inline]] static inline void prefetch_later_row(const T* row, Index stride,
+                                                             Index rows_left, Index cols) {
+  constexpr Index kRowsAhead = 24;
+  constexpr Index kLongestPiece = 1024;
+  const Index bytes = cols * Index{sizeof(T)};
+  if (stride <= 2 * cols || bytes > kLongestPiece || rows_left <= kRowsAhead) return;
+  const auto* later = reinterpret_cast<const std::byte*>(row + kRowsAhead * stride);
+  for (Index at = 0; at < bytes; at += kCacheLine) __builtin_prefetch(later + at);
+  __builtin_prefetch(later + bytes - 1);
+}
+
 template <class V, class From, class To>
 static void copy_rows(const From* from, Index from_stride, To* to, Index to_stride, Index rows,
                       Index cols) {
-  // The hardware does not prefetch short pieces of rows that lie far apart.
-  constexpr Index kRowsAhead = 24;
-  constexpr Index kLongestPiece = 1024;
-  const Index bytes = cols * Index{sizeof(From)};
-  const bool scattered = from_stride > 2 * cols && bytes <= kLongestPiece;
   for (Index i = 0; i < rows; ++i) {
-    if (scattered && i + kRowsAhead < rows) {
-      const auto* later = reinterpret_cast<const std::byte*>(from + (i + kRowsAhead) * from_stride);
-      for (Index at = 0; at < bytes; at += kCacheLine) __builtin_prefetch(later + at);
-      __builtin_prefetch(later + bytes - 1);
-    }
+    prefetch_later_row(from + i * from_stride, from_stride, rows - i, cols);
     copy_row<V>(from + i * from_stride, to + i * to_stride, cols);
   }
 }
@@ -208,6 +212,8 @@ static void pack_pairs(const ConstTile& from, const Tile& to, Index rows, Index 
   if (from.col_stride == 1 && to.col_stride == 1) {
     for (; row < rows; row += 2) {
       const BFloat16* even = source + row * from.row_stride;
+      prefetch_later_row(even, from.row_stride, rows - row, cols);
+      prefetch_later_row(even + from.row_stride, from.row_stride, rows - row - 1, cols);
       for (Index j = 0; j < cols; j += V::kLanes) {
         const int count = static_cast<int>(smaller<Index>(V::kLanes, cols - j));
         const BFloat16* odd = row + 1 < rows ? even + from.row_stride + j : nullptr;
