@@ -71,6 +71,17 @@ def files(data: Path, glob: str) -> list[Path]:
     return paths
 
 
+def _leanest_block(csr: Any) -> tuple[int, int]:
+    """For peers' BSR where tilemul has no need of blocks: the half-full one with fewest numbers."""
+    numbers = {}
+    for side in 2, 3, 4, 6, 8, 16:
+        if csr.shape[0] % side == csr.shape[1] % side == 0:
+            blocked = csr.tobsr((side, side))
+            if blocked.data.size <= 2 * csr.nnz:
+                numbers[side, side] = blocked.data.size + blocked.indices.size
+    return min(numbers, key=numbers.__getitem__, default=(1, 1))
+
+
 @dataclass
 class Bench:
     library: Library
@@ -131,6 +142,8 @@ class Product:
 
     def add_ready_made(self) -> None:
         block = self.w.pattern.block
+        if block == (1, 1):
+            block = _leanest_block(self.csr)
         for name, matrix in peers.formats(self.csr, block).items():
             stored = tm.BlockMatrix.from_scipy(matrix, 1 if name == "CSR" else block)
             for library in "MKL", "Eigen":

@@ -83,9 +83,13 @@ def _with_effort(bench: Bench, name: str, csr: Any, size: int, dense_first: bool
     return product.time(f"{name}, effort").time_ratio(OURS, "measured")
 
 
-def _regrouped_speed(csr: Any, size: int) -> float:
-    product = tm.BlockMatrix.from_scipy(csr, size=size).bind(size, effort="measure")
-    return float(product.plan.report().details["measured"]["regrouped_speed"])
+def _regrouped_speeds(cases: list[tuple[Any, int]]) -> list[float]:
+    """Of those that the planner tries to regroup."""
+    findings = (
+        tm.BlockMatrix.from_scipy(csr, size=size).bind(size, effort="measure").plan.report().details
+        for csr, size in cases
+    )
+    return [speed for each in findings if (speed := each["measured"].get("regrouped_speed"))]
 
 
 def effort(bench: Bench, data: Path | None) -> Iterator[Row]:
@@ -93,7 +97,8 @@ def effort(bench: Bench, data: Path | None) -> Iterator[Row]:
     order = np.random.default_rng(0).permutation(mesh.shape[0])
     shuffled = _filled(mesh[order][:, order], "float64")
     case = "a shuffled mesh of 64,000 nodes, size 32"
-    yield Row(f"{case}: speed of regrouped rows", [_regrouped_speed(shuffled, 32)])
+    for speed in _regrouped_speeds([(shuffled, 32)]):
+        yield Row(f"{case}: speed of regrouped rows", [speed])
     if data is None:
         return
     real = [
@@ -104,8 +109,10 @@ def effort(bench: Bench, data: Path | None) -> Iterator[Row]:
         )
         for path in files(data, glob)
     ]
-    regrouped = [_regrouped_speed(csr, size) for _, csr, size in real]
-    yield Row("real matrices: mean speed of regrouped rows", [statistics.geometric_mean(regrouped)])
+    if speeds := _regrouped_speeds([(csr, size) for _, csr, size in real]):
+        case = f"{len(speeds)} real matrices: {{}} speed of regrouped rows"
+        yield Row(case.format("mean"), [statistics.geometric_mean(speeds)])
+        yield Row(case.format("best"), [max(speeds)])
     gains = [
         statistics.geometric_mean(_with_effort(bench, *each, first) for each in real)
         for first in BOTH

@@ -8,6 +8,9 @@
 #include <cstring>
 #include <limits>
 #include <memory>
+#include <numeric>
+#include <optional>
+#include <set>
 #include <tilemul/array.hpp>
 #include <vector>
 
@@ -50,15 +53,24 @@ void copy_rows(float* to, Index to_stride, const float* from, Index from_stride,
   }
 }
 
-void transpose(float* to, int to_stride, const float* from, int from_stride, int rows, int cols) {
-  libxsmm_meltw_unary_param call;
-  call.in.primary = const_cast<float*>(from);  // NOLINT(*-const-cast)
-  call.out.primary = to;
-  libxsmm_dispatch_meltw_unary(
-      LIBXSMM_MELTW_TYPE_UNARY_TRANSFORM_NORM_TO_NORMT,
-      libxsmm_create_meltw_unary_shape(cols, rows, from_stride, to_stride, kF32, kF32, kF32),
-      LIBXSMM_MELTW_FLAG_UNARY_NONE)(&call);
-}
+class Transposition {
+ public:
+  Transposition(int to_stride, int from_stride, int rows, int cols)
+      : kernel_(libxsmm_dispatch_meltw_unary(
+            LIBXSMM_MELTW_TYPE_UNARY_TRANSFORM_NORM_TO_NORMT,
+            libxsmm_create_meltw_unary_shape(cols, rows, from_stride, to_stride, kF32, kF32, kF32),
+            LIBXSMM_MELTW_FLAG_UNARY_NONE)) {}
+
+  void operator()(float* to, const float* from) const {
+    libxsmm_meltw_unary_param call;
+    call.in.primary = const_cast<float*>(from);  // NOLINT(*-const-cast)
+    call.out.primary = to;
+    kernel_(&call);
+  }
+
+ private:
+  libxsmm_meltwfunction_unary kernel_;
+};
 
 class Driver {
  public:
@@ -80,6 +92,11 @@ class Driver {
       }
       value_offsets_.push_back(block * area_ * sizeof(float));
       panel_offsets_.push_back(Index{o.indices[block]} * o.block * way.width * sizeof(float));
+    }
+    if (transposes()) {
+      into_panel_.emplace(way.width, o.cols, way.width, o.cols);
+      for (int rows = 1; rows <= std::min(o.rows, band_lines() * o.block); ++rows)
+        out_of_band_.emplace_back(o.rows, way.width, rows, way.width);
     }
     for (int thread = 0; thread < o.threads; ++thread) {
       scratch_.push_back(Array::zeros(DType::float32,
@@ -143,8 +160,8 @@ class Driver {
         copy_rows(panel + col * way_.width, o_.block, x + first * o_.cols + col, o_.cols,
                   way_.width, std::min<Index>(o_.block, o_.cols - col));
       }
-    } else if (transposes()) {
-      transpose(panel, way_.width, x + first * o_.cols, o_.cols, way_.width, o_.cols);
+    } else if (into_panel_) {
+      (*into_panel_)(panel, x + first * o_.cols);
     } else {
       copy_rows(panel, way_.width, x + first, o_.size, o_.cols, way_.width);
     }
@@ -199,7 +216,7 @@ class Driver {
       const Index row = Index{top} * o_.block;
       const int rows = std::min(o_.rows, bottom * o_.block) - top * o_.block;
       if (transposes()) {
-        transpose(out + first * o_.rows + row, o_.rows, band, way_.width, rows, way_.width);
+        out_of_band_[rows - 1](out + first * o_.rows + row, band);
       } else if (way_.uses_bcsc) {
         copy_rows(out + row * o_.size + first, o_.size, band, way_.width, rows, way_.width);
       }
@@ -214,6 +231,9 @@ class Driver {
   Array values_;
   libxsmm_gemmfunction kernel_;
   libxsmm_gemmfunction edge_kernel_;
+  std::optional<Transposition> into_panel_;
+  // For each height of a band.
+  std::vector<Transposition> out_of_band_;
   // Mutable because LIBXSMM takes no pointer to const.
   mutable std::vector<Offset> value_offsets_;
   mutable std::vector<Offset> panel_offsets_;
@@ -227,9 +247,12 @@ std::vector<std::shared_ptr<Driver>> drivers_for(const Operands& o) {
          {std::pair(false, false), {false, true}, {true, false}}) {
       if (o.size % width != 0 || (along_block ? o.dense_first == 0 || o.block < 8 : width < 16))
         continue;
-      const int sharers = std::max(1, o.threads * width / o.size);
-      auto driver = std::make_shared<Driver>(o, Way{width, along_block, uses_bcsc, sharers});
-      if (driver->has_kernels()) drivers.push_back(std::move(driver));
+      // The fewest that leave no thread idle, and that give each as many tasks.
+      for (const int sharers : std::set{std::max(1, o.threads * width / o.size),
+                                        o.threads / std::gcd(o.threads, o.size / width)}) {
+        auto driver = std::make_shared<Driver>(o, Way{width, along_block, uses_bcsc, sharers});
+        if (driver->has_kernels()) drivers.push_back(std::move(driver));
+      }
     }
   }
   return drivers;

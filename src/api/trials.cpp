@@ -146,8 +146,10 @@ Planned measured(const Problem& problem, const Target& target, const PlanOptions
   if (options.method == "auto" && planned.schedule.passes == 1) {
     for_other_rows(problem, target, options, planned.schedule,
                    [&](Schedule other) { tournament.challenge(std::move(other)); });
-    planned.details["measured.regrouped_speed"] = tournament.challenge(
-        schedule_regrouped(problem, target, options, tournament.holder().schedule.tiles));
+    if (auto regrouped =
+            schedule_regrouped(problem, target, options, tournament.holder().schedule.tiles)) {
+      planned.details["measured.regrouped_speed"] = tournament.challenge(*std::move(regrouped));
+    }
   }
   planned.schedule = tournament.holder().schedule;
   for (const Tiling& tiling : runners_up(frame_of(problem), target, planned.schedule))

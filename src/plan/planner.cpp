@@ -5,6 +5,7 @@
 
 #include "matrix/support.hpp"
 #include "plan/cost.hpp"
+#include "plan/partition_rows.hpp"
 #include "plan/passes.hpp"
 
 namespace tilemul {
@@ -70,7 +71,7 @@ class Planner {
       return std::pair(fits(attempt) ? 0 : attempt.needed_bytes, attempt.seconds);
     };
     for (const Method& method : std::span(kMethods).subspan(1)) {
-      if (const Index steps = partitioning_steps(method); steps > kMostPartitioningSteps) {
+      if (const Index steps = steps_of(method); steps > kMostPartitioningSteps) {
         verdicts[concat("skipped.", method.name)] =
             concat("planning would take too long: ", steps, " steps of the partitioner");
         continue;
@@ -88,11 +89,7 @@ class Planner {
   }
 
  private:
-  // A few seconds. It is a count and not a clock, so that one seed gives one plan.
-  static constexpr Index kMostPartitioningSteps = 8'000'000;
-
-  // Pins times levels of bisection.
-  [[nodiscard]] Index partitioning_steps(const Method& method) const {
+  [[nodiscard]] Index steps_of(const Method& method) const {
     if (method.partitions == Method::nothing) return 0;
     const Index blocks = space_.counts[kBlock];
     const Index grains = ceil_div(space_.problem.size, options_.grain);
@@ -101,7 +98,7 @@ class Planner {
         by_units ? 2 * std::max(blocks, std::min(blocks * grains, method.most_units)) : blocks;
     const Index parts =
         by_units ? target_.tiles : ceil_div(target_.tiles, std::max<Index>(grains, 1));
-    return pins * std::lround(std::ceil(std::log2(real(parts))));
+    return partitioning_steps(pins, parts);
   }
 
   [[nodiscard]] bool fits(const Attempt& attempt) const {

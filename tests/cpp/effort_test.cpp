@@ -21,7 +21,7 @@ TEST(Effort, EveryScheduleOnTrialIsRight) {
           << "\n  seed " << seed;
     };
     for_other_rows(problem, target, {}, schedule_rows(problem, target, {}), check);
-    check(schedule_regrouped(problem, target, {}, 2));
+    check(schedule_regrouped(problem, target, {}, 2).value());
   }
 }
 
@@ -45,12 +45,21 @@ TEST(Effort, RegroupingGivesRowsThatShareColumnsToOneTask) {
   }
   const Problem problem =
       resolved({.pattern = Pattern::from_bsr(indptr, indices, {1, 1}, {40, 16})});
-  const Schedule schedule = schedule_regrouped(problem, Target::cpu(2), {}, 2);
+  const Schedule schedule = schedule_regrouped(problem, Target::cpu(2), {}, 2).value();
   ASSERT_EQ(schedule.tasks.size(), 2U);
   for (const Task& task : schedule.tasks) {
     for (Index at = task.blocks.begin; at < task.blocks.end; ++at)
       EXPECT_EQ(indices[schedule.order[at]] / 8, indices[schedule.order[task.blocks.begin]] / 8);
   }
+}
+
+TEST(Effort, RegroupingIsLeftOutWhereItCannotPay) {
+  const Problem small = resolved({.pattern = Pattern::random({64, 64}, {1, 1}, 0.2), .size = 8});
+  EXPECT_FALSE(schedule_regrouped(small, Target::cpu(1), {}, 1));
+  // 0.8 million blocks, bisected twelve times.
+  const Problem large =
+      resolved({.pattern = Pattern::random({4096, 4096}, {1, 1}, 0.05), .size = 8});
+  EXPECT_FALSE(schedule_regrouped(large, Target::cpu(4096), {}, 4096));
 }
 
 TEST(Effort, AKeptTilingHoldsOnlyWhereTheMachineHasIt) {

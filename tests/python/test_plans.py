@@ -157,11 +157,11 @@ def test_sixty_four_threads_get_equal_work(path):
 
 
 def test_a_measured_plan_is_right_and_keeps_its_findings(tmp_path):
-    w, x = random_matrix((300, 260), 4), normal((260, 40))
-    product = w.bind(40, effort="measure")
+    w, x = random_matrix((600, 520), 4), normal((520, 40))
+    product = w.bind(40, effort="measure", target=tm.Target.cpu(2))
     assert_product(product(x), w, x)
     found = product.plan.report().details["measured"]
-    assert found["regrouped_speed"] > 0
+    assert len(found["tiling"]) == 4
     product.plan.save(tmp_path / "measured.plan")
     loaded = tm.load_plan(tmp_path / "measured.plan")
     assert loaded.report().details["measured"] == found

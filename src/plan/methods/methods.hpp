@@ -31,9 +31,10 @@ Schedule schedule_rows(const Problem& problem, const Target& target, const PlanO
 void for_other_rows(const Problem& problem, const Target& target, const PlanOptions& options,
                     const Schedule& usual, const std::function<void(Schedule)>& take);
 /// Whole output lines in tasks that share few input lines, and whose inputs would fill about half
-/// an L2 cache, as the partitioner groups them. For S·D or D·S.
-Schedule schedule_regrouped(const Problem& problem, const Target& target,
-                            const PlanOptions& options, int tiles);
+/// an L2 cache, as the partitioner groups them. For S·D or D·S. Nothing if there would be one
+/// task, or if partitioning would take too long.
+std::optional<Schedule> schedule_regrouped(const Problem& problem, const Target& target,
+                                           const PlanOptions& options, int tiles);
 /// The default on a GPU: a thread block for each output line, the heaviest first.
 Schedule schedule_thread_blocks(const Problem& problem, const Target& target,
                                 const PlanOptions& options);

@@ -1,38 +1,16 @@
 #include <algorithm>
 
-#include "plan/frame.hpp"
 #include "plan/methods/methods.hpp"
+#include "plan/partition_rows.hpp"
 #include "plan/tiling.hpp"
 #include "support/buckets.hpp"
 #include "support/numbers.hpp"
 
 namespace tilemul {
-namespace {
 
-// A vertex for each output line, and a net for each input line.
-Hypergraph hypergraph_of(const Frame& frame, const BlockLines& lines) {
-  const Index inputs = frame.groups * frame.grid.cols;
-  Buckets by_input = sort_into_buckets(frame.num_blocks, inputs, [&](Index block) {
-    return lines.output[block] / frame.grid.rows * frame.grid.cols + lines.input[block];
-  });
-  Hypergraph graph{std::vector<Index>(frame.groups * frame.grid.rows),
-                   std::vector<Index>(inputs, 1), std::move(by_input.starts)};
-  graph.pins.reserve(frame.num_blocks);
-  for (const Index block : by_input.items) {
-    graph.pins.push_back(lines.output[block]);
-    ++graph.vertex_weights[lines.output[block]];
-  }
-  return graph;
-}
-
-}  // namespace
-
-Schedule schedule_regrouped(const Problem& problem, const Target& target,
-                            const PlanOptions& options, int tiles) {
+std::optional<Schedule> schedule_regrouped(const Problem& problem, const Target& target,
+                                           const PlanOptions& options, int tiles) {
   const Frame frame = frame_of(problem);
-  const BlockLines lines = lines_of(problem);
-  const Hypergraph graph = hypergraph_of(frame, lines);
-
   const Tiling tiling = choose_tiling(frame, target, problem.size, tiles);
   const Index row_bytes =
       tiling.vectors * (tiling.vector_path ? size_of(sum_type(frame.dtype)) : target.vector_bytes);
@@ -40,6 +18,10 @@ Schedule schedule_regrouped(const Problem& problem, const Target& target,
   // The partitioner's time grows with the number of parts.
   constexpr Index kMostPartsPerTile = 64;
   const Index parts = tiles * std::clamp<Index>(ceil_div(caches, tiles), 1, kMostPartsPerTile);
+  if (parts == 1 || partitioning_steps(frame.num_blocks, parts) > kMostPartitioningSteps) return {};
+
+  const BlockLines lines = lines_of(problem);
+  const Hypergraph graph = hypergraph_of_lines(frame, lines);
   const std::vector<int> part_of =
       options.partitioner(graph, {.parts = static_cast<int>(parts), .seed = options.seed});
 

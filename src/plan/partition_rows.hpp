@@ -1,0 +1,17 @@
+#pragma once
+
+#include "plan/frame.hpp"
+#include "tilemul/partition.hpp"
+
+namespace tilemul {
+
+/// The pins times levels of bisection that a planner may spend unasked: a few seconds. It is a
+/// count and not a clock, so that one seed gives one plan.
+inline constexpr Index kMostPartitioningSteps = 8'000'000;
+
+Index partitioning_steps(Index pins, Index parts);
+
+/// A vertex for each output line, empty ones too, and a net for each input line.
+Hypergraph hypergraph_of_lines(const Frame& frame, const BlockLines& lines);
+
+}  // namespace tilemul
