@@ -122,7 +122,7 @@ def vectors(bench: Bench, _data: Path | None) -> Iterator[Row]:
 def halves(bench: Bench, _data: Path | None) -> Iterator[Row]:
     targets = (
         {"bfloat16": 1.8, "float16": 0.95}
-        if tm.info()["isa"] == "avx512bf16"
+        if tm.info()["isa"] in {"avx512bf16", "amx"}
         else {"float16": 0.95}
     )
     for block in 16, 32:

@@ -9,7 +9,7 @@
 
 namespace tilemul {
 
-enum class Isa : std::uint8_t { portable, avx2, avx512, avx512bf16, neon };
+enum class Isa : std::uint8_t { portable, avx2, avx512, avx512bf16, amx, neon };
 
 std::string_view name(Isa isa);
 Isa parse_isa(std::string_view text);

@@ -10,11 +10,31 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#ifdef __linux__
+#include <sys/syscall.h>
+#endif
 #endif
 
 namespace tilemul {
 namespace cpu {
 namespace {
+
+#if defined(__x86_64__)
+bool can_use_amx() {
+#ifdef __linux__
+  std::array<unsigned, 4> leaf{};
+  __get_cpuid_count(7, 0, leaf.data(), &leaf[1], &leaf[2], &leaf[3]);
+  constexpr unsigned kTilesAndBFloat16 = 1U << 24U | 1U << 22U;
+  // Linux lends the matrix registers on request, unless a signal stack is too small for them.
+  constexpr int kRequestPermission = 0x1023;
+  constexpr int kTileData = 18;
+  return (leaf[3] & kTilesAndBFloat16) == kTilesAndBFloat16 &&
+         syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+#else
+  return false;
+#endif
+}
+#endif
 
 std::vector<Isa> detect_isas() {
   std::vector<Isa> isas{Isa::portable};
@@ -33,6 +53,7 @@ std::vector<Isa> detect_isas() {
   if (__builtin_cpu_supports("avx512bf16") || kAvx512PairKernels.needs == Isa::avx512) {
     isas.push_back(Isa::avx512bf16);
   }
+  if (can_use_amx()) isas.push_back(Isa::amx);
 #elif defined(__aarch64__)
   isas.push_back(Isa::neon);
 #endif
@@ -101,8 +122,9 @@ KernelChoice kernels_for(Isa isa, DType dtype) {
   const PairKernels* pairs = nullptr;
 #if defined(__x86_64__)
   if (isa == Isa::avx2) kernels = &kAvx2Kernels;
-  if (isa == Isa::avx512 || isa == Isa::avx512bf16) kernels = &kAvx512Kernels;
+  if (isa == Isa::avx512 || isa == Isa::avx512bf16 || isa == Isa::amx) kernels = &kAvx512Kernels;
   if (isa == Isa::avx512bf16 && dtype == DType::bfloat16) pairs = &kAvx512PairKernels;
+  if (isa == Isa::amx && dtype == DType::bfloat16) pairs = &kAmxKernels;
 #elif defined(__aarch64__)
   if (isa == Isa::neon) kernels = &kNeonKernels;
 #endif

@@ -10,6 +10,10 @@ struct KernelChoice {
   const SumKernels* sums;
   /// Null unless the input is bfloat16 and the instruction set has its dot products.
   const PairKernels* pairs;
+
+  [[nodiscard]] bool has_matrix_registers() const {
+    return pairs != nullptr && pairs->needs == Isa::amx;
+  }
 };
 
 /// An error if this build or this CPU lacks the instruction set.

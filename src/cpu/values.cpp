@@ -14,6 +14,7 @@ ValueFeed::ValueFeed(const Frame& frame, const Tiling& tiling, const KernelChoic
                                                                         : sum_type(frame.dtype)),
       vector_path_(tiling.vector_path),
       pairs_(tiling.pairs),
+      turns_(tiling.pairs && frame.by_columns && choice.has_matrix_registers()),
       split_pair_(tiling.pairs && frame.shape.cols % 2 != 0) {}
 
 bool ValueFeed::is_contiguous(const ConstTile& block) const {
@@ -43,7 +44,8 @@ void ValueFeed::pack(const ConstTile& values, Index stride, const Layout& layout
                             count, area);
   } else {
     for (Index i = 0; i < count; ++i) {
-      const Tile block{to + i * block_bytes(), dtype_, stored_.cols, 1};
+      const Tile block{to + i * block_bytes(), dtype_, turns_ ? 1 : stored_.cols,
+                       turns_ ? stored_.rows / 2 : 1};
       (interleaves ? choice_.pairs->pack_pairs : choice_.kernels->copy)(
           values.shifted(places[i] * stride), block, stored_.rows, stored_.cols);
     }
@@ -54,14 +56,17 @@ void ValueFeed::pack(const ConstTile& values, Index stride, const Layout& layout
   for (Index i = 0; i < count; ++i) {
     if (step.origin + layout.inputs[step.first_input + i] != frame_.grid.cols - 1) continue;
     for (Index row = 0; row < frame_.block.rows; ++row) {
-      const Index element =
-          interleaves ? (padding - 1) * stored_.cols + 2 * row + 1 : row * stored_.cols + padding;
+      const Index element = interleaves && !turns_ ? (padding - 1) * stored_.cols + 2 * row + 1
+                                                   : row * frame_.block.cols + padding;
       std::memset(to + (i * area + element) * sizeof(BFloat16), 0, sizeof(BFloat16));
     }
   }
 }
 
 void ValueFeed::unpack(const std::byte* packed, const Tile& block) const {
+  if (turns_)
+    return choice_.kernels->copy({packed, dtype_, 1, stored_.rows}, block, stored_.rows,
+                                 stored_.cols);
   const Index ways = pairs_ && frame_.by_columns ? 2 : 1;
   const ConstTile from{packed, dtype_, ways * stored_.cols, ways};
   const Tile to{block.data, block.dtype, ways * block.row_stride, block.col_stride};
@@ -84,6 +89,9 @@ void ValueFeed::set_strides(ProductJob& job, const ConstTile& block, Index strid
 void ValueFeed::use_packed(ProductJob& job, const std::byte* packed) const {
   set_strides(job, {packed, dtype_, stored_.cols, 1}, stored_.area());
   job.places = nullptr;
+  if (!turns_) return;
+  job.row_stride = frame_.block.cols * size_of(dtype_);
+  job.depth_stride = 2 * size_of(dtype_);
 }
 
 void ValueFeed::use_live(ProductJob& job, const ConstTile& values, Index stride,

@@ -41,6 +41,8 @@ class ValueFeed {
   DType dtype_;
   bool vector_path_;
   bool pairs_;
+  /// Whether packing transposes blocks after all, since matrix registers load them by rows.
+  bool turns_;
   /// Whether the last pair of an edge block is half padding, which must then be cleared.
   bool split_pair_;
 };

@@ -30,6 +30,16 @@ static constexpr bool is_flat(int rows, int depth, int lanes) {
   return depth < lanes && rows < lanes && rows * depth <= kMostFlatVectors * lanes;
 }
 
+/// A matrix register holds at most 16 rows of 16 pairs.
+inline constexpr int kMatrixRegisterSide = 16;
+
+/// The side of the equal pieces into which a block's rows or pairs are cut for them.
+static constexpr int matrix_register_side(int length) {
+  int side = length < kMatrixRegisterSide ? length : kMatrixRegisterSide;
+  while (length % side != 0) --side;
+  return side;
+}
+
 /// Rows of a register tile that is `vectors` wide: its sums, one row of the dense operand and one
 /// broadcast must fit. Past 8 rows, x86 runs out of registers for their addresses.
 static constexpr int most_tile_rows(int registers, int vectors) {

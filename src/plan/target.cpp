@@ -5,8 +5,8 @@
 namespace tilemul {
 namespace {
 
-constexpr std::array<std::string_view, 5> kIsaNames{"portable", "avx2", "avx512", "avx512bf16",
-                                                    "neon"};
+constexpr std::array<std::string_view, 6> kIsaNames{"portable",   "avx2", "avx512",
+                                                    "avx512bf16", "amx",  "neon"};
 
 }  // namespace
 

@@ -26,6 +26,15 @@ bool has_pairs(const Frame& frame, const Target& target) {
   return frame.dtype == DType::bfloat16 && target.isa == Isa::avx512bf16;
 }
 
+// Intel's vector dot products are slower than its float32 multiply-adds, so blocks that fill less
+// than an eighth of a matrix register are widened instead.
+bool suits_matrix_registers(const Frame& frame, const Target& target, Index rows, Index depth) {
+  return frame.dtype == DType::bfloat16 && target.isa == Isa::amx && rows * depth >= 32;
+}
+
+// For one product of matrix registers, with its loads from the L1 cache.
+double matrix_cycles(Index rows) { return std::max(real(rows), 12.0); }
+
 Index lanes_of(const Frame& frame, const Target& target) {
   return target.vector_bytes / size_of(sum_type(frame.dtype));
 }
@@ -38,7 +47,11 @@ class ProductModel {
         width_(std::max<Index>(width, 1)),
         lanes_(lanes_of(frame, target)),
         unit_(size_of(sum_type(frame.dtype))),
-        pairs_(has_pairs(frame, target) && frame.block.cols % 2 == 0),
+        piece_{matrix_register_side(static_cast<int>(frame.block.rows)),
+               matrix_register_side(static_cast<int>(ceil_div(frame.block.cols, 2)))},
+        in_matrices_(frame.block.cols % 2 == 0 &&
+                     suits_matrix_registers(frame, target, piece_.rows, piece_.cols)),
+        pairs_(in_matrices_ || (has_pairs(frame, target) && frame.block.cols % 2 == 0)),
         depth_(frame.block.cols / (pairs_ ? 2 : 1)),
         blocks_(real(frame.num_blocks) / real(parts)),
         lines_(real(frame.groups * frame.grid.rows) / real(parts)),
@@ -131,6 +144,18 @@ class ProductModel {
             .line_cost = per_line / per_block};
   }
 
+  // Two strips take two vectors at a time and one takes four, and values are loaded for each turn.
+  [[nodiscard]] double matrix_block_cycles(double vectors, double footprint) const {
+    const double strips = real(frame_.block.rows / piece_.rows);
+    const double products = strips * real(depth_ / piece_.cols) * vectors;
+    const double turns = std::ceil(vectors / (strips > 1 ? 2 : 4));
+    const double block_bytes = real(frame_.block.rows * depth_ * unit_);
+    const double passes = std::ceil(strips / 2);
+    return overlapped(products * matrix_cycles(piece_.rows),
+                      passes * real(depth_) * vectors * load_cycles(footprint, passes) +
+                          block_bytes * (stream_cycles(block_bytes) + (turns - 1) / 64));
+  }
+
   // Without `chunk_bytes`, the dense operand is read in place.
   [[nodiscard]] Tiling panel_tiling(Index most_vectors, Index chunk_bytes,
                                     int tallest_stack) const {
@@ -184,8 +209,10 @@ class ProductModel {
     const double traffic = shared * vectors * load_cycles(footprint * spread, strips) *
                                (tiling.packs ? 1 : 1 + 1 / vectors) +
                            height * real(unit_) * stream_cycles(real(depth_ * unit_) * rows);
-    const double per_block = strips * (real(depth_) * overlapped(arithmetic, traffic) +
-                                       (is_small && depth_ == 1 ? 0 : 3));
+    const double per_block = in_matrices_
+                                 ? matrix_block_cycles(vectors, footprint * spread)
+                                 : strips * (real(depth_) * overlapped(arithmetic, traffic) +
+                                             (is_small && depth_ == 1 ? 0 : 3));
 
     const double chunks = real(ceil_div(frame_.grid.cols, tiling.chunk_lines));
     const double further_segments = std::min(blocks_, lines_ * std::max(chunks - 1, 0.0));
@@ -225,6 +252,9 @@ class ProductModel {
   Index width_;
   Index lanes_;
   Index unit_;
+  // What a matrix register would hold of a block, and whether they are used.
+  Shape piece_;
+  bool in_matrices_;
   bool pairs_;
   // A block's summed side in the panel kernels' units.
   Index depth_;
@@ -273,10 +303,19 @@ std::vector<Tiling> candidate_tilings(const Frame& frame, const Target& target,
 }
 
 SampledTiling choose_sampled_tiling(const Frame& frame, const Target& target, Index inner) {
-  const bool pairs = has_pairs(frame, target);
   const Index lanes = lanes_of(frame, target);
-  const Index depth = ceil_div(inner, pairs ? 2 : 1);
   const auto [rows, cols] = frame.block;
+  constexpr Index kSide = kMatrixRegisterSide;
+  if (suits_matrix_registers(frame, target, std::min(rows, kSide), std::min(inner / 2, kSide)) &&
+      2 * cols >= lanes) {
+    const double per_register =
+        real(ceil_div(inner, 2 * kSide)) * 2 * matrix_cycles(std::min(rows, kSide)) + 4 * kSide;
+    return {.pairs = true,
+            .cycles = real(frame.num_blocks * ceil_div(rows, kSide) * ceil_div(cols, lanes)) *
+                      per_register};
+  }
+  const bool pairs = has_pairs(frame, target);
+  const Index depth = ceil_div(inner, pairs ? 2 : 1);
   // A step takes a multiply-add for each row, and a vector of B that a few rows share, from L2 or
   // L3.
   const auto step = [&, height = rows](Index most_rows) {

@@ -28,8 +28,9 @@ class Kernel : public OnEachBackendAndType {
     std::vector<Trial> trials;
     if (op == Op::sampled) {
       const bool pairs = choose_sampled_tiling(frame, target(), size).pairs;
-      for (const bool dots : {false, true})
-        trials.push_back({.size = size, .sampled_tiling = SampledTiling{dots, pairs}});
+      const bool dots_in_pairs = pairs && target().isa != Isa::amx;
+      for (const SampledTiling tiling : {SampledTiling{false, pairs}, {true, dots_in_pairs}})
+        trials.push_back({.size = size, .sampled_tiling = tiling});
     } else {
       const std::vector<Tiling> all = candidate_tilings(frame, target(), size, 1);
       if (size <= 5) trials.push_back({.size = size, .tiling = first_of(all, true, false)});
@@ -100,6 +101,17 @@ TEST_P(Kernel, EveryBlockDepth) {
   for (const Index depth : {1, 2, 3, 4, 5, 15, 16, 17, 33}) {
     for (const Index rows : {1, 6, 16})
       ASSERT_TRUE(check_products(ragged({rows, depth}), 2 * lanes() + 3));
+  }
+}
+
+TEST_P(Kernel, BlocksAroundMatrixRegisters) {
+  for (const Shape block : {Shape{8, 8}, {16, 4}, {16, 32}, {24, 40}, {32, 16}, {48, 64}}) {
+    for (const Index edge : {1, 2, 7}) {
+      const Shape shape{2 * block.rows + edge, 2 * block.cols + edge};
+      const Pattern pattern = Pattern::random(shape, block, 0.8, random());
+      ASSERT_TRUE(check_products(pattern, edge * lanes() - 1));
+      ASSERT_TRUE(check(Op::sampled, pattern, 15 * edge + 1));
+    }
   }
 }
 

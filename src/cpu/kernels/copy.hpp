@@ -204,6 +204,21 @@ static void gather(const ConstTile& from, const Index* places, const Tile& to, I
       });
 }
 
+// to[j][i] = the pair of from[2i][j] and from[2i + 1][j], for at most a vector's length of each.
+template <class V>
+[[gnu::flatten]] static void transpose_pairs(const BFloat16* from, Index from_stride, float* to,
+                                             Index to_stride, int pairs, int cols) {
+  typename V::Vec square[V::kLanes];
+  unrolled<V::kLanes>([&](int i) {
+    const BFloat16* even = from + 2 * i * from_stride;
+    square[i] = i < pairs ? V::load_pairs(even, even + from_stride, cols) : typename V::Vec{};
+  });
+  transpose<V>(square);
+  unrolled<V::kLanes>([&](int j) {
+    if (j < cols) store_first<V>(to + j * to_stride, square[j], pairs);
+  });
+}
+
 template <class V>
 static void pack_pairs(const ConstTile& from, const Tile& to, Index rows, Index cols) {
   const auto* source = reinterpret_cast<const BFloat16*>(from.data);
@@ -229,6 +244,16 @@ static void pack_pairs(const ConstTile& from, const Tile& to, Index rows, Index 
   } else if (from.row_stride == 1 && to.row_stride == 1) {
     for (Index j = 0; j < cols; ++j) {
       __builtin_memcpy(target + j * to.col_stride, source + j * from.col_stride, rows / 2 * 4);
+    }
+    row = rows / 2 * 2;
+  } else if (from.col_stride == 1 && to.row_stride == 1) {
+    for (Index i = 0; i < rows / 2; i += V::kLanes) {
+      for (Index j = 0; j < cols; j += V::kLanes) {
+        transpose_pairs<V>(source + 2 * i * from.row_stride + j, from.row_stride,
+                           target + j * to.col_stride + i, to.col_stride,
+                           static_cast<int>(smaller<Index>(V::kLanes, rows / 2 - i)),
+                           static_cast<int>(smaller<Index>(V::kLanes, cols - j)));
+      }
     }
     row = rows / 2 * 2;
   }

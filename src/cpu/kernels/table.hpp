@@ -188,6 +188,7 @@ struct Kernels {
 struct PairKernels {
   /// What the CPU must have. Tests link a table that emulates the instruction.
   Isa needs;
+  /// AMX's has no `sample_columns`, and wants blocks and rows of A contiguous along the depth.
   Arithmetic arithmetic;
   /// Joins rows 2i and 2i + 1 of bfloat16 into row i of pairs; an odd last row meets zeros.
   void (*pack_pairs)(const ConstTile& from, const Tile& to, Index rows, Index cols);
@@ -197,6 +198,7 @@ extern const Kernels kPortableKernels;
 extern const Kernels kAvx2Kernels;
 extern const Kernels kAvx512Kernels;
 extern const PairKernels kAvx512PairKernels;
+extern const PairKernels kAmxKernels;
 extern const Kernels kNeonKernels;
 
 }  // namespace tilemul::cpu
