@@ -144,15 +144,17 @@ class ProductModel {
             .line_cost = per_line / per_block};
   }
 
-  // Two strips take two vectors at a time and one takes four, and values are loaded for each turn.
+  // Two strips take two vectors at a time, and one takes four. Each turn loads the values, and with
+  // fewer vectors waits for as long.
   [[nodiscard]] double matrix_block_cycles(double vectors, double footprint) const {
     const double strips = real(frame_.block.rows / piece_.rows);
-    const double products = strips * real(depth_ / piece_.cols) * vectors;
-    const double turns = std::ceil(vectors / (strips > 1 ? 2 : 4));
+    const double together = strips > 1 ? 2 : 4;
+    const double turns = std::ceil(vectors / together);
+    const double products = strips * real(depth_ / piece_.cols) * turns * together;
     const double block_bytes = real(frame_.block.rows * depth_ * unit_);
     const double passes = std::ceil(strips / 2);
     return overlapped(products * matrix_cycles(piece_.rows),
-                      passes * real(depth_) * vectors * load_cycles(footprint, passes) +
+                      passes * real(depth_) * turns * together * load_cycles(footprint, passes) +
                           block_bytes * (stream_cycles(block_bytes) + (turns - 1) / 64));
   }
 
