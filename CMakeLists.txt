@@ -7,6 +7,7 @@ option(TILEMUL_PYTHON "Build the Python module" OFF)
 option(TILEMUL_MPI "Build tilemul::mpi" OFF)
 option(TILEMUL_ZOLTAN "Build tilemul::zoltan, and with it tilemul::mpi" OFF)
 option(TILEMUL_TESTS "Build the C++ tests" OFF)
+option(TILEMUL_FUZZERS "Build the fuzzers of the file readers, with Clang" OFF)
 option(TILEMUL_BENCHMARKS "Build the benchmark's C++ contenders" OFF)
 option(TILEMUL_REFUSE_SPILLS "Fail if a tensor-core kernel leaves its registers" OFF)
 option(TILEMUL_INSTALL "Install the C++ library" ${PROJECT_IS_TOP_LEVEL})
@@ -35,12 +36,12 @@ add_library(tilemul
   src/cpu/attention/forward.cpp
   src/cpu/attention/tiles.cpp
   src/cpu/layout.cpp
-  src/cpu/stacks.cpp
   src/cpu/machine.cpp
   src/cpu/peak.cpp
   src/cpu/product.cpp
   src/cpu/sampled.cpp
   src/cpu/softmax.cpp
+  src/cpu/stacks.cpp
   src/cpu/store.cpp
   src/cpu/team.cpp
   src/cpu/values.cpp
@@ -97,6 +98,7 @@ add_library(tilemul
   src/plan/partition_rows.cpp
   src/plan/passes.cpp
   src/plan/planner.cpp
+  src/plan/problem.cpp
   src/plan/routing.cpp
   src/plan/runs.cpp
   src/plan/schedule.cpp
@@ -105,7 +107,9 @@ add_library(tilemul
   src/plan/target.cpp
   src/plan/tiling.cpp
   src/plan/validate.cpp
-  src/support/messages.cpp)
+  src/support/messages.cpp
+  src/support/progress.cpp
+  src/support/threads.cpp)
 add_library(tilemul::tilemul ALIAS tilemul)
 target_compile_features(tilemul PUBLIC cxx_std_20)
 target_compile_options(tilemul PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${TILEMUL_WARNINGS}>")
@@ -152,6 +156,10 @@ endif()
 if(TILEMUL_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)
+endif()
+if(TILEMUL_FUZZERS)
+  enable_testing()
+  add_subdirectory(tests/fuzz)
 endif()
 if(TILEMUL_BENCHMARKS)
   add_subdirectory(benchmarks)

@@ -4,8 +4,8 @@ if(NOT (ZOLTAN_INCLUDE_DIR AND ZOLTAN_LIBRARY))
   message(FATAL_ERROR "TILEMUL_ZOLTAN needs Zoltan: on Debian, libtrilinos-zoltan-dev.")
 endif()
 
-add_library(tilemul_zoltan src/partition/zoltan/phg.cpp src/partition/zoltan/spread.cpp
-  src/partition/zoltan/whole.cpp)
+add_library(tilemul_zoltan src/distributed/zoltan/phg.cpp src/distributed/zoltan/spread.cpp
+  src/distributed/zoltan/whole.cpp)
 add_library(tilemul::zoltan ALIAS tilemul_zoltan)
 set_target_properties(tilemul_zoltan PROPERTIES EXPORT_NAME zoltan POSITION_INDEPENDENT_CODE ON)
 target_compile_options(tilemul_zoltan PRIVATE ${TILEMUL_WARNINGS})

@@ -24,7 +24,7 @@ void measure() {
   const auto matrix = tilemul::DistributedMatrix::from_local(slab, engine, {.threads = 1});
   std::vector<double> x(slab.shape().rows, 1);
   std::vector<double> y(x.size());
-  matrix.multiply({x.data(), {std::ssize(x)}}, {y.data(), {std::ssize(y)}});
+  matrix.matmul({x.data(), {std::ssize(x)}}, {y.data(), {std::ssize(y)}});
   double added = peak_mebibytes() - given;
   MPI_Allreduce(MPI_IN_PLACE, &added, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
   if (engine->rank() != 0) return;
@@ -37,7 +37,8 @@ void measure() {
 }  // namespace
 
 int main() try {
-  MPI_Init(nullptr, nullptr);
+  int provided = 0;
+  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
   measure();
   MPI_Finalize();
 } catch (const std::exception& error) {

@@ -41,7 +41,7 @@ Contender ours(MPI_Comm communicator, const tilemul::BlockMatrix& slab, Index fi
   for (Index at = 0; at < rows * size; ++at) (*x)[at] = noise(at % size, first + at / size);
   return {"tilemul",
           [=] {
-            matrix.multiply({x->data(), {rows, size}}, {y->data(), {rows, size}});
+            matrix.matmul({x->data(), {rows, size}}, {y->data(), {rows, size}});
           },
           [=](Index row, Index column) { return (*y)[row * size + column]; }};
 }

@@ -94,7 +94,7 @@ double dot(const Vector& a, const Vector& b) {
 
 void multiply(const DistributedMatrix& a, const Vector& x, Vector& out,
               const tilemul::Epilogue& epilogue = {}) {
-  a.multiply({x.data(), {std::ssize(x)}}, {out.data(), {std::ssize(out)}}, epilogue);
+  a.matmul({x.data(), {std::ssize(x)}}, {out.data(), {std::ssize(out)}}, epilogue);
 }
 
 // Returns the number of steps. All vectors are spread alike, so only the product sends any rows.
@@ -145,7 +145,8 @@ bool run(const Engine& engine, const char* path) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  MPI_Init(&argc, &argv);
+  int provided = 0;
+  MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &provided);
   int rank = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   bool solved = false;

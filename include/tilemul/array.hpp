@@ -13,7 +13,7 @@ class Array {
   static Array uninitialized(DType dtype, const Dims& shape);
   static Array zeros(DType dtype, const Dims& shape);
   /// Uninitialised, in the memory of a CUDA device.
-  static Array on_cuda(DType dtype, const Dims& shape, int device = 0);
+  static Array uninitialized_on_cuda(DType dtype, const Dims& shape, int device = 0);
 
   [[nodiscard]] const View& view() const { return view_; }
   [[nodiscard]] const std::shared_ptr<void>& owner() const { return owner_; }

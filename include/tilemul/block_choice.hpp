@@ -23,7 +23,7 @@ struct BlockCandidate {
   /// The share of the stored elements that are entries of the source.
   double fill = 1;
   /// An estimate of the product's time, in units that only compare candidates.
-  double predicted_time = 0;
+  double estimated_time = 0;
 };
 
 /// Square blocks of 1, 2, 3, 4, 6, 8, 16, 32 and 64, as far as the limits allow them.

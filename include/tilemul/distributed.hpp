@@ -126,8 +126,8 @@ class DistributedMatrix {
 
   /// Collective: out = matrix · operand. A bias is for this rank's rows. Of the context, only the
   /// parallel-for is used.
-  void multiply(const ConstView& operand, const View& out, const Epilogue& epilogue = {},
-                const Context& context = {}) const;
+  void matmul(const ConstView& operand, const View& out, const Epilogue& epilogue = {},
+              const Context& context = {}) const;
   /// Collective: lhs · rhsᵀ on the pattern, in the order of values(). `lhs` is spread as a result
   /// and `rhs` as an operand, so this is the gradient of the values.
   void sample(const ConstView& lhs, const ConstView& rhs, const View& out,

@@ -9,6 +9,7 @@
 #include "tilemul/error.hpp"
 #include "tilemul/exchange.hpp"
 #include "tilemul/info.hpp"
+#include "tilemul/interrupt.hpp"
 #include "tilemul/io.hpp"
 #include "tilemul/partition.hpp"
 #include "tilemul/pattern.hpp"

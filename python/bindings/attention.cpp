@@ -11,11 +11,6 @@ struct Attending {
   std::optional<Matrix> bias;
 };
 
-template <class Array>
-auto optional_view(const std::optional<Array>& array) {
-  return array ? std::optional(view_of(*array)) : std::nullopt;
-}
-
 Window to_window(Sides reach) { return {reach.first, reach.second}; }
 
 void bind_softmax(nb::module_& module) {

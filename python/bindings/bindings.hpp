@@ -83,6 +83,12 @@ auto owned_list(std::vector<T> values) {
 ConstView view_of(const Input& array);
 View view_of(const Output& array);
 const Context& context_of(const Output& out);
+
+template <class Array>
+auto optional_view(const std::optional<Array>& array) {
+  return array ? std::optional(view_of(*array)) : std::nullopt;
+}
+
 /// DLPack's types, in the order of DType.
 inline constexpr std::array kDlpackTypes{
     nb::dtype<double>(), nb::dtype<float>(),

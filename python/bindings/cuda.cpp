@@ -46,7 +46,7 @@ void bind_cuda(nb::module_& module) {
       .def_prop_ro("shape", [](const CudaView& self) { return to_tuple(self.view.shape); })
       .def_prop_ro("strides", [](const CudaView& self) { return to_tuple(self.view.strides); });
   module.def("cuda_empty", [](const nb::tuple& shape, std::string_view dtype, int device) {
-    const Array array = Array::on_cuda(parse_dtype(dtype), to_dims(shape), device);
+    const Array array = Array::uninitialized_on_cuda(parse_dtype(dtype), to_dims(shape), device);
     return to_dlpack(array.view(), array.owner());
   });
   module.def(

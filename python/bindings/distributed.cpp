@@ -90,10 +90,6 @@ nb::tuple flat_report(const DistributedReport& report) {
   return nb::make_tuple(report.size, report.imbalance, report.exchange_bytes, ranks);
 }
 
-std::optional<ConstView> optional_view(const std::optional<Input>& array) {
-  return array ? std::optional(view_of(*array)) : std::nullopt;
-}
-
 std::optional<std::vector<Index>> optional_vector(const std::optional<List<Index>>& list) {
   return list ? std::optional(to_vector(*list)) : std::nullopt;
 }
@@ -178,7 +174,7 @@ void bind_operations(nb::class_<DistributedMatrix>& matrix) {
           [](Self self, const Input& values, const Input& operand, const Output& out,
              const Store& store) {
             self.with_local_values(view_of(values))
-                .multiply(view_of(operand), view_of(out), store.epilogue);
+                .matmul(view_of(operand), view_of(out), store.epilogue);
           },
           WithoutGil())
       .def(

@@ -84,7 +84,7 @@ void bind_entries(nb::module_& module) {
           [workload](const Entries& self, std::string_view dtype, std::optional<Index> size) {
             std::vector<std::tuple<Sides, Index, double, double>> rows;
             for (const BlockCandidate& c : block_candidates(self, workload(dtype, size))) {
-              rows.emplace_back(to_sides(c.block), c.num_blocks, c.fill, c.predicted_time);
+              rows.emplace_back(to_sides(c.block), c.num_blocks, c.fill, c.estimated_time);
             }
             return rows;
           },

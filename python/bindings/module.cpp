@@ -1,7 +1,11 @@
+#include <chrono>
+
 #include "bindings.hpp"
 
 namespace tilemul::python {
 namespace {
+
+constexpr const char* kNoMemory = "there is not enough memory";
 
 template <class ErrorType>
 nb::object add_error(nb::module_& module, const char* name, nb::handle base, const char* doc) {
@@ -28,7 +32,9 @@ void bind_errors(nb::module_& module) {
         try {
           std::rethrow_exception(error);
         } catch (const std::length_error&) {
-          PyErr_NoMemory();
+          PyErr_SetString(PyExc_MemoryError, kNoMemory);
+        } catch (const std::bad_alloc&) {
+          PyErr_SetString(PyExc_MemoryError, kNoMemory);
         } catch (const CapacityError& refusal) {
           const nb::handle type = static_cast<PyObject*>(capacity_type);
           const nb::object raised = type(refusal.what());
@@ -37,6 +43,21 @@ void bind_errors(nb::module_& module) {
         }
       },
       capacity.ptr());
+}
+
+// Python handles signals on its main thread alone. Taking the lock may cost 5 ms, hence the pause.
+void stop_at_signals() {
+  using Clock = std::chrono::steady_clock;
+  static constexpr std::chrono::milliseconds kPause{100};
+  static const auto main_thread = nb::cast<unsigned long>(
+      nb::module_::import_("threading").attr("main_thread")().attr("ident"));
+  set_interrupt_check([] {
+    static Clock::time_point next;
+    if (PyThread_get_thread_ident() != main_thread || Clock::now() < next) return;
+    next = Clock::now() + kPause;
+    const nb::gil_scoped_acquire acquired;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  });
 }
 
 }  // namespace
@@ -50,6 +71,7 @@ NB_MODULE(_core, module) {
   module.def("opaque", [](nanobind::handle function) {
     return nanobind::steal(PyInstanceMethod_New(function.ptr()));
   });
+  tilemul::python::stop_at_signals();
   tilemul::python::bind_errors(module);
   tilemul::python::bind_arrays(module);
   tilemul::python::bind_cuda(module);

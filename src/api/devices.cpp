@@ -5,8 +5,29 @@
 #include "cuda/backend.hpp"
 #include "matrix/support.hpp"
 #include "tilemul/array.hpp"
+#include "tilemul/info.hpp"
 
 namespace tilemul {
+namespace {
+
+void check_chip(const Chip& chip) {
+  if (!is_printable(chip.name)) {
+    fail<ArgumentError>("the target's name is ", quote(chip.name), "; expected printable ASCII");
+  }
+  // Within these, every estimate is finite.
+  constexpr double kLeast = 1e-6;
+  constexpr double kMost = 1e15;
+  check_between("tile_bytes", chip.tile_bytes.value_or(1), 1, Index{1} << 62);
+  check_between("clock_hz", chip.clock_hz, kLeast, kMost);
+  check_between("float32_macs", chip.float32_macs, kLeast, kMost);
+  check_between("half_macs", chip.half_macs, kLeast, kMost);
+  check_between("exchange_bytes_per_cycle", chip.exchange_bytes_per_cycle, kLeast, kMost);
+  check_between("bus_tiles", chip.bus_tiles, 1, kMaxTiles);
+}
+
+}  // namespace
+
+std::string_view version() { return TILEMUL_VERSION; }
 
 CudaInfo cuda_info() { return cuda::info(); }
 
@@ -17,7 +38,25 @@ Target Target::cuda(std::optional<int> device) {
   return target;
 }
 
-Array Array::on_cuda(DType dtype, const Dims& shape, int device) {
+Target Target::model(int tiles, const Chip& chip) {
+  check_between("tiles", tiles, 1, kMaxTiles);
+  check_chip(chip);
+  Target target = cpu(tiles);
+  target.chip = chip;
+  return target;
+}
+
+Target Target::ipu_mk1() {
+  return model(1216, {.name = "ipu-mk1",
+                      .tile_bytes = 256 << 10,
+                      .clock_hz = 1.6e9,
+                      .float32_macs = 8,
+                      .half_macs = 32});
+}
+
+Target Target::ipu_mk2() { return model(1472, {.name = "ipu-mk2", .tile_bytes = 624 << 10}); }
+
+Array Array::uninitialized_on_cuda(DType dtype, const Dims& shape, int device) {
   std::shared_ptr<void> owner = cuda::allocate(device, shape.product() * size_of(dtype));
   const View view = View(owner.get(), dtype, shape).on_cuda(device);
   return {std::move(owner), view};
@@ -49,6 +88,7 @@ void synchronize(int device, const Context& context) { cuda::synchronize(device,
 
 void check_runnable(const Target& target) {
   cpu::check_target(target);
+  if (target.chip) check_chip(*target.chip);
   if (target.gpu && target.chip)
     fail<ArgumentError>("the target has both a GPU and a modelled chip");
 }

@@ -266,8 +266,8 @@ Array DistributedMatrix::collect_values(const ConstView& local) const {
   });
 }
 
-void DistributedMatrix::multiply(const ConstView& operand, const View& out,
-                                 const Epilogue& epilogue, const Context& context) const {
+void DistributedMatrix::matmul(const ConstView& operand, const View& out, const Epilogue& epilogue,
+                               const Context& context) const {
   state_->bytes_sent = state_->together([&](Collective& collective) {
     const Part& part = state_->part;
     check_values(values_, part.num_blocks(), part.own.block(), "the local values");

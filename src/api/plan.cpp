@@ -81,7 +81,7 @@ struct Plan::Data {
   // A GPU's kernels read blocks in their stored order, so there a packed copy is a compact one.
   [[nodiscard]] Array copy_on_gpu(const ConstView& values, const Context& context) const {
     const int device = values.device == kHost ? target.gpu->device : values.device;
-    Array copy = Array::on_cuda(values.dtype, values.shape, device);
+    Array copy = Array::uninitialized_on_cuda(values.dtype, values.shape, device);
     if (values.device == kHost) {
       transfer(BlockMatrix(problem.pattern, values).astype(values.dtype).values(), copy.view(),
                context);

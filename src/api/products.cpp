@@ -3,7 +3,6 @@
 #include "api/operands.hpp"
 #include "plan/frame.hpp"
 #include "plan/tiling.hpp"
-#include "tilemul/info.hpp"
 #include "tilemul/plan_cache.hpp"
 
 namespace tilemul {
@@ -42,8 +41,6 @@ Plan plan_for(Op op, const BlockMatrix& sparse, const ConstView& dense, const Vi
 }
 
 }  // namespace
-
-std::string_view version() { return TILEMUL_VERSION; }
 
 void matmul(const BlockMatrix& lhs, const ConstView& rhs, const View& out, const Epilogue& epilogue,
             const Context& context) {

@@ -8,6 +8,7 @@
 #include "cpu/product.hpp"
 #include "matrix/grid.hpp"
 #include "plan/methods/methods.hpp"
+#include "support/progress.hpp"
 
 namespace tilemul {
 namespace {
@@ -90,6 +91,7 @@ class Tournament {
     std::vector<double> ratios;
     const auto median = [&] { return ratios[ratios.size() / 2]; };
     while (ratios.size() < kFewestTurns || (ratios.size() < kMostTurns && median() > 1)) {
+      note_progress(problem_.pattern.num_blocks() * problem_.size);
       const double held = holder_->seconds();
       ratios.push_back(held / challenger->seconds());
       std::sort(ratios.begin(), ratios.end());

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "cpu/stacks.hpp"
+#include "support/progress.hpp"
 
 namespace tilemul::cpu {
 namespace {
@@ -126,6 +127,7 @@ class Builder {
   }
 
   void add_band(std::span<const Line> band, Index first_input, Index chunk_lines, Index chunks) {
+    note_progress(band.back().blocks.end - band.front().blocks.begin);
     const auto first_line =
         static_cast<std::int32_t>(band.front().output - group_ * frame_.grid.rows);
     const std::int32_t count = band.back().output + 1 - band.front().output;

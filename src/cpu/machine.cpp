@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "cpu/team.hpp"
 #include "matrix/support.hpp"
+#include "support/threads.hpp"
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -63,21 +63,6 @@ std::vector<Isa> detect_isas() {
 const std::vector<Isa>& isas() {
   static const std::vector<Isa> detected = detect_isas();
   return detected;
-}
-
-void check_chip(const Chip& chip) {
-  if (!is_printable(chip.name)) {
-    fail<ArgumentError>("the target's name is ", quote(chip.name), "; expected printable ASCII");
-  }
-  // Within these, every estimate is finite.
-  constexpr double kLeast = 1e-6;
-  constexpr double kMost = 1e15;
-  check_between("tile_bytes", chip.tile_bytes.value_or(1), 1, Index{1} << 62);
-  check_between("clock_hz", chip.clock_hz, kLeast, kMost);
-  check_between("float32_macs", chip.float32_macs, kLeast, kMost);
-  check_between("half_macs", chip.half_macs, kLeast, kMost);
-  check_between("exchange_bytes_per_cycle", chip.exchange_bytes_per_cycle, kLeast, kMost);
-  check_between("bus_tiles", chip.bus_tiles, 1, kMaxTiles);
 }
 
 void check_available(Isa isa, std::string_view asker) {
@@ -142,7 +127,6 @@ void check_target(const Target& target) {
       std::max(target.l1_bytes, target.l2_bytes) > kMaxSide) {
     fail<ArgumentError>("the target's cache sizes must be from 1 to ", kMaxSide, " bytes");
   }
-  if (target.chip) check_chip(*target.chip);
 }
 
 Target host_of(const Target& target) {
@@ -159,7 +143,7 @@ std::vector<Isa> available_isas() { return cpu::isas(); }
 Target Target::cpu(std::optional<int> threads, std::optional<Isa> isa) {
   check_between("threads", threads.value_or(1), 1, kMaxTiles);
   Target target = cpu::with_cache_sizes();
-  target.tiles = threads ? *threads : std::min(cpu::available_threads(), kMaxTiles);
+  target.tiles = threads ? *threads : std::min(available_threads(), kMaxTiles);
   target.isa = isa ? *isa : cpu::default_isa();
   target.insists_on_isa = isa.has_value();
   const cpu::Kernels& kernels = *cpu::kernels_for(target.isa, DType::float32).kernels;
@@ -167,23 +151,5 @@ Target Target::cpu(std::optional<int> threads, std::optional<Isa> isa) {
   target.vector_registers = kernels.vector_registers;
   return target;
 }
-
-Target Target::model(int tiles, const Chip& chip) {
-  check_between("tiles", tiles, 1, kMaxTiles);
-  cpu::check_chip(chip);
-  Target target = cpu(tiles);
-  target.chip = chip;
-  return target;
-}
-
-Target Target::ipu_mk1() {
-  return model(1216, {.name = "ipu-mk1",
-                      .tile_bytes = 256 << 10,
-                      .clock_hz = 1.6e9,
-                      .float32_macs = 8,
-                      .half_macs = 32});
-}
-
-Target Target::ipu_mk2() { return model(1472, {.name = "ipu-mk2", .tile_bytes = 624 << 10}); }
 
 }  // namespace tilemul

@@ -8,9 +8,6 @@
 
 namespace tilemul::cpu {
 
-/// What OpenMP would give a parallel region that started here.
-int available_threads();
-
 /// The workers of one run. They never wait for each other within a phase, so it does not matter how
 /// many threads really carry them.
 class Team {

@@ -1,9 +1,12 @@
 #include <algorithm>
+#include <exception>
 #include <functional>
 #include <limits>
 
 #include "io/formats.hpp"
 #include "io/text.hpp"
+#include "support/progress.hpp"
+#include "support/threads.hpp"
 
 namespace tilemul {
 namespace {
@@ -94,16 +97,52 @@ void add(Entries& entries, Index row, Index col, double value) {
   entries.values.push_back(value);
 }
 
-// Calls read_entry() on each line, as long as the header allows; further lines are only counted.
-template <class ReadEntry>
-void read_body(TextReader& reader, const Header& header, const ReadEntry& read_entry) {
+// An array's lines give values alone.
+void read_lines(TextReader& reader, const Header& header, Entries& entries) {
+  while (next_data_line(reader)) {
+    if (!header.is_array) {
+      const Index row = reader.integer("the row index", 1, header.shape.rows);
+      const Index col =
+          header.is_vector ? 1 : reader.integer("the column index", 1, header.shape.cols);
+      entries.rows.push_back(static_cast<std::int32_t>(row - 1));
+      entries.cols.push_back(static_cast<std::int32_t>(col - 1));
+    }
+    entries.values.push_back(read_value(reader, header.field));
+    reader.end_line();
+  }
+}
+
+// Threads read a piece each, and then take(entries) gets those in order, while they are in cache.
+template <class Take>
+void read_body(TextReader& reader, const Header& header, const Take& take) {
+  constexpr Index kPieceBytes = Index{1} << 20;
+  struct alignas(64) Piece {
+    TextReader reader;
+    Entries entries{};
+    std::exception_ptr error{};
+  };
+  std::vector<Piece> pieces(available_threads(), {reader});
   Index found = 0;
-  for (; next_data_line(reader); ++found) {
-    if (found < header.count) {
-      read_entry();
-      reader.end_line();
-    } else {
-      reader.skip_line();
+  while (reader.skip_blank()) {
+    int count = 0;
+    while (count < std::ssize(pieces) && reader.skip_blank())
+      pieces[count++].reader = reader.take_lines(kPieceBytes);
+    run_on_threads(count, [&](int number) {
+      Piece& piece = pieces[number];
+      try {
+        read_lines(piece.reader, header, piece.entries);
+      } catch (...) {
+        piece.error = std::current_exception();
+      }
+    });
+    for (Piece& piece : std::span(pieces).first(count)) {
+      if (piece.error) std::rethrow_exception(piece.error);
+      found += std::ssize(piece.entries.values);
+      if (found <= header.count) take(piece.entries);
+      note_progress(kPieceBytes);
+      piece.entries.rows.clear();
+      piece.entries.cols.clear();
+      piece.entries.values.clear();
     }
   }
   if (found != header.count) {
@@ -118,11 +157,13 @@ void read_coordinates(TextReader& reader, const Header& header, Entries& entries
   entries.rows.reserve(most);
   entries.cols.reserve(most);
   entries.values.reserve(most);
-  read_body(reader, header, [&] {
-    const Index row = reader.integer("the row index", 1, header.shape.rows);
-    const Index col =
-        header.is_vector ? 1 : reader.integer("the column index", 1, header.shape.cols);
-    add(entries, row - 1, col - 1, read_value(reader, header.field));
+  const auto append = [](auto& all, const auto& more) {
+    all.insert(all.end(), more.begin(), more.end());
+  };
+  read_body(reader, header, [&](const Entries& piece) {
+    append(entries.rows, piece.rows);
+    append(entries.cols, piece.cols);
+    append(entries.values, piece.values);
   });
 }
 
@@ -134,10 +175,11 @@ void read_array(TextReader& reader, const Header& header, Entries& entries) {
   };
   Index col = 0;
   Index row = top_of(0);
-  read_body(reader, header, [&] {
-    const double value = read_value(reader, header.field);
-    if (value != 0) add(entries, row, col, value);
-    if (++row == header.shape.rows) row = top_of(++col);
+  read_body(reader, header, [&](const Entries& piece) {
+    for (const double value : piece.values) {
+      if (value != 0) add(entries, row, col, value);
+      if (++row == header.shape.rows) row = top_of(++col);
+    }
   });
 }
 

@@ -12,18 +12,8 @@ namespace {
 
 constexpr std::string_view kMagic = "tilemul plan\n";
 constexpr Index kVersion = 1;
-constexpr std::size_t kChecksumBytes = 8;
 // Stands in the place of an instruction set.
 constexpr std::string_view kCuda = "cuda";
-
-// FNV-1a, lowest byte first. It changes with any one byte.
-std::string checksum_of(std::string_view bytes) {
-  std::uint64_t hash = 0xCBF29CE484222325;
-  for (const unsigned char byte : bytes) hash = (hash ^ byte) * 0x100000001B3;
-  std::string sum;
-  for (; sum.size() < kChecksumBytes; hash >>= 8) sum += static_cast<char>(hash & 0xFF);
-  return sum;
-}
 
 // What a Pattern and a Problem are made from, in a form that can be filled in.
 struct Recipe {
@@ -73,7 +63,7 @@ using Detail = Details::mapped_type;
 
 class Writer {
  public:
-  std::string finish() { return std::move(bytes_ += checksum_of(bytes_)); }
+  std::string finish() { return std::move(bytes_ += plan_checksum(bytes_)); }
 
   template <class T>
   void put(const T& value) {
@@ -235,6 +225,15 @@ Problem problem_of(Recipe& recipe) {
 
 }  // namespace
 
+// FNV-1a, lowest byte first. It changes with any one byte.
+std::string plan_checksum(std::string_view bytes) {
+  std::uint64_t hash = 0xCBF29CE484222325;
+  for (const unsigned char byte : bytes) hash = (hash ^ byte) * 0x100000001B3;
+  std::string sum;
+  for (; sum.size() < kPlanChecksumBytes; hash >>= 8) sum += static_cast<char>(hash & 0xFF);
+  return sum;
+}
+
 std::string encode_plan(const SavedPlan& plan) {
   Writer writer;
   writer.put(kVersion);
@@ -250,14 +249,14 @@ SavedPlan decode_plan(std::string_view bytes) {
                     bytes.empty() ? "is empty" : "starts with " + quote(bytes));
   }
   const std::string_view body =
-      bytes.substr(0, std::max(kMagic.size(), bytes.size() - kChecksumBytes));
+      bytes.substr(0, std::max(kMagic.size(), bytes.size() - kPlanChecksumBytes));
   Reader reader(body.substr(kMagic.size()));
   // Before the checksum, which a later version may change.
   if (const auto version = reader.next<Index>(); version != kVersion) {
     fail<FileError>("its format version is ", version, ", but this release reads version ",
-                    kVersion);
+                    kVersion, version > kVersion ? "; a newer tilemul may read it" : "");
   }
-  if (bytes.substr(body.size()) != checksum_of(body)) {
+  if (bytes.substr(body.size()) != plan_checksum(body)) {
     fail<FileError>("its checksum is wrong: it was cut short, damaged or edited");
   }
   auto recipe = reader.next<Recipe>();

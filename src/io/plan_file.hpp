@@ -16,6 +16,10 @@ struct SavedPlan {
   bool for_cuda = false;
 };
 
+/// A file ends with the checksum of all that comes before.
+inline constexpr std::size_t kPlanChecksumBytes = 8;
+std::string plan_checksum(std::string_view bytes);
+
 std::string encode_plan(const SavedPlan& plan);
 
 /// Checks the form and the pattern. The caller must validate the problem, target and schedule.

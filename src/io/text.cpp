@@ -33,7 +33,7 @@ bool is_tiny(std::string_view number) {
 }  // namespace
 
 TextReader::TextReader(std::string_view text, std::string_view source)
-    : at_(text.data()), end_(text.data() + text.size()), source_(source) {
+    : begin_(text.data()), at_(text.data()), end_(text.data() + text.size()), source_(source) {
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
   if (text.starts_with(kByteOrderMark)) at_ += kByteOrderMark.size();
   if (text.find('\0') != std::string_view::npos) {
@@ -42,10 +42,25 @@ TextReader::TextReader(std::string_view text, std::string_view source)
   }
 }
 
-bool TextReader::skip_blank() {
-  for (; at_ != end_ && ends_word(*at_); ++at_) {
-    if (*at_ == '\n' || (*at_ == '\r' && (at_ + 1 == end_ || at_[1] != '\n'))) ++line_;
+TextReader TextReader::take_lines(Index bytes) {
+  TextReader part = *this;
+  at_ += std::min<Index>(bytes, end_ - at_);
+  skip_line();
+  skip_blank();
+  part.end_ = at_;
+  return part;
+}
+
+Index TextReader::line() const {
+  Index number = 1;
+  for (const char* at = begin_; at != at_; ++at) {
+    if (*at == '\r' || (*at == '\n' && (at == begin_ || at[-1] != '\r'))) ++number;
   }
+  return number;
+}
+
+bool TextReader::skip_blank() {
+  while (at_ != end_ && ends_word(*at_)) ++at_;
   return at_ != end_;
 }
 

@@ -15,6 +15,9 @@ class TextReader {
  public:
   TextReader(std::string_view text, std::string_view source);
 
+  /// Hands about `bytes` of whole lines to another reader, whose errors have the same line numbers.
+  TextReader take_lines(Index bytes);
+
   /// Moves past white space and line ends. False at the end of the text.
   bool skip_blank();
   /// Moves to the next word of this line. False at the line's end.
@@ -39,7 +42,7 @@ class TextReader {
 
   template <class... Parts>
   [[noreturn]] void refuse(const Parts&... parts) const {
-    fail<FileError>(source_, ", line ", line_, ": ", parts...);
+    fail<FileError>(source_, ", line ", line(), ": ", parts...);
   }
   template <class... Parts>
   [[noreturn]] void refuse_file(const Parts&... parts) const {
@@ -47,13 +50,14 @@ class TextReader {
   }
 
  private:
+  [[nodiscard]] Index line() const;
   void expect_more(std::string_view what);
   [[nodiscard]] double respelled(std::string_view text, std::string_view what) const;
 
+  const char* begin_;
   const char* at_;
   const char* end_;
   std::string_view source_;
-  Index line_ = 1;
 };
 
 /// Writes numbers in their shortest exact form, whatever the stream's locale.

@@ -7,6 +7,7 @@
 #include "matrix/scalar.hpp"
 #include "matrix/support.hpp"
 #include "support/buckets.hpp"
+#include "support/progress.hpp"
 #include "tilemul/block_matrix.hpp"
 
 namespace tilemul {
@@ -44,6 +45,7 @@ Pattern cover(const Entries& entries, const Buckets& rows, Shape block) {
     if (!std::is_sorted(first, indices.end())) std::sort(first, indices.end());
     indices.erase(std::unique(first, indices.end()), indices.end());
     indptr[row + 1] = std::ssize(indices);
+    note_progress(rows.starts[row + 1] - rows.starts[row]);
   }
   indices.shrink_to_fit();
   return Pattern::from_bsr(std::move(indptr), std::move(indices), block, entries.shape);
@@ -80,6 +82,7 @@ BlockMatrix BlockMatrix::from_entries(const Entries& entries, Shape block, DType
     if (indptr[row] == indptr[row + 1]) continue;
     const auto columns = pattern.indices().subspan(indptr[row], indptr[row + 1] - indptr[row]);
     sums.assign(columns.size() * block.area(), 0.0);
+    note_progress(std::ssize(sums));
     for (Index at = rows.starts[row]; at < rows.starts[row + 1]; ++at) {
       const Index i = rows.items[at];
       const std::int32_t col = entries.cols[i];

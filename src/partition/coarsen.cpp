@@ -5,6 +5,7 @@
 
 #include "partition/multilevel.hpp"
 #include "support/numbers.hpp"
+#include "support/progress.hpp"
 
 namespace tilemul::multilevel {
 namespace {
@@ -29,6 +30,7 @@ void index_nets(Graph& graph) {
   graph.nets.resize(graph.pins.size());
   for (std::int32_t net = 0; net < graph.num_nets(); ++net) {
     for (const std::int32_t pin : graph.pins_of(net)) graph.nets[starts[pin + 1]++] = net;
+    note_progress(std::ssize(graph.pins_of(net)));
   }
   starts.pop_back();
 }
@@ -70,6 +72,7 @@ class Clusterer {
   void rate_neighbours(std::int32_t vertex) {
     const auto nets = graph_.nets_of(vertex);
     const Index samples = std::min(std::ssize(nets), kMostNets);
+    note_progress(samples * kMostPins);
     for (Index sample = 0; sample < samples; ++sample) {
       const std::int32_t net = nets[sample * std::ssize(nets) / samples];
       auto pins = graph_.pins_of(net);
@@ -135,6 +138,7 @@ Graph mapped(const Hypergraph& graph, const Mapping& mapping) {
   std::vector<std::int32_t> pins;
   for (std::int32_t net = 0; net < graph.num_nets(); ++net) {
     pins.clear();
+    note_progress(std::ssize(graph.pins_of(net)));
     for (const std::int32_t pin : graph.pins_of(net)) {
       const std::int32_t image = mapping.image[pin];
       if (image >= 0 && std::exchange(last_net[image], net) != net) pins.push_back(image);

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "partition/balance.hpp"
+#include "support/progress.hpp"
 
 namespace tilemul {
 namespace {
@@ -35,6 +36,7 @@ class Trader {
          Index limit)
       : part_of_(part_of), loads_(std::move(loads)), limit_(limit), items_(loads_.size()) {
     for (Index item = 0; item < std::ssize(weights); ++item) {
+      note_progress(1);
       if (weights[item] > 0) items_[part_of[item]].emplace(weights[item], item);
     }
     for (int part = 0; part < std::ssize(loads_); ++part) by_load_.emplace(loads_[part], part);
@@ -44,6 +46,7 @@ class Trader {
   void run() {
     while (!by_load_.empty() && by_load_.rbegin()->first > limit_) {
       const int heavy = by_load_.rbegin()->second;
+      note_progress(std::ssize(items_[heavy]));
       if (!relieve(heavy)) by_load_.erase({loads_[heavy], heavy});
     }
   }

@@ -3,6 +3,7 @@
 #include <tuple>
 
 #include "partition/multilevel.hpp"
+#include "support/progress.hpp"
 
 namespace tilemul::multilevel {
 namespace {
@@ -24,6 +25,7 @@ class Refiner {
     for (Index net = 0; net < graph.num_nets(); ++net) {
       std::array<std::int32_t, 2>& count = counts_[net];
       const Index weight = graph.net_weights[net];
+      note_progress(std::ssize(graph.pins_of(net)));
       for (const std::int32_t pin : graph.pins_of(net)) count[1] += sides[pin];
       count[0] = static_cast<std::int32_t>(graph.pins_of(net).size()) - count[1];
       cut_ += is_cut(net) ? weight : 0;
@@ -45,6 +47,7 @@ class Refiner {
     std::fill(states_.begin(), states_.end(), State::free);
     for (Index net = 0; net < graph_.num_nets(); ++net) {
       if (!is_cut(net)) continue;
+      note_progress(std::ssize(graph_.pins_of(net)));
       for (const std::int32_t pin : graph_.pins_of(net)) note_change(pin);
     }
     spare_ = {first_spare, first_spare + graph_.num_vertices()};
@@ -116,6 +119,7 @@ class Refiner {
     const int from = sides_[vertex];
     const int to = 1 - from;
     const Index gain = gains_[vertex];
+    note_progress(std::ssize(graph_.nets_of(vertex)));
     for (const std::int32_t net : graph_.nets_of(vertex)) {
       const std::int32_t stayed = --counts_[net][from];
       const std::int32_t awaited = counts_[net][to]++;

@@ -7,6 +7,7 @@
 #include "matrix/grid.hpp"
 #include "matrix/support.hpp"
 #include "plan/tiling.hpp"
+#include "support/progress.hpp"
 
 namespace tilemul {
 namespace {
@@ -24,6 +25,7 @@ Pattern coarsened(const Pattern& fine, std::int32_t factor) {
   for (Index first = 0; first < fine_rows; first += factor) {
     for (Index row = first; row < std::min(fine_rows, first + factor); ++row) {
       const Index merged = std::ssize(indices);
+      note_progress(fine_indptr[row + 1] - fine_indptr[row]);
       for (Index at = fine_indptr[row]; at < fine_indptr[row + 1]; ++at) {
         const std::int32_t column = fine_indices[at] / factor;
         if (std::ssize(indices) == merged || indices.back() != column) indices.push_back(column);
@@ -39,7 +41,7 @@ Pattern coarsened(const Pattern& fine, std::int32_t factor) {
   return Pattern::from_bsr(std::move(indptr), std::move(indices), {side, side}, fine.shape());
 }
 
-double predicted_time(const Pattern& pattern, const Workload& workload) {
+double estimated_time(const Pattern& pattern, const Workload& workload) {
   const auto cycles = [&](Index size) {
     const Problem problem{.pattern = pattern, .size = size, .dtype = workload.dtype};
     const Tiling tiling = choose_tiling(frame_of(resolved(problem)), workload.target, size, 1);
@@ -75,7 +77,7 @@ std::vector<BlockCandidate> block_candidates(const Entries& entries, const Workl
     const double fill = blocks == 0 ? 1
                                     : static_cast<double>(distinct_entries) /
                                           static_cast<double>(blocks * side * side);
-    candidates.push_back({{side, side}, blocks, fill, predicted_time(patterns.back(), workload)});
+    candidates.push_back({{side, side}, blocks, fill, estimated_time(patterns.back(), workload)});
   }
   return candidates;
 }
@@ -84,7 +86,7 @@ Shape choose_block(const Entries& entries, const Workload& workload) {
   const std::vector<BlockCandidate> candidates = block_candidates(entries, workload);
   return std::min_element(candidates.begin(), candidates.end(),
                           [](const BlockCandidate& a, const BlockCandidate& b) {
-                            return a.predicted_time < b.predicted_time;
+                            return a.estimated_time < b.estimated_time;
                           })
       ->block;
 }

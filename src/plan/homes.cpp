@@ -6,6 +6,7 @@
 
 #include "support/buckets.hpp"
 #include "support/numbers.hpp"
+#include "support/progress.hpp"
 
 namespace tilemul {
 namespace {
@@ -78,6 +79,7 @@ class Placer {
   }
 
   void settle(Index datum, int tile) {
+    note_progress(1);
     homes_[datum] = tile;
     resident_[tile] += data_.bytes(datum);
     reducing_[tile] += data_.bytes(datum);

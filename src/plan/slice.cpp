@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "support/numbers.hpp"
+#include "support/progress.hpp"
 
 namespace tilemul {
 
@@ -14,6 +15,7 @@ Lines::Lines(std::vector<std::int32_t> old_of_block)
   }
   old_numbers.erase(std::unique(old_numbers.begin(), old_numbers.end()), old_numbers.end());
   for (std::int32_t& line : of_block) {
+    note_progress(1);
     line = static_cast<std::int32_t>(
         std::lower_bound(old_numbers.begin(), old_numbers.end(), line) - old_numbers.begin());
   }

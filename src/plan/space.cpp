@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "matrix/support.hpp"
+#include "support/progress.hpp"
 
 namespace tilemul {
 namespace {
@@ -103,6 +104,7 @@ const std::vector<Index>& DataMap::writes(const Task& task) {
 
 void DataMap::list(Part part, const Task& task, bool is_output) {
   const auto blocks = std::span(schedule_.order).subspan(task.blocks.begin, task.blocks.size());
+  note_progress(task.blocks.size() * task.pieces.size());
   if (part == kBlock) {
     for (const Index block : blocks) listed_.push_back(first_[kBlock] + block);
     return;

@@ -4,6 +4,7 @@
 
 #include "matrix/support.hpp"
 #include "plan/space.hpp"
+#include "support/progress.hpp"
 #include "tilemul/schedule.hpp"
 
 namespace tilemul {
@@ -160,6 +161,7 @@ class Validator {
   const std::vector<Range>& touched(Range run) {
     const auto [found, is_new] = touched_.try_emplace({run.begin, run.end});
     if (!is_new) return found->second;
+    note_progress(run.size());
     std::vector<Index> outputs;
     for (Index at = run.begin; at < run.end; ++at) {
       const Index output = sampled_ ? schedule_.order[at] : output_of_[schedule_.order[at]];

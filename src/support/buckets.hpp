@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "support/progress.hpp"
 #include "tilemul/types.hpp"
 
 namespace tilemul {
@@ -24,10 +25,12 @@ Buckets sort_into_buckets(Index count, Index num_keys, const KeyOf& key_of) {
   // Counted two places up, so that filling moves each start into its own place.
   Buckets buckets{std::vector<Index>(num_keys + 2), std::vector<Index>(count)};
   for (Index item = 0; item < count; ++item) ++buckets.starts[key_of(item) + 2];
+  note_progress(count + num_keys);
   std::partial_sum(buckets.starts.begin(), buckets.starts.end(), buckets.starts.begin());
   for (Index item = 0; item < count; ++item) {
     buckets.items[buckets.starts[key_of(item) + 1]++] = item;
   }
+  note_progress(count);
   buckets.starts.pop_back();
   return buckets;
 }

@@ -71,6 +71,9 @@ tilemul_add_test(tests OBJECTS shared_tests kernel_tests cpu_backends distribute
   stack_test.cpp
   types_test.cpp)
 
+# A program of its own, so that a build with ThreadSanitizer is short.
+tilemul_add_test(thread_tests OBJECTS cpu_backends SOURCES thread_test.cpp)
+
 tilemul_add_test_objects(cuda_tests cuda/kernel_test.cpp cuda/workload.cpp)
 set(cuda_callers cuda/manners_test.cpp support/cuda_backend.cpp)
 if(NOT BUILD_SHARED_LIBS AND NOT CMAKE_CROSSCOMPILING)
@@ -87,7 +90,7 @@ endif()
 
 # It replaces operator new, so it gets a program of its own.
 tilemul_add_test(memory_tests OBJECTS cpu_backends distributed_samples thread_ranks
-  SOURCES distributed/memory_test.cpp memory_test.cpp support/allocations.cpp)
+  SOURCES distributed/memory_test.cpp failure_test.cpp memory_test.cpp support/allocations.cpp)
 
 function(tilemul_add_mpi_test program ranks)
   set(name ${program}_on_${ranks}_ranks)

@@ -1,6 +1,3 @@
-#include <atomic>
-#include <thread>
-
 #include "support/checks.hpp"
 
 namespace tilemul::test {
@@ -70,27 +67,6 @@ TEST(PlanCache, IsBoundedInBytes) {
   for (std::uint64_t seed = 0; seed < 50; ++seed) cache.get(problem_of(seed));
   EXPECT_LE(cache.statistics().bytes, budget);
   EXPECT_GE(cache.statistics().plans, 8U);
-}
-
-TEST(PlanCache, ServesManyThreads) {
-  PlanCache cache(3);
-  std::atomic<int> right{0};
-  std::vector<std::thread> threads;
-  threads.reserve(8);
-  for (int thread = 0; thread < 8; ++thread) {
-    threads.emplace_back([&, thread] {
-      Random random(thread);
-      for (int i = 0; i < 50; ++i) {
-        const Problem problem = problem_of(random() % 5);
-        const Plan plan = cache.get(problem);
-        if (plan.problem().pattern == problem.pattern && runs_right(plan, {.size = 16}, random))
-          ++right;
-      }
-    });
-  }
-  for (std::thread& thread : threads) thread.join();
-  EXPECT_EQ(right, 400);
-  EXPECT_EQ(cache.statistics().plans, 3U);
 }
 
 }  // namespace

@@ -1,24 +1,21 @@
 // Kinds of fault that other sparse libraries have had, which need the host's memory or processes.
 
-#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "support/checks.hpp"
+#include "support/far_memory.hpp"
 
 namespace tilemul::test {
 namespace {
 
+constexpr Index kStride = FarMemory::kStride;
 constexpr DType kFloat = DType::float32;
 using Values = std::vector<double>;
 
 TEST(Fault, OffsetsPassThirtyTwoBits) {
-  constexpr Index kStride = Index{1} << 30;
-  constexpr Index kBytes = (2 * kStride + 64) * Index{sizeof(float)};
-  void* pages = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE,
-                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  ASSERT_NE(pages, MAP_FAILED);
-  auto* memory = static_cast<float*>(pages);
+  const FarMemory pages;
+  float* memory = pages.data();
   const BlockMatrix w =
       BlockMatrix::ones(Pattern::from_bsr({0, 0, 0, 1}, {2}, {1, 1}, {3, 3}), kFloat);
   for (const Index size : {1, 16}) {
@@ -35,19 +32,14 @@ TEST(Fault, OffsetsPassThirtyTwoBits) {
     sampled_matmul(x, x.transposed(), w.pattern(), sampled.view());
     EXPECT_EQ(sampled.elements(), Values{25.0 * static_cast<double>(size)});
   }
-  munmap(pages, kBytes);
 }
 
 TEST(Fault, AttentionOffsetsPassThirtyTwoBits) {
-  constexpr Index kStride = Index{1} << 30;
-  constexpr Index kBytes = (2 * kStride + 64) * Index{sizeof(float)};
-  void* pages = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE,
-                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  ASSERT_NE(pages, MAP_FAILED);
+  const FarMemory pages;
   const auto far = [&](Index at) {
-    return View(static_cast<float*>(pages) + at, {1, 1, 3, 1}, {0, 0, kStride, 1});
+    return View(pages.data() + at, {1, 1, 3, 1}, {0, 0, kStride, 1});
   };
-  static_cast<float*>(pages)[2 * kStride + 1] = 5;
+  pages.data()[2 * kStride + 1] = 5;
   const Tensor lse(kFloat, {1, 1, 3});
   const AttentionInputs inputs{far(0), far(0), far(1)};
   attention(inputs, {far(2), lse.view()}, {.window = {0, 0}});
@@ -55,7 +47,14 @@ TEST(Fault, AttentionOffsetsPassThirtyTwoBits) {
                  {.window = {0, 0}});
   EXPECT_EQ(elements_of(far(2)), (Values{0, 0, 5}));
   EXPECT_EQ(elements_of(far(5)), (Values{0, 0, 5}));
-  munmap(pages, kBytes);
+}
+
+TEST(Fault, SoftmaxOffsetsPassThirtyTwoBits) {
+  const FarMemory pages;
+  const auto far = [&](Index at) { return View(pages.data() + at, {3, 1, 2}, {kStride, 2, 1}); };
+  pages.data()[2 * kStride] = -HUGE_VALF;
+  softmax({Pattern::random({3, 2}, {1, 2}, 1), far(0)}, far(2));
+  EXPECT_EQ(elements_of(far(2)), (Values{0.5, 0.5, 0.5, 0.5, 0, 1}));
 }
 
 TEST(Fault, AForkedChildReusesAThreadedPlan) {

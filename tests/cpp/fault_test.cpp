@@ -52,6 +52,14 @@ TEST_P(ProductFault, ASumOverAnEmptyBatchIsZero) {
   EXPECT_EQ(out.elements(), Values(16, 0));
 }
 
+TEST_P(ProductFault, AnEmptyBatchIsCheckedLikeAnyOther) {
+  const BlockMatrix w = BlockMatrix::ones(Pattern::random({4, 4}, {2, 2}, 1), kFloat);
+  const Tensor empty(kFloat, {0, 4, 4});
+  EXPECT_NO_THROW(multiply(w, empty, Tensor(kFloat, {0, 4, 4})));
+  EXPECT_NO_THROW(sample(empty, empty, w.pattern(), Tensor(kFloat, {0, 4, 2, 2})));
+  EXPECT_THROW(multiply(w, empty, Tensor(kFloat, {0, 4, 5})), ShapeError);
+}
+
 TEST_P(ProductFault, ATriangleIsSetToZeroNotMultipliedByIt) {
   const Tensor infinite(kFloat, {2, 2}, Values{HUGE_VAL});
   const Tensor out(kFloat, {1, 2, 2});

@@ -3,6 +3,7 @@
 #include <fstream>
 
 #include "support/checks.hpp"
+#include "support/messages.hpp"
 
 namespace tilemul::test {
 namespace {
@@ -63,6 +64,26 @@ TEST(MatrixMarket, Symmetries) {
             (Values{0, -5, 5, 0}));
 }
 
+TEST(MatrixMarket, LongFilesKeepTheirOrderAndLineNumbers) {
+  constexpr Index kLines = 400'000;
+  for (const std::string end : {"\n", "\r\n", "\r"}) {
+    std::string text =
+        concat("%%MatrixMarket matrix array integer general", end, kLines, " 1", end);
+    Values expected;
+    for (Index i = 0; i < kLines; ++i) {
+      text += std::to_string(i) + ("   " + end);
+      expected.push_back(static_cast<double>(i));
+    }
+    EXPECT_EQ(parsed(text), expected);
+    EXPECT_TRUE(refuses<FileError>("file holds 400001", [&] { parsed(text + "1"); }));
+    for (const char* number : {"399990", "150000"}) {
+      text[text.find(number)] = 'x';
+      EXPECT_TRUE(
+          refuses<FileError>(concat("line ", std::stoi(number) + 3, ":"), [&] { parsed(text); }));
+    }
+  }
+}
+
 TEST(OtherFormats, ReadAndRefuse) {
   EXPECT_EQ(parsed("2, 3, 3\n0 2 3 \n2 0 1 \n", TextFormat::smtx), (Values{1, 0, 1, 0, 1, 0}));
   EXPECT_EQ(parsed("2\n2 1 0\n0\n-7", TextFormat::mask), (Values{1, 0, 0, 1}));
@@ -70,6 +91,8 @@ TEST(OtherFormats, ReadAndRefuse) {
                                  [] { parsed("1, 3, 1\n0 1\n3", TextFormat::smtx); }));
   EXPECT_TRUE(
       refuses<FileError>("row offsets", [] { parsed("2000000000, 3, 1\n0 1", TextFormat::smtx); }));
+  for (const char* text : {"1, 9, 3\n0 3\n0 1", "1, 9, 3\n0 3\n0 1 2 3", "1, 9, 3\n0 2\n0 1"})
+    EXPECT_TRUE(refuses<FileError>("promises 3 entries", [&] { parsed(text, TextFormat::smtx); }));
   EXPECT_TRUE(
       refuses<FileError>("promises 4 flags", [] { parsed("2 2 1 0 1", TextFormat::mask); }));
 }

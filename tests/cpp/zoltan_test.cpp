@@ -14,7 +14,8 @@ class Mpi : public testing::Environment {
   void SetUp() override {
     EXPECT_TRUE(refuses<Error>("needs MPI to be running",
                                [] { zoltan_partitioner(MPI_COMM_WORLD)(shuffled_mesh(4), {}); }));
-    MPI_Init(nullptr, nullptr);
+    int provided = 0;
+    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
   }
   void TearDown() override { MPI_Finalize(); }
 };

@@ -5,6 +5,7 @@
 #include "plan/methods/chunks.hpp"
 #include "plan/methods/methods.hpp"
 #include "support/numbers.hpp"
+#include "support/progress.hpp"
 
 namespace tilemul {
 namespace {
@@ -65,6 +66,7 @@ class GraphBuilder {
   template <class Body>
   void for_each_pin(const Body& body) const {
     for (Index number = 0; number < std::ssize(cutting_.tasks); ++number) {
+      note_progress(cutting_.tasks[number].blocks.size());
       const auto [blocks, pieces] =
           std::pair(cutting_.tasks[number].blocks, cutting_.tasks[number].pieces);
       const auto join = [&](Part part, Index block, Index piece) {

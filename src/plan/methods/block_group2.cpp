@@ -3,6 +3,7 @@
 
 #include "plan/methods/methods.hpp"
 #include "support/numbers.hpp"
+#include "support/progress.hpp"
 
 namespace tilemul {
 namespace {
@@ -142,6 +143,7 @@ class Walker {
     std::vector<Index> inputs(slice_.target.tiles);
     std::vector<Index> partials(slice_.target.tiles);
     for (const Task& task : cutting.tasks) {
+      note_progress(task.blocks.size() * task.pieces.size());
       if (ranges > 1) partials[task.tile] += space_.partial_bytes(widths_[task.pieces.begin]);
       for (const Part part : std::span(space_.operands).first(2)) {
         for (Index at = task.blocks.begin; at < task.blocks.end; ++at) {

@@ -7,6 +7,7 @@
 #include "plan/methods/methods.hpp"
 #include "support/messages.hpp"
 #include "support/numbers.hpp"
+#include "support/progress.hpp"
 
 namespace tilemul {
 namespace {
@@ -239,6 +240,7 @@ class Search {
     Index rows = 0;
     Index cols = 0;
     ++runs_;
+    note_progress(std::ssize(blocks));
     for (std::int32_t last_row = -1; const Index block : blocks) {
       const std::int32_t row = slice_.rows.of_block[block];
       rows += std::exchange(last_row, row) != row ? 1 : 0;

@@ -204,7 +204,8 @@ TEST_P(GpuPlan, MoreMatricesThanAGridHas) {
 TEST_P(GpuPlan, OffsetsPassThirtyTwoBits) {
   constexpr DType kHalf = DType::bfloat16;
   constexpr Index kStride = Index{1} << 30;
-  const Array memory = Array::on_cuda(kHalf, {2 * kStride + 64}, target().gpu->device);
+  const Array memory =
+      Array::uninitialized_on_cuda(kHalf, {2 * kStride + 64}, target().gpu->device);
   const auto at = [&](Index element) {
     return static_cast<BFloat16*>(memory.view().data) + element;
   };
@@ -227,12 +228,29 @@ TEST_P(GpuPlan, OffsetsPassThirtyTwoBits) {
       sampled_matmul(x, x.transposed(), w.pattern(), there(sampled));
     });
     EXPECT_EQ(last_row(), std::vector(16, 6.0 * static_cast<double>(side)));
+    on(target(), [&](Mirror& there) {
+      matmul(x.transposed(), there(w), far(32, {16, 3}, {1, kStride}), {.alpha = -1});
+    });
+    EXPECT_EQ(last_row(), std::vector(16, -6.0));
     EXPECT_EQ(elements_of(BlockMatrix(w.pattern(), sampled.view()).to_dense().view()),
               std::vector(9, 64.0));
   }
   const View tokens = far(0, {1, 1, 3, 16}, {0, 0, kStride, 1});
-  attention({tokens, tokens, tokens}, {far(32, tokens.shape, tokens.strides)}, {.window = {0, 0}});
+  const View result = far(32, tokens.shape, tokens.strides);
+  const Tensor lse(DType::float32, {1, 1, 3});
+  const Tensor dq(kHalf, tokens.shape);
+  const Tensor dk(kHalf, tokens.shape);
+  on(target(), [&](Mirror& there) {
+    attention({tokens, tokens, tokens}, {result, there(lse)}, {.window = {0, 0}});
+    EXPECT_EQ(last_row(), row.elements());
+    copy_bytes(at(2 * kStride + 32), Tensor(kHalf, {16}, std::vector{0.0}).view().data, 32);
+    attention_grad({tokens, tokens, tokens}, {tokens, there(lse)}, {tokens},
+                   {there(dq), there(dk), result}, {.window = {0, 0}});
+  });
   EXPECT_EQ(last_row(), row.elements());
+  softmax({Pattern::random({3, 16}, {1, 16}, 1), far(0, {3, 1, 16}, {kStride, 16, 1})},
+          far(32, {3, 1, 16}, {kStride, 16, 1}));
+  EXPECT_EQ(last_row(), std::vector(16, 0.0625));
 }
 
 TILEMUL_ON_EACH_BACKEND(GpuPlan);

@@ -80,8 +80,8 @@ TEST_P(Manners, ABatchGoesThroughASmallWorkspaceInWaves) {
   const Plan plan({Op::dense_sparse, Pattern::random({3, 1200}, {1, 1}, 0.9), 9, kFloat, true},
                   target(8));
   const std::size_t bytes = plan.workspace_bytes(9);
-  const Array memory =
-      Array::on_cuda(DType::float16, {static_cast<Index>(bytes / 2)}, target().gpu->device);
+  const Array memory = Array::uninitialized_on_cuda(DType::float16, {static_cast<Index>(bytes / 2)},
+                                                    target().gpu->device);
   const std::span workspace(static_cast<std::byte*>(memory.view().data), bytes);
   Random random;
   EXPECT_TRUE(runs_right(plan, {.size = 9, .second_batch = {3}, .context = {workspace}}, random));
@@ -108,7 +108,7 @@ TEST_P(Manners, ABoundCopyIsReadyForEveryStream) {
 
 TEST_P(Manners, ATransferFollowsTheStreamsWork) {
   const Tensor x(kFloat, {1, 1, 2}, {3, 3});
-  const Array on_gpu = Array::on_cuda(kFloat, x.view().shape, target().gpu->device);
+  const Array on_gpu = Array::uninitialized_on_cuda(kFloat, x.view().shape, target().gpu->device);
   const Context context{.stream = stream};
   transfer(x.view(), on_gpu.view(), context);
   softmax({Pattern::random({1, 2}, {1, 2}, 1), on_gpu}, on_gpu.view(), Keep::all, target(),

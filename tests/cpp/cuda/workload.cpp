@@ -16,7 +16,7 @@ Workload::Workload(const Target& target, std::uint64_t seed)
     : pattern_(Pattern::random({2, kKeys}, {2, 8}, 0.95, seed)),
       plan_({Op::sparse_dense, pattern_, 4}, target),
       there_(target),
-      workspace_(Array::on_cuda(kFloat, {1024}, target.gpu->device)) {
+      workspace_(Array::uninitialized_on_cuda(kFloat, {1024}, target.gpu->device)) {
   const Dims values = values_shape({}, pattern_);
   const Dims queries{1, 1, 2, 4};
   const Dims keys{1, 1, kKeys, 4};

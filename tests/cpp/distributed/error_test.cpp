@@ -20,8 +20,7 @@ TEST(DistributedErrors, ReachAllRanksAndLeaveTheOutput) {
     const ConstView good_x(x.data(), {8, 2});
     const View good_y(y.data(), {8, 2});
     const auto with = [&](const ConstView& operand, const View& out) {
-      return
-          [&, operand, out] { matrix.multiply(is_odd ? operand : good_x, is_odd ? out : good_y); };
+      return [&, operand, out] { matrix.matmul(is_odd ? operand : good_x, is_odd ? out : good_y); };
     };
     EXPECT_TRUE(
         refuses<ShapeError>("rank 0: the operand has shape [7, 2]; expected [8] or [8, size]",
@@ -38,13 +37,13 @@ TEST(DistributedErrors, ReachAllRanksAndLeaveTheOutput) {
         "the 24x24 matrix of 54 blocks times 2 columns",
         with({x.data(), {8, 3}}, {y.data(), {8, 3}})));
     EXPECT_TRUE(refuses<ArgumentError>("rank 0 asks for the transposed 24x24", [&] {
-      (is_odd ? matrix.transposed() : matrix).multiply(good_x, good_y);
+      (is_odd ? matrix.transposed() : matrix).matmul(good_x, good_y);
     }));
     EXPECT_TRUE(refuses<ArgumentError>("rank 0 asks for 2 columns of float32 back from", [&] {
-      is_odd ? static_cast<void>(matrix.gather_result(good_x)) : matrix.multiply(good_x, good_y);
+      is_odd ? static_cast<void>(matrix.gather_result(good_x)) : matrix.matmul(good_x, good_y);
     }));
     EXPECT_TRUE(refuses<ShapeError>("rank 0: the local values has shape [8, 2]", [&] {
-      (is_odd ? matrix.with_local_values(good_x) : matrix).multiply(good_x, good_y);
+      (is_odd ? matrix.with_local_values(good_x) : matrix).matmul(good_x, good_y);
     }));
     EXPECT_TRUE(refuses<ArgumentError>("rank 0: there are no values, but this rank gave 17", [&] {
       static_cast<void>(matrix.with_values(is_odd ? std::nullopt : std::optional(matrix.values())));
@@ -52,7 +51,7 @@ TEST(DistributedErrors, ReachAllRanksAndLeaveTheOutput) {
     EXPECT_TRUE(refuses<ShapeError>("rank 0: the operand has shape [8, 2]; expected [24]",
                                     [&] { static_cast<void>(matrix.scatter_operand(good_x)); }));
     EXPECT_EQ(y, std::vector<float>(32, 7));
-    matrix.multiply(good_x, good_y);
+    matrix.matmul(good_x, good_y);
     EXPECT_EQ(y[8], engine->rank() == 2 ? 8 : 10);
   });
 }

@@ -16,8 +16,8 @@ TEST(DistributedMemory, GrowsWithARanksOwnShareAlone) {
       const Array y = Array::zeros(DType::float64, {rows.size()});
       const Index before = thread_allocations.bytes;
       const auto matrix = DistributedMatrix::from_local(local, engine, {.threads = 1});
-      matrix.multiply(x.view(), y.view());
-      matrix.transposed().multiply(x.view(), y.view());
+      matrix.matmul(x.view(), y.view());
+      matrix.transposed().matmul(x.view(), y.view());
       if (engine->rank() == 0) bytes = thread_allocations.bytes - before;
     });
     return bytes;
@@ -42,8 +42,8 @@ TEST(DistributedMemory, ThatRunsOutOnOneRankIsAnErrorOnAll) {
           const auto matrix = DistributedMatrix::scatter(whole.matrix, engine, {.threads = 1});
           const Array own = matrix.scatter_operand(x.view());
           const View out(y.view().data, DType::float16, {matrix.local_shape().rows, 2});
-          matrix.multiply(own.view(), out);
-          matrix.transposed().multiply(out, own.view());
+          matrix.matmul(own.view(), out);
+          matrix.transposed().matmul(out, own.view());
           static_cast<void>(matrix.gather_result(out));
         } catch (const std::bad_alloc&) {
           failed = true;

@@ -10,7 +10,8 @@ namespace {
 class Mpi : public testing::Environment {
   void SetUp() override {
     EXPECT_TRUE(refuses<Error>("MPI is not running", [] { mpi_exchange(MPI_COMM_WORLD); }));
-    MPI_Init(nullptr, nullptr);
+    int provided = 0;
+    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
   }
   void TearDown() override {
     const Engine survivor = mpi_exchange(MPI_COMM_WORLD);
@@ -55,7 +56,7 @@ TEST(MpiExchange, DISABLED_CarriesMoreThanTwoGibibytes) {
       x[at] = static_cast<float>(value);
     }
     std::vector<float> y(matrix.local_shape().rows * kSize);
-    matrix.multiply({x.data(), {lends ? kSide : 0, kSize}}, {y.data(), {lends ? 0 : 1, kSize}});
+    matrix.matmul({x.data(), {lends ? kSide : 0, kSize}}, {y.data(), {lends ? 0 : 1, kSize}});
     EXPECT_EQ(matrix.bytes_sent(), lends ? (Index{1} << 31) + 3 * 4 * kSide : 0);
     Index wrong = 0;
     for (Index at = 0; at < std::ssize(y); ++at) {

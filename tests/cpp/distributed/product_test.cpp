@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "distributed/ranks.hpp"
+#include "support/far_memory.hpp"
 
 namespace tilemul::test {
 namespace {
@@ -63,6 +64,41 @@ TEST_P(Distributed, ScatteredMatricesMultiplyRight) {
       EXPECT_EQ((given.is_transposed() ? matrix.transposed() : matrix).report(5),
                 predict_distribution(given.pattern(), engine->ranks(), 5, given.dtype(), options));
     }
+  });
+}
+
+TEST_P(Distributed, AnEmptyRowIsZeroAfterARunWithInfinities) {
+  on_ranks(GetParam(), [](const Engine& engine) {
+    Random random(0);
+    const Sample whole(Pattern::from_bsr({0, 2, 2, 3, 3}, {0, 3, 1}, {2, 2}, {8, 8}),
+                       DType::bfloat16, random);
+    const auto matrix = DistributedMatrix::scatter(
+        whole.matrix, engine, {.partitioner = Partitioner::named("contiguous")});
+    const Dims shape{matrix.local_shape().rows, 20};
+    for (const DistributedMatrix& side : {matrix, matrix.transposed()}) {
+      side.matmul(Tensor(DType::bfloat16, shape, std::vector{HUGE_VAL}).view(),
+                  Tensor(DType::bfloat16, shape).view());
+      check_product(side, whole.matrix, random);
+    }
+  });
+}
+
+TEST(DistributedFault, OffsetsPassThirtyTwoBits) {
+  on_ranks(2, [](const Engine& engine) {
+    const FarMemory pages;
+    const auto far = [&](Index at) {
+      return View(pages.data() + at, {3, 2}, {FarMemory::kStride, 1});
+    };
+    const auto matrix = DistributedMatrix::from_local(
+        BlockMatrix::ones(Pattern::random({3, 6}, {1, 1}, 1), DType::float32), engine);
+    std::fill_n(pages.data() + 2 * FarMemory::kStride, 2, 5.0F);
+    matrix.matmul(far(0), far(2));
+    matrix.transposed().matmul(far(0), far(4));
+    for (const Index at : {2, 4}) EXPECT_EQ(elements_of(far(at)), std::vector(6, 10.0));
+    const Tensor sampled(DType::float32, {18, 1, 1});
+    matrix.sample(far(2), far(0), sampled.view());
+    const std::vector<double> products = sampled.elements();
+    EXPECT_EQ(std::accumulate(products.begin(), products.end(), 0.0), 600);
   });
 }
 
@@ -187,7 +223,7 @@ TEST(DistributedProduct, SendsOnlyWhatIsNeededWhileItComputes) {
     std::vector<double> y(60, NAN);
     tap->on_start = [&] { EXPECT_TRUE(std::isnan(y[30])); };
     tap->on_wait = [&] { EXPECT_EQ(y[30], 15); };
-    matrix.multiply({x.data(), {60}}, {y.data(), {60}});
+    matrix.matmul({x.data(), {60}}, {y.data(), {60}});
     // Four block rows of three doubles, to each side.
     const Index neighbours = rank == 1 ? 2 : 1;
     EXPECT_EQ(tap->sent, neighbours * 96);
@@ -213,7 +249,7 @@ TEST(DistributedProduct, RoundsHalvesOnceAndKeepsAbsentAbsent) {
     const Tensor x(DType::bfloat16, {2},
                    rank == 0 ? std::vector{256.0, 1.0} : std::vector<double>{1, NAN});
     const Tensor y(DType::bfloat16, {1});
-    matrix.multiply(x.view(), y.view());
+    matrix.matmul(x.view(), y.view());
     EXPECT_TRUE(rank == 0 ? y.elements()[0] == 258 : std::isnan(y.elements()[0]));
   });
 }

@@ -106,7 +106,7 @@ void check_product(const DistributedMatrix& matrix, const BlockMatrix& whole, Ra
   const Tensor out = rows_of(old.view(), matrix.rows(), strides());
   const Tensor own_bias = rows_of(bias.view(), matrix.rows());
   if (epilogue.bias) epilogue.bias = own_bias.view();
-  matrix.multiply(own_x.view(), out.view(), epilogue);
+  matrix.matmul(own_x.view(), out.view(), epilogue);
   EXPECT_TRUE(matches(out.view(), expected));
   EXPECT_TRUE(out.gaps_are_untouched());
   EXPECT_EQ(matrix.bytes_sent(),

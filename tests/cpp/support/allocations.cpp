@@ -14,7 +14,9 @@ void* allocate(std::size_t bytes, std::size_t alignment) {
     if (--own.until_failure == 0) throw std::bad_alloc();
   }
   void* memory = nullptr;
-  if (posix_memalign(&memory, alignment, bytes) != 0) throw std::bad_alloc();
+  if (bytes > tilemul::test::largest_allocation || posix_memalign(&memory, alignment, bytes) != 0)
+    throw std::bad_alloc();
+  ++tilemul::test::live_allocations;
   return memory;
 }
 
@@ -23,14 +25,21 @@ void* allocate(std::size_t bytes, std::size_t alignment) {
 // NOLINTBEGIN(*-no-malloc)
 void* operator new(std::size_t bytes) { return allocate(bytes, alignof(std::max_align_t)); }
 void* operator new(std::size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
+  ++tilemul::test::live_allocations;
   return std::malloc(bytes);
 }
 void* operator new(std::size_t bytes, std::align_val_t alignment) {
   return allocate(bytes, static_cast<std::size_t>(alignment));
 }
-[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
+[[gnu::noinline]] void operator delete(void* memory) noexcept {
+  if (memory != nullptr) --tilemul::test::live_allocations;
+  std::free(memory);
+}
 void operator delete(void* memory, std::size_t /*bytes*/) noexcept { operator delete(memory); }
 void operator delete(void* memory, std::align_val_t /*alignment*/) noexcept {
+  operator delete(memory);
+}
+void operator delete(void* memory, std::size_t /*bytes*/, std::align_val_t /*alignment*/) noexcept {
   operator delete(memory);
 }
 // NOLINTEND(*-no-malloc)

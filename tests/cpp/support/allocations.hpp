@@ -3,10 +3,15 @@
 // What operator new does in a program that is linked with allocations.cpp.
 
 #include <atomic>
+#include <cstddef>
+#include <cstdint>
 
 namespace tilemul::test {
 
+/// How many were ever made, how many are not yet freed, and the size above which one fails.
 inline std::atomic<long> allocations{0};
+inline std::atomic<long> live_allocations{0};
+inline std::atomic<std::size_t> largest_allocation{SIZE_MAX};
 
 struct ThreadAllocations {
   /// All that was ever asked for.

@@ -19,7 +19,8 @@ View Mirror::mirrored(const ConstView& view, bool is_writable) {
   if (!copies_.contains(key)) {
     // It ends where its allocation does, so that a sanitizer sees any access past it.
     const auto shift = static_cast<Index>(reinterpret_cast<std::uintptr_t>(key.first) % 16);
-    const Array memory = Array::on_cuda(DType::float16, {(shift + bytes) / 2}, gpu_->device);
+    const Array memory =
+        Array::uninitialized_on_cuda(DType::float16, {(shift + bytes) / 2}, gpu_->device);
     std::byte* first = static_cast<std::byte*>(memory.view().data) + shift;
     copy_bytes(first, key.first, bytes);
     copies_.emplace(key, Copy{memory, first, bytes, false});

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "partition/zoltan/phg.hpp"
+#include "distributed/zoltan/phg.hpp"
 #include "support/messages.hpp"
 #include "tilemul/zoltan.hpp"
 

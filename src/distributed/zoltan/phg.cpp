@@ -1,4 +1,4 @@
-#include "partition/zoltan/phg.hpp"
+#include "distributed/zoltan/phg.hpp"
 
 #include <algorithm>
 #include <limits>

@@ -4,8 +4,8 @@
 #include <array>
 #include <numeric>
 
+#include "distributed/zoltan/phg.hpp"
 #include "partition/balance.hpp"
-#include "partition/zoltan/phg.hpp"
 #include "support/messages.hpp"
 #include "tilemul/zoltan.hpp"
 

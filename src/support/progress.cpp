@@ -1,0 +1,27 @@
+#include "support/progress.hpp"
+
+#include <atomic>
+
+#include "tilemul/interrupt.hpp"
+
+namespace tilemul {
+namespace {
+
+// From a tenth of a millisecond to some tens of them.
+constexpr Index kStepsBetweenChecks = 1 << 16;
+
+std::atomic<void (*)()> interrupt_check{nullptr};
+
+}  // namespace
+
+void set_interrupt_check(void (*check)()) { interrupt_check = check; }
+
+void note_progress(Index steps) {
+  thread_local Index unchecked = 0;
+  unchecked += steps + 1;
+  if (unchecked < kStepsBetweenChecks) return;
+  unchecked = 0;
+  if (const auto check = interrupt_check.load()) check();
+}
+
+}  // namespace tilemul
