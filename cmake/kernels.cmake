@@ -29,6 +29,7 @@ check_cxx_symbol_exists(__aarch64__ "" TILEMUL_AARCH64)
 
 tilemul_add_kernels(portable ${TILEMUL_UNSANITIZED})
 if(TILEMUL_X86_64)
+  set(TILEMUL_SANITIZED_ISA avx2)
   tilemul_add_kernels(avx2 ${TILEMUL_AVX2_FLAGS})
   tilemul_add_kernels(avx512 ${TILEMUL_AVX512_FLAGS} ${TILEMUL_UNSANITIZED})
   tilemul_add_kernels(avx512bf16 ${TILEMUL_AVX512_FLAGS} -mavx512bf16 ${TILEMUL_UNSANITIZED})

@@ -25,6 +25,7 @@ struct CudaView {
   Context context{};
   /// Empty if the caller keeps the memory alive.
   nb::ndarray<nb::ro> owner{};
+  bool is_read_only = false;
 };
 
 using HostInput = nb::ndarray<nb::ro, nb::device::cpu>;

@@ -8,14 +8,18 @@ void* to_pointer(std::uintptr_t address) { return reinterpret_cast<void*>(addres
 
 Context on_stream(std::uintptr_t stream) { return {.stream = to_pointer(stream)}; }
 
-std::optional<CudaView> from_capsule(const nb::ndarray<nb::ro>& array, std::uintptr_t stream) {
+std::optional<CudaView> from_capsule(nb::handle capsule, std::uintptr_t stream) {
+  nb::ndarray<> writable;
+  const bool is_read_only = !nb::try_cast(capsule, writable, false);
+  const auto array =
+      is_read_only ? nb::cast<nb::ndarray<nb::ro>>(capsule) : nb::ndarray<nb::ro>(writable);
   const auto* found = std::find(kDlpackTypes.begin(), kDlpackTypes.end(), array.dtype());
   if (found == kDlpackTypes.end()) return std::nullopt;
   // Only the caller's `out` is ever written to.
   void* data = const_cast<void*>(array.data());  // NOLINT(*-const-cast)
   View view(data, static_cast<DType>(found - kDlpackTypes.begin()), {}, {});
   copy_axes(array, view.shape, view.strides);
-  return CudaView{view.on_cuda(array.device_id()), on_stream(stream), array};
+  return CudaView{view.on_cuda(array.device_id()), on_stream(stream), array, is_read_only};
 }
 
 }  // namespace
@@ -39,6 +43,7 @@ void bind_cuda(nb::module_& module) {
              new (self) CudaView{view.on_cuda(device), on_stream(stream)};
            })
       .def_static("from_capsule", &from_capsule)
+      .def_ro("is_read_only", &CudaView::is_read_only)
       .def_prop_ro(
           "address",
           [](const CudaView& self) { return reinterpret_cast<std::uintptr_t>(self.view.data); })

@@ -170,7 +170,7 @@ void bind_operations(nb::class_<DistributedMatrix>& matrix) {
   using Self = const DistributedMatrix&;
   matrix
       .def(
-          "multiply",
+          "matmul",
           [](Self self, const Input& values, const Input& operand, const Output& out,
              const Store& store) {
             self.with_local_values(view_of(values))

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -33,11 +33,23 @@ def untraced(function: Callable[..., Array]) -> Callable[..., Array]:
     return sys.modules["torch"].compiler.disable(function) if is_traced() else function
 
 
+def refuse_tangents(values: Iterable[object]) -> None:
+    """PyTorch would drop them without a word, and take the derivative to be zero."""
+    forward = sys.modules["torch"].autograd.forward_ad
+    if forward._current_level >= 0 and any(
+        is_tensor(each) and forward.unpack_dual(each).tangent is not None for each in values
+    ):
+        raise ArgumentError("an operand has a tangent, but there are no forward-mode derivatives")
+
+
 def needs_gradient(*values: object) -> bool:
     torch = sys.modules.get("torch")
-    if torch is None or not torch.is_grad_enabled():
+    if torch is None:
         return False
-    return any(isinstance(each, torch.Tensor) and each.requires_grad for each in values)
+    refuse_tangents(values)
+    return torch.is_grad_enabled() and any(
+        isinstance(each, torch.Tensor) and each.requires_grad for each in values
+    )
 
 
 def is_foreign(value: object) -> bool:

@@ -74,7 +74,12 @@ class Cuda:
         if isinstance(value, _class_in("torch", "Tensor")):
             value = value.detach().resolve_neg()
         # The producer makes this stream wait for whatever is still writing the array.
-        capsule = value.__dlpack__(stream=self._stream or _LEGACY_STREAM)
+        stream = self._stream or _LEGACY_STREAM
+        # Only a versioned capsule can say that it is read-only, and older producers have none.
+        try:
+            capsule = value.__dlpack__(stream=stream, max_version=(1, 0))
+        except TypeError:
+            capsule = value.__dlpack__(stream=stream)
         core = _core.CudaView.from_capsule(capsule, self._stream)
         if core is None:
             raise wrong_dtype(argument, getattr(value, "dtype", "unknown"))
@@ -98,7 +103,10 @@ class Cuda:
             from tilemul._torch_support import prepare_to_write
 
             prepare_to_write(out, sources)
-        return self.read(out, "out")
+        result = self.read(out, "out")
+        if result.core.is_read_only:
+            raise ArgumentError("out is read-only")
+        return result
 
     def _new(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
         return _core.cuda_empty(shape, NAMES[dtype], self._device)

@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from dataclasses import astuple, dataclass, fields, replace
+from typing import Any, Self
 
 from tilemul import _arguments as arguments
 from tilemul import _core
 from tilemul._dtypes import NAMES, DTypeLike, to_dtype
 
 
-class Chip(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Chip:
     """The tiles of a model target. `Target.model` explains the fields."""
 
     name: str
@@ -20,6 +21,13 @@ class Chip(NamedTuple):
     half_macs: float
     exchange_bytes_per_cycle: float
     bus_tiles: int
+
+
+def _chip_of(core: _core.Target) -> Chip | None:
+    if core.chip is None:
+        return None
+    given: dict[str, Any] = dict(zip((each.name for each in fields(Chip)), core.chip, strict=True))
+    return Chip(**given)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,14 +86,17 @@ class Target:
         }
         if bus_tiles is not None:
             given["bus_tiles"] = arguments.integer(bus_tiles, "bus_tiles", bits=32)
-        defaults = _core.Target.ipu_mk2().chip
+        defaults = cls.ipu_mk2().chip
         assert defaults is not None
-        chip = Chip(*defaults)._replace(
+        chip = replace(
+            defaults,
             name=arguments.name(name, "name"),
             tile_bytes=arguments.optional_integer(tile_bytes, "tile_bytes"),
             **given,
         )
-        return cls._from_core(_core.Target(arguments.integer(tiles, "tiles", bits=32), None, chip))
+        return cls._from_core(
+            _core.Target(arguments.integer(tiles, "tiles", bits=32), None, astuple(chip))
+        )
 
     @classmethod
     def ipu_mk1(cls) -> Self:
@@ -112,7 +123,7 @@ class Target:
         return cls(
             tiles=core.tiles,
             isa=core.isa if core.insists_on_isa else None,
-            chip=Chip(*core.chip) if core.chip else None,
+            chip=_chip_of(core),
             device=core.device,
         )
 
@@ -124,7 +135,9 @@ class Target:
 
 def _cpu(threads: int | None, isa: str | None, chip: Chip | None = None) -> _core.Target:
     count = arguments.optional_integer(threads, "threads", bits=32)
-    return _core.Target(count, None if isa is None else arguments.name(isa, "isa"), chip)
+    return _core.Target(
+        count, None if isa is None else arguments.name(isa, "isa"), astuple(chip) if chip else None
+    )
 
 
 _NAMED: dict[str, Callable[[], Target]] = {
@@ -170,7 +183,7 @@ def info() -> dict[str, Any]:
 
 
 def measure_peak_gflops(
-    dtype: DTypeLike = "float32", target: Target | str = "cpu", seconds: float = 0.05
+    dtype: DTypeLike = "float32", target: Target | str = "cpu", *, seconds: float = 0.05
 ) -> float:
     """Times multiply-adds from registers on all threads: the limit for any product of this type."""
     name = NAMES[to_dtype(dtype, "dtype")]

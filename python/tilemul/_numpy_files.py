@@ -12,6 +12,8 @@ from tilemul._arrays import as_numpy
 from tilemul._core import FileError
 from tilemul._dtypes import BFLOAT16, NumPyArray
 
+_BEST_DEFLATE_RATIO = 1032
+
 
 def _check_header(file: IO[bytes], size: int) -> None:
     major, _ = np.lib.format.read_magic(file)
@@ -45,6 +47,8 @@ def load_sparse(path: Path) -> Any:
         if "format.npy" not in archive.namelist():
             raise FileError("it is not a sparse matrix saved by scipy.sparse.save_npz")
         for member in archive.infolist():
+            if member.file_size > _BEST_DEFLATE_RATIO * path.stat().st_size:
+                raise FileError(f"it promises {member.file_size} bytes, more than it can hold")
             with archive.open(member) as file:
                 _check_header(file, member.file_size)
     # Without a word, SciPy would truncate fractional indices and drop what lies past the last row.

@@ -45,7 +45,10 @@ def printable(path: Path) -> str:
 
 @contextmanager
 def naming(path: Path, action: str) -> Iterator[None]:
-    """Turns whatever goes wrong with a file into a FileError that starts with its name."""
+    """Turns whatever goes wrong with a file into a FileError that starts with its name.
+
+    A MemoryError gets the name too.
+    """
     name = printable(path)
     try:
         yield
@@ -55,6 +58,8 @@ def naming(path: Path, action: str) -> Iterator[None]:
         raise FileError(f"{name}: {error}") from None
     except OSError as error:
         raise FileError(f"{name}: cannot {action} it: {error.strerror or error}") from error
+    except MemoryError:
+        raise MemoryError(f"{name}: there is not enough memory to {action} it") from None
     except _DAMAGE as error:
         raise FileError(f"{name}: cannot {action} it: {error}") from error
 

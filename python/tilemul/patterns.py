@@ -41,6 +41,7 @@ def strided(length: int, block: Block, stride: int) -> Pattern:
 def bigbird(
     length: int,
     block: Block,
+    *,
     window: int | None = None,
     global_tokens: int | None = None,
     random_blocks: int = 3,

@@ -28,6 +28,8 @@ target_precompile_headers(test_support PRIVATE <gtest/gtest.h> <tilemul/tilemul.
 function(tilemul_compile_quickly target)
   target_precompile_headers(${target} REUSE_FROM test_support)
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+  # At that level, GCC 12 sees overflows in every sum of strings.
+  target_compile_options(${target} PRIVATE -Wno-array-bounds)
 endfunction()
 
 function(tilemul_add_test_objects name)

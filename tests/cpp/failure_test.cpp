@@ -8,9 +8,10 @@ namespace {
 
 constexpr DType kHalf = DType::float16;
 
-// Fails each allocation of `action` in turn, and returns how many there were.
+// Fails each allocation of `action` in turn, and returns how many there were. It may do without
+// `spare` of them.
 template <class Action>
-long fail_each_allocation(const Action& action) {
+long fail_each_allocation(const Action& action, int spare = 0) {
   action();
   for (long number = 1;; ++number) {
     const long live = live_allocations;
@@ -24,7 +25,8 @@ long fail_each_allocation(const Action& action) {
     const bool has_failed = std::exchange(thread_allocations.until_failure, 0) == 0;
     const long leaked = live_allocations - live;
     EXPECT_EQ(leaked, 0) << "allocation " << number;
-    EXPECT_EQ(has_thrown, has_failed) << "allocation " << number;
+    if (has_failed && !has_thrown) --spare;
+    EXPECT_GE(spare, 0) << "allocation " << number;
     if (!has_failed || testing::Test::HasFailure()) return number - 1;
   }
 }
@@ -54,8 +56,9 @@ TEST(NoMemory, InReading) {
       {{"%%MatrixMarket matrix coordinate real symmetric\n3 3 2\n2 1 1D0\n3 3 2",
         TextFormat::matrix_market},
        {"2, 3, 3\n0 2 3\n2 0 1", TextFormat::smtx}}};
+  // shrink_to_fit may fail without a word.
   for (const auto& file : files)
-    EXPECT_GT(fail_each_allocation([&] { parse(file.first, file.second, "a"); }), 20);
+    EXPECT_GT(fail_each_allocation([&] { parse(file.first, file.second, "a"); }, 2), 20);
 }
 
 TEST(NoMemory, LeavesACacheUsable) {

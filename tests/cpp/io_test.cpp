@@ -66,16 +66,16 @@ TEST(MatrixMarket, Symmetries) {
 
 TEST(MatrixMarket, LongFilesKeepTheirOrderAndLineNumbers) {
   constexpr Index kLines = 400'000;
-  for (const std::string end : {"\n", "\r\n", "\r"}) {
+  for (const char* end : {"\n", "\r\n", "\r"}) {
     std::string text =
         concat("%%MatrixMarket matrix array integer general", end, kLines, " 1", end);
     Values expected;
     for (Index i = 0; i < kLines; ++i) {
-      text += std::to_string(i) + ("   " + end);
+      text += concat(i, "   ", end);
       expected.push_back(static_cast<double>(i));
     }
     EXPECT_EQ(parsed(text), expected);
-    EXPECT_TRUE(refuses<FileError>("file holds 400001", [&] { parsed(text + "1"); }));
+    EXPECT_TRUE(refuses<FileError>("file holds 400001", [&] { parsed(concat(text, 1)); }));
     for (const char* number : {"399990", "150000"}) {
       text[text.find(number)] = 'x';
       EXPECT_TRUE(

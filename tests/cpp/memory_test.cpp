@@ -1,3 +1,5 @@
+#include <thread>
+
 #include "support/allocations.hpp"
 #include "support/generators.hpp"
 
@@ -43,8 +45,11 @@ TEST(Workspace, WithOneARunAllocatesNothing) {
   bound.run(x.view(), out.view(), {}, context);
   sampled.run(x.view(), x.view(), blocks.view(), {}, context);
   EXPECT_EQ(allocations, before);
-  bound.run(x.view(), out.view());
-  EXPECT_GT(allocations, before);
+  // On a thread that has kept no scratch memory from an earlier run.
+  std::thread([&] {
+    bound.run(x.view(), out.view());
+    EXPECT_GT(thread_allocations.bytes, 0);
+  }).join();
 }
 
 TEST(Workspace, TheCallerLeavesEachWorkersPartUntouched) {

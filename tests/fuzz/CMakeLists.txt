@@ -22,5 +22,5 @@ set_tests_properties(fuzz.seeds PROPERTIES FIXTURES_SETUP corpus)
 foreach(format mtx smtx mask plan)
   add_test(NAME fuzz.${format} COMMAND fuzz_readers ${TILEMUL_FUZZ_LIMIT} -timeout=20 corpus/${format})
   set_tests_properties(fuzz.${format} PROPERTIES FIXTURES_REQUIRED corpus
-    ENVIRONMENT "FUZZED_FORMAT=${format};OMP_NUM_THREADS=1")
+    ENVIRONMENT "FUZZED_FORMAT=${format};OMP_NUM_THREADS=1;TILEMUL_ISA=${TILEMUL_SANITIZED_ISA}")
 endforeach()

@@ -16,9 +16,9 @@ def out(shape=(40, 3), dtype=np.float32):
     return np.zeros(shape, dtype)
 
 
-def broken_csr():
+def broken_csr(row, pointer):
     matrix = scipy.sparse.csr_array(np.eye(2))
-    matrix.indptr[1] = 7
+    matrix.indptr[row] = pointer
     return matrix
 
 
@@ -57,7 +57,8 @@ CASES = [
     (tm.PatternError, "repeats", lambda: tm.Pattern.from_bsr([0, 2], [1, 1], 2, (2, 4))),
     (tm.PatternError, "4294967296", lambda: tm.Pattern.from_bsr([0, 1], [2**32], 2, (2, 4))),
     (tm.PatternError, "integers", lambda: tm.Pattern.from_bsr([0, 1], [0.5], 2, (2, 4))),
-    (tm.PatternError, "indptr", lambda: tm.BlockMatrix.from_scipy(broken_csr())),
+    (tm.PatternError, "indptr", lambda: tm.BlockMatrix.from_scipy(broken_csr(1, 7))),
+    (tm.PatternError, "indptr ends at", lambda: tm.BlockMatrix.from_scipy(broken_csr(-1, 1))),
     (tm.PatternError, "another pattern", lambda: tm.sampled_matmul(out(), X.T, P, out=SQUARE)),
     (tm.ArgumentError, "exactly one", lambda: W @ W.T),
     (tm.ArgumentError, "BlockMatrix first", lambda: PLAN(X.T, W.T)),

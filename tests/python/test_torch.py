@@ -77,6 +77,14 @@ def test_sparse_tensors_round_trip(shape, layout):
         assert torch.equal(tm.BlockMatrix.from_torch(source).to_dense().double(), dense)
 
 
+def test_sparse_tensors_are_sorted_and_summed():
+    repeated = torch.sparse_coo_tensor([[0, 0, 0], [1, 0, 1]], [2.0, 1, 3], check_invariants=False)
+    blocks = torch.tensor([5.0, 1]).reshape(2, 1, 1)
+    unsorted = torch.sparse_bsr_tensor([0, 2], [1, 0], blocks, (1, 2), check_invariants=False)
+    for source in repeated, unsorted:
+        assert tm.BlockMatrix.from_torch(source).to_dense().tolist() == [[1, 5]]
+
+
 @pytest.mark.parametrize("modules", ["torch, tilemul", "tilemul, torch"])
 def test_either_import_order_runs_on_threads(modules):
     script = f"""

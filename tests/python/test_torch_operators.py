@@ -1,3 +1,5 @@
+import mmap
+
 import numpy as np
 import pytest
 
@@ -51,6 +53,42 @@ def test_product_gradients(sparse_first, transposed, p, values_batch, dense_batc
         torch.ops.tilemul.matmul.default,
         (x, inputs[0], bias, *p._indices, transposed, sparse_first, 0.5, "none", torch.float64),
     )
+
+
+@pytest.mark.parametrize(
+    ("p", "batch"),
+    [(P, (0,)), (P, (2, 0)), (tm.Pattern.random((5, 7), 2, 0), (3,)),
+     (tm.Pattern.random((5, 0), 2, 1), (3,)), (tm.Pattern.random((0, 7), 2, 1), (3,))],
+)  # fmt: skip
+def test_empty_operands_have_zero_gradients(p, batch):
+    values, x = values_for(p), leaf(*batch, p.shape[1])
+    y = x @ tm.BlockMatrix(p, values).T
+    y.sum().backward()
+    assert_close(y, x.new_zeros((*batch, p.shape[0])))
+    assert_close((values.grad, x.grad), (torch.zeros_like(values), torch.zeros_like(x)))
+
+
+def test_offsets_pass_thirty_two_bits():
+    # Only the pages that are touched take memory.
+    pages = mmap.mmap(-1, 2**32 + 64, flags=mmap.MAP_PRIVATE)
+    far = torch.frombuffer(pages, dtype=torch.float16).as_strided((3, 7), (2**30, 1))
+    far.copy_(torch.randn(3, 7))
+    values, results = values_for(P, dtype=torch.float16), []
+    for x in far.requires_grad_(), far.detach().contiguous().requires_grad_():
+        y = x @ tm.BlockMatrix(P, values).T
+        results.append((y, *torch.autograd.grad(y.sum(), (values, x))))
+    assert_close(*results, atol=0, rtol=0)
+
+
+def test_forward_mode_is_refused_rather_than_zero():
+    w, x = random_matrix((5, 7), dtype="float64"), leaf(7, 2).detach()
+    for function in w.__matmul__, w.bind(2), lambda x: tm.BlockMatrix.from_dense(x, 2).values:
+        with torch.autograd.forward_ad.dual_level(), pytest.raises(tm.Error, match="forward-mode"):
+            function(torch.autograd.forward_ad.make_dual(x, x))
+    with pytest.raises(tm.Error, match="forward-mode"):
+        torch.func.jvp(lambda x: w @ x, (x,), (x,))
+    with torch.autograd.forward_ad.dual_level():
+        assert_close(w @ x, w.bind(2)(x))
 
 
 @pytest.mark.parametrize("activation", ["relu", "gelu", "gelu_tanh", "silu"])

@@ -34,8 +34,8 @@ def main() -> None:
         sys.stdout.flush()
     except Error as error:
         _fail(str(error), 1)
-    except MemoryError:
-        _fail("out of memory", 1)
+    except MemoryError as error:
+        _fail(str(error) or "out of memory", 1)
     except typer.Abort:
         _fail("interrupted", 130)
     except OSError as error:

@@ -28,7 +28,7 @@ from tilemul.cli.common import (
     say_table,
     times,
 )
-from tilemul.cli.describe import entries_of
+from tilemul.cli.entries import entries_of
 from tilemul.cli.verify import Reference
 
 _BOUND, _LIVE, _DENSE, _PEAK = "tilemul (bound)", "tilemul (w @ x)", "NumPy dense", "peak"

@@ -7,44 +7,23 @@ import numpy as np
 import typer
 
 import tilemul as tm
-from tilemul import _core, _sparse_formats
+from tilemul import _core
 from tilemul._dtypes import NAMES, NumPyArray
-from tilemul._files import extension_of
 from tilemul._storage import printable
 from tilemul.cli import plots
 from tilemul.cli.common import (
     BlockOption,
     JsonOption,
     PlotOption,
-    parse_block,
     progress,
     say,
     say_json,
     say_table,
     times,
 )
+from tilemul.cli.entries import entries_of
 
 _SHADES = " .:+*#"
-
-
-def entries_of(path: Path, block: str) -> tuple[tm.BlockMatrix, _core.Entries]:
-    """The file's own entries, without zeros that would only fill blocks. Groups are stacked."""
-    sides = parse_block(block)
-    has_blocks = extension_of(path).startswith((".txt", ".safetensors"))
-    matrix = tm.read(path, sides if has_blocks else 1)
-    pattern = matrix.pattern
-    if pattern.groups is None and matrix.values.ndim == 3:
-        return matrix, matrix._to_core().to_entries()
-    padded = -(-pattern.shape[0] // pattern.block[0]) * pattern.block[0]
-    shape = ((pattern.groups or 1) * padded, pattern.shape[1])
-    stacked = _core.Matrix.ones(
-        tm.Pattern.from_bsr(pattern.indptr, pattern.indices, pattern.block, shape)._core
-    )
-    listed = stacked.to_entries()
-    inside = listed.rows % max(padded, 1) < pattern.shape[0]
-    return matrix, _sparse_formats.from_entries(
-        shape, listed.rows[inside], listed.cols[inside], listed.values[inside]
-    ).entries
 
 
 def _density_map(entries: _core.Entries, most_rows: int, most_cols: int) -> NumPyArray:

@@ -253,7 +253,7 @@ class DistributedMatrix:
                 to_core(dense, "the operand"),
                 to_core(result, "out"),
             )
-        self._core.multiply(*operands, store)
+        self._core.matmul(*operands, store)
         return arrays.like(result, x) if out is None else out
 
     def _promoted(self, values: NumPyArray, dense: NumPyArray) -> tuple[NumPyArray, NumPyArray]:

@@ -15,7 +15,10 @@ def _check_running() -> None:
 
 
 def _free(comm: MPI.Comm) -> None:
-    if not MPI.Is_finalized():
+    # The collector may run on a thread that MPI forbids. Finalize then frees it instead.
+    if not MPI.Is_finalized() and (
+        MPI.Query_thread() == MPI.THREAD_MULTIPLE or MPI.Is_thread_main()
+    ):
         comm.Free()
 
 

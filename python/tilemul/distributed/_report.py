@@ -13,7 +13,7 @@ from tilemul._pattern import Pattern
 _FIELDS = "rows", "columns", "blocks", "work", "neighbours", "bytes_sent", "bytes_received"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class DistributedReport:
     """One product with `size` columns."""
 
@@ -28,7 +28,8 @@ class DistributedReport:
     def _from_core(cls, flat: tuple[Any, ...]) -> Self:
         size, imbalance, exchange_bytes, ranks = flat
         lists = map(list, zip(*ranks, strict=True))
-        return cls(size, imbalance, exchange_bytes, dict(zip(_FIELDS, lists, strict=True)))
+        per_rank = dict(zip(_FIELDS, lists, strict=True))
+        return cls(size=size, imbalance=imbalance, exchange_bytes=exchange_bytes, per_rank=per_rank)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

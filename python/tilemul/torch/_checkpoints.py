@@ -1,10 +1,8 @@
 """A model's state as a .safetensors file, which a dense model of the same architecture can load."""
 
-import json
 from pathlib import Path
 from typing import Any
 
-import safetensors
 import safetensors.torch
 import torch
 from torch import Tensor, nn
@@ -12,11 +10,11 @@ from torch import Tensor, nn
 from tilemul import _arguments as arguments
 from tilemul._core import ArgumentError, Error, FileError
 from tilemul._storage import PathLike, naming, replacing, to_path
+from tilemul._versioned_files import Format
 from tilemul.torch._linear import BlockSparseLinear, Model, saved_pattern
 from tilemul.torch._pruning import as_out_in, is_dense_layer, replace
 
-_FORMAT = "tilemul.model"
-_VERSION = 1
+_FORMAT = Format(name="tilemul.model", version=1, holds="a model saved by tilemul.torch.save_model")
 
 
 def save_model(model: nn.Module, path: PathLike) -> None:
@@ -38,34 +36,15 @@ def save_model(model: nn.Module, path: PathLike) -> None:
         for name, module in model.named_modules(remove_duplicate=False)
         if isinstance(module, BlockSparseLinear)
     ]
-    fields = {"version": _VERSION, "layers": layers, "aliases": aliases}
-    metadata = {"format": _FORMAT} | {key: json.dumps(value) for key, value in fields.items()}
     with replacing(to_path(path)) as file:
-        file.write(safetensors.torch.save(stored, metadata))
+        file.write(safetensors.torch.save(stored, _FORMAT.metadata(layers=layers, aliases=aliases)))
 
 
 def _read(path: Path) -> tuple[dict[str, Tensor], list[str]]:
-    # Opened here first, for the system's own word on a missing or unreadable file.
-    path.open("rb").close()
-    try:
-        with safetensors.safe_open(path, framework="pt") as file:
-            metadata = file.metadata() or {}
-            if metadata.get("format") != _FORMAT:
-                raise FileError("it is not a model saved by tilemul.torch.save_model")
-            if json.loads(metadata["version"]) != _VERSION:
-                raise FileError(
-                    f"it has format version {metadata['version']}, and this tilemul reads version "
-                    f"{_VERSION}; a newer tilemul may read it"
-                )
-            state = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        state |= {
-            name: state[first] for name, first in dict(json.loads(metadata["aliases"])).items()
-        }
-        return state, list(map(str, json.loads(metadata["layers"])))
-    except safetensors.SafetensorError as error:
-        raise FileError(f"it is damaged: {error}") from None
-    except KeyError as error:
-        raise FileError(f"it lacks {error}") from None
+    with _FORMAT.opened(path, "pt", "layers", "aliases") as (file, (layers, aliases)):
+        state = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        state |= {name: state[first] for name, first in dict(aliases).items()}
+    return state, list(map(str, layers))
 
 
 def _blank_twin(name: str, layer: Any, state: dict[str, Tensor]) -> BlockSparseLinear:

@@ -56,6 +56,7 @@ def tensors(operands: dict[str, Array]) -> list[Any]:
         for name, each in operands.items()
     ]
     present = [(name, each) for name, each in zip(operands, found) if each is not None]  # noqa: B905
+    arrays.refuse_tangents(found)
     first_name, first = present[0]
     for name, each in present:
         if each.layout != torch.strided or each.is_nested:

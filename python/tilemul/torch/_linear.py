@@ -26,7 +26,7 @@ from tilemul.torch._indices import (
 )
 from tilemul.torch._operators import ops
 from tilemul.torch._selection import checked_sparsity, move_state, prune_dense
-from tilemul.torch._snapshot import Snapshot
+from tilemul.torch._snapshot import _Snapshot
 
 Model = TypeVar("Model", bound=nn.Module)
 _INDEX_BUFFERS = ("indptr", "indices", "features")
@@ -82,7 +82,7 @@ class BlockSparseLinear(nn.Module):
         self.register_buffer("indptr", indptr)
         self.register_buffer("indices", indices)
         self._pattern = pattern
-        self._snapshot: Snapshot | None = None
+        self._snapshot: _Snapshot | None = None
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
@@ -235,5 +235,5 @@ def freeze_(model: Model) -> Model:
     """
     for layer in arguments.instance(model, nn.Module, "model").eval().modules():
         if isinstance(layer, BlockSparseLinear):
-            layer._snapshot = Snapshot(layer.weight, layer.bias)
+            layer._snapshot = _Snapshot(layer.weight, layer.bias)
     return model

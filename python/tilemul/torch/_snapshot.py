@@ -7,9 +7,10 @@ from tilemul._matrix import BlockMatrix
 from tilemul._products import matmul
 
 
-class Snapshot:
+class _Snapshot:
     """Packed for the last two classes of size, such as a prompt and then single tokens.
 
+    Classes are whole powers of two, coarser than those of `@`, since each new one packs again.
     A GPU reads blocks as they are stored, so there it is a plain copy.
     """
 

@@ -31,12 +31,13 @@ def counters(path):
     return function
 
 
-def _move_to_device(capsule, kind, number):
+def _move_to_device(capsule, kind, number, *, is_versioned=False):
     pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
         ("PyCapsule_GetPointer", ctypes.pythonapi)
     )
-    # The device follows the data pointer in a DLTensor.
-    (ctypes.c_int32 * 2).from_address(pointer_of(capsule, b"dltensor") + 8)[:] = kind, number
+    # The device follows the data pointer in a DLTensor, which follows the version and flags.
+    name, offset = (b"dltensor_versioned", 40) if is_versioned else (b"dltensor", 8)
+    (ctypes.c_int32 * 2).from_address(pointer_of(capsule, name) + offset)[:] = kind, number
     return capsule
 
 
@@ -54,6 +55,12 @@ class ForeignArray:
         assert stream != 0, "DLPack forbids 0, which is ambiguous"
         self.streams.append(stream)
         return _move_to_device(self.array.__dlpack__(), 2, self.number)
+
+
+class VersionedArray(ForeignArray):
+    def __dlpack__(self, *, stream=None, max_version=None):
+        capsule = self.array.__dlpack__(max_version=max_version)
+        return _move_to_device(capsule, 2, self.number, is_versioned=max_version is not None)
 
 
 class CuPyArray(ForeignArray):

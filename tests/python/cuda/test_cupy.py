@@ -2,7 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
-from imitations import ForeignArray
+from imitations import ForeignArray, VersionedArray
 
 import tilemul as tm
 from helpers import assert_product, dense_of, element_mask, normal, random_matrix
@@ -108,6 +108,17 @@ def test_another_librarys_array_is_ordered_by_dlpack_and_waited_for(cupy, emulat
         before = emulator().synchronisations
         assert_product((foreign @ cupy.asarray(x)).get(), w, x)
     assert (values.streams[-1], emulator().synchronisations) == (stream.ptr, before + 1)
+
+
+@pytest.mark.usefixtures("emulator")
+def test_a_read_only_array_is_read_and_never_written(cupy):
+    w, x, out = random_matrix(), normal((50, 3)), normal((40, 3))
+    x.flags.writeable = False
+    tm.matmul(to_gpu(cupy, w), VersionedArray(x), out=VersionedArray(out))
+    assert_product(out, w, x)
+    out.flags.writeable = False
+    with pytest.raises(tm.ArgumentError, match="out is read-only"):
+        tm.matmul(to_gpu(cupy, w), VersionedArray(x), out=VersionedArray(out))
 
 
 def test_what_is_in_the_wrong_place_or_of_the_wrong_type_is_named(cupy):

@@ -70,11 +70,13 @@ def tensors_keep_their_kind(world):
     assert_close(
         torch.compile(lambda x: (a @ x).relu(), backend="eager")(local), (a @ local).relu()
     )
+    values = torch.tensor(a.values, requires_grad=True)
     with torch.autocast("cpu", torch.bfloat16):
-        y = a @ local
+        y = a.with_local_values(values) @ local
         assert_close(y, (w @ x)[a.rows])
     y.sum().backward()
     assert (y.dtype, local.grad.dtype) == (torch.bfloat16, torch.float32)
+    assert values.grad.dtype == torch.float32
 
     odd = world.count - 1
     for error, text, bad in (

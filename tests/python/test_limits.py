@@ -1,0 +1,135 @@
+"""Requests that are too large, and calls that are cut short, each in a process of its own."""
+
+import gzip
+import io
+import os
+import signal
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+
+from helpers import run_python
+
+BANNER = b"%%MatrixMarket matrix coordinate real general\n"
+CAPPED = """
+import resource, sys
+resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
+import numpy as np
+import tilemul as tm
+p = tm.Pattern.random((4, 4), 2, 1)
+try:
+    exec(sys.argv[1])
+except (tm.Error, MemoryError) as error:
+    print(type(error).__name__, error)
+"""
+
+
+def under_one_gigabyte(code):
+    # Each thread reserves address space, which the cap counts.
+    result = run_python("-c", CAPPED, code, env=os.environ | {"OMP_NUM_THREADS": "2"})
+    assert (result.returncode, result.stderr) == (0, "")
+    return result.stdout
+
+
+@pytest.mark.parametrize(
+    ("code", "answer"),
+    [
+        ("tm.Pattern.random((2**31, 1), 16, 0)", "2147483647"),
+        ("tm.Pattern.random((2**28 + 1, 1), 1, 0)", "268435456"),
+        ("tm.Pattern.from_bsr([0, 0], [], 1, (1, 2**28 + 1))", "268435456"),
+        ("tm.Pattern.from_bsr([0, 0], [], 1, (2**28, 1))", "indptr"),
+        ("tm.Pattern.random((2048, 2048), 1025, 1)", "1024"),
+        ("tm.Pattern.random((2**20, 1), 1, 0, groups=2**20)", "2147483647"),
+        ("tm.patterns.causal(2**31, 64)", "2147483647"),
+        ("tm.Target.model(65537)", "65536"),
+        ("tm.Target.cpu(65537)", "65536"),
+        ("tm.partition_rows(p, 2**30)", "65536"),
+        ("tm.plan('sampled', p, size=2**31)", "2147483647"),
+        ("tm.patterns.causal(2**26, 1)", "MemoryError there is not enough memory"),
+        ("tm.Pattern.random((2**20, 2**20), 1, 0).to_mask()", "MemoryError there is not enough"),
+        ("tm.BlockMatrix(p, np.ones((4, 2, 2))) @ np.broadcast_to(1.0, (4, 2**30))", "MemoryError"),
+    ],
+)
+def test_each_limit_is_a_clear_refusal(code, answer):
+    assert answer in under_one_gigabyte(code)
+
+
+def npy_header(shape):
+    file = io.BytesIO()
+    header = {"descr": "<f8", "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(file, header)
+    return file.getvalue()
+
+
+def npz_that_lies():
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("format.npy", npy_header((2**28,)))
+        archive.getinfo("format.npy").file_size = 2**31 + 128
+    return file.getvalue()
+
+
+def npz_of_shape(side):
+    file = io.BytesIO()
+    np.savez_compressed(file, format=b"coo", shape=[side, side], data=[1.0], row=[0], col=[0])
+    return file.getvalue()
+
+
+FILES = [
+    ("entries.mtx", BANNER + b"9 9 90000000000\n1 1 1", "promises 90000000000 entries"),
+    ("entries.mtx.gz", gzip.compress(BANNER + b"9 9 90000000000\n1 1 1"), "promises"),
+    ("array.mtx", BANNER.replace(b"coordinate", b"array") + b"2000000 2000000\n1", "promises"),
+    ("side.mtx", BANNER + b"3000000000 9 1\n1 1 1", "2147483647"),
+    ("rows.mtx", BANNER + b"2000000000 9 1\n1 1 1", "not enough memory"),
+    ("blanks.mtx.gz", gzip.compress(BANNER) + gzip.compress(b" " * 2**24) * 128, "not enough"),
+    ("rows.smtx", b"2000000000, 9, 1\n0 1", "promises"),
+    ("entries.smtx", b"1, 9, 90000000000\n0 90000000000\n1", "promises"),
+    ("flags.txt", b"200000000 200000000 1", "promises"),
+    ("dense.npy", npy_header((2**20, 2**20)), "promises"),
+    ("sizes.npz", npz_that_lies(), "promises"),
+    ("shape.npz", npz_of_shape(2**40), "2147483647"),
+    ("header.safetensors", (2**40).to_bytes(8, "little") + b"{}", "damaged"),
+]
+
+
+@pytest.mark.parametrize(("name", "content", "answer"), FILES, ids=[file[0] for file in FILES])
+def test_a_small_file_that_promises_a_huge_matrix(tmp_path, name, content, answer):
+    (tmp_path / name).write_bytes(content)
+    said = under_one_gigabyte(f"tm.read({str(tmp_path / name)!r}, 8)")
+    assert name in said
+    assert answer in said
+
+
+def test_a_full_disk_leaves_the_old_file(tmp_path):
+    for name in "a.mtx", "a.safetensors", "a.plan":
+        (tmp_path / name).write_text("old")
+    said = under_one_gigabyte(f"""
+import os
+os.chdir({str(tmp_path)!r})
+resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+p = tm.Pattern.random((99, 99), 1, 0.5)
+for name in sorted(os.listdir()):
+    try:
+        tm.plan("sampled", p).save(name) if name == "a.plan" else tm.write(name, p)
+    except tm.FileError as error:
+        print(error)
+""")
+    assert said.count("cannot write it: File too large") == 3
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"] * 3
+
+
+def test_ctrl_c_ends_planning():
+    # The partitioner would run for minutes. The timer stands for a user who waits a moment.
+    script = """
+import signal, tilemul as tm
+p = tm.Pattern.random((2**20, 2**20), 1, 2**-17)
+signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
+signal.setitimer(signal.ITIMER_REAL, 0.5)
+tm.partition_rows(p, 65536)
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)
+    assert result.returncode == -signal.SIGINT
+    assert result.stderr.endswith(b"KeyboardInterrupt\n")
