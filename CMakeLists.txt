@@ -67,6 +67,7 @@ add_library(tilemul
   src/matrix/attention_patterns.cpp
   src/matrix/block_matrix.cpp
   src/matrix/covering.cpp
+  src/matrix/entry_order.cpp
   src/matrix/grid.cpp
   src/matrix/overlap.cpp
   src/matrix/pattern.cpp
@@ -108,6 +109,7 @@ add_library(tilemul
   src/plan/tiling.cpp
   src/plan/validate.cpp
   src/support/messages.cpp
+  src/support/pages.cpp
   src/support/progress.cpp
   src/support/threads.cpp)
 add_library(tilemul::tilemul ALIAS tilemul)

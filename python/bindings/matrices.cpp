@@ -152,9 +152,9 @@ void bind_text_formats(nb::module_& module) {
       .value("smtx", TextFormat::smtx)
       .value("mask", TextFormat::mask);
   module.def(
-      "parse", [](const nb::bytes& bytes, TextFormat format, std::string_view source,
+      "parse", [](const List<std::uint8_t>& bytes, TextFormat format, std::string_view source,
                   std::optional<Sides> block, std::string_view dtype, std::optional<Index> size) {
-        const std::string_view text(bytes.c_str(), bytes.size());
+        const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
         const nb::gil_scoped_release released;
         return Matrix{parse(
             text, format, source,

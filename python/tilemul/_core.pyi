@@ -300,7 +300,7 @@ def transfer(source: _Operand, destination: _Operand, stream: int, /) -> None: .
 def synchronize(device: int, stream: int, /) -> None: ...
 def cuda_info() -> tuple[str, list[tuple[int, str, int, int]], str]: ...
 def parse(
-    text: bytes,
+    text: NDArray[np.uint8],
     text_format: TextFormat,
     source: str,
     block: _Sides | None,

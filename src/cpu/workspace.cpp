@@ -6,6 +6,7 @@
 
 #include "cpu/team.hpp"
 #include "matrix/support.hpp"
+#include "support/pages.hpp"
 
 namespace tilemul::cpu {
 namespace {

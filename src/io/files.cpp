@@ -1,7 +1,9 @@
 #include "io/formats.hpp"
 #include "io/storage.hpp"
+#include "matrix/covering.hpp"
+#include "matrix/entry_order.hpp"
 #include "matrix/support.hpp"
-#include "tilemul/block_choice.hpp"
+#include "plan/block_choice.hpp"
 #include "tilemul/io.hpp"
 
 namespace tilemul {
@@ -27,11 +29,11 @@ BlockMatrix parse(std::string_view text, TextFormat format, std::string_view sou
       fail<FileError>(source, ": mask text does not say its block; give one explicitly");
     return BlockMatrix::ones(parse_mask(text, source, *options.block), options.dtype);
   }
-  const Entries entries =
-      (format == TextFormat::smtx ? parse_smtx : parse_matrix_market)(text, source);
-  const Shape block =
-      options.block ? *options.block : choose_block(entries, {options.dtype, options.size});
-  return BlockMatrix::from_entries(entries, block, options.dtype);
+  Entries entries = (format == TextFormat::smtx ? parse_smtx : parse_matrix_market)(text, source);
+  in_row_order(entries, entries);
+  const Pattern pattern = options.block ? covering_pattern(entries, *options.block)
+                                        : chosen_pattern(entries, {options.dtype, options.size});
+  return filled(pattern, entries, options.dtype);
 }
 
 void write(std::ostream& stream, const BlockMatrix& matrix, TextFormat format) {

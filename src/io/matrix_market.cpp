@@ -1,10 +1,10 @@
 #include <algorithm>
-#include <exception>
 #include <functional>
 #include <limits>
 
 #include "io/formats.hpp"
 #include "io/text.hpp"
+#include "support/pages.hpp"
 #include "support/progress.hpp"
 #include "support/threads.hpp"
 
@@ -97,9 +97,49 @@ void add(Entries& entries, Index row, Index col, double value) {
   entries.values.push_back(value);
 }
 
+// Moves past blanks and a plain index from 1 to `most`, and gives it from 0. Otherwise it gives −1.
+// The text must end in a line feed.
+Index usual_index(const char*& at, Index most) {
+  while (*at == ' ') ++at;
+  const char* const begin = at;
+  std::uint64_t index = 0;
+  for (; static_cast<unsigned char>(*at - '0') < 10; ++at) index = 10 * index + (*at - '0');
+  return at - begin <= 10 && static_cast<Index>(index) <= most ? static_cast<Index>(index) - 1 : -1;
+}
+
+// Nearly all lines are two indices and a plain value, which this reads faster. It
+// returns the start of the first other line, and leaves that and its errors to the reader.
+const char* read_usual_lines(const char* line, const char* end, const Header& header,
+                             Entries& entries) {
+  while (line < end) {
+    const char* at = line;
+    const Index row = usual_index(at, header.shape.rows);
+    const Index col = usual_index(at, header.shape.cols);
+    if (row < 0 || col < 0) break;
+    double value = 1;
+    if (header.field == Field::real) {
+      if (*at != ' ') break;
+      while (*at == ' ') ++at;
+      const auto [stop, error] = std::from_chars(at, end, value);
+      if (error != std::errc{}) break;
+      at = stop;
+    }
+    if (*at == '\r') ++at;
+    if (*at != '\n') break;
+    add(entries, row, col, value);
+    line = at + 1;
+  }
+  return line;
+}
+
 // An array's lines give values alone.
 void read_lines(TextReader& reader, const Header& header, Entries& entries) {
-  while (next_data_line(reader)) {
+  const char* const whole_lines_end = reader.rest().data() + (reader.rest().rfind('\n') + 1);
+  const bool is_usual = !header.is_array && !header.is_vector && header.field != Field::integer;
+  while (reader.skip_blank()) {
+    if (is_usual)
+      reader.skip_to(read_usual_lines(reader.rest().data(), whole_lines_end, header, entries));
+    if (!next_data_line(reader)) return;
     if (!header.is_array) {
       const Index row = reader.integer("the row index", 1, header.shape.rows);
       const Index col =
@@ -119,7 +159,6 @@ void read_body(TextReader& reader, const Header& header, const Take& take) {
   struct alignas(64) Piece {
     TextReader reader;
     Entries entries{};
-    std::exception_ptr error{};
   };
   std::vector<Piece> pieces(available_threads(), {reader});
   Index found = 0;
@@ -127,16 +166,10 @@ void read_body(TextReader& reader, const Header& header, const Take& take) {
     int count = 0;
     while (count < std::ssize(pieces) && reader.skip_blank())
       pieces[count++].reader = reader.take_lines(kPieceBytes);
-    run_on_threads(count, [&](int number) {
-      Piece& piece = pieces[number];
-      try {
-        read_lines(piece.reader, header, piece.entries);
-      } catch (...) {
-        piece.error = std::current_exception();
-      }
+    run_and_rethrow(count, [&](int number) {
+      read_lines(pieces[number].reader, header, pieces[number].entries);
     });
     for (Piece& piece : std::span(pieces).first(count)) {
-      if (piece.error) std::rethrow_exception(piece.error);
       found += std::ssize(piece.entries.values);
       if (found <= header.count) take(piece.entries);
       note_progress(kPieceBytes);
@@ -154,9 +187,9 @@ void read_body(TextReader& reader, const Header& header, const Take& take) {
 void read_coordinates(TextReader& reader, const Header& header, Entries& entries) {
   const Index most = std::min(header.count, reader.most_numbers_left() / 2) *
                      (header.symmetry == Symmetry::general ? 1 : 2);
-  entries.rows.reserve(most);
-  entries.cols.reserve(most);
-  entries.values.reserve(most);
+  reserve_in_huge_pages(entries.rows, most);
+  reserve_in_huge_pages(entries.cols, most);
+  reserve_in_huge_pages(entries.values, most);
   const auto append = [](auto& all, const auto& more) {
     all.insert(all.end(), more.begin(), more.end());
   };

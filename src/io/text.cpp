@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "matrix/entry_order.hpp"
+
 namespace tilemul::io {
 namespace {
 
@@ -36,7 +38,7 @@ TextReader::TextReader(std::string_view text, std::string_view source)
     : begin_(text.data()), at_(text.data()), end_(text.data() + text.size()), source_(source) {
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
   if (text.starts_with(kByteOrderMark)) at_ += kByteOrderMark.size();
-  if (text.find('\0') != std::string_view::npos) {
+  if (text.substr(0, 1 << 16).find('\0') != std::string_view::npos) {
     refuse_file(
         "it holds zero bytes, so it is binary, compressed or UTF-16; expected ASCII or UTF-8 text");
   }
@@ -158,6 +160,7 @@ Entries entries_without_values(const BlockMatrix& matrix, std::string_view forma
                     " holds no values, and this matrix has some other than 1; write its pattern, "
                     "or choose a format with values");
   }
+  in_row_order(entries, entries);
   return entries;
 }
 

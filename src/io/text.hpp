@@ -37,6 +37,10 @@ class TextReader {
   /// A whole number of any length, rounded to a double.
   double whole(std::string_view what);
 
+  /// For a caller that reads some of the text by itself.
+  [[nodiscard]] std::string_view rest() const { return {at_, end_}; }
+  void skip_to(const char* place) { at_ = place; }
+
   /// Each number takes two bytes or more, so the rest of the text holds no more than this many.
   [[nodiscard]] Index most_numbers_left() const { return (end_ - at_ + 1) / 2; }
 
@@ -69,7 +73,7 @@ void write_number(std::ostream& stream, Number number, char after) {
   stream.write(digits.data(), end - digits.data());
 }
 
-/// The entries of a matrix for a format without values; an error unless all are one.
+/// The ordered entries of a matrix, for a format without values; an error unless all are one.
 Entries entries_without_values(const BlockMatrix& matrix, std::string_view format);
 
 }  // namespace tilemul::io

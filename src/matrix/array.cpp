@@ -1,12 +1,11 @@
 #include "tilemul/array.hpp"
 
-#include <sys/mman.h>
-
 #include <cstdlib>
 #include <cstring>
 #include <new>
 
 #include "matrix/support.hpp"
+#include "support/pages.hpp"
 
 namespace tilemul {
 
@@ -42,9 +41,7 @@ Array Array::uninitialized(DType dtype, const Dims& shape) {
   const std::align_val_t alignment{static_cast<std::size_t>(is_large ? kHugePage : kCacheLine)};
   std::shared_ptr<void> owner(::operator new(bytes, alignment),
                               [alignment](void* memory) { ::operator delete(memory, alignment); });
-#ifdef MADV_HUGEPAGE
-  if (is_large) madvise(owner.get(), bytes, MADV_HUGEPAGE);
-#endif
+  prefer_huge_pages(owner.get(), bytes);
   const View view(owner.get(), dtype, shape);
   return {std::move(owner), view};
 }

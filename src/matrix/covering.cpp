@@ -2,98 +2,109 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
+#include "matrix/entry_order.hpp"
 #include "matrix/grid.hpp"
 #include "matrix/scalar.hpp"
 #include "matrix/support.hpp"
-#include "support/buckets.hpp"
+#include "support/pages.hpp"
 #include "support/progress.hpp"
-#include "tilemul/block_matrix.hpp"
+#include "support/threads.hpp"
 
 namespace tilemul {
 namespace {
 
-Buckets by_block_row(const Entries& entries, Shape block) {
-  const Shape grid = checked_grid(entries.shape, block);
-  const Index count = std::ssize(entries.rows);
-  if (std::ssize(entries.cols) != count || std::ssize(entries.values) != count) {
-    fail<ShapeError>("entries has ", count, " rows, ", entries.cols.size(), " columns and ",
-                     entries.values.size(), " values; expected as many of each");
-  }
-  for (Index i = 0; i < count; ++i) {
-    const Index row = entries.rows[i];
-    const Index col = entries.cols[i];
-    if (row < 0 || row >= entries.shape.rows || col < 0 || col >= entries.shape.cols) {
-      fail<PatternError>("the index (", row, ", ", col, ") is out of range for a ", entries.shape,
-                         " matrix");
-    }
-  }
-  const auto height = static_cast<std::int32_t>(block.rows);
-  return sort_into_buckets(count, grid.rows, [&](Index i) { return entries.rows[i] / height; });
-}
-
-Pattern cover(const Entries& entries, const Buckets& rows, Shape block) {
-  const auto width = static_cast<std::int32_t>(block.cols);
-  std::vector<Index> indptr(rows.starts.size());
-  std::vector<std::int32_t> indices;
-  for (std::size_t row = 0; row + 1 < indptr.size(); ++row) {
-    for (Index at = rows.starts[row]; at < rows.starts[row + 1]; ++at) {
-      const std::int32_t column = entries.cols[rows.items[at]] / width;
-      if (std::ssize(indices) == indptr[row] || indices.back() != column) indices.push_back(column);
-    }
-    const auto first = indices.begin() + indptr[row];
-    if (!std::is_sorted(first, indices.end())) std::sort(first, indices.end());
-    indices.erase(std::unique(first, indices.end()), indices.end());
-    indptr[row + 1] = std::ssize(indices);
-    note_progress(rows.starts[row + 1] - rows.starts[row]);
-  }
-  indices.shrink_to_fit();
-  return Pattern::from_bsr(std::move(indptr), std::move(indices), block, entries.shape);
-}
-
-void round_into(const std::vector<double>& sums, const View& values, Index offset) {
-  visit_dtype(values.dtype, [&]<class T>(T) {
-    T* target = static_cast<T*>(values.data) + offset;
-    for (const double sum : sums) {
+template <class T>
+void fill_rows(const Pattern& pattern, const Entries& entries, Range rows, T* values) {
+  const Shape block = pattern.block();
+  const auto indptr = pattern.indptr();
+  const auto indices = pattern.indices();
+  const Divider block_row_of(block.rows);
+  const auto first_of = [&](Index row) {
+    return std::lower_bound(entries.rows.begin(), entries.rows.end(), row) - entries.rows.begin();
+  };
+  for (Index at = first_of(rows.begin), end = first_of(rows.end); at < end;) {
+    const std::int32_t row = entries.rows[at];
+    const Index line = block_row_of(row);
+    T* const own = values + (row - line * block.rows) * block.cols;
+    for (Index number = indptr[line]; at < end && entries.rows[at] == row;) {
+      const std::int32_t col = entries.cols[at];
+      double sum = 0;
+      while (at < end && entries.cols[at] == col && entries.rows[at] == row)
+        sum += entries.values[at++];
       const T rounded = convert<T>(sum);
       if (std::isinf(widen(rounded)) && !std::isinf(sum)) {
-        fail<DTypeError>("the value ", sum, " is too large for ", values.dtype);
+        fail<DTypeError>("the value ", sum, " is too large for ", kDTypeOf<T>);
       }
-      *target++ = rounded;
+      while (col >= (indices[number] + 1) * block.cols) ++number;
+      own[number * block.area() + col - indices[number] * block.cols] = rounded;
+      // A block of one column holds no more of this row; said here, it spares a wrong guess above.
+      number += block.cols == 1 ? 1 : 0;
     }
-  });
+  }
 }
 
 }  // namespace
 
-Pattern covering_pattern(const Entries& entries, Shape block) {
-  return cover(entries, by_block_row(entries, block), block);
+Pattern covering_pattern(const Entries& ordered, Shape block) {
+  const Shape grid = checked_grid(ordered.shape, block);
+  const Index count = std::ssize(ordered.rows);
+  const Divider block_row_of(block.rows);
+  const Divider block_col_of(block.cols);
+  std::vector<Index> indptr;
+  std::vector<std::int32_t> indices;
+  reserve_in_huge_pages(indptr, grid.rows + 1);
+  reserve_in_huge_pages(indices, count);
+  for (Index at = 0; at < count;) {
+    const Index begin = at;
+    const Index merged = std::ssize(indices);
+    const std::int32_t row = ordered.rows[at];
+    indptr.resize(block_row_of(row) + 1, merged);
+    for (std::int32_t last = -1; at < count && ordered.rows[at] == row; ++at) {
+      const std::int32_t column = block_col_of(ordered.cols[at]);
+      if (column != std::exchange(last, column)) indices.push_back(column);
+    }
+    note_progress(at - begin);
+    if (merged == indptr.back()) continue;
+    const auto first = indices.begin() + indptr.back();
+    const auto middle = indices.begin() + merged;
+    if (std::includes(first, middle, middle, indices.end())) {
+      indices.resize(merged);
+    } else {
+      std::inplace_merge(first, middle, indices.end());
+      indices.erase(std::unique(first, indices.end()), indices.end());
+    }
+  }
+  indptr.resize(grid.rows + 1, std::ssize(indices));
+  indices.shrink_to_fit();
+  return Pattern::from_bsr(std::move(indptr), std::move(indices), block, ordered.shape);
+}
+
+BlockMatrix filled(const Pattern& covering, const Entries& ordered, DType dtype) {
+  const Dims shape = values_shape({}, covering);
+  const Index count = std::ssize(ordered.rows);
+  const Array values = covering.block().area() == 1 ? Array::uninitialized(dtype, shape)
+                                                    : Array::zeros(dtype, shape);
+  const int threads = threads_for(count);
+  const auto first_row_of = [&](int thread) -> Index {
+    const Index at = count * thread / threads;
+    return at == count ? ordered.shape.rows : ordered.rows[at];
+  };
+  run_and_rethrow(threads, [&](int thread) {
+    visit_dtype(dtype, [&]<class T>(T) {
+      fill_rows(covering, ordered, {first_row_of(thread), first_row_of(thread + 1)},
+                static_cast<T*>(values.view().data));
+    });
+  });
+  return {covering, values};
 }
 
 BlockMatrix BlockMatrix::from_entries(const Entries& entries, Shape block, DType dtype) {
-  const Buckets rows = by_block_row(entries, block);
-  const Pattern pattern = cover(entries, rows, block);
-  const Array values = Array::uninitialized(dtype, {pattern.num_blocks(), block.rows, block.cols});
-  const auto indptr = pattern.indptr();
-  const auto width = static_cast<std::int32_t>(block.cols);
-
-  std::vector<double> sums;
-  for (Index row = 0; row + 1 < std::ssize(indptr); ++row) {
-    if (indptr[row] == indptr[row + 1]) continue;
-    const auto columns = pattern.indices().subspan(indptr[row], indptr[row + 1] - indptr[row]);
-    sums.assign(columns.size() * block.area(), 0.0);
-    note_progress(std::ssize(sums));
-    for (Index at = rows.starts[row]; at < rows.starts[row + 1]; ++at) {
-      const Index i = rows.items[at];
-      const std::int32_t col = entries.cols[i];
-      const Index slot =
-          std::lower_bound(columns.begin(), columns.end(), col / width) - columns.begin();
-      const Index within = (entries.rows[i] - row * block.rows) * block.cols + col % width;
-      sums[slot * block.area() + within] += entries.values[i];
-    }
-    round_into(sums, values.view(), indptr[row] * block.area());
-  }
-  return {pattern, values};
+  checked_grid(entries.shape, block);
+  Entries spare;
+  const Entries& ordered = in_row_order(entries, spare);
+  return filled(covering_pattern(ordered, block), ordered, dtype);
 }
 
 }  // namespace tilemul

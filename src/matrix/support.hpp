@@ -16,9 +16,6 @@ std::ostream& operator<<(std::ostream& stream, Shape shape);
 std::ostream& operator<<(std::ostream& stream, const Dims& dims);
 std::ostream& operator<<(std::ostream& stream, DType dtype);
 
-/// An Array of at least this size asks the system for huge pages.
-inline constexpr Index kHugePage = Index{2} << 20;
-
 /// The offset of element number `index`, counted in row-major order, of a strided array.
 inline Index strided_offset(Index index, const Dims& shape, const Dims& strides) {
   Index offset = 0;

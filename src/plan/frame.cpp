@@ -11,9 +11,7 @@ namespace {
 constexpr Index kSamples = 64;
 
 double locality_of(const Pattern& pattern) {
-  // About as many rows of a panel as an L1 cache holds.
-  constexpr Index kRecentElements = 160;
-  const Index recent = std::max<Index>(1, kRecentElements / pattern.block().cols);
+  const Index recent = recent_blocks(pattern.block().cols);
   const auto indices = pattern.indices();
   const Index samples = std::min(kSamples, pattern.num_blocks());
   Index hits = 0;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -35,6 +36,9 @@ struct Frame {
 };
 
 Frame frame_of(const Problem& problem);
+
+/// How many blocks back counts as "just before": about as many rows of a panel as L1 holds.
+constexpr Index recent_blocks(Index block_cols) { return std::max<Index>(1, 160 / block_cols); }
 
 /// For each stored block, its output line, numbered group after group, and its input line, numbered
 /// within the group.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 #include "tilemul/types.hpp"
 
@@ -12,6 +13,20 @@ constexpr Index floor_div(Index value, Index divisor) {
   return value / divisor - (value % divisor < 0 ? 1 : 0);
 }
 constexpr Index round_up(Index value, Index step) { return ceil_div(value, step) * step; }
+
+/// Divides numbers from 0 to 2³¹ − 1 by one up to 2¹⁰, with a multiplication.
+class Divider {
+ public:
+  explicit constexpr Divider(Index divisor) : factor_((std::uint64_t{1} << 63) / divisor + 1) {}
+
+  constexpr std::int32_t operator()(std::int32_t value) const {
+    const std::uint64_t doubled = 2 * static_cast<std::uint64_t>(value);
+    return static_cast<std::int32_t>(__uint128_t{doubled} * factor_ >> 64);
+  }
+
+ private:
+  std::uint64_t factor_;
+};
 
 template <class Container>
 std::size_t bytes_of(const Container& container) {

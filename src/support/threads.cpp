@@ -1,5 +1,9 @@
 #include "support/threads.hpp"
 
+#include <algorithm>
+#include <exception>
+#include <vector>
+
 #ifdef _OPENMP
 #include <omp.h>
 #include <pthread.h>
@@ -38,5 +42,28 @@ void run_on_threads(int count, const std::function<void(int)>& body) {
 }
 
 #endif
+
+void run_and_rethrow(int count, const std::function<void(int)>& body) {
+  if (count == 1) {
+    body(0);
+    return;
+  }
+  std::vector<std::exception_ptr> errors(count);
+  run_on_threads(count, [&](int number) {
+    try {
+      body(number);
+    } catch (...) {
+      errors[number] = std::current_exception();
+    }
+  });
+  for (const std::exception_ptr& error : errors) {
+    if (error) std::rethrow_exception(error);
+  }
+}
+
+int threads_for(Index steps) {
+  constexpr Index kStepsPerThread = 1 << 14;
+  return static_cast<int>(std::clamp<Index>(steps / kStepsPerThread, 1, available_threads()));
+}
 
 }  // namespace tilemul

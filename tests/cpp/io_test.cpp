@@ -17,11 +17,16 @@ Values parsed(const std::string& text, TextFormat format = TextFormat::matrix_ma
   return elements_of(parse(text, format, "a", {.block = Shape{1, 1}}).to_dense().view());
 }
 
-Values one_value(const std::string& spelling) {
-  return parsed(std::string(kReal) + "1 1 1\n1 1 " + spelling);
-}
+// A line feed lets the quick reader of usual lines try first.
+class Spelling : public testing::TestWithParam<bool> {
+ protected:
+  static Values one_value(const std::string& spelling) {
+    return parsed(concat(kReal, "1 1 1\n1 1 ", spelling, GetParam() ? "\n" : ""));
+  }
+};
+INSTANTIATE_TEST_SUITE_P(WithLineFeed, Spelling, testing::Bool());
 
-TEST(MatrixMarket, OrdinarySpellingsOfANumber) {
+TEST_P(Spelling, OrdinaryOnesOfANumber) {
   for (const char* spelling :
        {"150", "+150.", "1.5e2 ", "1.5E+02\r\n", "1.5D+02", "15d1\t\n\n", ".15+003"}) {
     EXPECT_EQ(one_value(spelling), Values{150}) << spelling;
@@ -33,7 +38,7 @@ TEST(MatrixMarket, OrdinarySpellingsOfANumber) {
   EXPECT_EQ(one_value("-Inf"), Values{-HUGE_VAL});
 }
 
-TEST(MatrixMarket, NothingOnALineIsDropped) {
+TEST_P(Spelling, NothingOnALineIsDropped) {
   for (const char* spelling :
        {"1,5", "1.5x", "1.5 2", "1.5e", "0x10", "--1", "+-1", "1-2", "1e999", "+", ""}) {
     EXPECT_TRUE(refuses<FileError>("a, line 3: ", [&] { one_value(spelling); })) << spelling;
@@ -41,6 +46,16 @@ TEST(MatrixMarket, NothingOnALineIsDropped) {
   EXPECT_TRUE(refuses<FileError>("line 4: the value is '1.5'", [] {
     parsed("%%MatrixMarket matrix coordinate integer general\r\n\r\n1 1 1\r\n1 1 1.5");
   }));
+}
+
+TEST(MatrixMarket, IndicesAreWholeAndInRange) {
+  for (const char* line : {"0 1 1", "1 3 1", "1 1.5", "1 1-5", "1.0 1 1", "11 1", "1 -1 1",
+                           "18446744073709551617 1 1", "4294967297 1 1"}) {
+    EXPECT_TRUE(refuses<FileError>("a, line 3: ", [&] {
+      parsed(concat(kReal, "2 2 1\n", line, "\n"));
+    })) << line;
+  }
+  EXPECT_EQ(parsed(concat(kReal, "1 2 2\n  1  000000000002  7\r\n+1\t1 5\n")), (Values{5, 7}));
 }
 
 TEST(MatrixMarket, TheCountIsChecked) {
@@ -127,6 +142,24 @@ struct Files : testing::Test {
   void SetUp() override { fs::create_directories(folder); }
   void TearDown() override { fs::remove_all(folder); }
 };
+
+TEST_F(Files, TheExampleOfTheDocs) {
+  const fs::path before = fs::current_path();
+  fs::current_path(folder);
+  std::ofstream("a.mtx") << kReal << "2 3 3\n1 1 2\n1 3 5\n2 2 -1\n";
+  const std::vector<float> x(192, 1);
+  std::vector<float> y(128, -1);
+
+  const BlockMatrix w = read("a.mtx", {.dtype = DType::float32});
+  const Plan plan({.op = Op::sparse_dense, .pattern = w.pattern(), .size = 64});
+  const BoundProduct product = plan.bind(w);
+  product.run({x.data(), {w.shape().cols, 64}}, {y.data(), {w.shape().rows, 64}},
+              {.activation = Activation::relu});
+
+  fs::current_path(before);
+  EXPECT_EQ(y.front(), 7);
+  EXPECT_EQ(y.back(), 0);
+}
 
 TEST_F(Files, EachFormatReadsBackWhatItWrote) {
   const BlockMatrix ones = BlockMatrix::ones(Pattern::random({12, 9}, {2, 3}, 0.4)).transposed();

@@ -1,3 +1,9 @@
+#include <cmath>
+#include <map>
+#include <random>
+#include <set>
+
+#include "matrix/support.hpp"
 #include "support/checks.hpp"
 
 namespace tilemul::test {
@@ -79,6 +85,64 @@ TEST(BlockMatrix, EntriesAreSortedSummedAndKeepZeros) {
   EXPECT_TRUE(refuses<DTypeError>("too large for float16", [] {
     BlockMatrix::from_entries({{1, 1}, {0}, {0}, {1e6}}, {1, 1}, DType::float16);
   }));
+}
+
+// Few places, so that there are repeats, spread over a shape of any size.
+Entries scattered(Shape shape, int count) {
+  std::mt19937 random(count);
+  const auto index_below = [&](Index side) {
+    return static_cast<std::int32_t>(random() % 400 * std::max<Index>(side / 400, 1) % side);
+  };
+  Entries entries{shape};
+  for (int i = 0; i < count; ++i) {
+    entries.rows.push_back(index_below(shape.rows));
+    entries.cols.push_back(index_below(shape.cols));
+    entries.values.push_back(std::ldexp(1.0 + static_cast<double>(random()), i % 60));
+  }
+  return entries;
+}
+
+TEST(BlockMatrix, EntriesInAnyOrderAreSummedInTheirOwn) {
+  for (const Shape shape : {Shape{1, 900}, {300, 300}, {2000, 7}, {400000, 200000000}}) {
+    for (const int count : {50, 40000}) {
+      const Entries entries = scattered(shape, count);
+      std::map<std::pair<Index, Index>, double> expected;
+      for (int i = 0; i < count; ++i)
+        expected[{entries.rows[i], entries.cols[i]}] += entries.values[i];
+      for (const Shape block : {Shape{1, 1}, {3, 1}, {1, 5}, {3, 2}}) {
+        const Entries stored = BlockMatrix::from_entries(entries, block).to_entries();
+        std::map<std::pair<Index, Index>, double> found;
+        for (std::size_t i = 0; i < stored.values.size(); ++i) {
+          if (stored.values[i] != 0) found[{stored.rows[i], stored.cols[i]}] = stored.values[i];
+        }
+        EXPECT_TRUE(found == expected) << concat(shape, " in ", block, ", ", count, " entries");
+      }
+    }
+  }
+}
+
+TEST(BlockChoice, CountsTheBlocksOfAVeryWideMatrix) {
+  for (const Index cols : {Index{400} << 14, kMaxSide}) {
+    const Entries entries = scattered({100, cols}, 3000);
+    for (const BlockCandidate& candidate : block_candidates(entries)) {
+      std::set<std::pair<Index, Index>> blocks;
+      for (std::size_t i = 0; i < entries.rows.size(); ++i) {
+        blocks.emplace(entries.rows[i] / candidate.block.rows,
+                       entries.cols[i] / candidate.block.cols);
+      }
+      EXPECT_EQ(candidate.num_blocks, std::ssize(blocks));
+    }
+  }
+}
+
+TEST(Divider, IsExactAroundMultiplesUpToTheLongestSide) {
+  for (std::int32_t divisor = 1; divisor <= kMaxBlockSide; ++divisor) {
+    const Divider divide(divisor);
+    const auto most = static_cast<std::int32_t>(kMaxSide);
+    const std::int32_t top = most / divisor * divisor;
+    for (const std::int32_t value : {0, divisor - 1, divisor, top - 1, top, most})
+      ASSERT_EQ(divide(value), value / divisor);
+  }
 }
 
 TEST(BlockChoice, FindsTheBlocksThatAreThere) {
