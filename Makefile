@@ -24,7 +24,8 @@ define cpp_tests
 endef
 
 .PHONY: run test test-gpu bench-gpu lint format sanitize installed-example bench bench-planner bench-models \
-  bench-distributed example-pruning example-attention example-mpi example-graph release-check with-torch peers clean
+  bench-distributed example-pruning example-attention example-mpi example-graph with-torch peers clean \
+  bench-scaling fuzz races coverage sanitize-all analyze neon long-message installs release-check
 .NOTPARALLEL:
 
 run: .venv/has-tilemul
@@ -51,7 +52,7 @@ format: .venv/group-lint
 	$(BIN)/ruff format
 
 # These would repeat the same executors on kernels that only `make release-check` instruments.
-SANITIZE_TESTS := -E '/(portable|avx512)(_|$$)|/avx512bf16_float|^emulated_bf16'
+SANITIZE_TESTS := -E '/(portable|avx512)(_|$$)|/(avx512bf16|amx)_float|^emulated_bf16'
 sanitize: .venv/group-build
 	$(call cpp_tests,sanitize,$(SANITIZE_OPTIONS),$(SANITIZE_TESTS))
 
@@ -98,6 +99,9 @@ bench-distributed: .venv/has-tilemul
 	for ranks in 1 2 4 8; do mpirun -n $$ranks --oversubscribe build/release/benchmarks/distributed_memory || exit; done
 	$(BIN)/python benchmarks/volumes.py "$${TILEMUL_DATA:?must name the folder of real matrices}"
 
+bench-scaling: .venv/has-tilemul
+	$(BIN)/python benchmarks/scaling.py
+
 bench-models: .venv/has-tilemul .venv/group-torch
 	$(BIN)/python benchmarks/models.py $(ARGS)
 
@@ -115,14 +119,47 @@ example-mpi: .venv/group-build
 example-graph: .venv/has-tilemul .venv/group-torch
 	@$(BIN)/torchrun --nproc-per-node $(RANKS) examples/graph_network.py $(ARGS)
 
-release-check: .venv/group-build example-pruning
+release-check: analyze sanitize-all races fuzz coverage neon long-message installs example-pruning
+
+analyze:
 	$(MAKE) lint TIDY_OPTIONS="'--checks=-*,clang-analyzer-core.*,clang-analyzer-cplusplus.*'"
+
+sanitize-all:
 	TILEMUL_THINNING=1 $(MAKE) sanitize SANITIZE_TESTS= SANITIZE_OPTIONS=-DTILEMUL_SANITIZE_ALL_KERNELS=ON
+
+# LLVM's OpenMP tells ThreadSanitizer of its synchronisation, but is not instrumented itself.
+races: .venv/group-build
+	$(BIN)/cmake --preset races
+	$(BIN)/cmake --build build/races --target thread_tests
+	TSAN_OPTIONS=ignore_noninstrumented_modules=1:halt_on_error=1 build/races/tests/cpp/thread_tests
+
+FUZZ_SECONDS := 600
+fuzz: .venv/group-build
+	$(call cpp_tests,sanitize,-DTILEMUL_FUZZ_LIMIT=-max_total_time=$(FUZZ_SECONDS),-R ^fuzz)
+
+coverage: .venv/has-tilemul .venv/group-test .venv/group-torch .venv/group-coverage
+	[ ! -d build/coverage ] || find build/coverage \( -name '*.gcda' -o -name 'python*' -type f \) -delete
+	$(call cpp_tests,coverage)
+	$(BIN)/gcovr build/coverage -j $(JOBS) --filter src/ --filter include/ --merge-lines \
+	  --gcov-ignore-parse-errors all --txt build/coverage/core.txt --print-summary --fail-under-line 95
+	$(BIN)/cmake --preset test -DTILEMUL_EMULATED_MODULE=ON
+	$(BIN)/cmake --build build/test --target emulated_core
+	$(BIN)/coverage run -m pytest
+	TILEMUL_EMULATOR=build/test/emulated_core.so $(BIN)/coverage run -m pytest tests/python/cuda
+	$(BIN)/coverage combine --quiet
+	$(BIN)/coverage report --show-missing --fail-under 95
+
+neon: .venv/group-build
 	$(call cpp_tests,neon)
+
+long-message: .venv/group-build
 	$(BIN)/cmake --preset test -DTILEMUL_MPI=ON
 	$(BIN)/cmake --build build/test --target mpi_tests
 	mpirun -n 2 build/test/tests/cpp/mpi_tests --gtest_also_run_disabled_tests --gtest_filter='*Gibibytes'
+
+installs:
 	.ci/check-installs
+	.ci/check-bare-debian
 
 clean:
 	rm -rf .venv build

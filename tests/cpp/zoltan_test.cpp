@@ -125,6 +125,28 @@ TEST(Zoltan, RepartitionsTinyAndEmptyShares) {
   }
 }
 
+TEST(Zoltan, TheDocsExampleOfAPlan) {
+  const Problem problem{Op::sparse_dense, Pattern::random({96, 96}, {2, 2}, 0.1), 32};
+  const Plan plan(problem, Target::ipu_mk2(),
+                  {.method = "strip", .partitioner = zoltan_partitioner(MPI_COMM_SELF)});
+  Random random(0);
+  EXPECT_TRUE(runs_right(plan, {.size = 32}, random));
+}
+
+TEST(Zoltan, TheDocsExampleOfADistributedMatrix) {
+  const BlockMatrix own = BlockMatrix::ones(Pattern::random({5, 7}, {1, 1}, 1));
+  const std::vector<double> x(7, 1);
+  std::vector<double> y(99);
+
+  const auto a = DistributedMatrix::from_local(
+      own, mpi_exchange(MPI_COMM_WORLD), {.repartitioner = zoltan_repartitioner(MPI_COMM_WORLD)});
+  const auto [rows, cols] = a.local_shape();
+  a.matmul({x.data(), {cols}}, {y.data(), {rows}});
+
+  y.resize(rows);
+  EXPECT_EQ(y, std::vector<double>(rows, 7));
+}
+
 TEST(Zoltan, ServesTheMethods) {
   Random random(0);
   for (const Op op : {Op::sparse_dense, Op::dense_sparse, Op::sampled}) {

@@ -1,7 +1,7 @@
 if(NOT CMAKE_CXX_COMPILER_ID STREQUAL Clang)
   message(FATAL_ERROR "TILEMUL_FUZZERS needs Clang, with libFuzzer.")
 endif()
-set(TILEMUL_FUZZ_LIMIT "-seed=1;-runs=20000" CACHE STRING "The options that end a fuzzer's run")
+set(TILEMUL_FUZZ_LIMIT "" CACHE STRING "The options that end a fuzzer's run")
 
 # What judges a file guides the search. The rest is only sanitized, and so runs faster.
 file(GLOB judges ${PROJECT_SOURCE_DIR}/src/io/*.cpp ${PROJECT_SOURCE_DIR}/src/matrix/*.cpp

@@ -1,7 +1,9 @@
 """Operands, and a dense float64 reference that uses nothing of tilemul but a pattern's indices."""
 
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -9,6 +11,7 @@ import scipy.sparse
 
 import tilemul as tm
 
+ROOT = Path(__file__).parents[2]
 DTYPES = [np.float64, np.float32, np.float16, ml_dtypes.bfloat16]
 OPS = ["sparse_dense", "dense_sparse", "sampled"]
 METHODS = ["strip", "stripv0", "block", "block-naive", "block-group2", "static"]
@@ -87,6 +90,10 @@ def read_independently(path):
     rows, cols, count = map(int, header.split(","))
     arrays = np.ones(count), np.array(columns.split(), int), np.array(offsets.split(), int)
     return scipy.sparse.csr_array(arrays, shape=(rows, cols))
+
+
+def code_in(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
 
 
 def run_python(*arguments, **options):

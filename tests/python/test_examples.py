@@ -1,15 +1,13 @@
 import re
 from importlib.metadata import version
-from pathlib import Path
 
 import numpy as np
 import pytest
 import scipy.sparse.linalg
 
 import tilemul as tm
-from helpers import read_independently, run_python
+from helpers import ROOT, read_independently, run_python
 
-ROOT = Path(__file__).parents[2]
 SOLVER = ROOT / "examples" / "conjugate_gradients.py"
 
 
@@ -65,19 +63,6 @@ def test_the_pruning_example_on_a_tiny_model(tmp_path):
     _, pruned, tuned = map(float, re.findall(r"\d+\.\d+", result.stdout))
     assert tuned < 0.9 * pruned
     assert (tmp_path / "m.safetensors").exists()
-
-
-@pytest.mark.parametrize(
-    "page",
-    ["README.md", *(f"docs/{name}.md" for name in ("python", "planner", "attention", "pytorch"))],
-)
-def test_the_python_in_the_docs_runs(page, tmp_path):
-    if "torch" in page:
-        pytest.importorskip("torch")
-    snippets = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert snippets
-    result = run_python("-c", "\n".join(snippets), cwd=tmp_path)
-    assert result.returncode == 0, result.stderr
 
 
 def test_the_package_and_the_core_have_one_version():

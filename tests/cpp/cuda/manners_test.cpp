@@ -31,6 +31,26 @@ TEST_P(Manners, RunsRepeatBitForBitOnAnyStreamAndInAnyWorkspace) {
   EXPECT_EQ(work.take_results(), first);
 }
 
+TEST_P(Manners, TheExampleOfTheDocs) {
+  const BlockMatrix w = BlockMatrix::ones(Pattern::random({2, 3}, {1, 1}, 1), kFloat);
+  const auto [rows, cols] = w.shape();
+  const Array operand = Array::uninitialized_on_cuda(kFloat, {cols, 64});
+  const Array result = Array::uninitialized_on_cuda(kFloat, {rows, 64});
+  std::vector<float> on_host(cols * 64, 1);
+  transfer({on_host.data(), {cols, 64}}, operand.view());
+  const auto* x = operand.data<float>();
+  auto* y = result.data<float>();
+
+  const Plan plan({.op = Op::sparse_dense, .pattern = w.pattern(), .size = 64}, Target::cuda());
+  const BoundProduct product = plan.bind(w);
+  product.run(ConstView(x, {cols, 64}).on_cuda(), View(y, {rows, 64}).on_cuda(), {},
+              {.stream = stream});
+
+  on_host.resize(rows * 64);
+  transfer(result.view(), {on_host.data(), {rows, 64}}, {.stream = stream});
+  EXPECT_EQ(on_host, std::vector<float>(rows * 64, 3));
+}
+
 TEST_P(Manners, AGraphCapturesEvenAFirstCall) {
   for (const bool has_workspace : {true, false}) {
     Workload work(target(8), has_workspace ? 1 : 2);

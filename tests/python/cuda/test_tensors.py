@@ -1,12 +1,10 @@
 import copy
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tilemul as tm
-from helpers import element_mask
+from helpers import ROOT, code_in, element_mask
 
 torch = pytest.importorskip("torch")
 from tilemul.torch import BlockSparseLinear, freeze_, load_model, save_model, sparsify_  # noqa: E402
@@ -167,8 +165,7 @@ def test_a_graph_and_the_compiler_take_a_layer(device, emulator):
 
 
 def test_the_example_in_the_docs_runs(device):
-    page = (Path(__file__).parents[3] / "docs/gpu.md").read_text()
-    example = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
+    [example] = code_in(ROOT / "docs/gpu.md", "python")
     names = {}
     exec(example.replace('device="cuda"', f"device={device!r}"), names)
     assert names["y"].shape == (256, 512)

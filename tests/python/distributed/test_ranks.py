@@ -8,11 +8,10 @@ from pathlib import Path
 import pytest
 
 import tilemul as tm
-from helpers import random_matrix
+from helpers import ROOT, code_in, random_matrix
 from tilemul.distributed import DistributedMatrix, predict_distribution
 
 HERE = Path(__file__).parent
-ROOT = HERE.parents[2]
 # As in a container: as root, on few cores, and with no network.
 ENVIRONMENT = os.environ | {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
@@ -64,9 +63,8 @@ def test_the_graph_network_learns_the_same_on_two_ranks():
 
 
 def test_the_python_in_the_docs_runs(tmp_path):
-    page = (ROOT / "docs/distributed.md").read_text()
     script = tmp_path / "page.py"
-    script.write_text("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)))
+    script.write_text("\n".join(code_in(ROOT / "docs/distributed.md", "python")))
     assert "bytes exchanged" in launch("mpi", 3, script)
 
 

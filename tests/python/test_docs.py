@@ -1,0 +1,52 @@
+"""The code in the docs works. That for GPUs and for ranks is run beside their own tests."""
+
+import re
+import shlex
+
+import pytest
+
+from helpers import ROOT, code_in, run_python
+
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if code_in(page, "python") and page.stem not in ("gpu", "distributed")],
+    ids=lambda page: page.stem,
+)
+def test_the_python_runs(page, tmp_path):
+    if page.stem == "pytorch":
+        pytest.importorskip("torch")
+    result = run_python("-c", "\n".join(code_in(page, "python")), cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+
+
+def test_the_commands_run(tmp_path):
+    [script] = code_in(ROOT / "docs/command-line.md", "sh")
+    for program, *arguments in map(shlex.split, script.splitlines()):
+        start = ["-m", "tilemul"] if program == "tilemul" else []
+        result = run_python(*start, *arguments, cwd=tmp_path)
+        assert result.returncode == 0, result.stderr
+
+
+def test_the_cpp_and_cmake_are_parts_of_what_is_built_and_run():
+    def bare(code):
+        return re.sub(r"#.*|//.*|using namespace.*|\s", "", code)
+
+    sources = [*ROOT.glob("tests/cpp/**/*.cpp"), ROOT / "examples/cpp/CMakeLists.txt"]
+    built = "".join(bare(source.read_text()) for source in sources)
+    pieces = [code for page in PAGES for code in code_in(page, "cpp")]
+    pieces += [line for code in code_in(ROOT / "docs/cpp.md", "cmake") for line in code.split("\n")]
+    assert len(pieces) > 4
+    assert [code for code in pieces if bare(code) not in built] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
