@@ -39,7 +39,9 @@ add_library(tilemul
   src/cpu/machine.cpp
   src/cpu/peak.cpp
   src/cpu/product.cpp
+  src/cpu/product_run.cpp
   src/cpu/sampled.cpp
+  src/cpu/sampled_run.cpp
   src/cpu/softmax.cpp
   src/cpu/stacks.cpp
   src/cpu/store.cpp

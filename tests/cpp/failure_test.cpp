@@ -117,11 +117,11 @@ TEST(NoMemory, InRunningOnThreads) {
 TEST(Interruption, EndsPlanningByAnyMethodAndLeavesNothing) {
   struct Stop {};
   const Pattern pattern = Pattern::random({1024, 1024}, {1, 1}, 0.1);
+  const Target target = Target::model(8, {});
   for (const std::string_view method : method_names()) {
     const long live = live_allocations;
     set_interrupt_check([] { throw Stop{}; });
-    EXPECT_THROW(Plan({Op::sparse_dense, pattern, 16}, Target::model(8, {}),
-                      {.method = std::string(method)}),
+    EXPECT_THROW(Plan({Op::sparse_dense, pattern, 16}, target, {.method = std::string(method)}),
                  Stop);
     set_interrupt_check(nullptr);
     const long leaked = live_allocations - live;

@@ -1,0 +1,434 @@
+// One call of S·D or D·S.
+
+#include <utility>
+
+#include "cpu/product.hpp"
+#include "plan/kernel_limits.hpp"
+
+namespace tilemul::cpu {
+namespace {
+
+// A thread that finishes early takes over slices of another's panel, which it then packs as well.
+constexpr Index kSlices = 8;
+
+// What a worker's panel holds.
+struct PanelLabel {
+  Index step = -1;
+  Index matrix = 0;
+  Range columns{};
+
+  friend bool operator==(const PanelLabel&, const PanelLabel&) = default;
+};
+static_assert(sizeof(PanelLabel) <= Workspace::kNoteBytes);
+
+}  // namespace
+
+/// The state of one call.
+class ProductExecutor::Run {
+ public:
+  Run(const ProductExecutor& plan, const ProductCall& call, const Context& context)
+      : plan_(plan),
+        frame_(plan.frame_),
+        tiling_(plan.tiling_),
+        layout_(plan.layout_),
+        call_(call),
+        matrices_(call.batch.product()),
+        widths_(plan.widths(call.size)),
+        stages_dense_(!tiling_.packs && !can_read_dense_in_place()),
+        packing_(choose_packing()),
+        team_(useful_threads(plan.cycles_per_column_ * static_cast<double>(call.size * matrices_),
+                             plan.target_),
+              context),
+        streams_(outgrows_caches()),
+        workspace_(plan.demand(call.size, widths_, stages_dense_, packing_), team_.size(),
+                   matrices_, context) {}
+
+  void run() {
+    if (packing_ == Packing::once) plan_.pack_into(workspace_.of_run(), call_.values, {}, team_);
+    const Index panels = tiling_.vector_path ? 1 : panels_in(widths_.task);
+    const Index slices = tiling_.packs && team_.size() > 1 && matrices_ == 1 ? kSlices : 1;
+    for (int worker = 0; tiling_.packs && worker < team_.size(); ++worker)
+      new (&label_of(worker)) PanelLabel;
+    for (; first_matrix_ < matrices_; first_matrix_ += workspace_.wave()) {
+      const Index wave = std::min(workspace_.wave(), matrices_ - first_matrix_);
+      if (stages_dense_) stage_dense(wave);
+      plan_.agenda_.run(
+          team_, workspace_, wave, panels * slices,
+          [&](int worker, Index task, Index matrix, Index item) {
+            compute({worker, task, matrix, slice_of(task, item % slices, slices)}, item / slices);
+          },
+          [&](Index reduction, Index matrix) {
+            reduce(plan_.schedule_.reductions[reduction], matrix);
+          });
+      if (plan_.agenda_.has_adds()) store_carry(wave);
+    }
+  }
+
+ private:
+  // Some steps of a task, on one panel of one matrix.
+  struct Item {
+    int worker;
+    Index task;
+    Index matrix;
+    Range steps;
+    Range columns{};
+    Range task_columns{};
+  };
+
+  [[nodiscard]] bool can_read_dense_in_place() const {
+    const ConstTile& dense = call_.dense.first;
+    if (dense.dtype != plan_.sum_) return false;
+    if (tiling_.vector_path) return dense.row_stride == 1;
+    // Kernels count rows by their addresses, and read whole vectors, so no panel may end within
+    // one.
+    return dense.row_stride != 0 && dense.col_stride == 1 && call_.size % plan_.lanes_ == 0 &&
+           (plan_.schedule_.grain % plan_.lanes_ == 0 || plan_.schedule_.num_pieces() == 1);
+  }
+
+  [[nodiscard]] Packing choose_packing() const {
+    if (call_.packed) return Packing::bound;
+    const Stack<const std::byte>& values = call_.values;
+    const bool is_single = std::all_of(values.batch_strides.begin(), values.batch_strides.end(),
+                                       [](Index stride) { return stride == 0; });
+    return is_single && !plan_.feed_.is_readable(values.first, values.stride, layout_.in_order) &&
+                   plan_.affords_packing(call_.size)
+               ? Packing::once
+               : Packing::by_step;
+  }
+
+  // Such an output would only evict the panel, and be fetched just to be overwritten.
+  [[nodiscard]] bool outgrows_caches() const {
+    return !tiling_.vector_path && call_.finish.is_identity() && !plan_.agenda_.has_adds() &&
+           share_of_l2(frame_.shape.rows) >= 2;
+  }
+
+  // A dense operand with so many rows, over the whole team's caches.
+  [[nodiscard]] double share_of_l2(Index rows) const {
+    return real(matrices_ * frame_.groups * rows * call_.size) * real(size_of(plan_.sum_)) /
+           real(plan_.target_.l2_bytes * team_.size());
+  }
+
+  [[nodiscard]] Index panels_in(Index width) const {
+    return ceil_div(width, tiling_.vectors * plan_.lanes_);
+  }
+
+  [[nodiscard]] ConstTile dense(Index matrix, Index group) const {
+    return call_.dense.at(call_.batch, first_matrix_ + matrix, group);
+  }
+
+  [[nodiscard]] Tile staged(Index matrix, Index group) const {
+    const Index rows = plan_.units(frame_.shape.cols);
+    const Tile first{workspace_.of_matrix(matrix, Demand::kStaged), plan_.sum_,
+                     tiling_.vector_path ? 1 : call_.size, tiling_.vector_path ? rows : 1};
+    return first.shifted(group * rows * call_.size);
+  }
+
+  [[nodiscard]] Tile carry(Index matrix, Index group) const {
+    return Tile{workspace_.of_matrix(matrix, Demand::kCarry), plan_.sum_, call_.size, 1}.at(
+        group * frame_.shape.rows, 0);
+  }
+
+  [[nodiscard]] Tile partial(Index matrix, Index slot) const {
+    return Tile{workspace_.of_matrix(matrix, Demand::kPartials), *plan_.problem_.partial_dtype,
+                widths_.partial, 1}
+        .at(slot * frame_.block.rows, 0);
+  }
+
+  void pack(const ConstTile& from, const Tile& to, Shape extent) const {
+    (tiling_.pairs ? plan_.choice_.pairs->pack_pairs : plan_.choice_.kernels->copy)(
+        from, to, extent.rows, extent.cols);
+  }
+
+  // Calls body(matrix, group, rows) on all workers, for the `rows` of every group of a wave.
+  template <class Body>
+  void for_all_rows(Index wave, Index rows, const Body& body) const {
+    // Even, for pairs, and enough for a transposition to fill its vectors.
+    constexpr Index kStep = 32;
+    const Index steps = ceil_div(rows, kStep);
+    const auto walk = [&](int /*worker*/, Index begin, Index end) {
+      while (begin < end) {
+        const Index which = begin / steps;
+        const Index stop = std::min(end, (which + 1) * steps);
+        body(which / frame_.groups, which % frame_.groups,
+             Range{begin % steps * kStep, std::min(rows, (stop - which * steps) * kStep)});
+        begin = stop;
+      }
+    };
+    // Below this many elements, waking the team takes longer than the copy.
+    constexpr Index kFewElements = 16384;
+    const Index count = wave * frame_.groups * steps;
+    if (count * kStep * call_.size < kFewElements) return walk(0, 0, count);
+    team_.split(count, walk);
+  }
+
+  void stage_dense(Index wave) const {
+    for_all_rows(wave, frame_.shape.cols, [&](Index matrix, Index group, Range rows) {
+      pack(dense(matrix, group).at(rows.begin, 0),
+           staged(matrix, group).at(plan_.units(rows.begin), 0), {rows.size(), call_.size});
+    });
+  }
+
+  void store_carry(Index wave) const {
+    for_all_rows(wave, frame_.shape.rows, [&](Index matrix, Index group, Range rows) {
+      plan_.store_.deliver(
+          carry(matrix, group).at(rows.begin, 0).as_const(),
+          call_.out.at(call_.batch, first_matrix_ + matrix, group).at(rows.begin, 0),
+          {rows.size(), call_.size}, call_.finish.at(rows.begin, 0));
+    });
+  }
+
+  // Where the sum for an element of the output goes, and what happens to it on the way.
+  [[nodiscard]] std::pair<Tile, Finish> destination(Sink sink, Index matrix, Index group, Index row,
+                                                    Index col) const {
+    if (plan_.agenda_.has_adds()) {
+      return {carry(matrix, group).at(row, col), {.beta = sink == Sink::add ? 1.0 : 0.0}};
+    }
+    return {call_.out.at(call_.batch, first_matrix_ + matrix, group).at(row, col),
+            call_.finish.at(row, col)};
+  }
+
+  [[nodiscard]] Range output_rows(Index first_line, Index count) const {
+    return {first_line * frame_.block.rows,
+            std::min(frame_.shape.rows, (first_line + count) * frame_.block.rows)};
+  }
+
+  [[nodiscard]] PanelLabel& label_of(int worker) const {
+    return *reinterpret_cast<PanelLabel*>(workspace_.note_of(worker));
+  }
+
+  // Whole bands of a task.
+  [[nodiscard]] Range slice_of(Index task, Index slice, Index slices) const {
+    const Range all = layout_.task_steps[task];
+    const auto boundary = [&](Index number) {
+      Index step = all.begin + all.size() * number / slices;
+      while (step < all.end && !layout_.steps[step].resumes_after) ++step;
+      return step;
+    };
+    return slices == 1 ? all : Range{boundary(slice), boundary(slice + 1)};
+  }
+
+  void compute(Item item, Index panel) const {
+    if (item.steps.size() == 0) return;
+    const Range all = plan_.schedule_.extent(plan_.schedule_.tasks[item.task].pieces, call_.size);
+    item.task_columns = all;
+    if (tiling_.vector_path) {
+      for (Index begin = all.begin; begin < all.end; begin += tiling_.vectors) {
+        item.columns = {begin, std::min(all.end, begin + tiling_.vectors)};
+        walk_steps(item);
+      }
+      return;
+    }
+    // Even panels: five vectors become three and two, not four and one.
+    const Index panels = panels_in(all.size());
+    if (panel >= panels) return;
+    const auto boundary = [&](Index number) {
+      const Index vectors = ceil_div(ceil_div(all.size(), plan_.lanes_) * number, panels);
+      return std::min(all.end, all.begin + vectors * plan_.lanes_);
+    };
+    item.columns = {boundary(panel), boundary(panel + 1)};
+    walk_steps(item);
+  }
+
+  // A copy for each band would wait for the output's cache lines, with nothing to do meanwhile.
+  [[nodiscard]] bool can_sum_in_output(const Item& item, Index padded_width) const {
+    const Tile& out = call_.out.first;
+    const bool lies_as_sums = tiling_.vector_path
+                                  ? out.row_stride == 1
+                                  : out.col_stride == 1 && out.row_stride == padded_width &&
+                                        item.columns.size() == padded_width;
+    return lies_as_sums && out.dtype == plan_.sum_ && call_.finish.is_identity() &&
+           !plan_.agenda_.has_adds() && plan_.schedule_.tasks[item.task].sink == Sink::write;
+  }
+
+  void walk_steps(const Item& item) const {
+    const Index width = item.columns.size();
+    const Index vectors = ceil_div(width, plan_.lanes_);
+    const Index padded = vectors * plan_.lanes_;
+    const Index band_rows = layout_.band_lines * frame_.block.rows;
+    const Tile sums{workspace_.of_worker(item.worker, Demand::kSums), plan_.sum_,
+                    tiling_.vector_path ? 1 : padded, tiling_.vector_path ? band_rows : 1};
+    const Tile panel{workspace_.of_worker(item.worker, Demand::kOperand), plan_.sum_, padded, 1};
+    const ConstTile values = call_.values.at(call_.batch, first_matrix_ + item.matrix, 0);
+    const std::byte* packed = packing_ == Packing::once ? workspace_.of_run() : values.data;
+    const Index edge_line = frame_.grid.cols - 1;
+    const bool sums_in_output = can_sum_in_output(item, padded);
+
+    ProductJob job{};
+    job.rows = static_cast<int>(frame_.block.rows);
+    job.depth = static_cast<int>(plan_.units(frame_.block.cols));
+    job.edge_depth =
+        static_cast<int>(plan_.units(frame_.shape.cols - edge_line * frame_.block.cols));
+    job.vectors = static_cast<int>(vectors);
+    // Far enough to cover the latency of memory for the values, and of the L3 cache for the panel.
+    constexpr Index kValueBytesAhead = 16384;
+    constexpr Index kPanelRowsAhead = 16;
+    job.values_ahead = static_cast<int>(
+        std::min(Layout::kMostAhead, ceil_div(kValueBytesAhead, plan_.feed_.block_bytes())));
+    const bool is_near =
+        job.depth <= kLargestSmallSide && (tiling_.packs || share_of_l2(frame_.shape.cols) < 4);
+    job.dense_ahead = is_near ? 0 : static_cast<int>(ceil_div(kPanelRowsAhead, job.depth));
+
+    for (Index number = item.steps.begin; number < item.steps.end; ++number) {
+      const Step& step = layout_.steps[number];
+      ConstTile source = stages_dense_ ? staged(item.matrix, step.group).as_const()
+                                       : dense(item.matrix, step.group);
+      source = source.at(0, item.columns.begin);
+      if (tiling_.packs) {
+        pack_panel(item, source, panel, step.resumes_after.value_or(number));
+        source = panel.as_const();
+      }
+      if (packing_ != Packing::by_step) {
+        plan_.feed_.use_packed(job, packed + step.blocks.begin * plan_.feed_.block_bytes());
+      } else {
+        plan_.feed_.use_live(job, values, call_.values.stride, layout_, step,
+                             workspace_.of_worker(item.worker, Demand::kValues));
+      }
+      job.segments = layout_.segments.data() + step.segments.begin;
+      job.num_segments = step.segments.size();
+      if (layout_.short_inputs.empty()) {
+        job.inputs = layout_.inputs.data() + step.first_input;
+      } else {
+        job.short_inputs = layout_.short_inputs.data() + step.first_input;
+      }
+      job.stack_height = step.height;
+      job.edge_input = static_cast<std::uint32_t>(edge_line - step.origin);
+      job.accumulate = step.accumulate;
+      if (tiling_.packs) {
+        job.errands[0] = upcoming_output(item, step);
+        job.errands[1] = upcoming_operand(item, number);
+      }
+      if (sums_in_output && step.whole_band.count > 0) {
+        const Index row = step.whole_band.first * frame_.block.rows;
+        multiply(job, source,
+                 destination(Sink::write, item.matrix, step.group, row, item.columns.begin).first,
+                 width);
+      } else {
+        multiply(job, source, sums, width);
+        store_band(item, step, sums.as_const());
+      }
+    }
+    if (streams_) std::atomic_thread_fence(std::memory_order_seq_cst);
+  }
+
+  // Short pieces of rows that lie far apart come slowly, and only the multiplication can hide that.
+  [[nodiscard]] static Errand errand(const ConstTile& rows, Index count) {
+    return {rows.data, rows.row_stride * size_of(rows.dtype), rows.col_stride == 1 ? count : 0};
+  }
+
+  [[nodiscard]] Errand upcoming_output(const Item& item, const Step& step) const {
+    const Sink sink = plan_.schedule_.tasks[item.task].sink;
+    if (step.stores.size() == 0 || sink == Sink::partial) return {};
+    const LineSpan lines = layout_.stores[step.stores.begin].lines;
+    const Range rows = output_rows(lines.first, lines.count);
+    const Tile first =
+        destination(sink, item.matrix, step.group, rows.begin, item.columns.begin).first;
+    return errand(first.as_const(), rows.size());
+  }
+
+  // This step's share of the next panel.
+  [[nodiscard]] Errand upcoming_operand(const Item& item, Index number) const {
+    if (item.columns.end == item.task_columns.end) return {};
+    const Range steps = layout_.task_steps[item.task];
+    const Index share = frame_.shape.cols / steps.size();
+    const ConstTile all = dense(item.matrix, layout_.steps[number].group);
+    return errand(all.at((number - steps.begin) * share, item.columns.end), share);
+  }
+
+  // Does the packing of step `number`, unless the panel holds that already.
+  void pack_panel(const Item& item, const ConstTile& source, const Tile& panel,
+                  Index number) const {
+    const Step& step = layout_.steps[number];
+    const PanelLabel label{number, first_matrix_ + item.matrix, item.columns};
+    if (step.packs.size() == 0 || std::exchange(label_of(item.worker), label) == label) return;
+    const Index width = item.columns.size();
+    const Index depth = frame_.block.cols;
+    for (Index at = step.packs.begin; at < step.packs.end; ++at) {
+      const LineSpan lines = layout_.packs[at];
+      const Index row = lines.first * depth;
+      const Index rows = std::min(lines.count * depth, frame_.shape.cols - row);
+      const Tile to = panel.at(plan_.units(row - step.origin * depth), 0);
+      // Stale bytes in the unused lanes could be subnormal, which slows some CPUs a hundredfold.
+      if (width < panel.row_stride) {
+        plan_.store_.clear(to.at(0, panel.row_stride - plan_.lanes_),
+                           {plan_.units(rows), plan_.lanes_});
+      }
+      pack(source.at(row, 0), to, {rows, width});
+    }
+  }
+
+  void multiply(ProductJob& job, const ConstTile& source, const Tile& sums, Index width) const {
+    if (tiling_.vector_path) {
+      for (Index column = 0; column < width; ++column) {
+        job.dense = source.at(0, column).data;
+        job.sums = sums.at(0, column).data;
+        plan_.choice_.sums->multiply_vector(job);
+      }
+      return;
+    }
+    job.dense = source.data;
+    job.dense_stride = source.row_stride * size_of(plan_.sum_);
+    job.sums = sums.data;
+    (tiling_.pairs ? plan_.choice_.pairs->arithmetic : plan_.choice_.sums->arithmetic)
+        .multiply_panel(job);
+  }
+
+  void store_band(const Item& item, const Step& step, const ConstTile& sums) const {
+    const Sink sink = plan_.schedule_.tasks[item.task].sink;
+    for (Index at = step.stores.begin; at < step.stores.end; ++at) {
+      const OutputSpan span = layout_.stores[at];
+      const Range rows = output_rows(span.lines.first, span.lines.count);
+      const ConstTile from = sums.at(span.in_band * frame_.block.rows, 0);
+      const Shape extent{rows.size(), item.columns.size()};
+      if (sink == Sink::partial) {
+        const Tile to = partial(item.matrix, plan_.agenda_.first_slot(item.task) + span.in_run);
+        plan_.store_.copy(from, to.at(0, item.columns.begin - item.task_columns.begin), extent);
+      } else {
+        const auto [to, finish] =
+            destination(sink, item.matrix, step.group, rows.begin, item.columns.begin);
+        if (streams_ && plan_.choice_.sums->stream(from, to, extent.rows, extent.cols)) continue;
+        plan_.store_.deliver(from, to, extent, finish);
+      }
+    }
+  }
+
+  void reduce(const Reduction& reduction, Index matrix) const {
+    const Schedule& schedule = plan_.schedule_;
+    const Range columns = schedule.extent(reduction.pieces, call_.size);
+    if (columns.size() == 0) return;
+    const auto source = [&](Index i) {
+      const auto [task, slot] = plan_.agenda_.source(reduction.sources.begin + i);
+      const Index task_begin = schedule.extent(schedule.tasks[task].pieces, call_.size).begin;
+      return partial(matrix, slot).at(0, columns.begin - task_begin).as_const();
+    };
+    for (Index output = reduction.outputs.begin; output < reduction.outputs.end;) {
+      const Index group = output / frame_.grid.rows;
+      const Index end = std::min(reduction.outputs.end, (group + 1) * frame_.grid.rows);
+      const Range rows = output_rows(output - group * frame_.grid.rows, end - output);
+      const auto [to, finish] =
+          destination(reduction.sink, matrix, group, rows.begin, columns.begin);
+      plan_.store_.reduce(reduction.sources.size(), source, to, {rows.size(), columns.size()},
+                          finish);
+      output = end;
+    }
+  }
+
+  const ProductExecutor& plan_;
+  const Frame& frame_;
+  const Tiling& tiling_;
+  const Layout& layout_;
+  const ProductCall& call_;
+  const Index matrices_;
+  const Widths widths_;
+  const bool stages_dense_;
+  const Packing packing_;
+  const Team team_;
+  const bool streams_;
+  const Workspace workspace_;
+  Index first_matrix_ = 0;
+};
+
+void ProductExecutor::run(const ProductCall& call, const Context& context) const {
+  Run(*this, call, context).run();
+}
+
+}  // namespace tilemul::cpu
