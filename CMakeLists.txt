@@ -59,6 +59,7 @@ add_library(tilemul
   src/distributed/selection.cpp
   src/distributed/share.cpp
   src/io/files.cpp
+  src/io/line_window.cpp
   src/io/mask_text.cpp
   src/io/matrix_market.cpp
   src/io/plan_file.cpp

@@ -27,6 +27,8 @@ BlockMatrix read(const std::filesystem::path& path, const ReadOptions& options =
 void write(const std::filesystem::path& path, const BlockMatrix& matrix);
 
 /// The same for text that is not in a plain file. Errors start with `source`, and give the line.
+BlockMatrix read(std::istream& stream, TextFormat format, std::string_view source,
+                 const ReadOptions& options = {});
 BlockMatrix parse(std::string_view text, TextFormat format, std::string_view source,
                   const ReadOptions& options = {});
 void write(std::ostream& stream, const BlockMatrix& matrix, TextFormat format);

@@ -146,20 +146,39 @@ void bind_matrix(nb::module_& module) {
       });
 }
 
+// A buffered binary file of Python's, for istream::read.
+class FileBuffer : public std::streambuf {
+ public:
+  explicit FileBuffer(nb::handle file) : file_(file) {}
+
+ protected:
+  std::streamsize xsgetn(char* target, std::streamsize count) override {
+    const nb::gil_scoped_acquire acquired;
+    const nb::object view = nb::steal(PyMemoryView_FromMemory(target, count, PyBUF_WRITE));
+    if (!view.is_valid()) throw nb::python_error();
+    return nb::cast<std::streamsize>(file_.attr("readinto")(view));
+  }
+
+ private:
+  nb::handle file_;
+};
+
 void bind_text_formats(nb::module_& module) {
   nb::enum_<TextFormat>(module, "TextFormat")
       .value("matrix_market", TextFormat::matrix_market)
       .value("smtx", TextFormat::smtx)
       .value("mask", TextFormat::mask);
-  module.def(
-      "parse", [](const List<std::uint8_t>& bytes, TextFormat format, std::string_view source,
-                  std::optional<Sides> block, std::string_view dtype, std::optional<Index> size) {
-        const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-        const nb::gil_scoped_release released;
-        return Matrix{parse(
-            text, format, source,
-            {block ? std::optional(to_shape(*block)) : std::nullopt, parse_dtype(dtype), size})};
-      });
+  module.def("read_text", [](nb::handle file, TextFormat format, std::string_view source,
+                             std::optional<Sides> block, std::string_view dtype,
+                             std::optional<Index> size) {
+    FileBuffer buffer(file);
+    std::istream stream(&buffer);
+    stream.exceptions(std::ios::badbit);
+    const nb::gil_scoped_release released;
+    return Matrix{
+        read(stream, format, source,
+             {block ? std::optional(to_shape(*block)) : std::nullopt, parse_dtype(dtype), size})};
+  });
   module.def("to_text", [](const Matrix& matrix, TextFormat format) {
     const std::string text = without_gil([&] {
       std::ostringstream stream;

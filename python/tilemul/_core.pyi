@@ -1,5 +1,6 @@
 import enum
 from collections.abc import Callable
+from io import BufferedIOBase
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -299,8 +300,8 @@ def cuda_empty(shape: _Shape, dtype: str, device: int, /) -> object: ...
 def transfer(source: _Operand, destination: _Operand, stream: int, /) -> None: ...
 def synchronize(device: int, stream: int, /) -> None: ...
 def cuda_info() -> tuple[str, list[tuple[int, str, int, int]], str]: ...
-def parse(
-    text: NDArray[np.uint8],
+def read_text(
+    file: BufferedIOBase,
     text_format: TextFormat,
     source: str,
     block: _Sides | None,

@@ -3,8 +3,6 @@
 import gzip
 from pathlib import Path
 
-import numpy as np
-
 from tilemul import _arguments as arguments
 from tilemul import _core, _numpy_files, _safetensors_files, _sparse_formats
 from tilemul import _dtypes as dtypes
@@ -65,12 +63,11 @@ def read(
                 return _converted(BlockMatrix.from_dense(dense, sides), sides, name)
             matrix = _sparse_formats.from_dense(dense).to_matrix(sides, name, size)
         else:
-            # NumPy reads into huge pages, which is quicker than making bytes.
-            text = np.fromfile(file, np.uint8)
-            if extension.endswith(".gz"):
-                text = np.frombuffer(gzip.decompress(text.tobytes()), np.uint8)
             text_format = _TEXT_FORMATS[extension.removesuffix(".gz")]
-            matrix = _core.parse(text, text_format, printable(file), sides, name or "float64", size)
+            with gzip.open(file) if extension.endswith(".gz") else file.open("rb") as text:
+                matrix = _core.read_text(
+                    text, text_format, printable(file), sides, name or "float64", size
+                )
     return BlockMatrix._from_core(matrix)
 
 

@@ -1,3 +1,6 @@
+#include <fstream>
+#include <sstream>
+
 #include "io/formats.hpp"
 #include "io/storage.hpp"
 #include "matrix/covering.hpp"
@@ -22,18 +25,26 @@ TextFormat format_of(const fs::path& path) {
 
 }  // namespace
 
-BlockMatrix parse(std::string_view text, TextFormat format, std::string_view source,
-                  const ReadOptions& options) {
+BlockMatrix read(std::istream& stream, TextFormat format, std::string_view source,
+                 const ReadOptions& options) {
+  io::LineWindow window(stream, source);
+  io::TextReader reader(window);
   if (format == TextFormat::mask) {
     if (!options.block)
       fail<FileError>(source, ": mask text does not say its block; give one explicitly");
-    return BlockMatrix::ones(parse_mask(text, source, *options.block), options.dtype);
+    return BlockMatrix::ones(parse_mask(reader, *options.block), options.dtype);
   }
-  Entries entries = (format == TextFormat::smtx ? parse_smtx : parse_matrix_market)(text, source);
+  Entries entries = (format == TextFormat::smtx ? parse_smtx : parse_matrix_market)(reader);
   in_row_order(entries, entries);
   const Pattern pattern = options.block ? covering_pattern(entries, *options.block)
                                         : chosen_pattern(entries, {options.dtype, options.size});
   return filled(pattern, entries, options.dtype);
+}
+
+BlockMatrix parse(std::string_view text, TextFormat format, std::string_view source,
+                  const ReadOptions& options) {
+  std::istringstream stream{std::string(text)};
+  return read(stream, format, source, options);
 }
 
 void write(std::ostream& stream, const BlockMatrix& matrix, TextFormat format) {
@@ -43,7 +54,10 @@ void write(std::ostream& stream, const BlockMatrix& matrix, TextFormat format) {
 
 BlockMatrix read(const fs::path& path, const ReadOptions& options) {
   const TextFormat format = format_of(path);
-  return parse(contents_of(path), format, path.string(), options);
+  const std::string source = path.string();
+  std::ifstream file(path, std::ios::binary);
+  if (!file) refuse_by_errno(source, "read");
+  return read(file, format, source, options);
 }
 
 void write(const fs::path& path, const BlockMatrix& matrix) {

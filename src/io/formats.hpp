@@ -1,15 +1,15 @@
 #pragma once
 
 #include <iosfwd>
-#include <string_view>
 
+#include "io/text.hpp"
 #include "tilemul/block_matrix.hpp"
 
 namespace tilemul {
 
-Entries parse_matrix_market(std::string_view text, std::string_view source);
-Entries parse_smtx(std::string_view text, std::string_view source);
-Pattern parse_mask(std::string_view text, std::string_view source, Shape block);
+Entries parse_matrix_market(io::TextReader& reader);
+Entries parse_smtx(io::TextReader& reader);
+Pattern parse_mask(io::TextReader& reader, Shape block);
 
 void write_matrix_market(std::ostream& stream, const BlockMatrix& matrix);
 void write_smtx(std::ostream& stream, const BlockMatrix& matrix);

@@ -8,8 +8,7 @@
 
 namespace tilemul {
 
-Pattern parse_mask(std::string_view text, std::string_view source, Shape block) {
-  io::TextReader reader(text, source);
+Pattern parse_mask(io::TextReader& reader, Shape block) {
   const auto next = [&](std::string_view what, Index least, Index most) {
     reader.skip_blank();
     return reader.integer(what, least, most);

@@ -5,7 +5,6 @@
 #include "io/formats.hpp"
 #include "io/text.hpp"
 #include "support/pages.hpp"
-#include "support/progress.hpp"
 #include "support/threads.hpp"
 
 namespace tilemul {
@@ -155,24 +154,23 @@ void read_lines(TextReader& reader, const Header& header, Entries& entries) {
 // Threads read a piece each, and then take(entries) gets those in order, while they are in cache.
 template <class Take>
 void read_body(TextReader& reader, const Header& header, const Take& take) {
-  constexpr Index kPieceBytes = Index{1} << 20;
   struct alignas(64) Piece {
     TextReader reader;
     Entries entries{};
   };
-  std::vector<Piece> pieces(available_threads(), {reader});
+  std::vector<Piece> all(available_threads(), {reader});
   Index found = 0;
   while (reader.skip_blank()) {
-    int count = 0;
-    while (count < std::ssize(pieces) && reader.skip_blank())
-      pieces[count++].reader = reader.take_lines(kPieceBytes);
-    run_and_rethrow(count, [&](int number) {
+    const Index bytes = std::ssize(reader.rest());
+    const int threads = threads_for(bytes);
+    const auto pieces = std::span(all).first(threads);
+    for (Piece& piece : pieces) piece.reader = reader.take_lines(ceil_div(bytes, threads));
+    run_and_rethrow(threads, [&](int number) {
       read_lines(pieces[number].reader, header, pieces[number].entries);
     });
-    for (Piece& piece : std::span(pieces).first(count)) {
+    for (Piece& piece : pieces) {
       found += std::ssize(piece.entries.values);
       if (found <= header.count) take(piece.entries);
-      note_progress(kPieceBytes);
       piece.entries.rows.clear();
       piece.entries.cols.clear();
       piece.entries.values.clear();
@@ -185,12 +183,13 @@ void read_body(TextReader& reader, const Header& header, const Take& take) {
 }
 
 void read_coordinates(TextReader& reader, const Header& header, Entries& entries) {
-  const Index most = std::min(header.count, reader.most_numbers_left() / 2) *
-                     (header.symmetry == Symmetry::general ? 1 : 2);
-  reserve_in_huge_pages(entries.rows, most);
-  reserve_in_huge_pages(entries.cols, most);
-  reserve_in_huge_pages(entries.values, most);
-  const auto append = [](auto& all, const auto& more) {
+  const Index copies = header.symmetry == Symmetry::general ? 1 : 2;
+  const auto append = [&](auto& all, const auto& more) {
+    // The header is believed only up to sixteen times what the file has shown.
+    Index room = header.count;
+    while (room / 16 > std::ssize(all) + std::ssize(more)) room /= 16;
+    if (!more.empty() && room * copies > static_cast<Index>(all.capacity()))
+      reserve_in_huge_pages(all, room * copies);
     all.insert(all.end(), more.begin(), more.end());
   };
   read_body(reader, header, [&](const Entries& piece) {
@@ -249,8 +248,7 @@ void mirror(Entries& entries, double sign) {
 
 }  // namespace
 
-Entries parse_matrix_market(std::string_view text, std::string_view source) {
-  TextReader reader(text, source);
+Entries parse_matrix_market(io::TextReader& reader) {
   Header header = read_banner(reader);
   read_sizes(reader, header);
   Entries entries{.shape = header.shape};

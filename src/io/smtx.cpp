@@ -8,8 +8,7 @@
 
 namespace tilemul {
 
-Entries parse_smtx(std::string_view text, std::string_view source) {
-  io::TextReader reader(text, source);
+Entries parse_smtx(io::TextReader& reader) {
   if (!reader.skip_blank()) reader.refuse_file("it is empty; expected 'rows, columns, entries'");
   const Index rows = reader.integer("the number of rows", 0, kMaxSide, ',');
   reader.accept(',');

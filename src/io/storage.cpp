@@ -15,11 +15,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-[[noreturn]] void refuse_by_errno(const fs::path& path, std::string_view action) {
-  const std::string cause = std::generic_category().message(errno);
-  fail<FileError>(path.string(), ": cannot ", action, " it: ", cause);
-}
-
 // A file beside its destination that disappears unless it is moved there.
 class Draft {
  public:
@@ -49,13 +44,18 @@ class Draft {
 
 }  // namespace
 
+void refuse_by_errno(std::string_view source, std::string_view action) {
+  const std::string cause = std::generic_category().message(errno);
+  fail<FileError>(source, ": cannot ", action, " it: ", cause);
+}
+
 std::string contents_of(const fs::path& path) {
   std::ifstream file(path, std::ios::binary);
   std::string text;
   std::vector<char> buffer(std::size_t{1} << 16);
   while (file.read(buffer.data(), std::ssize(buffer)).gcount() > 0)
     text.append(buffer.data(), file.gcount());
-  if (!file.eof()) refuse_by_errno(path, "read");
+  if (!file.eof()) refuse_by_errno(path.string(), "read");
   return text;
 }
 
@@ -72,7 +72,7 @@ void replace_file(const fs::path& path, const std::function<void(std::ostream&)>
     fill(file);
     file.close();
   }
-  if (!file || !draft.move_to(destination)) refuse_by_errno(path, "write");
+  if (!file || !draft.move_to(destination)) refuse_by_errno(path.string(), "write");
 }
 
 }  // namespace tilemul

@@ -7,6 +7,8 @@
 
 namespace tilemul {
 
+[[noreturn]] void refuse_by_errno(std::string_view source, std::string_view action);
+
 std::string contents_of(const std::filesystem::path& path);
 
 /// The file appears whole or not at all. Through a link, the file that it points to is replaced.

@@ -34,36 +34,33 @@ bool is_tiny(std::string_view number) {
 
 }  // namespace
 
-TextReader::TextReader(std::string_view text, std::string_view source)
-    : begin_(text.data()), at_(text.data()), end_(text.data() + text.size()), source_(source) {
+TextReader::TextReader(LineWindow& window) : window_(&window) {
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-  if (text.starts_with(kByteOrderMark)) at_ += kByteOrderMark.size();
-  if (text.substr(0, 1 << 16).find('\0') != std::string_view::npos) {
-    refuse_file(
-        "it holds zero bytes, so it is binary, compressed or UTF-16; expected ASCII or UTF-8 text");
-  }
+  if (advance() && rest().starts_with(kByteOrderMark)) at_ += kByteOrderMark.size();
+}
+
+bool TextReader::advance() {
+  const std::optional<std::string_view> lines = is_part_ ? std::nullopt : window_->advance();
+  if (!lines) return false;
+  at_ = lines->data();
+  end_ = at_ + lines->size();
+  return true;
 }
 
 TextReader TextReader::take_lines(Index bytes) {
   TextReader part = *this;
   at_ += std::min<Index>(bytes, end_ - at_);
-  skip_line();
-  skip_blank();
+  at_ = std::find_if_not(std::find_if(at_, end_, is_line_end), end_, is_line_end);
   part.end_ = at_;
+  part.is_part_ = true;
   return part;
 }
 
-Index TextReader::line() const {
-  Index number = 1;
-  for (const char* at = begin_; at != at_; ++at) {
-    if (*at == '\r' || (*at == '\n' && (at == begin_ || at[-1] != '\r'))) ++number;
-  }
-  return number;
-}
-
 bool TextReader::skip_blank() {
-  while (at_ != end_ && ends_word(*at_)) ++at_;
-  return at_ != end_;
+  while ((at_ = std::find_if_not(at_, end_, ends_word)) == end_) {
+    if (!advance()) return false;
+  }
+  return true;
 }
 
 bool TextReader::skip_spaces() {

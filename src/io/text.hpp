@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "io/line_window.hpp"
 #include "matrix/support.hpp"
 #include "tilemul/block_matrix.hpp"
 
@@ -13,9 +14,10 @@ namespace tilemul::io {
 /// Walks text by lines and words, and raises errors that name the source and the line.
 class TextReader {
  public:
-  TextReader(std::string_view text, std::string_view source);
+  explicit TextReader(LineWindow& window);
 
-  /// Hands about `bytes` of whole lines to another reader, whose errors have the same line numbers.
+  /// Hands about `bytes` of the window's lines to another reader, which ends with them. It is valid
+  /// until this one's next skip_blank().
   TextReader take_lines(Index bytes);
 
   /// Moves past white space and line ends. False at the end of the text.
@@ -37,31 +39,28 @@ class TextReader {
   /// A whole number of any length, rounded to a double.
   double whole(std::string_view what);
 
-  /// For a caller that reads some of the text by itself.
+  /// For a caller that reads some of the window by itself.
   [[nodiscard]] std::string_view rest() const { return {at_, end_}; }
   void skip_to(const char* place) { at_ = place; }
 
-  /// Each number takes two bytes or more, so the rest of the text holds no more than this many.
-  [[nodiscard]] Index most_numbers_left() const { return (end_ - at_ + 1) / 2; }
-
   template <class... Parts>
   [[noreturn]] void refuse(const Parts&... parts) const {
-    fail<FileError>(source_, ", line ", line(), ": ", parts...);
+    fail<FileError>(window_->source(), ", line ", window_->line_at(at_), ": ", parts...);
   }
   template <class... Parts>
   [[noreturn]] void refuse_file(const Parts&... parts) const {
-    fail<FileError>(source_, ": ", parts...);
+    fail<FileError>(window_->source(), ": ", parts...);
   }
 
  private:
-  [[nodiscard]] Index line() const;
+  bool advance();
   void expect_more(std::string_view what);
   [[nodiscard]] double respelled(std::string_view text, std::string_view what) const;
 
-  const char* begin_;
-  const char* at_;
-  const char* end_;
-  std::string_view source_;
+  LineWindow* window_;
+  const char* at_ = nullptr;
+  const char* end_ = nullptr;
+  bool is_part_ = false;
 };
 
 /// Writes numbers in their shortest exact form, whatever the stream's locale.

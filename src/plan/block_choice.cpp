@@ -4,6 +4,7 @@
 #include <atomic>
 #include <bit>
 #include <cmath>
+#include <utility>
 
 #include "matrix/covering.hpp"
 #include "matrix/entry_order.hpp"
@@ -40,15 +41,21 @@ Frame coarser_frame(const Pattern& fine, Index side) {
   Index local = 0;
   for (Index row = 0, rows = std::ssize(indptr) - 1; row < rows; row += factor) {
     const Index first = blocks;
-    for (Index at = indptr[row], end = indptr[std::min(row + factor, rows)]; at < end; ++at) {
-      const std::int32_t column = coarse_column(indices[at]);
-      std::uint64_t slot = (column + (column >> bits) * std::uint64_t{0x9e3779b1}) & (size - 1);
-      while (table[slot].block >= first && table[slot].column != column)
-        slot = (slot + 1) & (size - 1);
-      Seen& seen = table[slot];
-      if (seen.block >= first) continue;
-      local += blocks - seen.block <= recent && seen.column == column ? 1 : 0;
-      seen = {column, blocks++};
+    std::span<const std::int32_t> above;
+    for (Index line = row; line < std::min(row + factor, rows); ++line) {
+      const auto own = indices.subspan(indptr[line], indptr[line + 1] - indptr[line]);
+      // The rows of a mesh's node are alike.
+      if (std::ranges::equal(own, std::exchange(above, own))) continue;
+      for (const std::int32_t index : own) {
+        const std::int32_t column = coarse_column(index);
+        std::uint64_t slot = (column + (column >> bits) * std::uint64_t{0x9e3779b1}) & (size - 1);
+        while (table[slot].block >= first && table[slot].column != column)
+          slot = (slot + 1) & (size - 1);
+        Seen& seen = table[slot];
+        if (seen.block >= first) continue;
+        local += blocks - seen.block <= recent && seen.column == column ? 1 : 0;
+        seen = {column, blocks++};
+      }
     }
   }
   return {.shape = fine.shape(),

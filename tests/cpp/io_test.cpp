@@ -58,6 +58,17 @@ TEST(MatrixMarket, IndicesAreWholeAndInRange) {
   EXPECT_EQ(parsed(concat(kReal, "1 2 2\n  1  000000000002  7\r\n+1\t1 5\n")), (Values{5, 7}));
 }
 
+TEST(MatrixMarket, AnyLineMayMeetTheEndOfWhatWasRead) {
+  for (const char* end : {"\n", "\r\n", "\r"}) {
+    for (std::size_t length = 4020; length < 4060; ++length) {
+      const std::string text = concat(kReal, "%", std::string(length, 'x'), end, "1 2 2", end,
+                                      "1 1 25", end, end, "1 2 ");
+      EXPECT_EQ(parsed(text + "75"), (Values{25, 75}));
+      EXPECT_TRUE(refuses<FileError>("line 6: the value is 'x'", [&] { parsed(text + "x"); }));
+    }
+  }
+}
+
 TEST(MatrixMarket, TheCountIsChecked) {
   const std::string two = std::string(kReal) + "2 2 3\n1 1 1\n2 2 1\n";
   EXPECT_TRUE(refuses<FileError>("promises 3 entries, but the file holds 2", [&] { parsed(two); }));

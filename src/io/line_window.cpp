@@ -1,0 +1,61 @@
+#include "io/line_window.hpp"
+
+#include <algorithm>
+
+#include "io/storage.hpp"
+#include "support/messages.hpp"
+#include "support/progress.hpp"
+#include "support/threads.hpp"
+
+namespace tilemul::io {
+
+std::optional<std::string_view> LineWindow::advance() {
+  if (is_drained_) return std::nullopt;
+  first_line_ = line_at(text_.data() + shown_);
+  std::shift_left(text_.begin(), text_.begin() + filled_, shown_);
+  filled_ -= shown_;
+  for (shown_ = 0; shown_ == 0 && !is_drained_;) {
+    read_more();
+    const std::string_view text(text_.data(), filled_);
+    shown_ = is_drained_ ? filled_ : static_cast<Index>(text.rfind('\n') + 1);
+  }
+  return std::string_view(text_.data(), shown_);
+}
+
+void LineWindow::read_more() {
+  // Each thread's share stays in its L2 cache. A longer line makes the window grow further.
+  constexpr Index kFirstBytes = Index{1} << 12;
+  constexpr Index kBytesPerThread = Index{1} << 19;
+  const Index size = std::ssize(text_);
+  if (size < kBytesPerThread * available_threads() || filled_ > size / 2)
+    text_.resize(std::max(2 * size, kFirstBytes));
+  stream_.read(text_.data() + filled_, std::ssize(text_) - filled_);
+  if (stream_.bad()) refuse_by_errno(source_, "read");
+  if (std::string_view(text_.data() + filled_, stream_.gcount()).find('\0') !=
+      std::string_view::npos) {
+    fail<FileError>(source_,
+                    ": it holds zero bytes, so it is binary, compressed or UTF-16; "
+                    "expected ASCII or UTF-8 text");
+  }
+  filled_ += stream_.gcount();
+  is_drained_ = filled_ < std::ssize(text_);
+  note_progress(stream_.gcount());
+}
+
+Index LineWindow::line_at(const char* place) const {
+  const char* at = text_.data();
+  if (at == place) return first_line_;
+  Index number = first_line_ + (*at == '\r' || *at == '\n' ? 1 : 0);
+  // Counted in bytes and without branches, so that the compiler can use vectors.
+  for (++at; at != place;) {
+    std::uint8_t ends = 0;
+    for (const char* stop = at + std::min<Index>(240, place - at); at != stop; ++at) {
+      const auto is = [](char letter, char wanted) { return letter == wanted ? 1U : 0U; };
+      ends += is(*at, '\r') | (is(*at, '\n') & ~is(at[-1], '\r'));
+    }
+    number += ends;
+  }
+  return number;
+}
+
+}  // namespace tilemul::io
