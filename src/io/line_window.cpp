@@ -8,6 +8,16 @@
 #include "support/threads.hpp"
 
 namespace tilemul::io {
+namespace {
+
+std::uint8_t ends_line(char before, char letter) {
+  const std::uint8_t is_return = letter == '\r' ? 1 : 0;
+  const std::uint8_t is_feed = letter == '\n' ? 1 : 0;
+  const std::uint8_t is_alone = before != '\r' ? 1 : 0;
+  return is_return | (is_feed & is_alone);
+}
+
+}  // namespace
 
 std::optional<std::string_view> LineWindow::advance() {
   if (is_drained_) return std::nullopt;
@@ -43,16 +53,16 @@ void LineWindow::read_more() {
 }
 
 Index LineWindow::line_at(const char* place) const {
-  const char* at = text_.data();
-  if (at == place) return first_line_;
-  Index number = first_line_ + (*at == '\r' || *at == '\n' ? 1 : 0);
-  // Counted in bytes and without branches, so that the compiler can use vectors.
-  for (++at; at != place;) {
+  const char* const text = text_.data();
+  const Index length = place - text;
+  if (length == 0) return first_line_;
+  Index number = first_line_ + ends_line('\n', text[0]);
+  // Counted in bytes, so that the compiler can use vectors.
+  constexpr Index kRun = 240;
+  for (Index begin = 1; begin < length; begin += kRun) {
     std::uint8_t ends = 0;
-    for (const char* stop = at + std::min<Index>(240, place - at); at != stop; ++at) {
-      const auto is = [](char letter, char wanted) { return letter == wanted ? 1U : 0U; };
-      ends += is(*at, '\r') | (is(*at, '\n') & ~is(at[-1], '\r'));
-    }
+    for (Index at = begin, end = std::min(length, begin + kRun); at < end; ++at)
+      ends += ends_line(text[at - 1], text[at]);
     number += ends;
   }
   return number;

@@ -1,7 +1,6 @@
 #include "plan/block_choice.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <bit>
 #include <cmath>
 #include <utility>
@@ -19,11 +18,19 @@ namespace {
 
 constexpr std::array<Index, 9> kSides{1, 2, 3, 4, 6, 8, 16, 32, 64};
 
+Frame square_frame(Shape shape, Index side, Index blocks, double locality) {
+  return {.shape = shape,
+          .block = {side, side},
+          .grid = checked_grid(shape, {side, side}),
+          .num_blocks = blocks,
+          .locality = locality};
+}
+
 // The frame of the pattern in larger blocks that covers `fine`, counted without making it.
 Frame coarser_frame(const Pattern& fine, Index side) {
   const Index factor = side / fine.block().rows;
   const Divider coarse_column(factor);
-  const Shape grid = checked_grid(fine.shape(), {side, side});
+  const Index columns = ceil_div(fine.shape().cols, side);
   const auto indptr = fine.indptr();
   const auto indices = fine.indices();
 
@@ -33,7 +40,7 @@ Frame coarser_frame(const Pattern& fine, Index side) {
     std::int32_t column = -1;
     Index block = -1;
   };
-  const auto size = std::bit_ceil<std::uint64_t>(std::min(grid.cols, 2 * fine.num_blocks()));
+  const auto size = std::bit_ceil<std::uint64_t>(std::min(columns, 2 * fine.num_blocks()));
   const int bits = std::countr_zero(size);
   std::vector<Seen> table(size);
   const Index recent = recent_blocks(side);
@@ -58,11 +65,7 @@ Frame coarser_frame(const Pattern& fine, Index side) {
       }
     }
   }
-  return {.shape = fine.shape(),
-          .block = {side, side},
-          .grid = grid,
-          .num_blocks = blocks,
-          .locality = blocks == 0 ? 0 : real(local) / real(blocks)};
+  return square_frame(fine.shape(), side, blocks, blocks == 0 ? 0 : real(local) / real(blocks));
 }
 
 double estimated_time(Frame frame, const Workload& workload) {
@@ -79,76 +82,95 @@ double estimated_time(Frame frame, const Workload& workload) {
   return std::pow(cycles(1), vector_weight) * std::pow(cycles(128), 1 - vector_weight);
 }
 
-struct Survey {
-  std::vector<BlockCandidate> candidates;
-  // Of the sides that no other divides: 1 alone, unless the matrix is too long for that.
-  std::vector<Pattern> finest;
+class Survey {
+ public:
+  enum Extent : std::uint8_t { all_sides, possible_winners };
+
+  Survey(const Entries& ordered, const Workload& workload, Extent extent)
+      : shape_(ordered.shape), workload_(workload) {
+    checked_grid(shape_, {kSides.back(), kSides.back()});
+    if (workload.size) check_size(*workload.size);
+    // Each thread counts a side, and what they find may rule out later ones.
+    const int threads = threads_for(std::ssize(ordered.rows));
+    std::vector<Index> round;
+    for (const Index side : kSides) {
+      if (ceil_div(std::max(shape_.rows, shape_.cols), side) > kMaxBlocksPerSide) continue;
+      if (extent == possible_winners && !may_win(side)) continue;
+      if (finest_under(side) == nullptr) finest_.push_back(covering_pattern(ordered, {side, side}));
+      round.push_back(side);
+      if (std::ssize(round) == threads) count(std::exchange(round, {}));
+    }
+    if (!round.empty()) count(round);
+  }
+
+  [[nodiscard]] const std::vector<BlockCandidate>& candidates() const { return candidates_; }
+
+  [[nodiscard]] const BlockCandidate& best() const {
+    return *std::ranges::min_element(candidates_, {}, &BlockCandidate::estimated_time);
+  }
 
   [[nodiscard]] const Pattern* finest_under(Index side) const {
-    const auto found = std::find_if(finest.begin(), finest.end(), [&](const Pattern& pattern) {
-      return side % pattern.block().rows == 0;
+    const auto found = std::ranges::find_if(
+        finest_, [&](const Pattern& pattern) { return side % pattern.block().rows == 0; });
+    return found == finest_.end() ? nullptr : &*found;
+  }
+
+ private:
+  void count(const std::vector<Index>& sides) {
+    const Index first = std::ssize(candidates_);
+    candidates_.resize(first + sides.size());
+    run_and_rethrow(static_cast<int>(sides.size()), [&](int number) {
+      const Index side = sides[number];
+      const Pattern& fine = *finest_under(side);
+      const Frame frame =
+          fine.block().rows == side ? frame_of({.pattern = fine}) : coarser_frame(fine, side);
+      candidates_[first + number] = {.block = frame.block,
+                                     .num_blocks = frame.num_blocks,
+                                     .estimated_time = estimated_time(frame, workload_)};
     });
-    return found == finest.end() ? nullptr : &*found;
+    note_progress(finest_.front().num_blocks());
   }
 
-  [[nodiscard]] Shape best() const {
-    return std::min_element(candidates.begin(), candidates.end(),
-                            [](const BlockCandidate& a, const BlockCandidate& b) {
-                              return a.estimated_time < b.estimated_time;
-                            })
-        ->block;
-  }
-};
-
-Survey survey_of(const Entries& ordered, const Workload& workload) {
-  checked_grid(ordered.shape, {kSides.back(), kSides.back()});
-  if (workload.size) check_size(*workload.size);
-  Survey survey;
-  for (const Index side : kSides) {
-    if (ceil_div(std::max(ordered.shape.rows, ordered.shape.cols), side) > kMaxBlocksPerSide)
-      continue;
-    survey.candidates.push_back({{side, side}});
-    if (survey.finest_under(side) == nullptr)
-      survey.finest.push_back(covering_pattern(ordered, {side, side}));
-  }
-  const Pattern& first = survey.finest.front();
-  const Index distinct = first.block().rows == 1 ? first.num_blocks() : std::ssize(ordered.rows);
-  const Index count = std::ssize(survey.candidates);
-  std::atomic<Index> next{0};
-  run_and_rethrow(threads_for(first.num_blocks()), [&](int) {
-    for (Index number = next++; number < count; number = next++) {
-      BlockCandidate& candidate = survey.candidates[number];
-      const Pattern& fine = *survey.finest_under(candidate.block.rows);
-      const Frame frame = fine.block() == candidate.block
-                              ? frame_of({.pattern = fine})
-                              : coarser_frame(fine, candidate.block.rows);
-      candidate.num_blocks = frame.num_blocks;
-      if (distinct > 0)
-        candidate.fill = real(distinct) / real(frame.num_blocks * frame.block.area());
-      candidate.estimated_time = estimated_time(frame, workload);
+  // At best, its blocks are as full as those of a side that divides it, and perfectly local.
+  [[nodiscard]] bool may_win(Index side) const {
+    Index fewest = 0;
+    for (const BlockCandidate& finer : candidates_) {
+      if (side % finer.block.rows == 0)
+        fewest = std::max(fewest, finer.num_blocks * finer.block.area() / (side * side));
     }
-  });
-  note_progress(distinct);
-  return survey;
-}
+    return fewest == 0 ||
+           estimated_time(square_frame(shape_, side, fewest, 1), workload_) < best().estimated_time;
+  }
+
+  Shape shape_;
+  Workload workload_;
+  std::vector<BlockCandidate> candidates_;
+  // Of the sides that no other divides: 1 alone, unless the matrix is too long for that.
+  std::vector<Pattern> finest_;
+};
 
 }  // namespace
 
 Pattern chosen_pattern(const Entries& ordered, const Workload& workload) {
-  const Survey survey = survey_of(ordered, workload);
-  const Shape block = survey.best();
+  const Survey survey(ordered, workload, Survey::possible_winners);
+  const Shape block = survey.best().block;
   const Pattern& fine = *survey.finest_under(block.rows);
   return fine.block() == block ? fine : covering_pattern(ordered, block);
 }
 
 std::vector<BlockCandidate> block_candidates(const Entries& entries, const Workload& workload) {
   Entries spare;
-  return survey_of(in_row_order(entries, spare), workload).candidates;
+  std::vector<BlockCandidate> all =
+      Survey(in_row_order(entries, spare), workload, Survey::all_sides).candidates();
+  const Index distinct = all[0].block.rows == 1 ? all[0].num_blocks : std::ssize(entries.rows);
+  for (BlockCandidate& each : all)
+    each.fill = distinct == 0 ? 1 : real(distinct) / real(each.num_blocks * each.block.area());
+  return all;
 }
 
 Shape choose_block(const Entries& entries, const Workload& workload) {
   Entries spare;
-  return survey_of(in_row_order(entries, spare), workload).best();
+  return Survey(in_row_order(entries, spare), workload, Survey::possible_winners).best().block;
 }
 
 }  // namespace tilemul

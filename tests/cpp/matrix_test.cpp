@@ -135,6 +135,20 @@ TEST(BlockChoice, CountsTheBlocksOfAVeryWideMatrix) {
   }
 }
 
+TEST(BlockChoice, SkipsOnlySidesThatCannotWin) {
+  for (const Index side : {1, 2, 5, 8, 32}) {
+    for (const double density : {0.01, 0.2, 0.7}) {
+      const Entries entries =
+          BlockMatrix::ones(Pattern::random({320, 320}, {side, side}, density)).to_entries();
+      for (const Workload& workload : {Workload{}, {DType::float32, 1}, {DType::bfloat16, 256}}) {
+        const std::vector<BlockCandidate> all = block_candidates(entries, workload);
+        EXPECT_EQ(choose_block(entries, workload),
+                  std::ranges::min(all, {}, &BlockCandidate::estimated_time).block);
+      }
+    }
+  }
+}
+
 TEST(Divider, IsExactAroundMultiplesUpToTheLongestSide) {
   for (std::int32_t divisor = 1; divisor <= kMaxBlockSide; ++divisor) {
     const Divider divide(divisor);

@@ -26,11 +26,17 @@ def dense_softmax(scores, mask):
         ("strided", (13,), (ROWS - COLS) % 13 == 0),
         ("strided", (2,), (ROWS - COLS) % 2 == 0),
         ("strided", (99,), ROWS == COLS),
-        ("bigbird", (2, 1, 0), (abs(ROWS - COLS) <= 2) | (ROWS < 1) | (COLS < 1)),
     ],
 )
 def test_builders_give_exactly_the_covering_blocks(builder, options, pairs, block):
     built = getattr(tm.patterns, builder)(37, block, *options)
+    assert built == tm.BlockMatrix.from_dense(pairs, block).pattern
+
+
+@pytest.mark.parametrize("block", [1, 4, (3, 8), (8, 3), 64])
+def test_bigbird_covers_its_window_and_global_tokens(block):
+    built = tm.patterns.bigbird(37, block, window=2, global_tokens=1, random_blocks=0)
+    pairs = (abs(ROWS - COLS) <= 2) | (ROWS < 1) | (COLS < 1)
     assert built == tm.BlockMatrix.from_dense(pairs, block).pattern
 
 
