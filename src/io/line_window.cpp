@@ -10,11 +10,10 @@
 namespace tilemul::io {
 namespace {
 
+// Without branches, and in bytes, so that the compiler can count with vectors.
 std::uint8_t ends_line(char before, char letter) {
-  const std::uint8_t is_return = letter == '\r' ? 1 : 0;
-  const std::uint8_t is_feed = letter == '\n' ? 1 : 0;
-  const std::uint8_t is_alone = before != '\r' ? 1 : 0;
-  return is_return | (is_feed & is_alone);
+  return static_cast<int>(letter == '\r') |
+         (static_cast<int>(letter == '\n') & static_cast<int>(before != '\r'));
 }
 
 }  // namespace
@@ -57,7 +56,6 @@ Index LineWindow::line_at(const char* place) const {
   const Index length = place - text;
   if (length == 0) return first_line_;
   Index number = first_line_ + ends_line('\n', text[0]);
-  // Counted in bytes, so that the compiler can use vectors.
   constexpr Index kRun = 240;
   for (Index begin = 1; begin < length; begin += kRun) {
     std::uint8_t ends = 0;

@@ -90,7 +90,7 @@ double read_value(TextReader& reader, Field field) {
   return field == Field::integer ? reader.whole("the value") : reader.real("the value");
 }
 
-void add(Entries& entries, Index row, Index col, double value) {
+inline void add(Entries& entries, Index row, Index col, double value) {
   entries.rows.push_back(static_cast<std::int32_t>(row));
   entries.cols.push_back(static_cast<std::int32_t>(col));
   entries.values.push_back(value);
@@ -160,7 +160,7 @@ void read_body(TextReader& reader, const Header& header, const Take& take) {
   };
   std::vector<Piece> all(available_threads(), {reader});
   Index found = 0;
-  while (reader.skip_blank()) {
+  for (bool has_more = reader.skip_blank(); has_more;) {
     const Index bytes = std::ssize(reader.rest());
     const int threads = threads_for(bytes);
     const auto pieces = std::span(all).first(threads);
@@ -168,13 +168,19 @@ void read_body(TextReader& reader, const Header& header, const Take& take) {
     run_and_rethrow(threads, [&](int number) {
       read_lines(pieces[number].reader, header, pieces[number].entries);
     });
-    for (Piece& piece : pieces) {
+    const auto hand_over = [&](Piece& piece) {
       found += std::ssize(piece.entries.values);
       if (found <= header.count) take(piece.entries);
       piece.entries.rows.clear();
       piece.entries.cols.clear();
       piece.entries.values.clear();
-    }
+    };
+    // The calling thread reads on meanwhile.
+    const int last = std::min(threads - 1, 1);
+    run_and_rethrow(last + 1, [&](int number) {
+      if (number == 0) has_more = reader.skip_blank();
+      if (number == last) std::ranges::for_each(pieces, hand_over);
+    });
   }
   if (found != header.count) {
     reader.refuse_file("the header promises ", header.count, " entries, but the file holds ",
@@ -188,7 +194,7 @@ void read_coordinates(TextReader& reader, const Header& header, Entries& entries
     // The header is believed only up to sixteen times what the file has shown.
     Index room = header.count;
     while (room / 16 > std::ssize(all) + std::ssize(more)) room /= 16;
-    if (!more.empty() && room * copies > static_cast<Index>(all.capacity()))
+    if (room * copies > static_cast<Index>(all.capacity()))
       reserve_in_huge_pages(all, room * copies);
     all.insert(all.end(), more.begin(), more.end());
   };

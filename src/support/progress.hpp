@@ -5,7 +5,8 @@
 namespace tilemul {
 
 /// Counts elementary steps, and after enough of them runs the caller's interrupt check. So it may
-/// throw, and belongs only where an allocation could be: never in a parallel region.
+/// throw, and belongs only where an allocation could be: in no parallel region but
+/// run_and_rethrow()'s, and there on the calling thread.
 void note_progress(Index steps);
 
 }  // namespace tilemul
