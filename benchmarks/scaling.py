@@ -67,6 +67,7 @@ def growth(path: Path) -> None:
 def reading(path: Path) -> None:
     readers: dict[str, Callable[[], object]] = {
         "`tm.read`": lambda: tm.read(path),
+        "with `block=1`": lambda: tm.read(path, 1),
         "`mmread`": lambda: scipy.io.mmread(path, spmatrix=False),
         "`mmread`, `tocsr`": lambda: sparse.csr_array(scipy.io.mmread(path, spmatrix=False)),
     }

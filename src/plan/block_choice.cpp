@@ -10,6 +10,7 @@
 #include "matrix/grid.hpp"
 #include "matrix/support.hpp"
 #include "plan/tiling.hpp"
+#include "support/pages.hpp"
 #include "support/progress.hpp"
 #include "support/threads.hpp"
 
@@ -37,12 +38,15 @@ Frame coarser_frame(const Pattern& fine, Index side) {
   // The number of the last block in each column. With more columns than blocks it is a hash table,
   // in which the blocks of earlier rows give way.
   struct Seen {
-    std::int32_t column = -1;
-    Index block = -1;
+    Index column : 29;
+    Index block : 35;
   };
+  static_assert(kMaxBlocksPerSide <= 1 << 28);
   const auto size = std::bit_ceil<std::uint64_t>(std::min(columns, 2 * fine.num_blocks()));
   const int bits = std::countr_zero(size);
-  std::vector<Seen> table(size);
+  std::vector<Seen> table;
+  reserve_in_huge_pages(table, static_cast<Index>(size));
+  table.assign(size, {-1, -1});
   const Index recent = recent_blocks(side);
   Index blocks = 0;
   Index local = 0;
@@ -96,11 +100,16 @@ class Survey {
     for (const Index side : kSides) {
       if (ceil_div(std::max(shape_.rows, shape_.cols), side) > kMaxBlocksPerSide) continue;
       if (extent == possible_winners && !may_win(side)) continue;
-      if (finest_under(side) == nullptr) finest_.push_back(covering_pattern(ordered, {side, side}));
+      if (finest_under(side) == nullptr) {
+        finest_.push_back(covering_pattern(ordered, {side, side}));
+        candidates_.push_back(candidate_of(frame_of({.pattern = finest_.back()})));
+        continue;
+      }
       round.push_back(side);
       if (std::ssize(round) == threads) count(std::exchange(round, {}));
     }
     if (!round.empty()) count(round);
+    std::ranges::sort(candidates_, {}, [](const BlockCandidate& each) { return each.block.rows; });
   }
 
   [[nodiscard]] const std::vector<BlockCandidate>& candidates() const { return candidates_; }
@@ -116,17 +125,18 @@ class Survey {
   }
 
  private:
+  [[nodiscard]] BlockCandidate candidate_of(const Frame& frame) const {
+    return {.block = frame.block,
+            .num_blocks = frame.num_blocks,
+            .estimated_time = estimated_time(frame, workload_)};
+  }
+
   void count(const std::vector<Index>& sides) {
     const Index first = std::ssize(candidates_);
     candidates_.resize(first + sides.size());
     run_and_rethrow(static_cast<int>(sides.size()), [&](int number) {
-      const Index side = sides[number];
-      const Pattern& fine = *finest_under(side);
-      const Frame frame =
-          fine.block().rows == side ? frame_of({.pattern = fine}) : coarser_frame(fine, side);
-      candidates_[first + number] = {.block = frame.block,
-                                     .num_blocks = frame.num_blocks,
-                                     .estimated_time = estimated_time(frame, workload_)};
+      candidates_[first + number] =
+          candidate_of(coarser_frame(*finest_under(sides[number]), sides[number]));
     });
     note_progress(finest_.front().num_blocks());
   }
