@@ -51,7 +51,7 @@ def _measure_stage(stage: str, path: Path) -> str:
     # This resets the peak.
     Path("/proc/self/clear_refs").write_text("5")
     before = resident_bytes("VmRSS")
-    seconds = median_seconds(action, 0.5)
+    seconds = median_seconds(action, 3)
     return f"{seconds * 1e3:,.0f} ms, {(resident_bytes('VmHWM') - before) / 1e6:,.0f} MB"
 
 
@@ -80,8 +80,8 @@ def reading(path: Path) -> None:
         ("mesh, one triangle by columns", (mesh + mesh.T).tocsc(), "symmetric"),
     ):
         scipy.io.mmwrite(path, matrix, symmetry=symmetry)
-        timers = {key: partial(median_seconds, reader, 0) for key, reader in readers.items()}
-        samples = take_turns(timers, rounds=7, budget_seconds=60)
+        timers = {key: partial(median_seconds, reader, 0.5) for key, reader in readers.items()}
+        samples = take_turns(timers, rounds=5, budget_seconds=60)
         print_line(name, *(f"{statistics.median(each) * 1e3:.0f} ms" for each in samples.values()))
 
 
