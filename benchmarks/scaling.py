@@ -73,13 +73,13 @@ def reading(path: Path) -> None:
     }
     print_header("5 million entries", *readers)
     scattered, mesh = _scattered(500_000, 5_000_000), _mesh(250)
-    for name, matrix, symmetry in (
-        ("scattered, by rows", scattered, "general"),
-        ("scattered, by columns", scattered.tocsc(), "general"),
-        ("mesh, by rows", mesh, "general"),
-        ("mesh, one triangle by columns", (mesh + mesh.T).tocsc(), "symmetric"),
+    for name, matrix in (
+        ("scattered, by rows", scattered),
+        ("scattered, by columns", scattered.tocsc()),
+        ("mesh, by rows", mesh),
+        ("mesh, one triangle by columns", (mesh + mesh.T).tocsc()),
     ):
-        scipy.io.mmwrite(path, matrix, symmetry=symmetry)
+        scipy.io.mmwrite(path, matrix, symmetry="symmetric" if "triangle" in name else "general")
         timers = {key: partial(median_seconds, reader, 0.5) for key, reader in readers.items()}
         samples = take_turns(timers, rounds=5, budget_seconds=60)
         print_line(name, *(f"{statistics.median(each) * 1e3:.0f} ms" for each in samples.values()))

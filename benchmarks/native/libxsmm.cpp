@@ -1,7 +1,6 @@
 // LIBXSMM has kernels and no sparse product, so this adds what a careful user would: packed panels,
 // threads, and a timed choice among panel widths, batch-reduce GEMMs and its packed BCSC kernel.
 
-#include <libxsmm.h>
 #include <omp.h>
 
 #include <algorithm>
@@ -15,6 +14,9 @@
 #include <vector>
 
 #include "contender.hpp"
+
+// Last, since it changes macros that the standard headers read.
+#include <libxsmm.h>
 
 namespace {
 

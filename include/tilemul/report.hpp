@@ -16,9 +16,19 @@ enum class Operand : std::uint8_t { lhs, rhs, out };
 
 Operand parse_operand(std::string_view text);
 
+/// A variant but for its copying: GCC 12's is undefined if that runs out of memory.
+struct Detail : std::variant<Index, double, std::string, std::vector<Index>> {
+  using variant::variant;
+  Detail() = default;
+  Detail(const Detail& other) : variant() { *this = other; }
+  Detail(Detail&&) = default;
+  Detail& operator=(const Detail&) = default;
+  Detail& operator=(Detail&&) = default;
+  ~Detail() = default;
+};
+
 /// What a method chose. A dot in a key nests it, as in "estimates.strip".
-using Details = std::map<std::string, std::variant<Index, double, std::string, std::vector<Index>>,
-                         std::less<>>;
+using Details = std::map<std::string, Detail, std::less<>>;
 
 /// One tile's share of a plan, at the planned size.
 struct TileReport {

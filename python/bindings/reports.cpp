@@ -73,7 +73,10 @@ nb::dict flat_report(const Report& report) {
   flat["most_partials"] = report.most_partials;
   flat["fullest_tile"] = report.fullest_tile;
   flat["emptiest_tile"] = report.emptiest_tile;
-  flat["details"] = report.details;
+  const nb::dict details;
+  for (const auto& [key, detail] : report.details)
+    details[nb::cast(key)] = std::visit([](const auto& value) { return nb::cast(value); }, detail);
+  flat["details"] = details;
   flat["per_tile"] = columns_of(report.per_tile);
   return flat;
 }

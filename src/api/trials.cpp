@@ -164,7 +164,7 @@ Tiling tiling_of(const Problem& problem, const Target& host, const Planned& plan
   const Frame frame = frame_of(problem);
   if (const auto kept = planned.details.find(kTilingKey); kept != planned.details.end()) {
     for (const Tiling& tiling : candidate_tilings(frame, host, planned.schedule)) {
-      if (kept->second == Details::mapped_type(signature_of(tiling, host))) return tiling;
+      if (kept->second == Detail(signature_of(tiling, host))) return tiling;
     }
   }
   return choose_tiling(frame, host, planned.schedule);

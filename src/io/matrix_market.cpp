@@ -133,11 +133,11 @@ const char* read_usual_lines(const char* line, const char* end, const Header& he
 
 // An array's lines give values alone.
 void read_lines(TextReader& reader, const Header& header, Entries& entries) {
-  const char* const whole_lines_end = reader.rest().data() + (reader.rest().rfind('\n') + 1);
+  const char* const whole_lines_end = reader.place() + (reader.rest().rfind('\n') + 1);
   const bool is_usual = !header.is_array && !header.is_vector && header.field != Field::integer;
   while (reader.skip_blank()) {
     if (is_usual)
-      reader.skip_to(read_usual_lines(reader.rest().data(), whole_lines_end, header, entries));
+      reader.skip_to(read_usual_lines(reader.place(), whole_lines_end, header, entries));
     if (!next_data_line(reader)) return;
     if (!header.is_array) {
       const Index row = reader.integer("the row index", 1, header.shape.rows);
@@ -160,7 +160,8 @@ void read_body(TextReader& reader, const Header& header, const Take& take) {
   };
   std::vector<Piece> all(available_threads(), {reader});
   Index found = 0;
-  for (bool has_more = reader.skip_blank(); has_more;) {
+  bool has_more = reader.skip_blank();
+  while (has_more) {
     const Index bytes = std::ssize(reader.rest());
     const int threads = threads_for(bytes);
     const auto pieces = std::span(all).first(threads);

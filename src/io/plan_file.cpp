@@ -59,8 +59,6 @@ auto fields_of(T& r) {
   }
 }
 
-using Detail = Details::mapped_type;
-
 class Writer {
  public:
   std::string finish() { return std::move(bytes_ += plan_checksum(bytes_)); }

@@ -41,6 +41,7 @@ class TextReader {
 
   /// For a caller that reads some of the window by itself.
   [[nodiscard]] std::string_view rest() const { return {at_, end_}; }
+  [[nodiscard]] const char* place() const { return at_; }
   void skip_to(const char* place) { at_ = place; }
 
   template <class... Parts>

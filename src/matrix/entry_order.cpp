@@ -142,7 +142,7 @@ void sort_into(const Entries& entries, Entries& sorted) {
 }  // namespace
 
 const Entries& in_row_order(const Entries& entries, Entries& spare) {
-  if (check(entries)) return entries;
+  if (check(entries)) return entries;  // NOLINT(*-return-const-ref-from-parameter)
   sort_into(entries, spare);
   return spare;
 }

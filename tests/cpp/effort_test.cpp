@@ -71,7 +71,7 @@ TEST(Effort, AKeptTilingHoldsOnlyWhereTheMachineHasIt) {
   ASSERT_GT(usual, 1);
   planned.details["measured.tiling"] = std::vector<Index>{target.vector_bytes, 1, 0, 1};
   EXPECT_EQ(tiling_of(problem, target, planned).vectors, 1);
-  for (const Details::mapped_type& foreign : std::vector<Details::mapped_type>{
+  for (const Detail& foreign : std::vector<Detail>{
            std::vector<Index>{Index{2} * target.vector_bytes, 1, 0, 1},
            std::vector<Index>{target.vector_bytes, 99, 0, 1}, std::vector<Index>{}, 1.5}) {
     planned.details["measured.tiling"] = foreign;

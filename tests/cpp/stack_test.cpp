@@ -15,8 +15,8 @@ Pattern mesh(const std::vector<int>& sides, int nodes, double flipped, Random& r
   std::vector<int> node_of;
   for (int node = 0; node < nodes; ++node)
     node_of.insert(node_of.end(), sides[node % sides.size()], node);
-  std::vector<bool> joined;
-  for (int pair = 0; pair < nodes * nodes; ++pair) joined.push_back(chance(random, 0.5));
+  std::vector<bool> joined(Index{nodes} * nodes);
+  for (auto&& pair : joined) pair = chance(random, 0.5);
   std::vector<Index> indptr{0};
   std::vector<std::int32_t> indices;
   for (const int node : node_of) {

@@ -42,7 +42,7 @@ def under_one_gigabyte(code):
         ("tm.Pattern.from_bsr([0, 0], [], 1, (1, 2**28 + 1))", "268435456"),
         ("tm.Pattern.from_bsr([0, 0], [], 1, (2**28, 1))", "indptr"),
         ("tm.Pattern.random((2048, 2048), 1025, 1)", "1024"),
-        ("tm.Pattern.random((2**20, 1), 1, 0, groups=2**20)", "2147483647"),
+        ("tm.Pattern.random((2**20, 1), 1, 0, groups=2**20)", "from 1 to 2047"),
         ("tm.patterns.causal(2**31, 64)", "2147483647"),
         ("tm.Target.model(65537)", "65536"),
         ("tm.Target.cpu(65537)", "65536"),

@@ -156,6 +156,14 @@ def test_sixty_four_threads_get_equal_work(path):
                 assert report.idle_tiles > 32, (op, p.block)
 
 
+@pytest.mark.parametrize("isa", tm.info()["available_isas"])
+@pytest.mark.parametrize("blocks", [48, 100, 144])
+def test_few_large_blocks_are_dealt_evenly(isa, blocks):
+    p = tm.Pattern.random((3072, 1024), 64, blocks / 768)
+    for op in "sparse_dense", "dense_sparse":
+        assert tm.plan(op, p, 256, target=tm.Target.cpu(64, isa)).report().imbalance < 1.1
+
+
 def test_a_measured_plan_is_right_and_keeps_its_findings(tmp_path):
     w, x = random_matrix((600, 520), 4), normal((520, 40))
     product = w.bind(40, effort="measure", target=tm.Target.cpu(2))

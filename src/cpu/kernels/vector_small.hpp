@@ -21,6 +21,8 @@ static const Unaligned<T>& four_at(const T* first) {
   return *reinterpret_cast<const Unaligned<T>*>(first);
 }
 
+namespace {
+
 /// The sums of one block row, in vectors of four whatever the machine's are: at most 9 of 16
 /// registers, beside 3 for the column. A block of even side is read as it lies. One of 3×3 is read
 /// at its elements 0, 3 and 5, and a lane that strays into another line, or past the block's piece
@@ -39,8 +41,11 @@ struct QuadSums {
       unrolled<kQuads>([&](int quad) {
         const int at = 4 * quad;
         const auto factor = [&](int lane) { return x[step_of(at + lane)]; };
-        if (!kByColumns && at % kSide + 4 <= kSide)
-          return add_quad(quad, at, four_at(x + at % kSide).quad);
+        if (!kByColumns && at % kSide + 4 <= kSide) {
+          // A copy, since a reference would promise alignment.
+          const Quad<T> piece = four_at(x + at % kSide).quad;
+          return add_quad(quad, at, piece);
+        }
         add_quad(quad, at, Quad<T>{factor(0), factor(1), factor(2), factor(3)});
       });
     } else if constexpr (kByColumns) {
@@ -83,6 +88,8 @@ struct QuadSums {
   /// Which element of the column an element of the block meets.
   static constexpr int step_of(int at) { return kByColumns ? at / kSide : at % kSide; }
 };
+
+}  // namespace
 
 /// From memory, speed depends on how many blocks the core has in flight, so every instruction
 /// between two counts.

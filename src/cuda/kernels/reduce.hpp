@@ -17,7 +17,7 @@ struct Reduce {
     if (number >= job.count) return;
     const Total total = job.totals[number];
     Segment carried = total.segment;
-    carried.sink = Sink::add;
+    if (job.reads_carry) carried.sink = Sink::add;
     const Outlet<Sum> outlet(job, total.segment, place.z);
     const Outlet<Sum> carry(job, carried, place.z);
     const Range columns =

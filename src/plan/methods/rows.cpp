@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "matrix/support.hpp"
@@ -15,6 +16,8 @@ constexpr double kTolerance = 1.0 / 32;
 // When threads write parts of one row of the output, their prefetchers take each other's cache
 // lines.
 constexpr double kSharedRowCycles = 120;
+// Up to this, estimates of time decide. Beyond it, balance does.
+constexpr double kMostImbalance = 1.08;
 
 // A place in the order: before block `at`, with `line` the first line that is not wholly before it.
 struct Cut {
@@ -109,7 +112,7 @@ class LineScheduler {
 Index best_piece_count(const Frame& frame, const Target& target, Index size, Index grain,
                        Index tiles) {
   Index best = 1;
-  double least = 0;
+  std::pair<double, double> least;
   for (Index pieces = 1; pieces <= std::min(tiles, ceil_div(size, grain)); ++pieces) {
     if (tiles % pieces != 0) continue;
     const Index width = std::min(size, ceil_div(ceil_div(size, grain), pieces) * grain);
@@ -117,9 +120,14 @@ Index best_piece_count(const Frame& frame, const Target& target, Index size, Ind
     const Index shared_rows = shares_rows ? frame.groups * frame.shape.rows * pieces / tiles : 0;
     const double cycles = choose_tiling(frame, target, width, tiles / pieces).cycles +
                           kSharedRowCycles * static_cast<double>(shared_rows);
-    if (pieces == 1 || cycles < least) {
+    // Few blocks cannot be dealt evenly, unless the pieces make more units of them.
+    const double imbalance = real(ceil_div(frame.num_blocks, tiles / pieces)) *
+                             real(width * tiles) /
+                             std::max(real(frame.num_blocks) * real(size), 1.0);
+    const std::pair rank{std::max(imbalance, kMostImbalance), cycles};
+    if (pieces == 1 || rank < least) {
       best = pieces;
-      least = cycles;
+      least = rank;
     }
   }
   return best;
@@ -128,13 +136,13 @@ Index best_piece_count(const Frame& frame, const Target& target, Index size, Ind
 // The price of a line is only an estimate, and gives way where it would unbalance the blocks.
 std::vector<Cut> balanced_cuts(const std::vector<Index>& starts, Index tiles, Index parts_per_tile,
                                double line_cost) {
-  constexpr double kMostImbalance = 1.08;
   for (;; line_cost = line_cost < 1 ? 0 : line_cost / 2) {
     std::vector<Cut> cuts = cut_lines(starts, tiles * parts_per_tile, line_cost);
     Index most = 0;
     for (Index part = 0; part < tiles * parts_per_tile; part += parts_per_tile)
       most = std::max(most, cuts[part + parts_per_tile].at - cuts[part].at);
-    if (line_cost == 0 || real(most * tiles) <= kMostImbalance * real(starts.back() + tiles))
+    const double mean = real(starts.back()) / real(tiles);
+    if (line_cost == 0 || real(most) <= std::max(kMostImbalance * mean, std::ceil(mean)))
       return cuts;
   }
 }
