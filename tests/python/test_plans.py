@@ -9,13 +9,7 @@ import pytest
 import scipy.sparse.linalg
 
 import tilemul as tm
-from helpers import (
-    assert_product,
-    dense_of,
-    normal,
-    random_matrix,
-    run_python,
-)
+from helpers import OPS, assert_plan, assert_product, dense_of, normal, random_matrix, run_python
 
 
 @pytest.mark.parametrize("planned", [1, 512])
@@ -160,8 +154,11 @@ def test_sixty_four_threads_get_equal_work(path):
 @pytest.mark.parametrize("blocks", [48, 100, 144])
 def test_few_large_blocks_are_dealt_evenly(isa, blocks):
     p = tm.Pattern.random((3072, 1024), 64, blocks / 768)
-    for op in "sparse_dense", "dense_sparse":
-        assert tm.plan(op, p, 256, target=tm.Target.cpu(64, isa)).report().imbalance < 1.1
+    for op in OPS:
+        plan = tm.plan(op, p, 256, target=tm.Target.cpu(64, isa))
+        assert plan.report().imbalance < 1.1
+        if blocks == 100:
+            assert_plan(plan, 40)
 
 
 def test_a_measured_plan_is_right_and_keeps_its_findings(tmp_path):

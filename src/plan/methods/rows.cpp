@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <set>
 
 #include "matrix/support.hpp"
@@ -107,6 +108,12 @@ class LineScheduler {
   Index first_partial_ = 0;
 };
 
+// The imbalance beyond what is tolerated, if all tiles had the work of the fullest. Few blocks
+// cannot be dealt evenly, unless pieces make more units of them.
+double excess(double padded_work, Index blocks, Index size) {
+  return std::max(padded_work / std::max(real(blocks) * real(size), 1.0) - kMostImbalance, 0.0);
+}
+
 // Every thread that shares a piece of the free dimension packs it, while narrow pieces waste
 // registers: the cost model weighs one against the other.
 Index best_piece_count(const Frame& frame, const Target& target, Index size, Index grain,
@@ -120,11 +127,9 @@ Index best_piece_count(const Frame& frame, const Target& target, Index size, Ind
     const Index shared_rows = shares_rows ? frame.groups * frame.shape.rows * pieces / tiles : 0;
     const double cycles = choose_tiling(frame, target, width, tiles / pieces).cycles +
                           kSharedRowCycles * static_cast<double>(shared_rows);
-    // Few blocks cannot be dealt evenly, unless the pieces make more units of them.
-    const double imbalance = real(ceil_div(frame.num_blocks, tiles / pieces)) *
-                             real(width * tiles) /
-                             std::max(real(frame.num_blocks) * real(size), 1.0);
-    const std::pair rank{std::max(imbalance, kMostImbalance), cycles};
+    const Index most_blocks = ceil_div(frame.num_blocks, tiles / pieces);
+    const std::pair rank{excess(real(most_blocks * tiles) * real(width), frame.num_blocks, size),
+                         cycles};
     if (pieces == 1 || rank < least) {
       best = pieces;
       least = rank;
@@ -200,15 +205,24 @@ std::vector<Index> cut_blocks(const Problem& problem, Index parts) {
   return cuts;
 }
 
+Index fewest_even_pieces(Index blocks, Index size, Index grain, Index tiles) {
+  const Index grains = ceil_div(size, grain);
+  std::pair best{std::numeric_limits<double>::infinity(), Index{1}};
+  for (Index pieces = 1; pieces <= std::min(grains, tiles) && best.first > 0; ++pieces) {
+    const Index width = std::min(size, ceil_div(grains, pieces) * grain);
+    const Index most_units = ceil_div(blocks * pieces, tiles);
+    best = std::min(best, {excess(real(most_units * tiles) * real(width), blocks, size), pieces});
+  }
+  return best.second;
+}
+
 Schedule schedule_sampled(const Problem& problem, const Target& target,
                           const PlanOptions& options) {
   const Frame frame = frame_of(problem);
   const Index blocks = frame.num_blocks;
   const Index tiles =
       useful_threads(choose_sampled_tiling(frame, target, problem.size).cycles, target);
-  // With fewer blocks than threads, the inner dimension is all that there is to share.
-  const Index pieces = std::max<Index>(
-      1, std::min(tiles / std::max<Index>(blocks, 1), ceil_div(problem.size, options.grain)));
+  const Index pieces = fewest_even_pieces(blocks, problem.size, options.grain, tiles);
   const Index parts = std::min(blocks, tiles == 1 ? 1 : tiles * options.tasks_per_tile);
 
   Schedule schedule{.tiles = static_cast<int>(tiles),
@@ -223,16 +237,25 @@ Schedule schedule_sampled(const Problem& problem, const Target& target,
     }
     return schedule;
   }
+  // Tiles take equal runs of units, and share the blocks in which a run ends.
+  const auto tile_of = [&](Index block, Index piece) {
+    return static_cast<int>((block * pieces + piece) * tiles / (blocks * pieces));
+  };
   for (Index block = 0; block < blocks; ++block) {
-    const Range partials{block * pieces, (block + 1) * pieces};
-    for (Index piece = 0; piece < pieces; ++piece) {
-      const Index partial = partials.begin + piece;
-      schedule.tasks.push_back(
-          {{block, block + 1}, {piece, piece + 1}, static_cast<int>(partial), 0, Sink::partial});
-      schedule.sources.push_back(partial);
+    const int home = tile_of(block, 0);
+    if (home == tile_of(block, pieces - 1)) {
+      schedule.tasks.push_back({{block, block + 1}, {0, pieces}, home});
+      continue;
+    }
+    const Index first_source = std::ssize(schedule.sources);
+    for (Range own{0, 0}; own.end < pieces; own.begin = own.end) {
+      const int tile = tile_of(block, own.begin);
+      while (own.end < pieces && tile_of(block, own.end) == tile) ++own.end;
+      schedule.sources.push_back(std::ssize(schedule.sources));
+      schedule.tasks.push_back({{block, block + 1}, own, tile, 0, Sink::partial});
     }
     schedule.reductions.push_back(
-        {{block, block + 1}, {0, 1}, partials, static_cast<int>(partials.begin)});
+        {{block, block + 1}, {0, 1}, {first_source, std::ssize(schedule.sources)}, home});
   }
   return schedule;
 }
