@@ -229,13 +229,21 @@ class ProductExecutor::Run {
     walk_steps(item);
   }
 
+  // AVX2's kernel for groups and AMX's keep their sums together, and streaming needs a copy.
+  [[nodiscard]] bool prefers_strided_sums() const {
+    const Isa isa = plan_.target_.isa;
+    const bool may_be_grouped = isa == Isa::avx2 && frame_.block.rows >= kFewestGroupedRows;
+    return !streams_ && !may_be_grouped && !(isa == Isa::amx && tiling_.pairs);
+  }
+
   // A copy for each band would wait for the output's cache lines, with nothing to do meanwhile.
   [[nodiscard]] bool can_sum_in_output(const Item& item, Index padded_width) const {
     const Tile& out = call_.out.first;
-    const bool lies_as_sums = tiling_.vector_path
-                                  ? out.row_stride == 1
-                                  : out.col_stride == 1 && out.row_stride == padded_width &&
-                                        item.columns.size() == padded_width;
+    const bool lies_as_sums =
+        tiling_.vector_path
+            ? out.row_stride == 1
+            : out.col_stride == 1 && (out.row_stride == padded_width || prefers_strided_sums()) &&
+                  item.columns.size() == padded_width;
     return lies_as_sums && out.dtype == plan_.sum_ && call_.finish.is_identity() &&
            !plan_.agenda_.has_adds() && plan_.schedule_.tasks[item.task].sink == Sink::write;
   }
@@ -368,6 +376,7 @@ class ProductExecutor::Run {
     job.dense = source.data;
     job.dense_stride = source.row_stride * size_of(plan_.sum_);
     job.sums = sums.data;
+    job.sums_stride = sums.row_stride * size_of(plan_.sum_);
     (tiling_.pairs ? plan_.choice_.pairs->arithmetic : plan_.choice_.sums->arithmetic)
         .multiply_panel(job);
   }

@@ -14,7 +14,7 @@ inline constexpr int kQuad = 4;
 inline constexpr int kGroupedVectors = 3;
 /// 6 KB of the panel in use and 6 KB on their way. Twice that was slower on an AMD Zen 3.
 inline constexpr int kGroupDepth = 64;
-inline constexpr int kSharingStrips = 4;
+inline constexpr int kSharingStrips = kFewestGroupedRows / kQuad;
 
 struct GroupedBlock {
   const std::byte* values;
@@ -80,9 +80,9 @@ template <class V>
 static bool try_grouped_blocks(const ProductJob& job) {
   constexpr Index kUnit = sizeof(typename V::Scalar);
   constexpr Index kRowBytes = kGroupedVectors * sizeof(typename V::Vec);
-  if (job.rows < kQuad * kSharingStrips || (job.rows | job.depth | job.edge_depth) % kQuad != 0 ||
+  if (job.rows < kFewestGroupedRows || (job.rows | job.depth | job.edge_depth) % kQuad != 0 ||
       job.vectors != kGroupedVectors || job.dense_stride != kRowBytes ||
-      (job.depth_stride != kUnit && job.row_stride != kUnit)) {
+      job.sums_stride != kRowBytes || (job.depth_stride != kUnit && job.row_stride != kUnit)) {
     return false;
   }
   const auto multiply =

@@ -27,9 +27,9 @@ template <class V, int kRows, int kVectors>
     return job.values + (job.places != nullptr ? job.places[number] : number) * job.block_stride;
   };
   for (const Segment* segment = segments; segment != segments + count; ++segment) {
-    std::byte* sums = job.sums + (Index{segment->line} * job.rows + first_row) * Tile::kRowBytes;
+    std::byte* sums = job.sums + (Index{segment->line} * job.rows + first_row) * job.sums_stride;
     Tile tile;
-    tile.start(sums, job.accumulate);
+    tile.start(sums, job.accumulate, job.sums_stride);
     for (const Index end = block + segment->count; block < end; ++block) {
       const Index input = job.inputs[block];
       const std::byte* a = values_of(block) + first_row * row_stride;
@@ -49,7 +49,7 @@ template <class V, int kRows, int kVectors>
         later_a += kRows * kUnit;
       } while (b != stop);
     }
-    tile.finish(sums);
+    tile.finish(sums, job.sums_stride);
   }
 }
 
@@ -92,7 +92,8 @@ template <class V, int kRows, int kDepth, bool kByColumns, int kVectors, class I
   const std::byte* const dense = job.dense;
   const Index dense_stride = job.dense_stride;
   std::byte* const all_sums = job.sums;
-  const Index line_bytes = (kRows == 1 ? 1 : job.rows) * Tile::kRowBytes;
+  const Index sums_stride = job.sums_stride;
+  const Index line_bytes = (kRows == 1 ? 1 : job.rows) * sums_stride;
   const bool accumulate = job.accumulate;
   const bool fetches_dense = job.dense_ahead > 0;
   const std::uint32_t short_input = job.edge_depth < kDepth ? job.edge_input : ~0U;
@@ -100,7 +101,7 @@ template <class V, int kRows, int kDepth, bool kByColumns, int kVectors, class I
   for (const Segment* segment = job.segments; segment != last; ++segment) {
     std::byte* sums = all_sums + Index{segment->line} * line_bytes;
     Tile tile;
-    tile.start(sums, accumulate);
+    tile.start(sums, accumulate, sums_stride);
     __builtin_prefetch(a + kBytesAhead);
     __builtin_prefetch(reinterpret_cast<const std::byte*>(input) + kBytesAhead);
     for (const Input* end = input + segment->count; input != end; ++input, a += kBlockBytes) {
@@ -125,7 +126,7 @@ template <class V, int kRows, int kDepth, bool kByColumns, int kVectors, class I
       }
       unrolled<kDepth>(step);
     }
-    tile.finish(sums);
+    tile.finish(sums, sums_stride);
   }
 }
 

@@ -14,12 +14,12 @@ struct RegisterTile {
   void clear() {
     each([&](int i, int v) { sums[i][v] = Vec{}; });
   }
-  void start(const std::byte* from, bool accumulate) {
+  void start(const std::byte* from, bool accumulate, Index stride = kRowBytes) {
     if (!accumulate) return clear();
-    each([&](int i, int v) { sums[i][v] = load<V>(from + i * kRowBytes + v * sizeof(Vec)); });
+    each([&](int i, int v) { sums[i][v] = load<V>(from + i * stride + v * sizeof(Vec)); });
   }
-  void finish(std::byte* to) const {
-    each([&](int i, int v) { store<V>(to + i * kRowBytes + v * sizeof(Vec), sums[i][v]); });
+  void finish(std::byte* to, Index stride = kRowBytes) const {
+    each([&](int i, int v) { store<V>(to + i * stride + v * sizeof(Vec), sums[i][v]); });
   }
 
   /// Adds the outer product of a strided column and the vectors row(0) … row(kVectors − 1).

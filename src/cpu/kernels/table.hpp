@@ -54,8 +54,9 @@ struct ProductJob {
   const std::byte* dense;
   Index dense_stride;
   int vectors;
-  /// Contiguous, and as wide as `dense`.
+  /// As wide as `dense`. AMX's kernel needs contiguous rows.
   std::byte* sums;
+  Index sums_stride;
   bool accumulate;
   /// How many blocks ahead to prefetch. `inputs` and `places` may be read that far past their ends.
   /// With `dense_ahead` at 0, the kernel for 3×3 spares itself the panel's prefetches.
