@@ -44,6 +44,9 @@ Frame coarser_frame(const Pattern& fine, Index side) {
   static_assert(kMaxBlocksPerSide <= 1 << 28);
   const auto size = std::bit_ceil<std::uint64_t>(std::min(columns, 2 * fine.num_blocks()));
   const int bits = std::countr_zero(size);
+  const auto slot_of = [&](std::int32_t column) {
+    return (column + (column >> bits) * std::uint64_t{0x9e3779b1}) & (size - 1);
+  };
   std::vector<Seen> table;
   reserve_in_huge_pages(table, static_cast<Index>(size));
   table.assign(size, {-1, -1});
@@ -57,9 +60,12 @@ Frame coarser_frame(const Pattern& fine, Index side) {
       const auto own = indices.subspan(indptr[line], indptr[line + 1] - indptr[line]);
       // The rows of a mesh's node are alike.
       if (std::ranges::equal(own, std::exchange(above, own))) continue;
-      for (const std::int32_t index : own) {
-        const std::int32_t column = coarse_column(index);
-        std::uint64_t slot = (column + (column >> bits) * std::uint64_t{0x9e3779b1}) & (size - 1);
+      for (Index at = indptr[line]; at < indptr[line + 1]; ++at) {
+        constexpr Index kAhead = 32;
+        const std::int32_t later = indices[std::min(at + kAhead, std::ssize(indices) - 1)];
+        __builtin_prefetch(&table[slot_of(coarse_column(later))]);
+        const std::int32_t column = coarse_column(indices[at]);
+        std::uint64_t slot = slot_of(column);
         while (table[slot].block >= first && table[slot].column != column)
           slot = (slot + 1) & (size - 1);
         Seen& seen = table[slot];
