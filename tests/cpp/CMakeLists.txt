@@ -29,7 +29,8 @@ function(tilemul_compile_quickly target)
   target_precompile_headers(${target} REUSE_FROM test_support)
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
   # At that level, GCC 12 sees overflows in every sum of strings.
-  target_compile_options(${target} PRIVATE -Wno-array-bounds)
+  target_compile_options(${target} PRIVATE
+    $<$<CXX_COMPILER_ID:GNU>:-Wno-array-bounds -Wno-stringop-overflow -Wno-stringop-overread>)
 endfunction()
 
 function(tilemul_add_test_objects name)
