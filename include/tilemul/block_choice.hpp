@@ -29,7 +29,8 @@ struct BlockCandidate {
 /// Square blocks of 1, 2, 3, 4, 6, 8, 16, 32 and 64, as far as the limits allow them.
 std::vector<BlockCandidate> block_candidates(const Entries& entries, const Workload& workload = {});
 
-/// The candidate with the lowest predicted time.
+/// The candidate with the lowest predicted time. Of a million entries or more it may look at a
+/// sample only, and so break a near tie differently.
 Shape choose_block(const Entries& entries, const Workload& workload = {});
 
 }  // namespace tilemul

@@ -92,12 +92,37 @@ double estimated_time(Frame frame, const Workload& workload) {
   return std::pow(cycles(1), vector_weight) * std::pow(cycles(128), 1 - vector_weight);
 }
 
+// The places of about an eighth of many entries, from evenly spaced stretches of rows that cut no
+// candidate's blocks. Nothing, if long rows would give some stretches more than their weight.
+std::optional<Entries> sample_of(const Entries& ordered) {
+  constexpr Index kStretches = 32;
+  constexpr Index kCommonSide = 192;
+  static_assert(std::ranges::all_of(kSides, [](Index side) { return kCommonSide % side == 0; }));
+  const Index count = std::ssize(ordered.rows);
+  if (count < 1 << 20) return {};
+  const Index spacing = count / kStretches;
+  const auto start_of_band = [&](Index band) {
+    return std::ranges::lower_bound(ordered.rows, band * kCommonSide) - ordered.rows.begin();
+  };
+  Entries sample{ordered.shape};
+  for (Index stretch = 0; stretch < kStretches; ++stretch) {
+    const Index middle = stretch * spacing + spacing / 2;
+    const Index begin = start_of_band(ordered.rows[middle - spacing / 20] / kCommonSide);
+    const Index end = start_of_band(ordered.rows[middle + spacing / 20] / kCommonSide + 1);
+    if (end - begin > spacing / 4) return {};
+    sample.rows.insert(sample.rows.end(), ordered.rows.begin() + begin, ordered.rows.begin() + end);
+    sample.cols.insert(sample.cols.end(), ordered.cols.begin() + begin, ordered.cols.begin() + end);
+  }
+  return sample;
+}
+
 class Survey {
  public:
   enum Extent : std::uint8_t { all_sides, possible_winners };
 
-  Survey(const Entries& ordered, const Workload& workload, Extent extent)
-      : shape_(ordered.shape), workload_(workload) {
+  // Each of the entries stands for `weight` of the matrix's.
+  Survey(const Entries& ordered, const Workload& workload, Extent extent, double weight = 1)
+      : shape_(ordered.shape), workload_(workload), weight_(weight) {
     checked_grid(shape_, {kSides.back(), kSides.back()});
     if (workload.size) check_size(*workload.size);
     // Each thread counts a side, and what they find may rule out later ones.
@@ -131,7 +156,8 @@ class Survey {
   }
 
  private:
-  [[nodiscard]] BlockCandidate candidate_of(const Frame& frame) const {
+  [[nodiscard]] BlockCandidate candidate_of(Frame frame) const {
+    frame.num_blocks = std::llround(real(frame.num_blocks) * weight_);
     return {.block = frame.block,
             .num_blocks = frame.num_blocks,
             .estimated_time = estimated_time(frame, workload_)};
@@ -160,14 +186,24 @@ class Survey {
 
   Shape shape_;
   Workload workload_;
+  double weight_;
   std::vector<BlockCandidate> candidates_;
   // Of the sides that no other divides: 1 alone, unless the matrix is too long for that.
   std::vector<Pattern> finest_;
 };
 
+std::optional<Shape> block_from_sample(const Entries& ordered, const Workload& workload) {
+  const std::optional<Entries> sample = sample_of(ordered);
+  if (!sample) return {};
+  const double weight = real(std::ssize(ordered.rows)) / real(std::ssize(sample->rows));
+  return Survey(*sample, workload, Survey::possible_winners, weight).best().block;
+}
+
 }  // namespace
 
 Pattern chosen_pattern(const Entries& ordered, const Workload& workload) {
+  if (const auto block = block_from_sample(ordered, workload))
+    return covering_pattern(ordered, *block);
   const Survey survey(ordered, workload, Survey::possible_winners);
   const Shape block = survey.best().block;
   const Pattern& fine = *survey.finest_under(block.rows);
@@ -186,7 +222,9 @@ std::vector<BlockCandidate> block_candidates(const Entries& entries, const Workl
 
 Shape choose_block(const Entries& entries, const Workload& workload) {
   Entries spare;
-  return Survey(in_row_order(entries, spare), workload, Survey::possible_winners).best().block;
+  const Entries& ordered = in_row_order(entries, spare);
+  if (const auto block = block_from_sample(ordered, workload)) return *block;
+  return Survey(ordered, workload, Survey::possible_winners).best().block;
 }
 
 }  // namespace tilemul

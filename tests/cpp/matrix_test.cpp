@@ -149,6 +149,30 @@ TEST(BlockChoice, SkipsOnlySidesThatCannotWin) {
   }
 }
 
+// The upper rows hold `share` of the entries, in blocks of 4; the others hold single elements.
+Entries partly_blocked(Index upper_rows, double share) {
+  constexpr Index kSide = 192 * 512;
+  const auto part = [](Index rows, Index side, double entries) {
+    const double density = 1.1e6 * entries / real(rows * kSide);
+    return BlockMatrix::ones(Pattern::random({rows, kSide}, {side, side}, density)).to_entries();
+  };
+  Entries all = part(upper_rows, 4, share);
+  const Entries lower = part(kSide - upper_rows, 1, 1 - share);
+  all.shape = {kSide, kSide};
+  for (const std::int32_t row : lower.rows)
+    all.rows.push_back(row + static_cast<std::int32_t>(upper_rows));
+  all.cols.insert(all.cols.end(), lower.cols.begin(), lower.cols.end());
+  all.values.resize(all.rows.size(), 1);
+  return all;
+}
+
+TEST(BlockChoice, JudgesALargeMatrixByAllOfItsRows) {
+  EXPECT_EQ(choose_block(partly_blocked(90'000, 0.999)), (Shape{4, 4}));
+  EXPECT_EQ(choose_block(partly_blocked(30'000, 0.3)), (Shape{1, 1}));
+  // A sample that took these few long rows whole would hold little else.
+  EXPECT_EQ(choose_block(partly_blocked(64, 0.5)), (Shape{1, 1}));
+}
+
 TEST(Divider, IsExactAroundMultiplesUpToTheLongestSide) {
   for (std::int32_t divisor = 1; divisor <= kMaxBlockSide; ++divisor) {
     const Divider divide(divisor);
