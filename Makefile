@@ -127,11 +127,12 @@ analyze:
 sanitize-all:
 	TILEMUL_THINNING=1 $(MAKE) sanitize SANITIZE_TESTS= SANITIZE_OPTIONS=-DTILEMUL_SANITIZE_ALL_KERNELS=ON
 
-# LLVM's OpenMP tells ThreadSanitizer of its synchronisation, but is not instrumented itself.
+# Archer tells ThreadSanitizer how LLVM's OpenMP synchronises, which is not instrumented itself.
 races: .venv/group-build
 	$(BIN)/cmake --preset races
 	$(BIN)/cmake --build build/races --target thread_tests
-	TSAN_OPTIONS=ignore_noninstrumented_modules=1:halt_on_error=1 build/races/tests/cpp/thread_tests
+	OMP_TOOL_LIBRARIES=$$(clang++-22 -print-file-name=libarcher.so) \
+	  TSAN_OPTIONS=ignore_noninstrumented_modules=1:halt_on_error=1 build/races/tests/cpp/thread_tests
 
 FUZZ_SECONDS := 600
 fuzz: .venv/group-build

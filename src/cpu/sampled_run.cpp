@@ -3,6 +3,7 @@
 #include <array>
 
 #include "cpu/sampled.hpp"
+#include "support/pages.hpp"
 
 namespace tilemul::cpu {
 namespace {
@@ -72,13 +73,12 @@ class SampledExecutor::Run {
 
   // Such an output would only be fetched to be overwritten.
   [[nodiscard]] bool outgrows_caches() const {
-    constexpr Index kLine = 64;
     const Tile& out = call_.out.first;
-    const Index per_line = kLine / unit_;
+    const Index per_line = kCacheLine / unit_;
     const Dims& batch_strides = call_.out.batch_strides;
     return real(matrices_ * frame_.num_blocks * frame_.block.area() * unit_) >=
                real(2 * plan_.target_.l2_bytes * team_.size()) &&
-           reinterpret_cast<std::uintptr_t>(out.data) % kLine == 0 &&
+           reinterpret_cast<std::uintptr_t>(out.data) % kCacheLine == 0 &&
            out.row_stride % per_line == 0 && call_.out.stride % per_line == 0 &&
            std::all_of(batch_strides.begin(), batch_strides.end(),
                        [&](Index stride) { return stride % per_line == 0; });

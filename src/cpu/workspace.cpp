@@ -11,7 +11,6 @@
 namespace tilemul::cpu {
 namespace {
 
-constexpr Index kLine = 64;
 // Small matrices of a batch go through the phases together, up to about this much memory.
 constexpr Index kWaveBytes = Index{2} << 20;
 // Fresh pages cost more than a small product, so a thread keeps its scratch memory, up to this.
@@ -21,7 +20,7 @@ thread_local std::optional<Array> kept;
 
 Index bytes_of(const Array& array) { return array.view().shape[0] * size_of(DType::float64); }
 
-Index padded(Index bytes) { return bytes == 0 ? 0 : round_up(bytes, kLine) + kLine; }
+Index padded(Index bytes) { return bytes == 0 ? 0 : round_up(bytes, kCacheLine) + kCacheLine; }
 
 template <std::size_t kParts>
 std::array<Index, kParts + 1> offsets_of(const std::array<Index, kParts>& sizes) {
@@ -33,7 +32,7 @@ std::array<Index, kParts + 1> offsets_of(const std::array<Index, kParts>& sizes)
 
 Index fixed_bytes(const Demand& demand, int workers) {
   const Index cursors = Workspace::kQueues * Index{sizeof(WorkQueue::Cursor)};
-  return kLine + padded(demand.once) +
+  return kCacheLine + padded(demand.once) +
          workers * (cursors + Workspace::kNoteBytes + offsets_of(demand.per_worker).back());
 }
 
@@ -69,7 +68,8 @@ Workspace::Workspace(const Demand& demand, int workers, Index matrices, const Co
     }
     memory = static_cast<std::byte*>(owned_->view().data);
   }
-  start_ = memory + (kLine - reinterpret_cast<std::uintptr_t>(memory) % kLine) % kLine;
+  start_ =
+      memory + (kCacheLine - reinterpret_cast<std::uintptr_t>(memory) % kCacheLine) % kCacheLine;
   workers_start_ = of_run() + padded(demand.once);
   matrices_start_ = workers_start_ + workers * worker_offsets_.back();
 }

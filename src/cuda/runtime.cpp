@@ -229,6 +229,8 @@ Scratch::Scratch(const Stream& stream, Index bytes, std::span<std::byte> workspa
     data_ = workspace.data() + (-reinterpret_cast<std::uintptr_t>(workspace.data())) % kAlignment;
     return;
   }
+  // A stream that is itself being captured records the allocation even so.
+  const OutsideCapture outside;
   void* memory = nullptr;
   check(cudaMallocFromPoolAsync(&memory, bytes, pool_of(stream.gpu().device), stream_of(stream)),
         "allocate ", bytes, " bytes of scratch memory on cuda:", stream.gpu().device);
@@ -237,7 +239,9 @@ Scratch::Scratch(const Stream& stream, Index bytes, std::span<std::byte> workspa
 }
 
 Scratch::~Scratch() {
-  if (is_pooled_) forgive(cudaFreeAsync(data_, stream_of(stream_)));
+  if (!is_pooled_) return;
+  const OutsideCapture outside;
+  forgive(cudaFreeAsync(data_, stream_of(stream_)));
 }
 
 }  // namespace tilemul::cuda

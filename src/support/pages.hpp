@@ -6,6 +6,7 @@
 
 namespace tilemul {
 
+inline constexpr Index kCacheLine = 64;
 inline constexpr Index kHugePage = Index{2} << 20;
 
 /// Asks for huge pages wherever a whole one fits. Touching them first costs a fraction as much.

@@ -2,6 +2,7 @@
 
 #include "support/allocations.hpp"
 #include "support/generators.hpp"
+#include "support/threads.hpp"
 
 namespace tilemul::test {
 namespace {
@@ -14,7 +15,7 @@ template <class Action>
 long fail_each_allocation(const Action& action, int spare = 0) {
   action();
   for (long number = 1;; ++number) {
-    const long live = live_allocations;
+    const long live = live_bytes;
     thread_allocations.until_failure = number;
     bool has_thrown = false;
     try {
@@ -23,7 +24,7 @@ long fail_each_allocation(const Action& action, int spare = 0) {
       has_thrown = true;
     }
     const bool has_failed = std::exchange(thread_allocations.until_failure, 0) == 0;
-    const long leaked = live_allocations - live;
+    const long leaked = live_bytes - live;
     EXPECT_EQ(leaked, 0) << "allocation " << number;
     if (has_failed && !has_thrown) --spare;
     EXPECT_GE(spare, 0) << "allocation " << number;
@@ -59,6 +60,12 @@ TEST(NoMemory, InReading) {
   // shrink_to_fit may fail without a word.
   for (const auto& file : files)
     EXPECT_GT(fail_each_allocation([&] { parse(file.first, file.second, "a"); }, 2), 20);
+  EXPECT_GT(fail_each_allocation(
+                [] {
+                  parse("1 2 0 1", TextFormat::mask, "a", {Shape{2, 2}});
+                },
+                2),
+            5);
 }
 
 TEST(NoMemory, LeavesACacheUsable) {
@@ -74,6 +81,16 @@ TEST(NoMemory, LeavesACacheUsable) {
               }
             }),
             20);
+}
+
+TEST(NoMemory, OnAWorkerThatReadsOrConvertsComesOutAfterAllHaveEnded) {
+  std::atomic<int> calls = 0;
+  const auto body = [&](int number) {
+    ++calls;
+    if (number > 0) throw std::bad_alloc();
+  };
+  EXPECT_THROW(run_and_rethrow(4, body), std::bad_alloc);
+  EXPECT_EQ(calls, 4);
 }
 
 // An exception out of a parallel region would end the program, so workers must allocate nothing.
@@ -118,15 +135,28 @@ TEST(Interruption, EndsPlanningByAnyMethodAndLeavesNothing) {
   struct Stop {};
   const Pattern pattern = Pattern::random({1024, 1024}, {1, 1}, 0.1);
   const Target target = Target::model(8, {});
+  static int checks_left = 0;
+  set_interrupt_check([] {
+    if (--checks_left == 0) throw Stop{};
+  });
   for (const std::string_view method : method_names()) {
-    const long live = live_allocations;
-    set_interrupt_check([] { throw Stop{}; });
-    EXPECT_THROW(Plan({Op::sparse_dense, pattern, 16}, target, {.method = std::string(method)}),
-                 Stop);
-    set_interrupt_check(nullptr);
-    const long leaked = live_allocations - live;
-    EXPECT_EQ(leaked, 0) << method;
+    for (const int checks : {1, 3, 9, 27}) {
+      checks_left = checks;
+      const long live = live_bytes;
+      bool has_stopped = false;
+      try {
+        const Plan plan({Op::sparse_dense, pattern, 16}, target, {.method = std::string(method)});
+      } catch (const Stop&) {
+        has_stopped = true;
+      }
+      const long leaked = live_bytes - live;
+      EXPECT_EQ(leaked, 0) << method;
+      EXPECT_EQ(has_stopped, checks_left <= 0) << method;
+      EXPECT_LT(checks_left, checks) << method;
+      if (!has_stopped) break;
+    }
   }
+  set_interrupt_check(nullptr);
 }
 
 TEST(LongUse, HoldsNoMoreMemoryAfterManyPatterns) {
@@ -138,7 +168,7 @@ TEST(LongUse, HoldsNoMoreMemoryAfterManyPatterns) {
       matmul(BlockMatrix::ones(Pattern::random({16, 16}, {2, 2}, 0.5, ++seed), DType::float32),
              x.view(), out.view());
     }
-    return static_cast<double>(live_allocations);
+    return static_cast<double>(live_bytes);
   };
   const double with_a_full_cache = live_after(2000);
   EXPECT_LT(live_after(100'000), 1.02 * with_a_full_cache);

@@ -1,5 +1,7 @@
+#include <sys/resource.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <fstream>
 
 #include "support/checks.hpp"
@@ -193,6 +195,27 @@ TEST_F(Files, AFailedWriteLeavesTheOldFileAndNothingElse) {
   EXPECT_EQ(std::distance(fs::directory_iterator(folder), {}), 1);
   EXPECT_TRUE(
       refuses<FileError>("No such file", [&] { write(folder / "missing" / "a.mtx", two); }));
+}
+
+TEST_F(Files, AFullDiskLeavesTheOldFileAndNothingElse) {
+  const Pattern pattern = Pattern::random({64, 64}, {1, 1}, 0.5);
+  const Plan plan({Op::sampled, pattern});
+  const fs::path path = folder / "a.mtx";
+  std::ofstream(path) << "old";
+  rlimit usual{};
+  ASSERT_EQ(getrlimit(RLIMIT_FSIZE, &usual), 0);
+  const rlimit full{1000, usual.rlim_max};
+  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
+  setrlimit(RLIMIT_FSIZE, &full);
+  const auto of_matrix =
+      refuses<FileError>("File too large", [&] { write(path, BlockMatrix::ones(pattern)); });
+  const auto of_plan = refuses<FileError>("File too large", [&] { plan.save(path); });
+  setrlimit(RLIMIT_FSIZE, &usual);
+  static_cast<void>(std::signal(SIGXFSZ, handler));
+  EXPECT_TRUE(of_matrix);
+  EXPECT_TRUE(of_plan);
+  EXPECT_EQ(fs::file_size(path), 3U);
+  EXPECT_EQ(std::distance(fs::directory_iterator(folder), {}), 1);
 }
 
 TEST_F(Files, ReadingNamesTheCause) {

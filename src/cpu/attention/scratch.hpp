@@ -8,6 +8,7 @@
 #include "cpu/store.hpp"
 #include "cpu/team.hpp"
 #include "cpu/workspace.hpp"
+#include "support/pages.hpp"
 
 namespace tilemul::cpu {
 
@@ -37,7 +38,7 @@ struct Strided {
 template <class T>
 class Arena {
  public:
-  static constexpr Index kLine = 64 / sizeof(T);
+  static constexpr Index kLine = kCacheLine / sizeof(T);
 
   explicit Arena(std::byte* memory = nullptr) : memory_(reinterpret_cast<T*>(memory)) {}
 

@@ -75,6 +75,21 @@ TEST_P(Manners, AGraphCapturesEvenAFirstCall) {
   }
 }
 
+TEST_P(Manners, ARunGoesOnWhileAnotherStreamIsCaptured) {
+  Workload work(target(8));
+  work.run();
+  const std::vector<double> expected = work.take_results();
+  cudaStream_t captured = nullptr;
+  cudaGraph_t graph = nullptr;
+  ASSERT_EQ(cudaStreamCreateWithFlags(&captured, cudaStreamNonBlocking), cudaSuccess);
+  ASSERT_EQ(cudaStreamBeginCapture(captured, cudaStreamCaptureModeGlobal), cudaSuccess);
+  EXPECT_NO_THROW(work.run({.stream = stream}));
+  ASSERT_EQ(cudaStreamEndCapture(captured, &graph), cudaSuccess);
+  EXPECT_EQ(work.take_results(), expected);
+  cudaGraphDestroy(graph);
+  cudaStreamDestroy(captured);
+}
+
 TEST_P(Manners, AGraphOutlivesTheCachedPlanThatItCaptured) {
   const BlockMatrix w = BlockMatrix::ones(Pattern::random({2, 3}, {1, 1}, 1), kFloat);
   const Tensor x(kFloat, {3}, {1, 2, 4});

@@ -73,6 +73,21 @@ TEST(Observed, EveryFailedCallIsAnErrorThatLeaksNothing) {
   EXPECT_EQ(kCounts().allocations - before.allocations, kCounts().frees - before.frees);
 }
 
+TEST(Observed, TheIndicesOfOldPatternsAreFreed) {
+  const Tensor scores(DType::float32, {1, 1, 1}, std::vector{1.0});
+  const Tensor out(DType::float32, {1, 1, 1});
+  Index cols = 0;
+  const auto live_after = [&](int patterns) {
+    for (int call = 0; call < patterns; ++call) {
+      softmax({Pattern::from_bsr({0, 1}, {0}, {1, 1}, {1, ++cols}), scores.view().on_cuda()},
+              out.view().on_cuda());
+    }
+    return kCounts().allocations - kCounts().frees;
+  };
+  const Index with_a_full_cache = live_after(512);
+  EXPECT_EQ(live_after(50), with_a_full_cache);
+}
+
 TEST(Observed, AnOldGpuIsNamed) {
   EXPECT_EQ(cuda_info().devices.size(), 2);
   EXPECT_TRUE(

@@ -229,8 +229,9 @@ cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t /*pool*/, cudaMemPoolAttr /*at
 }
 
 cudaError_t cudaMallocFromPoolAsync(void** memory, std::size_t bytes, cudaMemPool_t pool,
-                                    cudaStream_t /*stream*/) {
+                                    cudaStream_t stream) {
   return call([&] {
+    if (!is_capturing(stream) && capture_forbids()) return cudaErrorStreamCaptureUnsupported;
     return pool->device == current_device ? answer(memory, take_memory(bytes))
                                           : cudaErrorInvalidValue;
   });
@@ -238,7 +239,10 @@ cudaError_t cudaMallocFromPoolAsync(void** memory, std::size_t bytes, cudaMemPoo
 
 cudaError_t cudaFreeAsync(void* memory, cudaStream_t stream) {
   const std::lock_guard lock(runtime.mutex);
-  if (!is_capturing(stream)) return queue(stream, [=] { return give_back(memory); });
+  if (!is_capturing(stream)) {
+    return capture_forbids() ? cudaErrorStreamCaptureUnsupported
+                             : queue(stream, [=] { return give_back(memory); });
+  }
   stream->capture->memory.emplace_back(memory, give_back);
   return cudaSuccess;
 }

@@ -8,9 +8,9 @@
 
 namespace tilemul::test {
 
-/// How many were ever made, how many are not yet freed, and the size above which one fails.
+/// How many were ever made, the bytes not yet freed, and the size above which one fails.
 inline std::atomic<long> allocations{0};
-inline std::atomic<long> live_allocations{0};
+inline std::atomic<long> live_bytes{0};
 inline std::atomic<std::size_t> largest_allocation{SIZE_MAX};
 
 struct ThreadAllocations {

@@ -74,13 +74,14 @@ Tensor::Tensor(DType dtype, const Dims& shape, Strides strides)
   if (strides == Strides::aligned_rows) extent_ = round_up(extent_, 8);
   const Index bytes = extent_ * size_of(dtype);
   const Index page = sysconf(_SC_PAGESIZE);
-  const Index mapped = round_up(bytes, page) + page;
+  const Index mapped = round_up(bytes, page) + 2 * page;
   void* pages = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (pages == MAP_FAILED) throw std::bad_alloc();
   memory_.reset(static_cast<std::byte*>(pages),
                 [mapped](std::byte* first) { munmap(first, mapped); });
+  mprotect(memory_.get(), page, PROT_NONE);
   mprotect(memory_.get() + mapped - page, page, PROT_NONE);
-  start_ = memory_.get() + mapped - page - bytes;
+  start_ = memory_.get() + (strides == Strides::reversed ? page : mapped - page - bytes);
   std::fill_n(start_, bytes, kGapByte);
   view_.data = start_ - (extent_ == 0 ? 0 : lowest * size_of(dtype));
 }
