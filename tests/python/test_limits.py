@@ -20,6 +20,8 @@ resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
 import numpy as np
 import tilemul as tm
 p = tm.Pattern.random((4, 4), 2, 1)
+def ones(*shape):
+    return np.broadcast_to(1.0, shape)
 try:
     exec(sys.argv[1])
 except (tm.Error, MemoryError) as error:
@@ -50,7 +52,13 @@ def under_one_gigabyte(code):
         ("tm.plan('sampled', p, size=2**31)", "2147483647"),
         ("tm.patterns.causal(2**26, 1)", "MemoryError there is not enough memory"),
         ("tm.Pattern.random((2**20, 2**20), 1, 0).to_mask()", "MemoryError there is not enough"),
-        ("tm.BlockMatrix(p, np.ones((4, 2, 2))) @ np.broadcast_to(1.0, (4, 2**30))", "MemoryError"),
+        ("tm.BlockMatrix(p, np.ones((4, 2, 2))) @ ones(4, 2**30)", "MemoryError"),
+        ("tm.BlockMatrix(p, ones(4, 2, 2)) @ ones(0, 4, 2**31)", "2147483647"),
+        ("tm.sampled_matmul(ones(4, 2**31), ones(2**31, 4), p)", "2147483647"),
+        (
+            "tm.attention(ones(1, 1, 1, 1), ones(1, 1, 2**31, 1), ones(1, 1, 2**31, 1))",
+            "2147483647",
+        ),
     ],
 )
 def test_each_limit_is_a_clear_refusal(code, answer):
@@ -109,13 +117,15 @@ def test_a_full_disk_leaves_the_old_file(tmp_path):
     said = under_one_gigabyte(f"""
 import os
 os.chdir({str(tmp_path)!r})
-resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+resource.setrlimit(resource.RLIMIT_FSIZE, (1000, usual[1]))
 p = tm.Pattern.random((99, 99), 1, 0.5)
 for name in sorted(os.listdir()):
     try:
         tm.plan("sampled", p).save(name) if name == "a.plan" else tm.write(name, p)
     except tm.FileError as error:
         print(error)
+resource.setrlimit(resource.RLIMIT_FSIZE, usual)
 """)
     assert said.count("cannot write it: File too large") == 3
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"] * 3
@@ -126,6 +136,7 @@ def test_ctrl_c_ends_planning():
     script = """
 import signal, tilemul as tm
 p = tm.Pattern.random((2**20, 2**20), 1, 2**-17)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
 signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
 signal.setitimer(signal.ITIMER_REAL, 0.5)
 tm.partition_rows(p, 65536)

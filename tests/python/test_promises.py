@@ -1,11 +1,10 @@
 """The public names of every release, in saved/public-names.txt, to which lines are only added."""
 
 import dataclasses
-import importlib
+import importlib.util
 import inspect
 from pathlib import Path
 
-import pytest
 import typer.main
 
 from tilemul.cli import app
@@ -68,9 +67,12 @@ def flags():
 
 
 def test_public_names_only_grow():
-    pytest.importorskip("torch")
-    modules = "tilemul", "tilemul.patterns", "tilemul.distributed", "tilemul.torch"
-    present = {line for module in modules for line in names_in(module)} | set(flags())
+    modules = ["tilemul", "tilemul.patterns", "tilemul.distributed"]
     promised = set(SAVED.read_text().splitlines())
+    if importlib.util.find_spec("torch"):
+        modules.append("tilemul.torch")
+    else:
+        promised = {line for line in promised if not line.startswith("tilemul.torch.")}
+    present = {line for module in modules for line in names_in(module)} | set(flags())
     assert not promised - present, "a promise is broken"
     assert not present - promised, f"add these to {SAVED.name}"

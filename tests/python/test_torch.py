@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 
@@ -90,6 +92,7 @@ def test_either_import_order_runs_on_threads(modules):
     script = f"""
 import {modules}
 x = torch.ones(512, 512)
-print(torch.equal(tilemul.BlockMatrix.from_dense(x, 16) @ x, x @ x))
+print(torch.equal(tilemul.BlockMatrix.from_dense(x, 16) @ x, x @ x), tilemul.info()["threads"])
 """
-    assert run_python("-c", script).stdout == "True\n"
+    result = run_python("-c", script, env=os.environ | {"OMP_NUM_THREADS": "2"})
+    assert result.stdout == "True 2\n"

@@ -1,4 +1,6 @@
+import gc
 import mmap
+import weakref
 
 import numpy as np
 import pytest
@@ -78,6 +80,29 @@ def test_offsets_pass_thirty_two_bits():
         y = x @ tm.BlockMatrix(P, values).T
         results.append((y, *torch.autograd.grad(y.sum(), (values, x))))
     assert_close(*results, atol=0, rtol=0)
+
+
+def test_a_pattern_and_its_tensors_are_freed_after_the_backward_pass():
+    p, x = tm.Pattern.random((5, 7), (2, 3), 0.6), leaf(7, 2)
+    w = tm.BlockMatrix(p, values_for(p))
+    y, expected = w @ x, w.to_dense().sum(0).expand(2, 7).T.detach()
+    pattern, indices = weakref.ref(p), weakref.ref(p._indices.indices)
+    del p, w
+    gc.collect()
+    assert pattern() is None
+    y.sum().backward()
+    assert_close(x.grad, expected)
+    del y
+    gc.collect()
+    assert indices() is None
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_storage_can_still_be_resized_as_fsdp_does(dtype):
+    values, x = values_for(P, dtype=dtype), leaf(7, 2, dtype=dtype)
+    y = tm.BlockMatrix(P, values) @ x
+    for tensor in values, x, y:
+        assert tensor.untyped_storage().resize_(0).nbytes() == 0
 
 
 def test_forward_mode_is_refused_rather_than_zero():

@@ -15,7 +15,7 @@ from tilemul import _dtypes as dtypes
 from tilemul._arguments import Activation, Sides
 from tilemul._arrays import Array
 from tilemul._attention import POSITIONS, position_array
-from tilemul._core import ArgumentError
+from tilemul._core import ArgumentError, synchronize
 from tilemul._cuda import call_for, device_of
 from tilemul._dtypes import DTypeLike
 from tilemul._matrix import BlockMatrix
@@ -34,7 +34,10 @@ def _constant(value: Array, argument: str) -> Tensor:
     if (device := device_of(value)) is not None:
         if min(call_for(value, device).read(value, argument).core.strides, default=0) < 0:
             raise ArgumentError(f"{argument} has a negative stride, which no tensor can; copy it")
-        return dlpack.from_dlpack(value)
+        # Its library may reuse the memory once this call returns, before the stream has read it.
+        copy = dlpack.from_dlpack(value).clone()
+        synchronize(device, torch.cuda.current_stream(device).cuda_stream)
+        return copy
     array = arrays.as_floats(value, argument)
     if min(array.strides, default=0) < 0:
         array = array.copy()

@@ -1,5 +1,6 @@
 """A pattern as operators take it: two index tensors and five integers."""
 
+import weakref
 from collections.abc import Sequence
 from typing import NamedTuple, cast
 
@@ -23,6 +24,14 @@ class Indices(NamedTuple):
     """Rows and columns of the matrix and of a block, and the groups or NO_GROUPS."""
 
 
+class _Known(NamedTuple):
+    """What an `indices` tensor last stood for. Nothing here may keep that tensor alive."""
+
+    layout: tuple[int, ...]
+    pattern: Pattern
+    owner: weakref.ref[Pattern] | None = None
+
+
 def indices_of(pattern: Pattern) -> Indices:
     """New tensors, so that nothing that writes to them can reach the pattern."""
     groups = NO_GROUPS if pattern.groups is None else pattern.groups
@@ -32,7 +41,7 @@ def indices_of(pattern: Pattern) -> Indices:
         indptr, indices = (
             torch.from_numpy(each.copy()) for each in (pattern.indptr, pattern.indices)
         )
-    _patterns[indices] = layout, pattern
+    _patterns[indices] = _Known(layout, Pattern(pattern._core), weakref.ref(pattern))
     return Indices(indptr, indices, layout)
 
 
@@ -42,24 +51,22 @@ def pattern_of(indptr: Tensor, indices: Tensor, layout: Sequence[int]) -> Patter
     Only a pattern's own tensors are trusted, which no caller has.
     """
     layout = tuple(layout)
-    known: tuple[tuple[int, ...], Pattern] | None = _patterns.get(indices)
-    if (
-        known
-        and (own := known[1]._tensors)
-        and own[0] is indptr
-        and own[1] is indices
-        and own[2] == layout
-    ):
-        return known[1]
+    known: _Known | None = _patterns.get(indices)
+    if known and known.layout != layout:
+        known = None
+    if known and known.owner and (owner := known.owner()):
+        own = owner._tensors
+        if own and own.indptr is indptr and own.indices is indices:
+            return owner
     starts, columns = indptr.cpu().numpy(), indices.cpu().numpy()
     is_usual = indptr.dtype == torch.int64 and indices.dtype == torch.int32 and starts.ndim == 1
-    if known and known[0] == layout and is_usual and known[1]._core.has_indices(starts, columns):
-        return known[1]
+    if known and is_usual and known.pattern._core.has_indices(starts, columns):
+        return known.pattern
     rows, cols, height, width, groups = layout
     pattern = Pattern.from_bsr(
         starts, columns, (height, width), (rows, cols), None if groups == NO_GROUPS else groups
     )
-    _patterns[indices] = layout, pattern
+    _patterns[indices] = _Known(layout, pattern)
     return pattern
 
 

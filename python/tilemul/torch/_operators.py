@@ -1,10 +1,11 @@
 """The operators of `torch.ops.tilemul`: their schemas, kernels and shapes."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
+from torch.utils.dlpack import to_dlpack
 
 from tilemul import _core
 from tilemul._attention import POSITIONS, position_list
@@ -37,8 +38,8 @@ def _view(tensor: Tensor, argument: str = "out") -> NumPyArray | _core.CudaView:
         # A call runs on the stream of its output, and asking for one takes microseconds.
         stream = torch.cuda.current_stream(tensor.device).cuda_stream if argument == "out" else 0
         return tensor_view(tensor, stream)
-    tensor = tensor.detach()
-    return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
+    # Tensor.numpy() would forbid for good to resize the storage, by which FSDP frees parameters.
+    return cast(tuple[NumPyArray, bool], _core.from_dlpack(to_dlpack(tensor)))[0]
 
 
 def _check_one_type(**tensors: Tensor) -> None:

@@ -1,4 +1,5 @@
 import copy
+import pickle
 
 import numpy as np
 import pytest
@@ -118,7 +119,8 @@ def test_a_model_is_pruned_trained_saved_and_frozen(leaf, device, tmp_path):
     served = freeze_(load_model(dense_model(), tmp_path / "model.safetensors"))
     served[0].values.data.zero_()
     torch.testing.assert_close(served(x), model(x))
-    torch.testing.assert_close(copy.deepcopy(model)(x), model(x))
+    for twin in copy.deepcopy(model), pickle.loads(pickle.dumps(model)):
+        torch.testing.assert_close(twin(x), model(x))
 
 
 def test_a_layer_under_autocast(leaf, device):
@@ -137,6 +139,17 @@ def test_values_of_another_library_are_a_constant(leaf, cupy):
     assert_same_with_gradients(tm.BlockMatrix(PATTERN, foreign) @ x, dense_of(values) @ x, [x])
     with pytest.raises(tm.ArgumentError, match="negative stride"):
         tm.BlockMatrix(PATTERN, foreign[::-1]) @ x
+
+
+def test_values_of_another_library_may_change_once_the_call_returns(leaf, cupy, emulator):
+    values, x = leaf(PATTERN.num_blocks, 16, 16).detach(), leaf(48, 5)
+    foreign = cupy.asarray(values.cpu().numpy().copy())
+    tm.BlockMatrix(PATTERN, foreign) @ x
+    before = emulator and emulator().synchronisations
+    y = tm.BlockMatrix(PATTERN, foreign) @ x
+    assert not emulator or emulator().synchronisations == before + 1
+    torch.utils.dlpack.from_dlpack(foreign).zero_()
+    assert_same_with_gradients(y, dense_of(values) @ x, [x])
 
 
 def test_work_goes_to_the_current_stream(leaf, emulator):
@@ -162,6 +175,11 @@ def test_a_graph_and_the_compiler_take_a_layer(device, emulator):
         compiled = torch.compile(layer, fullgraph=True, mode=mode)
         for _ in range(3):
             torch.testing.assert_close(compiled(x.normal_()), layer(x))
+    model = torch.nn.Sequential(layer, torch.nn.ReLU())
+    compiled = torch.compile(model, fullgraph=True)
+    for batch in 3, 5:
+        x = torch.randn(batch, 48, device=device, requires_grad=True)
+        assert_same_with_gradients(compiled(x), model(x), [layer.values, x])
 
 
 def test_the_example_in_the_docs_runs(device):
