@@ -85,7 +85,7 @@ def assert_plan(plan, size=None):
 
 def read_independently(path):
     if path.suffix == ".mtx":
-        return scipy.sparse.csr_array(scipy.io.mmread(path, spmatrix=False), dtype=np.float64)
+        return scipy.sparse.csr_array(scipy.io.mmread(path), dtype=np.float64)
     header, offsets, columns = path.read_text().splitlines()
     rows, cols, count = map(int, header.split(","))
     arrays = np.ones(count), np.array(columns.split(), int), np.array(offsets.split(), int)

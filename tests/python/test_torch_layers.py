@@ -266,7 +266,9 @@ def test_an_encoder_layer_in_eval_mode_leaves_its_fused_path(compiles):
 
 def test_two_processes_and_forked_loaders(tmp_path):
     result = run_python(Path(__file__).with_name("torch_processes.py"), tmp_path)
-    assert result.stdout.split() == ["loaders", "ranks"], result.stderr
+    # Some versions of Gloo print between the two.
+    assert result.stdout.startswith("loaders\n"), result.stderr
+    assert result.stdout.endswith("ranks\n"), result.stderr
 
 
 @pytest.mark.parametrize(
