@@ -20,7 +20,7 @@ Operand parse_operand(std::string_view text);
 struct Detail : std::variant<Index, double, std::string, std::vector<Index>> {
   using variant::variant;
   Detail() = default;
-  Detail(const Detail& other) : variant() { *this = other; }
+  Detail(const Detail& other) : variant() { *this = other; }  // NOLINT(*-copy-constructor-init)
   Detail(Detail&&) = default;
   Detail& operator=(const Detail&) = default;
   Detail& operator=(Detail&&) = default;
