@@ -1,5 +1,6 @@
 // The blocks that the CPU finds inside a pattern of single elements.
 
+#include <array>
 #include <cmath>
 #include <limits>
 #include <map>
@@ -28,10 +29,19 @@ Pattern mesh(const std::vector<int>& sides, int nodes, double flipped, Random& r
   return Pattern::from_bsr(indptr, indices, {1, 1}, {std::ssize(node_of), std::ssize(node_of)});
 }
 
-// How many elements the default layout multiplies in stacks of each height.
-std::map<int, Index> elements_by_height(const Pattern& pattern, bool transpose = false) {
-  const Plan plan({Op::sparse_dense, pattern, 32, DType::float32, transpose}, Target::cpu(1));
-  const Tiling tiling = choose_tiling(frame_of(plan.problem()), plan.target(), plan.schedule());
+// Described, not detected, so that every machine checks the choices for all.
+const std::array kMachines{Target{.vector_bytes = 16, .vector_registers = 16},
+                           Target{.vector_bytes = 16, .vector_registers = 32},
+                           Target{.vector_bytes = 32, .vector_registers = 16},
+                           Target{.vector_bytes = 64, .vector_registers = 32}};
+
+// How many elements the default layout multiplies in stacks of each height, for a size of three
+// vectors. Any more, and 16 registers hold only stacks of two.
+std::map<int, Index> elements_by_height(const Pattern& pattern, const Target& machine,
+                                        bool transpose = false) {
+  const Index size = 3 * (machine.vector_bytes / size_of(DType::float32));
+  const Plan plan({Op::sparse_dense, pattern, size, DType::float32, transpose}, Target::cpu(1));
+  const Tiling tiling = choose_tiling(frame_of(plan.problem()), machine, plan.schedule());
   std::map<int, Index> counts;
   for (const cpu::Step& step : cpu::Layout(plan.problem(), plan.schedule(), tiling).steps) {
     if (step.blocks.size() > 0) counts[step.height] += step.blocks.size();
@@ -42,18 +52,22 @@ std::map<int, Index> elements_by_height(const Pattern& pattern, bool transpose =
 TEST(Stacks, CoverAMeshWhoseNodesDifferInSize) {
   Random random(1);
   const Pattern pattern = mesh({2, 3, 3}, 30, 0, random);
-  for (const bool transpose : {false, true}) {
-    std::map<int, Index> counts = elements_by_height(pattern, transpose);
-    EXPECT_EQ(counts[2] + counts[3], pattern.num_blocks());
-    EXPECT_GT(counts[3], 2 * counts[2]);
+  for (const Target& machine : kMachines) {
+    for (const bool transpose : {false, true}) {
+      std::map<int, Index> counts = elements_by_height(pattern, machine, transpose);
+      EXPECT_EQ(counts[2] + counts[3], pattern.num_blocks());
+      EXPECT_GT(counts[3], 2 * counts[2]);
+    }
   }
 }
 
 TEST(Stacks, CoverMostOfANearlyFullPatternAndNoneOfASparseRandomOne) {
   const Pattern full = Pattern::random({64, 300}, {1, 1}, 0.95);
-  EXPECT_LT(elements_by_height(full)[1], full.num_blocks() / 5);
   const Pattern sparse = Pattern::random({64, 300}, {1, 1}, 0.1);
-  EXPECT_EQ(elements_by_height(sparse)[1], sparse.num_blocks());
+  for (const Target& machine : kMachines) {
+    EXPECT_LT(elements_by_height(full, machine)[1], full.num_blocks() / 5);
+    EXPECT_EQ(elements_by_height(sparse, machine)[1], sparse.num_blocks());
+  }
 }
 
 TEST(Stacks, LeaveAbsentElementsAbsent) {
