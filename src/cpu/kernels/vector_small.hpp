@@ -164,7 +164,12 @@ template <class V, class Input>
       }
       sum += (quad[0] + quad[2]) + (quad[1] + quad[3]);
     }
-    for (; i < count; ++i) sum += values[i] * x[inputs[i]];
+    // Unrolled, a short row takes one jump rather than one for each element.
+#pragma GCC unroll 8
+    for (Index rest = 0; rest < kLongRow - 1; ++rest) {
+      if (i + rest >= count) break;
+      sum += values[i + rest] * x[inputs[i + rest]];
+    }
     sums[segment->line] = sum;
     values += count;
     inputs += count;
