@@ -48,15 +48,22 @@ static void fill_row(typename V::Vec value, To* to, Index count) {
 }
 
 template <class V, class From, class To>
-[[gnu::flatten]] static void transpose_square(const From* from, Index from_stride, To* to,
-                                              Index to_stride, int rows, int cols) {
+[[gnu::always_inline]] static inline void transpose_whole_square(const From* from,
+                                                                 Index from_stride, To* to,
+                                                                 Index to_stride) {
   typename V::Vec square[V::kLanes];
-  if (rows == V::kLanes && cols == V::kLanes) {
-    unrolled<V::kLanes>([&](int i) { square[i] = V::load(from + i * from_stride); });
-    transpose<V>(square);
-    unrolled<V::kLanes>([&](int j) { V::store(to + j * to_stride, square[j]); });
-    return;
-  }
+  unrolled<V::kLanes>([&](int i) { square[i] = V::load(from + i * from_stride); });
+  transpose<V>(square);
+  unrolled<V::kLanes>([&](int j) { V::store(to + j * to_stride, square[j]); });
+}
+
+template <class V, class From, class To>
+[[gnu::flatten, gnu::noinline]] static void transpose_square(const From* from, Index from_stride,
+                                                             To* to, Index to_stride, int rows,
+                                                             int cols) {
+  if (rows == V::kLanes && cols == V::kLanes)
+    return transpose_whole_square<V>(from, from_stride, to, to_stride);
+  typename V::Vec square[V::kLanes];
   unrolled<V::kLanes>([&](int i) {
     square[i] = i < rows ? load_first<V>(from + i * from_stride, cols) : typename V::Vec{};
   });
@@ -69,34 +76,42 @@ template <class V, class From, class To>
 // to[j][i] = from[i][j]. The side with the longer stride is the caller's array: it is walked along
 // its rows, which the hardware prefetches.
 template <class V, class From, class To>
-static void transpose_rows(const From* from, Index from_stride, To* to, Index to_stride, Index rows,
-                           Index cols) {
+[[gnu::flatten, gnu::noinline]] static void transpose_rows(const From* from, Index from_stride,
+                                                           To* to, Index to_stride, Index rows,
+                                                           Index cols) {
   constexpr Index kLanes = V::kLanes;
-  const auto square = [&](Index i, Index j, Index height, Index width) {
-    transpose_square<V>(from + i * from_stride + j, from_stride, to + j * to_stride + i, to_stride,
-                        static_cast<int>(height), static_cast<int>(width));
+  // Squares go in patches a cache line wide, so that no line on either side is fetched twice.
+  constexpr Index kPatch = kCacheLine / sizeof(typename V::Scalar);
+  const auto square = [&](Index i, Index j, Index end_i, Index end_j) {
+    const From* source = from + i * from_stride + j;
+    To* target = to + j * to_stride + i;
+    // A call costs as much as a small square.
+    if (kLanes <= 4 && i + kLanes <= end_i && j + kLanes <= end_j)
+      return transpose_whole_square<V>(source, from_stride, target, to_stride);
+    transpose_square<V>(source, from_stride, target, to_stride,
+                        static_cast<int>(smaller(kLanes, end_i - i)),
+                        static_cast<int>(smaller(kLanes, end_j - j)));
   };
   // Rows a power of two apart share one cache set and evict each other, so a vector that straddles
-  // two lines would fetch each twice: the first square of a long row ends at a boundary.
-  const auto walk = [](const auto* row, Index length, const auto& body) {
-    const auto offset =
-        static_cast<Index>(reinterpret_cast<std::uintptr_t>(row) / sizeof(*row) % kLanes);
-    for (Index at = 0, count = kLanes - (length >= 4 * kLanes ? offset : 0); at < length;
-         at += count, count = kLanes) {
-      body(at, smaller(count, length - at));
+  // two lines would fetch each twice: the first patch of a long row ends at a boundary.
+  const auto walk = [](const auto* first, Index stride, Index count, Index length,
+                       const auto& body) {
+    for (Index top = 0; top < count; top += kPatch) {
+      const Index bottom = smaller(count, top + kPatch);
+      const auto address = reinterpret_cast<std::uintptr_t>(first + top * stride);
+      const auto offset = static_cast<Index>(address / sizeof(*first) % kPatch);
+      for (Index left = 0, next = kPatch - (length >= 4 * kPatch ? offset : 0); left < length;
+           left = next, next += kPatch) {
+        const Index right = smaller(length, next);
+        for (Index row = top; row < bottom; row += kLanes) {
+          for (Index at = left; at < right; at += kLanes) body(row, at, bottom, right);
+        }
+      }
     }
   };
-  if (from_stride >= to_stride) {
-    for (Index i = 0; i < rows; i += kLanes) {
-      walk(from + i * from_stride, cols,
-           [&](Index j, Index count) { square(i, j, smaller(kLanes, rows - i), count); });
-    }
-  } else {
-    for (Index j = 0; j < cols; j += kLanes) {
-      walk(to + j * to_stride, rows,
-           [&](Index i, Index count) { square(i, j, count, smaller(kLanes, cols - j)); });
-    }
-  }
+  if (from_stride >= to_stride) return walk(from, from_stride, rows, cols, square);
+  walk(to, to_stride, cols, rows,
+       [&](Index j, Index i, Index end_j, Index end_i) { square(i, j, end_i, end_j); });
 }
 
 // Whether V loads the one type and stores the other, rounding at most once.

@@ -95,18 +95,35 @@ template <class V, class T>
   }
 }
 
-/// log2(lanes) perfect shuffles transpose a square of vectors.
-template <class V>
-[[gnu::always_inline]] static inline void transpose(typename V::Vec (&rows)[V::kLanes]) {
-  constexpr int kHalf = V::kLanes / 2;
-  unrolled<__builtin_ctz(V::kLanes)>([&](int) __attribute__((always_inline)) {
-    typename V::Vec next[V::kLanes];
+/// log2(kSide) perfect shuffles transpose kSide vectors, in squares of that many lanes.
+template <class V, int kSide>
+[[gnu::always_inline]] static inline void shuffle_rows(typename V::Vec* rows) {
+  constexpr int kHalf = kSide / 2;
+  unrolled<__builtin_ctz(kSide)>([&](int) __attribute__((always_inline)) {
+    typename V::Vec next[kSide];
     unrolled<kHalf>([&](int i) {
       next[2 * i] = V::zip_low(rows[i], rows[i + kHalf]);
       next[2 * i + 1] = V::zip_high(rows[i], rows[i + kHalf]);
     });
-    unrolled<V::kLanes>([&](int i) { rows[i] = next[i]; });
+    unrolled<kSide>([&](int i) { rows[i] = next[i]; });
   });
+}
+
+/// Where zips stay within the halves of a vector, the square's two far quarters swap first.
+template <class V>
+[[gnu::always_inline]] static inline void transpose(typename V::Vec (&rows)[V::kLanes]) {
+  if constexpr (requires { V::low_halves(rows[0], rows[0]); }) {
+    constexpr int kHalf = V::kLanes / 2;
+    unrolled<kHalf>([&](int i) {
+      const typename V::Vec upper = rows[i];
+      rows[i] = V::low_halves(upper, rows[i + kHalf]);
+      rows[i + kHalf] = V::high_halves(upper, rows[i + kHalf]);
+    });
+    shuffle_rows<V, kHalf>(rows);
+    shuffle_rows<V, kHalf>(rows + kHalf);
+  } else {
+    shuffle_rows<V, V::kLanes>(rows);
+  }
 }
 
 }  // namespace tilemul::cpu::kernels

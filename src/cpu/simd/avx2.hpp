@@ -55,12 +55,11 @@ struct F32 {
     return two[0] + two[1];
   }
 
-  static Vec zip_low(Vec a, Vec b) {
-    return _mm256_permute2f128_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), 0x20);
-  }
-  static Vec zip_high(Vec a, Vec b) {
-    return _mm256_permute2f128_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), 0x31);
-  }
+  // Within each half.
+  static Vec zip_low(Vec a, Vec b) { return _mm256_unpacklo_ps(a, b); }
+  static Vec zip_high(Vec a, Vec b) { return _mm256_unpackhi_ps(a, b); }
+  static Vec low_halves(Vec a, Vec b) { return _mm256_permute2f128_ps(a, b, 0x20); }
+  static Vec high_halves(Vec a, Vec b) { return _mm256_permute2f128_ps(a, b, 0x31); }
 
  private:
   static __m256i first(int count) {
@@ -108,12 +107,10 @@ struct F64 {
     return two[0] + two[1];
   }
 
-  static Vec zip_low(Vec a, Vec b) {
-    return _mm256_permute2f128_pd(_mm256_unpacklo_pd(a, b), _mm256_unpackhi_pd(a, b), 0x20);
-  }
-  static Vec zip_high(Vec a, Vec b) {
-    return _mm256_permute2f128_pd(_mm256_unpacklo_pd(a, b), _mm256_unpackhi_pd(a, b), 0x31);
-  }
+  static Vec zip_low(Vec a, Vec b) { return _mm256_unpacklo_pd(a, b); }
+  static Vec zip_high(Vec a, Vec b) { return _mm256_unpackhi_pd(a, b); }
+  static Vec low_halves(Vec a, Vec b) { return _mm256_permute2f128_pd(a, b, 0x20); }
+  static Vec high_halves(Vec a, Vec b) { return _mm256_permute2f128_pd(a, b, 0x31); }
 };
 
 }  // namespace
