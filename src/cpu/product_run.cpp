@@ -4,6 +4,7 @@
 
 #include "cpu/product.hpp"
 #include "plan/kernel_limits.hpp"
+#include "support/pages.hpp"
 
 namespace tilemul::cpu {
 namespace {
@@ -221,19 +222,24 @@ class ProductExecutor::Run {
     // Even panels: five vectors become three and two, not four and one.
     const Index panels = panels_in(all.size());
     if (panel >= panels) return;
+    // Where the widest is whole cache lines, all are, or their rows would straddle one more.
+    const Index per_line = kCacheLine / plan_.target_.vector_bytes;
+    const Index grain = plan_.lanes_ * (tiling_.vectors % per_line == 0 ? per_line : 1);
     const auto boundary = [&](Index number) {
-      const Index vectors = ceil_div(ceil_div(all.size(), plan_.lanes_) * number, panels);
-      return std::min(all.end, all.begin + vectors * plan_.lanes_);
+      const Index grains = ceil_div(ceil_div(all.size(), grain) * number, panels);
+      return std::min(all.end, all.begin + grains * grain);
     };
     item.columns = {boundary(panel), boundary(panel + 1)};
     walk_steps(item);
   }
 
-  // AVX2's kernel for groups and AMX's keep their sums together, and streaming needs a copy.
+  // AVX2's kernel for groups and AMX's keep their sums together, and streaming needs a copy. In the
+  // smaller caches of CPUs with AVX2 alone, strided sums do not last from one chunk to the next.
   [[nodiscard]] bool prefers_strided_sums() const {
     const Isa isa = plan_.target_.isa;
-    const bool may_be_grouped = isa == Isa::avx2 && frame_.block.rows >= kFewestGroupedRows;
-    return !streams_ && !may_be_grouped && !(isa == Isa::amx && tiling_.pairs);
+    const bool keeps_together = isa == Isa::avx2 && (frame_.block.rows >= kFewestGroupedRows ||
+                                                     frame_.grid.cols > tiling_.chunk_lines);
+    return !streams_ && !keeps_together && !(isa == Isa::amx && tiling_.pairs);
   }
 
   // A copy for each band would wait for the output's cache lines, with nothing to do meanwhile.

@@ -8,6 +8,12 @@ namespace tilemul {
 /// Wider panels leave too few of their rows in the L1 cache.
 inline constexpr int kMostPanelVectors = 6;
 
+/// For single elements, narrower vectors may make up the same 384 bytes, in at most 12 registers.
+/// Each is one chain of sums, and two units with a latency of four cycles want eight.
+static constexpr int most_element_vectors(int vector_bytes) {
+  return vector_bytes > 32 ? kMostPanelVectors : 2 * kMostPanelVectors;
+}
+
 /// Square blocks up to this side have unrolled panel kernels.
 inline constexpr int kLargestSmallSide = 3;
 
@@ -48,6 +54,14 @@ static constexpr int matrix_register_side(int length) {
 static constexpr int most_tile_rows(int registers, int vectors) {
   const int fitting = (registers - 1 - vectors) / vectors;
   return fitting < 8 ? fitting : 8;
+}
+
+/// The unrolled kernels may hold all broadcasts and one vector instead, which gives 16 registers
+/// tiles of 3×4 and 2×6. Three such steps in a row would spill.
+static constexpr int most_unrolled_rows(int registers, int vectors, int depth) {
+  const int usual = most_tile_rows(registers, vectors);
+  const int wide = (registers - 1) / (vectors + 1);
+  return depth < 3 && usual < wide && wide < vectors ? wide : usual;
 }
 
 }  // namespace tilemul

@@ -63,10 +63,9 @@ class ProductModel {
   [[nodiscard]] std::vector<Tiling> candidates() const {
     std::vector<Tiling> all{vector_tiling()};
     const Index l2 = target_.l2_bytes;
-    for (Index vectors = std::min<Index>(kMostPanelVectors, ceil_div(width_, lanes_)); vectors > 0;
-         --vectors) {
-      const int tallest = std::min(
-          kTallestStack, most_tile_rows(target_.vector_registers, static_cast<int>(vectors)));
+    for (const Index vectors : panel_widths()) {
+      const int tallest =
+          vectors > kMostPanelVectors ? 1 : std::min(kTallestStack, most_rows(vectors));
       for (const Index chunk_bytes : {Index{0}, l2, l2 / 2, l2 / 4, l1_share()}) {
         all.push_back(panel_tiling(vectors, chunk_bytes, 1));
         // Runs of three are that common in a random pattern of 35% density, and save nothing there.
@@ -78,6 +77,30 @@ class ProductModel {
   }
 
  private:
+  // The widest panels pay only where they spare a second pass over the pattern.
+  [[nodiscard]] std::vector<Index> panel_widths() const {
+    const Index all = ceil_div(width_, lanes_);
+    std::vector<Index> widths;
+    if (frame_.block.area() == 1 && all > kMostPanelVectors &&
+        all <= most_element_vectors(target_.vector_bytes)) {
+      widths.push_back(all);
+    }
+    for (Index vectors = std::min<Index>(kMostPanelVectors, all); vectors > 0; --vectors)
+      widths.push_back(vectors);
+    return widths;
+  }
+
+  [[nodiscard]] bool is_small_square() const {
+    return frame_.block.rows == depth_ && depth_ <= kLargestSmallSide;
+  }
+
+  [[nodiscard]] int most_rows(Index vectors) const {
+    const auto width = static_cast<int>(vectors);
+    return is_small_square()
+               ? most_unrolled_rows(target_.vector_registers, width, static_cast<int>(depth_))
+               : most_tile_rows(target_.vector_registers, width);
+  }
+
   // The rest is for the values and the sums that stream through.
   [[nodiscard]] Index l1_share() const { return target_.l1_bytes * 5 / 6; }
 
@@ -90,7 +113,10 @@ class ProductModel {
                              : footprint <= l2 / 2 ? 0.25
                              : footprint <= l2     ? 0.6
                                                    : 2.25;
-    return (1 - frame_.locality) * (1.75 + beyond_l2 / strips) * target_.vector_bytes / 64;
+    // CPUs with AVX2 alone bring in half a line a cycle, and single elements wait for that.
+    const double narrow_path = target_.vector_bytes == 32 && frame_.block.area() == 1 ? 1.5 : 1;
+    return (1 - frame_.locality) * (1.75 + beyond_l2 / strips) * narrow_path *
+           target_.vector_bytes / 64;
   }
 
   // For one byte of values, read in order.
@@ -186,11 +212,9 @@ class ProductModel {
     const Index panels = ceil_div(all_vectors, most_vectors);
     const double vectors = real(all_vectors) / real(panels);
     const double rows = real(frame_.block.rows);
-    const double strips =
-        real(ceil_div(frame_.block.rows,
-                      most_tile_rows(target_.vector_registers, static_cast<int>(most_vectors))));
+    const double strips = real(ceil_div(frame_.block.rows, most_rows(most_vectors)));
     const double height = rows / strips;
-    const bool is_small = frame_.block.rows == depth_ && depth_ <= kLargestSmallSide && strips == 1;
+    const bool is_small = is_small_square() && strips == 1;
 
     const double footprint = real(std::min(tiling.chunk_lines, frame_.grid.cols) * line_bytes);
     // In place, rows are likely to straddle cache lines, and far apart they crowd a few cache sets.

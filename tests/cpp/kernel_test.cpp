@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "cpu/machine.hpp"
 #include "matrix/support.hpp"
 #include "plan/kernel_limits.hpp"
 #include "support/generators.hpp"
@@ -75,7 +76,9 @@ TEST_P(Kernel, EveryBlockHeightAtEveryPanelWidth) {
 TEST_P(Kernel, SmallBlocksAtEveryPanelWidth) {
   for (Index side = 1; side <= kLargestSmallSide; ++side) {
     const Pattern pattern = Pattern::random({19, 23}, {side, side}, 0.4);
-    for (Index vectors = 1; vectors <= kMostPanelVectors + 1; ++vectors) {
+    const Index widest =
+        side == 1 ? most_element_vectors(target().vector_bytes) : kMostPanelVectors;
+    for (Index vectors = 1; vectors <= widest + 1; ++vectors) {
       for (const Index off : {-1, 0, 1})
         ASSERT_TRUE(check_products(pattern, vectors * lanes() + off));
     }
@@ -93,7 +96,8 @@ TEST_P(Kernel, SingleElementsOnBothSidesOfShortIndices) {
   for (const std::int32_t cols : {65536, 65537}) {
     const Pattern pattern =
         Pattern::from_bsr({0, 2, 3}, {0, cols - 1, cols - 2}, {1, 1}, {2, cols});
-    for (const Index size : {1, 2}) ASSERT_TRUE(check(Op::sparse_dense, pattern, size));
+    for (const Index size : {Index{1}, Index{2}, (kMostPanelVectors + 1) * lanes()})
+      ASSERT_TRUE(check(Op::sparse_dense, pattern, size));
   }
 }
 
@@ -161,6 +165,33 @@ TEST_P(Kernel, SampledInRoundsAndInBunches) {
     EXPECT_TRUE(runs_right(plan, {.size = 2100, .epilogue = {.alpha = 2, .beta = 1}}, random));
     EXPECT_TRUE(runs_right(plan, {.size = 701, .first_batch = {4}, .epilogue = {.sum_batch = true}},
                            random));
+  }
+}
+
+TEST_P(Kernel, TransposesLongRowsFromEveryPlaceInACacheLine) {
+  constexpr Index kLength = 83;
+  constexpr Index kStride = 100;
+  const Index unit = size_of(dtype());
+  const auto copy = cpu::kernels_for(target().isa, dtype()).kernels->copy;
+  for (const Index rows : {3, 8, 17, 24, 33}) {
+    for (Index offset = 0; offset < 16; ++offset) {
+      // These bytes make ordinary numbers in every type.
+      std::vector<std::byte> wide(rows * kStride * unit);
+      std::vector<std::byte> tall(rows * kLength * unit);
+      std::vector<std::byte> expected = tall;
+      for (Index at = 0; at < std::ssize(tall); ++at) {
+        const Index element = at / unit;
+        wide[(element % rows * kStride + offset + element / rows) * unit + at % unit] =
+            expected[at] = static_cast<std::byte>(16 + random() % 32);
+      }
+      copy({&wide[offset * unit], dtype(), kStride, 1}, {tall.data(), dtype(), 1, rows}, rows,
+           kLength);
+      ASSERT_EQ(tall, expected) << rows << " rows at " << offset;
+      std::vector<std::byte> back(wide.size());
+      copy({tall.data(), dtype(), 1, rows}, {&back[offset * unit], dtype(), kStride, 1}, rows,
+           kLength);
+      ASSERT_EQ(back, wide) << rows << " rows at " << offset;
+    }
   }
 }
 

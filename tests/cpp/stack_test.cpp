@@ -36,7 +36,7 @@ const std::array kMachines{Target{.vector_bytes = 16, .vector_registers = 16},
                            Target{.vector_bytes = 64, .vector_registers = 32}};
 
 // How many elements the default layout multiplies in stacks of each height, for a size of three
-// vectors. Any more, and 16 registers hold only stacks of two.
+// vectors. Any more, and 16 registers hold only shorter stacks.
 std::map<int, Index> elements_by_height(const Pattern& pattern, const Target& machine,
                                         bool transpose = false) {
   const Index size = 3 * (machine.vector_bytes / size_of(DType::float32));
@@ -106,7 +106,7 @@ TEST_P(Stacked, ProductsAreRightWithAnyScheduleAndTiling) {
     const Problem problem =
         resolved({chance(random, 0.5) ? Op::sparse_dense : Op::dense_sparse,
                   mesh({4, 3, 6, 2, 5}, 9, chance(random, 0.5) ? 0.04 : 0, random),
-                  one_of({8, 33, 96}), pick(random, kAllDTypes), chance(random, 0.5)});
+                  one_of({8, 32, 33, 96}), pick(random, kAllDTypes), chance(random, 0.5)});
     const Target target = GetParam().target(3);
     const Plan plan = chance(random, 0.5)
                           ? Plan(problem, target)

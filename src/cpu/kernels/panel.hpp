@@ -134,7 +134,7 @@ template <class V, int kRows, int kDepth, bool kByColumns, int kVectors, class I
 template <class V, int kSide, int kVectors>
 static bool try_small_blocks(const ProductJob& job) {
   constexpr Index kUnit = sizeof(typename V::Scalar);
-  if constexpr (kSide <= most_tile_rows(V::kRegisters, kVectors)) {
+  if constexpr (kSide <= most_unrolled_rows(V::kRegisters, kVectors, kSide)) {
     if (job.rows != kSide || job.depth != kSide || job.places != nullptr ||
         job.block_stride != kUnit * kSide * kSide) {
       return false;
@@ -155,11 +155,7 @@ static bool try_small_blocks(const ProductJob& job) {
 template <class V, int kVectors>
 static bool try_columns(const ProductJob& job) {
   constexpr Index kUnit = sizeof(typename V::Scalar);
-  constexpr int kTallest = smaller(kTallestStack, most_tile_rows(V::kRegisters, kVectors));
-  if (job.short_inputs != nullptr) {
-    multiply_small_blocks<V, 1, 1, false, kVectors>(job, job.short_inputs);
-    return true;
-  }
+  constexpr int kTallest = smaller(kTallestStack, most_unrolled_rows(V::kRegisters, kVectors, 1));
   const int height = job.rows * job.stack_height;
   if (job.depth != 1 || height > kTallest || job.places != nullptr ||
       job.block_stride != kUnit * job.rows || (job.rows > 1 && job.row_stride != kUnit)) {
@@ -171,8 +167,17 @@ static bool try_columns(const ProductJob& job) {
   return true;
 }
 
+template <class V, class Input>
+static void multiply_elements(const ProductJob& job, const Input* inputs) {
+  with_constant<most_element_vectors(sizeof(typename V::Vec))>(job.vectors, [&](auto width) {
+    multiply_small_blocks<V, 1, 1, false, decltype(width)::value>(job, inputs);
+  });
+}
+
 template <class V>
 static void multiply_panel(const ProductJob& job) {
+  if (job.short_inputs != nullptr) return multiply_elements<V>(job, job.short_inputs);
+  if (job.vectors > kMostPanelVectors) return multiply_elements<V>(job, job.inputs);
   if constexpr (requires { V::pinned(typename V::Vec{}); }) {
     if (try_grouped_blocks<V>(job)) return;
   }
