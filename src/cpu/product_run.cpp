@@ -233,13 +233,12 @@ class ProductExecutor::Run {
     walk_steps(item);
   }
 
-  // AVX2's kernel for groups and AMX's keep their sums together, and streaming needs a copy. In the
-  // smaller caches of CPUs with AVX2 alone, strided sums do not last from one chunk to the next.
   [[nodiscard]] bool prefers_strided_sums() const {
     const Isa isa = plan_.target_.isa;
-    const bool keeps_together = isa == Isa::avx2 && (frame_.block.rows >= kFewestGroupedRows ||
-                                                     frame_.grid.cols > tiling_.chunk_lines);
-    return !streams_ && !keeps_together && !(isa == Isa::amx && tiling_.pairs);
+    // In the smaller caches of CPUs with AVX2 alone, they do not last from one chunk to the next.
+    if (isa == Isa::avx2) return frame_.grid.cols <= tiling_.chunk_lines;
+    // AMX's kernel keeps its sums together, and streaming needs a copy.
+    return !streams_ && !(isa == Isa::amx && tiling_.pairs);
   }
 
   // A copy for each band would wait for the output's cache lines, with nothing to do meanwhile.
@@ -308,7 +307,7 @@ class ProductExecutor::Run {
       job.edge_input = static_cast<std::uint32_t>(edge_line - step.origin);
       job.accumulate = step.accumulate;
       if (tiling_.packs) {
-        job.errands[0] = upcoming_output(item, step);
+        job.errands[0] = sums_in_output ? Errand{} : upcoming_output(item, step);
         job.errands[1] = upcoming_operand(item, number);
       }
       if (sums_in_output && step.whole_band.count > 0) {

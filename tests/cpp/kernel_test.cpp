@@ -284,6 +284,12 @@ TEST_P(Kernel, TallBlocksInPanelsOfThreeVectors) {
       const Pattern turned =
           Pattern::random(pattern.shape().transposed(), block.transposed(), 0.7, random());
       EXPECT_TRUE(check(Op::dense_sparse, turned, 3 * lanes()));
+
+      // Two such panels, each summed where it lies in the output.
+      const Plan plan({Op::sparse_dense, pattern, 6 * lanes(), dtype()}, target());
+      const Tiling tiling = first_of(
+          candidate_tilings(frame_of(plan.problem()), target(), 3 * lanes(), 1), false, true);
+      EXPECT_TRUE(runs_right(plan, {.size = 6 * lanes(), .tiling = tiling}, random));
     }
   }
 }

@@ -40,19 +40,26 @@ template <class V, bool kByColumns>
         [&](int line) { __builtin_prefetch(next + line * kCacheLine); });
     next += kBytes;
   };
-  for (Index row = 0; row < job.rows; row += kQuad, sums += kQuad * Tile::kRowBytes) {
+  const auto prefetch_row = [](const std::byte* first) {
+    __builtin_prefetch(first);
+    __builtin_prefetch(first + Tile::kRowBytes / 2);
+    __builtin_prefetch(first + Tile::kRowBytes - 1);
+  };
+  const Index sums_stride = job.sums_stride;
+  for (Index row = 0; row < job.rows; row += kQuad, sums += kQuad * sums_stride) {
     const Index to_later_values = row * job.depth * kUnit;
     const Index to_later_dense = row / kQuad % kSharingStrips * (job.depth / kQuad) * kShareBytes;
     for (Errand& errand : errands) {
       if (errand.rows == 0) continue;
-      __builtin_prefetch(errand.first);
-      __builtin_prefetch(errand.first + Tile::kRowBytes / 2);
-      __builtin_prefetch(errand.first + Tile::kRowBytes - 1);
+      prefetch_row(errand.first);
       errand.first += errand.stride;
       --errand.rows;
     }
+    // Strided sums are rows of the output, which are not in cache yet.
+    if (!accumulate && sums_stride != Tile::kRowBytes)
+      unrolled<kQuad>([&](int i) { prefetch_row(sums + i * sums_stride); });
     Tile tile;
-    tile.start(sums, accumulate);
+    tile.start(sums, accumulate, sums_stride);
     for (const GroupedBlock* block = blocks; block != blocks + count; ++block) {
       const std::byte* a = block->values + row * row_stride;
       const std::byte* b = block->dense;
@@ -71,7 +78,7 @@ template <class V, bool kByColumns>
         b += kQuad * Tile::kRowBytes;
       } while (b != stop);
     }
-    tile.finish(sums);
+    tile.finish(sums, sums_stride);
   }
 }
 
@@ -82,7 +89,7 @@ static bool try_grouped_blocks(const ProductJob& job) {
   constexpr Index kRowBytes = kGroupedVectors * sizeof(typename V::Vec);
   if (job.rows < kFewestGroupedRows || (job.rows | job.depth | job.edge_depth) % kQuad != 0 ||
       job.vectors != kGroupedVectors || job.dense_stride != kRowBytes ||
-      job.sums_stride != kRowBytes || (job.depth_stride != kUnit && job.row_stride != kUnit)) {
+      (job.depth_stride != kUnit && job.row_stride != kUnit)) {
     return false;
   }
   const auto multiply =
@@ -99,7 +106,7 @@ static bool try_grouped_blocks(const ProductJob& job) {
   Index block = 0;
   for (const Segment* segment = job.segments; segment != job.segments + job.num_segments;
        ++segment) {
-    std::byte* sums = job.sums + Index{segment->line} * job.rows * kRowBytes;
+    std::byte* sums = job.sums + Index{segment->line} * job.rows * job.sums_stride;
     bool accumulate = job.accumulate;
     const Index end = block + segment->count;
     do {
