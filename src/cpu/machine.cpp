@@ -113,7 +113,8 @@ KernelChoice kernels_for(Isa isa, DType dtype) {
 #elif defined(__aarch64__)
   if (isa == Isa::neon) kernels = &kNeonKernels;
 #endif
-  return {kernels, dtype == DType::float64 ? &kernels->float64 : &kernels->float32, pairs};
+  return {kernels, dtype == DType::float64 ? &kernels->float64 : &kernels->float32, pairs,
+          pairs != nullptr && pairs->needs == Isa::amx};
 }
 
 void check_target(const Target& target) {

@@ -10,10 +10,8 @@ struct KernelChoice {
   const SumKernels* sums;
   /// Null unless the input is bfloat16 and the instruction set has its dot products.
   const PairKernels* pairs;
-
-  [[nodiscard]] bool has_matrix_registers() const {
-    return pairs != nullptr && pairs->needs == Isa::amx;
-  }
+  /// Whether those are AMX's.
+  bool has_matrix_registers;
 };
 
 /// An error if this build or this CPU lacks the instruction set.

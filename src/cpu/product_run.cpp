@@ -234,11 +234,10 @@ class ProductExecutor::Run {
   }
 
   [[nodiscard]] bool prefers_strided_sums() const {
-    const Isa isa = plan_.target_.isa;
     // In the smaller caches of CPUs with AVX2 alone, they do not last from one chunk to the next.
-    if (isa == Isa::avx2) return frame_.grid.cols <= tiling_.chunk_lines;
+    if (plan_.target_.isa == Isa::avx2) return frame_.grid.cols <= tiling_.chunk_lines;
     // AMX's kernel keeps its sums together, and streaming needs a copy.
-    return !streams_ && !(isa == Isa::amx && tiling_.pairs);
+    return !streams_ && !(tiling_.pairs && plan_.choice_.has_matrix_registers);
   }
 
   // A copy for each band would wait for the output's cache lines, with nothing to do meanwhile.

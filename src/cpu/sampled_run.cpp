@@ -218,7 +218,7 @@ class SampledExecutor::Run {
     }
     // Where the kernel leaves the choice, the copy does not transpose.
     const bool along_depth = plan_.tiling_.dots || call_.lhs.first.row_stride != 1 ||
-                             (plan_.tiling_.pairs && plan_.target_.isa == Isa::amx);
+                             (plan_.tiling_.pairs && plan_.choice_.has_matrix_registers);
     const Tile packed{workspace_.of_worker(item.worker, Demand::kOperand), plan_.sum_,
                       along_depth ? 1 : rows, along_depth ? job.depth : 1};
     pack(lhs, item.matrix, item.depth, packed, rows);

@@ -14,7 +14,7 @@ ValueFeed::ValueFeed(const Frame& frame, const Tiling& tiling, const KernelChoic
                                                                         : sum_type(frame.dtype)),
       vector_path_(tiling.vector_path),
       pairs_(tiling.pairs),
-      turns_(tiling.pairs && frame.by_columns && choice.has_matrix_registers()),
+      turns_(tiling.pairs && frame.by_columns && choice.has_matrix_registers),
       split_pair_(tiling.pairs && frame.shape.cols % 2 != 0) {}
 
 bool ValueFeed::is_contiguous(const ConstTile& block) const {

@@ -21,9 +21,6 @@ inline constexpr int kLargestSmallSide = 3;
 /// hold, and with a load for four multiply-adds even the L2 cache keeps up.
 inline constexpr int kTallestStack = 4;
 
-/// Four strips of four rows, which share the prefetching of a panel.
-inline constexpr int kFewestGroupedRows = 16;
-
 inline constexpr int kLargestQuadSide = 6;
 
 /// The blocks of finite elements, which have unrolled kernels for a column in float32 and float64.

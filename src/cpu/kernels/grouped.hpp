@@ -14,6 +14,8 @@ inline constexpr int kQuad = 4;
 inline constexpr int kGroupedVectors = 3;
 /// 6 KB of the panel in use and 6 KB on their way. Twice that was slower on an AMD Zen 3.
 inline constexpr int kGroupDepth = 64;
+/// Four strips of four rows, which share the prefetching of a panel.
+inline constexpr int kFewestGroupedRows = 16;
 inline constexpr int kSharingStrips = kFewestGroupedRows / kQuad;
 
 struct GroupedBlock {
