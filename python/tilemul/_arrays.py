@@ -58,6 +58,7 @@ def is_foreign(value: object) -> bool:
 
 def _shared(value: Array, argument: str) -> NumPyArray:
     if is_tensor(value):
+        _cuda.check_storage(value, argument)
         # DLPack refuses Parameters, and silently drops a pending negation.
         value = value.detach().resolve_neg()
     imported = _core.from_dlpack(value)

@@ -72,6 +72,7 @@ class Cuda:
 
     def _view(self, value: Any, argument: str) -> CudaArray:
         if isinstance(value, _class_in("torch", "Tensor")):
+            check_storage(value, argument)
             value = value.detach().resolve_neg()
         # The producer makes this stream wait for whatever is still writing the array.
         stream = self._stream or _LEGACY_STREAM
@@ -181,6 +182,22 @@ class _CuPy(Cuda):
         return self._kind.get()
 
 
+def check_storage(tensor: Any, argument: str) -> None:
+    """A tensor keeps its shape when its memory is freed, and DLPack would share it all the same."""
+    if tensor.layout is not sys.modules["torch"].strided or tensor.is_nested:
+        return
+    count = tensor.numel()
+    if count and not tensor.is_contiguous():
+        steps = zip(tensor.shape, tensor.stride(), strict=True)
+        count = 1 + sum((length - 1) * step for length, step in steps)
+    needed = (tensor.storage_offset() + count) * tensor.itemsize
+    if count and (size := tensor.untyped_storage().nbytes()) < needed:
+        raise ArgumentError(
+            f"the storage of {argument} was freed or shrunk: it has {size} bytes, "
+            f"and the tensor needs {needed}"
+        )
+
+
 def tensor_view(tensor: Any, stream: int) -> _core.CudaView:
     """Not through DLPack, which would cost more, and record events in a graph."""
     name, shape = str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape)
@@ -205,6 +222,7 @@ class _Torch(Cuda):
             raise ArgumentError(f"{argument} is a sparse or nested tensor; it must be dense")
         if str(value.dtype).removeprefix("torch.") not in DTYPES:
             raise wrong_dtype(argument, value.dtype)
+        check_storage(value, argument)
         # A pending negation makes a copy, which must live until the work is queued.
         self._resolved.append(value.resolve_neg())
         return CudaArray(value, tensor_view(self._resolved[-1], self._stream))
@@ -218,6 +236,7 @@ class _Torch(Cuda):
         return self._torch.utils.dlpack.from_dlpack(array)
 
     def download(self, argument: str) -> Any:
+        check_storage(self._kind, argument)
         return self._kind.detach().cpu()
 
 

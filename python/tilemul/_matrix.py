@@ -33,7 +33,6 @@ class BlockMatrix:
     Products read the values anew on every call. The padding of edge blocks is ignored.
     """
 
-    __slots__ = ("__weakref__", "_keep", "_pattern", "_transposed", "_values")
     # Makes `ndarray @ matrix` come here.
     __array_ufunc__ = None
 

@@ -11,12 +11,12 @@ from tilemul._arguments import Block, Sides
 from tilemul._arrays import Array, as_numpy, is_traced
 
 if TYPE_CHECKING:
-    from builtins import property as _untraced_property
-
     from tilemul.torch._indices import Indices
+
+    untraced_property = property
 else:
 
-    def _untraced_property(getter: Any) -> property:
+    def untraced_property(getter: Any) -> property:
         """torch.compile cannot trace into the core, but it calls a getter that seems to be C."""
         return property(_core.opaque(getter), doc=getter.__doc__)
 
@@ -84,24 +84,24 @@ class Pattern:
             )
         )
 
-    @_untraced_property
+    @untraced_property
     def shape(self) -> Sides:
         """Rows and columns of one group, in elements."""
         return self._core.shape
 
-    @_untraced_property
+    @untraced_property
     def block(self) -> Sides:
         return self._core.block
 
-    @_untraced_property
+    @untraced_property
     def groups(self) -> int | None:
         return self._core.groups
 
-    @_untraced_property
+    @untraced_property
     def num_blocks(self) -> int:
         return self._core.num_blocks
 
-    @_untraced_property
+    @untraced_property
     def density(self) -> float:
         """The share of blocks that are stored."""
         return self._core.density
@@ -114,7 +114,7 @@ class Pattern:
     def indices(self) -> NDArray[np.int32]:
         return self._core.indices
 
-    @_untraced_property
+    @untraced_property
     def _indices(self) -> "Indices":
         """As PyTorch's operators take it."""
         if self._tensors is None:
@@ -123,7 +123,7 @@ class Pattern:
             self._tensors = indices_of(self)
         return self._tensors
 
-    @_untraced_property
+    @untraced_property
     def _digest(self) -> str:
         """A string, because torch.compile would turn a changing integer into a symbol."""
         return f"{self._core.hash:x} {self!r}"

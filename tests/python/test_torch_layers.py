@@ -271,23 +271,74 @@ def test_two_processes_and_forked_loaders(tmp_path):
     assert result.stdout.endswith("ranks\n"), result.stderr
 
 
+def write_through_numpy(values):
+    values.detach().numpy()[:] *= 2
+
+
+@pytest.mark.parametrize(
+    "double",
+    [
+        lambda v: v.detach().mul_(2),
+        lambda v: v.data.mul_(2),
+        lambda v: setattr(v, "data", v.data * 2),
+        lambda v: torch._foreach_mul_([v.data], 2),
+        write_through_numpy,
+    ],
+)
+def test_a_frozen_model_follows_its_values(double):
+    model = sparse_mlp()
+    expected = model(X)
+    layers.freeze_(model)
+    for rows in 1, 3, 2, 1:
+        double(model[2].values)
+        expected = 2 * expected
+        assert_close(model(X[:rows]), expected[:rows])
+        assert_close(copy.deepcopy(model)(X[:rows]), expected[:rows])
+
+
+def test_a_frozen_model_follows_memory_that_was_shared_before():
+    model = sparse_mlp()
+    expected, array = model(X), model[2].values.detach().numpy()
+    layers.freeze_(model)(X)
+    array *= 2
+    assert_close(model(X), 2 * expected)
+
+
+def test_frozen_layers_that_share_values_both_follow_them():
+    first, second = sparse_mlp()[2], sparse_mlp()[2]
+    second.load_state_dict(first.state_dict())
+    second.values, x = first.values, torch.randn(50)
+    expected = first(x)
+    layers.freeze_(nn.ModuleList([first, second]))
+    first.values.data.mul_(2)
+    assert_close([first(x), second(x)], [2 * expected] * 2)
+
+
+def test_a_frozen_layer_takes_substitutes():
+    layer = sparse_mlp()[0]
+    product = layer(X) - layer.bias
+    layers.freeze_(layer)(X)
+    call = torch.func.functional_call
+    assert_close(call(layer, {"bias": torch.ones(50)}, X), product + 1)
+    assert_close(call(layer, {"values": layer.values * 3}, X), 3 * product + layer.bias)
+    assert_close(layer(X), product + layer.bias)
+
+
 @pytest.mark.parametrize(
     "thaw",
     [lambda m: m.train(), lambda m: m.to("cpu"), lambda m: m.load_state_dict(m.state_dict())],
 )
-def test_only_a_frozen_model_misses_changes(thaw):
+def test_a_frozen_model_packs_once_and_only_its_input_gets_a_gradient(thaw, monkeypatch):
     model = sparse_mlp()
-    expected, (dx, *_) = results(model)
-    layers.freeze_(model).eval()
-    model[2].values.data *= 2
-    for rows in 1, 3, 2, 1:
-        assert_close(copy.deepcopy(model)(X[:rows]), expected[:rows])
-        assert_close(model(X[:rows]), expected[:rows])
+    _, (dx, d_values, *_) = results(model)
+    layers.freeze_(model)(X)
+    monkeypatch.delattr(tm.BlockMatrix, "bind")
     x = X.clone().requires_grad_()
     model(x).square().sum().backward()
     assert_close(x.grad, dx)
+    assert [each.grad for each in model.parameters()] == [None] * 3
     thaw(model)
-    assert_close(model(X), 2 * expected)
+    assert_close(results(model)[1][1], d_values)
 
 
 @pytest.mark.parametrize(
@@ -319,7 +370,7 @@ def test_the_first_format_version_opens():
             "lacks the model's '2.bias'",
         ),
         (nn.Sequential(nn.Linear(30, 50)), "sparse layer '2'"),
-        (dense_mlp().to("meta"), "no memory"),
+        (dense_mlp().to("meta"), "no memory.*Build the model on a real device"),
     ],
 )
 def test_a_checkpoint_that_does_not_fit_changes_nothing(other, message, tmp_path):
@@ -340,12 +391,10 @@ def test_damaged_checkpoints_are_refused(tmp_path):
         path.write_bytes(damaged)
         with pytest.raises(tm.FileError, match=message):
             layers.load_model(dense_mlp(), path)
-    model[0].indices[0] = 99
-    layers.save_model(model, path)
+    first = model.state_dict()["0.indices"].numpy().tobytes()
+    path.write_bytes(whole.replace(first, b"\x63" + first[1:]))
     with pytest.raises(tm.FileError, match="layer '0' is damaged"):
         layers.load_model(dense_mlp(), path)
-    with pytest.raises(RuntimeError, match="sparse layer '0'"):
-        sparse_mlp().load_state_dict(model.state_dict())
 
 
 @pytest.mark.parametrize(
@@ -358,7 +407,7 @@ def test_damaged_checkpoints_are_refused(tmp_path):
         (lambda m: sparsify_(m, 8), "already has blocks"),
         (lambda m: sparsify_(m, sparsity=90), "sparsity is 90"),
         (lambda m: sparsify_(m, include=3), "include is 3"),
-        (lambda m: sparsify_(nn.Linear(2, 2)), "from_linear"),
+        (lambda m: BlockSparseLinear.from_linear(nn.Linear(2, 2)), "too small"),
         (lambda m: sparsify_(dense_mlp().to("meta")), "'0' is on the device meta"),
         (lambda m: BlockSparseLinear(tm.Pattern.random((4, 4), 2, 1, groups=2)), "2 groups"),
     ],
@@ -366,3 +415,29 @@ def test_damaged_checkpoints_are_refused(tmp_path):
 def test_errors_name_the_cause(action, message):
     with pytest.raises(tm.Error, match=message):
         action(sparse_mlp())
+
+
+@pytest.mark.parametrize("freezes", [False, True])
+@pytest.mark.parametrize("name", ["values", "bias", "input"])
+@pytest.mark.parametrize("bytes_left", [0, 8])
+def test_freed_storage_is_refused(name, bytes_left, freezes):
+    layer, x = sparse_mlp()[0], X.clone()
+    (layers.freeze_(layer) if freezes else layer)(x)
+    getattr(layer, name, x).untyped_storage().resize_(bytes_left)
+    with pytest.raises(tm.ArgumentError, match="freed or shrunk"):
+        layer(x)
+
+
+def test_tensors_at_odd_addresses_are_read():
+    def at_an_odd_address(tensor):
+        memory = bytearray(b"\0" + tensor.detach().numpy().tobytes())
+        return torch.frombuffer(memory, dtype=tensor.dtype, offset=1).view(tensor.shape)
+
+    layer = sparse_mlp()[0]
+    expected = results(layer)
+    for each in layer.parameters():
+        each.data = at_an_odd_address(each)
+    assert layer.bias.data_ptr() % 2
+    assert_close(results(layer), expected, atol=0, rtol=0)
+    assert_close(layer(at_an_odd_address(X)), expected[0], atol=0, rtol=0)
+    assert_close(layers.freeze_(layer)(at_an_odd_address(X)), expected[0])

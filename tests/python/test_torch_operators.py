@@ -313,6 +313,23 @@ print(torch.compile(both, fullgraph={fullgraph}, backend="eager")(x).int().tolis
     assert result.stdout == "[1, 5, 2, 4, 1, 5, 2, 4]\n", result.stderr
 
 
+@pytest.mark.parametrize("fullgraph", [False, True])
+def test_the_order_is_never_swapped_where_the_compilers_table_cannot_be_mended(fullgraph):
+    script = f"""
+import torch, tilemul as tm
+from torch._dynamo.variables import builtin
+class Closed(dict):
+    setdefault = lambda *_: None
+builtin.BUILTIN_TO_TENSOR_RFN_MAP = Closed()
+w, x = tm.BlockMatrix.from_dense(torch.arange(4.0).view(2, 2), 1), torch.ones(2)
+for product in lambda x: tm.matmul(w, x), lambda x: w @ x:
+    print(torch.compile(product, fullgraph={fullgraph}, backend="eager")(x).int().tolist())
+"""
+    result = run_python("-c", script)
+    assert result.stdout == "[1, 5]\n" * (1 if fullgraph else 2), result.stderr
+    assert ("write tilemul.matmul" in result.stderr) == fullgraph
+
+
 def test_plans_and_numpy_values_work_in_compiled_code():
     w, x = random_matrix(), torch.randn(3, 50)
     assert_close(torch.compile(lambda x: x @ w.T, fullgraph=True, backend="aot_eager")(x), x @ w.T)

@@ -4,11 +4,15 @@ import os
 import sys
 from pathlib import Path
 
+import pytest
 import torch
+from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
 
 import tilemul as tm
-from tilemul.torch import BlockSparseLinear
+from tilemul.torch import BlockSparseLinear, sparsify_
 
 X = torch.linspace(0, 99, 256 * 256).cos().view(2, 128, 256)
 
@@ -16,6 +20,17 @@ X = torch.linspace(0, 99, 256 * 256).cos().view(2, 128, 256)
 def layer_from(seed):
     torch.manual_seed(seed)
     return BlockSparseLinear(tm.Pattern.random((256, 256), 16, 0.5, seed), dtype=torch.float64)
+
+
+def check_sharding(rank):
+    layer, alone = layer_from(0), layer_from(0)
+    fully_shard(layer, mesh=init_device_mesh("cpu", (2,)))
+    layer(X[rank].double()).square().mean().backward()
+    alone(X.double()).square().mean().backward()
+    torch.testing.assert_close(layer.values.grad.full_tensor(), alone.values.grad)
+    loaded = layer_from(1)
+    loaded.load_state_dict(get_model_state_dict(layer, options=StateDictOptions(True)))
+    assert torch.equal(loaded(X.double()), alone(X.double()))
 
 
 def train_on_a_rank(rank, folder):
@@ -30,6 +45,11 @@ def train_on_a_rank(rank, folder):
         alone(alone(X.double())).square().mean().backward()
     assert layer.pattern == alone.pattern
     torch.testing.assert_close(layer.values.grad, alone.values.grad)
+    sparsify_(layer, sparsity=0.75)
+    with pytest.raises(tm.Error, match="wrap it anew"):
+        model(X[rank].double())
+    DistributedDataParallel(layer)(X[rank].double()).sum().backward()
+    check_sharding(rank)
     torch.distributed.destroy_process_group()
 
 

@@ -5,11 +5,11 @@ from tilemul._arguments import import_extra
 import_extra("torch", "torch")
 
 from tilemul.torch._checkpoints import load_model, save_model  # noqa: E402
-from tilemul.torch._linear import BlockSparseLinear, freeze_  # noqa: E402
+from tilemul.torch._linear import BlockSparseLinear, _blank_layer, freeze_  # noqa: E402
 from tilemul.torch._pruning import sparsify_  # noqa: E402
 from tilemul.torch._snapshot import _Snapshot  # noqa: E402
 
 __all__ = ["BlockSparseLinear", "freeze_", "load_model", "save_model", "sparsify_"]
 
 # Pickles name a class by its module, and only this one is promised to stay.
-BlockSparseLinear.__module__ = _Snapshot.__module__ = __name__
+BlockSparseLinear.__module__ = _Snapshot.__module__ = _blank_layer.__module__ = __name__

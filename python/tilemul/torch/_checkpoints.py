@@ -9,20 +9,36 @@ from torch import Tensor, nn
 
 from tilemul import _arguments as arguments
 from tilemul._core import ArgumentError, Error, FileError
+from tilemul._pattern import Pattern
 from tilemul._storage import PathLike, naming, replacing, to_path
 from tilemul._versioned_files import Format
-from tilemul.torch._linear import BlockSparseLinear, Model, saved_pattern
-from tilemul.torch._pruning import as_out_in, is_dense_layer, replace
+from tilemul.torch import _dense_layers as dense_layers
+from tilemul.torch._holders import Holders
+from tilemul.torch._linear import BlockSparseLinear, Model
+from tilemul.torch._structure import INDEX_ENTRIES, saved_pattern
 
 _FORMAT = Format(name="tilemul.model", version=1, holds="a model saved by tilemul.torch.save_model")
+_STORED = (*INDEX_ENTRIES, "values")
+
+
+def _key(layer: str, entry: str) -> str:
+    return f"{layer}.{entry}" if layer else entry
+
+
+def _stored_entries(model: nn.Module, sparse_layers: list[str]) -> dict[str, Any]:
+    """The state dict, without the entries that guard it against other tools."""
+    guards = {_key(name, key) for name in sparse_layers for key in ("weight", "fingerprint")}
+    return {name: each for name, each in model.state_dict().items() if name not in guards}
 
 
 def save_model(model: nn.Module, path: PathLike) -> None:
     """The state dict, with tied tensors once. The file appears whole or not at all."""
+    modules = arguments.instance(model, nn.Module, "model").named_modules(remove_duplicate=False)
+    layers = [name for name, module in modules if isinstance(module, BlockSparseLinear)]
     stored: dict[str, Tensor] = {}
     aliases: dict[str, str] = {}
     first_names: dict[tuple[Any, ...], str] = {}
-    for name, tensor in arguments.instance(model, nn.Module, "model").state_dict().items():
+    for name, tensor in _stored_entries(model, layers).items():
         if not isinstance(tensor, Tensor) or tensor.layout != torch.strided or tensor.is_meta:
             raise ArgumentError(f"the model's {name!r} is not a dense tensor with data")
         identity = tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
@@ -31,11 +47,6 @@ def save_model(model: nn.Module, path: PathLike) -> None:
         else:
             # A copy, since safetensors refuses tensors that share any memory.
             stored[name] = tensor.to("cpu", memory_format=torch.contiguous_format, copy=True)
-    layers = [
-        name
-        for name, module in model.named_modules(remove_duplicate=False)
-        if isinstance(module, BlockSparseLinear)
-    ]
     with replacing(to_path(path)) as file:
         file.write(safetensors.torch.save(stored, _FORMAT.metadata(layers=layers, aliases=aliases)))
 
@@ -47,25 +58,35 @@ def _read(path: Path) -> tuple[dict[str, Tensor], list[str]]:
     return state, list(map(str, layers))
 
 
-def _blank_twin(name: str, layer: Any, state: dict[str, Tensor]) -> BlockSparseLinear:
-    """A layer of the saved pattern to stand where `layer` does, with the same bias."""
-    is_sparse = isinstance(layer, BlockSparseLinear)
-    if not (is_sparse or (name and layer is not None and is_dense_layer(layer))):
+def _saved_pattern(name: str, modules: dict[str, Any], state: dict[str, Tensor]) -> Pattern:
+    """Checked against the model's layer of that name."""
+    layer = modules.get(name)
+    if layer is None or not dense_layers.is_linear(layer):
         raise FileError(f"it has a sparse layer {name!r}, where the model has no linear one")
+    if not isinstance(layer, BlockSparseLinear):
+        parent, _, child = name.rpartition(".")
+        if reason := dense_layers.why_dense(layer, modules[parent] if name else None, child):
+            raise FileError(f"its layer {name!r} is sparse, and the model's cannot be: {reason}")
+        dense_layers.check_convertible(name, layer)
     try:
-        pattern = saved_pattern(state, f"{name}." if name else "")
+        pattern = saved_pattern({key: state[_key(name, key)] for key in _STORED})
     except Error as error:
         raise FileError(f"its layer {name!r} is damaged: {error}") from None
     except KeyError as error:
         raise FileError(f"it lacks {error}") from None
-    weight = layer.values if is_sparse else as_out_in(layer, layer.weight)
-    shape = layer.pattern.shape if is_sparse else tuple(weight.shape)
+    shape = tuple(dense_layers.as_out_in(layer, layer.weight).shape)
     if shape != pattern.shape:
         raise FileError(f"its layer {name!r} has shape {pattern.shape}, but the model's {shape}")
-    twin = BlockSparseLinear._blank(pattern, weight, has_bias=False)
-    twin.bias = layer.bias
-    twin.values.requires_grad_(weight.requires_grad)
-    return twin.train(layer.training)
+    return pattern
+
+
+def _check_has_memory(model: nn.Module) -> None:
+    for name, tensor in (*model.named_parameters(), *model.named_buffers()):
+        if tensor.is_meta:
+            raise FileError(
+                f"the model's {name!r} is on the meta device, and has no memory to load into. "
+                "Build the model on a real device, since it may compute tensors that no file holds"
+            )
 
 
 def _check_same_entries(state: dict[str, Tensor], wanted: dict[str, Tensor]) -> None:
@@ -81,8 +102,6 @@ def _check_same_entries(state: dict[str, Tensor], wanted: dict[str, Tensor]) -> 
         if state[name].shape != tensor.shape:
             shapes = f"{tuple(state[name].shape)}, but the model's {tuple(tensor.shape)}"
             raise FileError(f"its {name!r} has shape {shapes}")
-        if tensor.is_meta:
-            raise FileError(f"the model's {name!r} has no memory to load into; use to_empty()")
 
 
 def load_model(model: Model, path: PathLike) -> Model:
@@ -96,16 +115,16 @@ def load_model(model: Model, path: PathLike) -> Model:
     file = to_path(path)
     with naming(file, "read"):
         state, layers = _read(file)
-        wanted = model.state_dict()
-        twins: dict[nn.Module, nn.Module] = {}
+        _check_has_memory(model)
+        patterns = {name: _saved_pattern(name, modules, state) for name in layers}
+        wanted = _stored_entries(model, layers)
         for name in layers:
-            twin = _blank_twin(name, modules.get(name), state)
-            prefix = f"{name}." if name else ""
-            wanted.pop(prefix + "weight", None)
-            wanted |= twin.state_dict(prefix=prefix)
-            if not isinstance(modules[name], BlockSparseLinear):
-                twins[modules[name]] = twin
+            wanted |= {_key(name, key): state[_key(name, key)] for key in _STORED}
         _check_same_entries(state, wanted)
-    replace(model, twins)
+    holders = Holders()
+    for name, pattern in patterns.items():
+        if not isinstance(modules[name], BlockSparseLinear):
+            dense_layers.make_sparse(modules[name], pattern, holders)
+    dense_layers.tell_adapters(model)
     model.load_state_dict(state)
     return model

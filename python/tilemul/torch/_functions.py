@@ -15,17 +15,18 @@ from tilemul import _dtypes as dtypes
 from tilemul._arguments import Activation, Sides
 from tilemul._arrays import Array
 from tilemul._attention import POSITIONS, position_array
-from tilemul._core import ArgumentError, synchronize
+from tilemul._core import ArgumentError, Error, synchronize
 from tilemul._cuda import call_for, device_of
 from tilemul._dtypes import DTypeLike
 from tilemul._matrix import BlockMatrix
 from tilemul._pattern import Pattern
 from tilemul._places import Operand
+from tilemul._torch_function import reflected_operators
 from tilemul._torch_support import to_tensor
 from tilemul.torch import _gradients
 from tilemul.torch._operators import FLOATS, ops
 
-_PRODUCTS = operator.matmul, torch.matmul, torch.mm, Tensor.matmul, Tensor.mm, Tensor.__matmul__
+PRODUCTS = operator.matmul, torch.matmul, torch.mm, Tensor.matmul, Tensor.mm, Tensor.__matmul__
 
 
 def _constant(value: Array, argument: str) -> Tensor:
@@ -231,11 +232,26 @@ def adopt_sampled(result: Operand, *operands: Any) -> Tensor:
     )
 
 
+@torch.compiler.assume_constant_result
+def _keeps_order() -> bool:
+    return operator.matmul in reflected_operators()
+
+
+def _check_order_is_kept() -> None:
+    if not _keeps_order():
+        raise Error(
+            "this version of torch.compile does not tell `w @ x` from `x @ w` for a BlockMatrix; "
+            "write tilemul.matmul(a, b)"
+        )
+
+
 def torch_function(function: Any, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
     """Those of PyTorch's functions that take a BlockMatrix."""
     import tilemul
 
-    if function in _PRODUCTS:
+    if function in (Tensor.matmul, Tensor.__matmul__) and torch.compiler.is_dynamo_compiling():
+        _check_order_is_kept()
+    if function in PRODUCTS:
         return tilemul.matmul(*inputs, **options)
     if function is Tensor.__rmatmul__:
         return tilemul.matmul(inputs[1], inputs[0])

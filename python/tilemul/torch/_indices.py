@@ -102,6 +102,17 @@ def gather_blocks(dense: Tensor, pattern: Pattern) -> Tensor:
     return found.where(is_inside, 0)
 
 
+def scatter_blocks(values: Tensor, pattern: Pattern) -> Tensor:
+    """The dense matrix of one set of values without groups, on their device."""
+    (rows, cols), (height, width) = pattern.shape, pattern.block
+    indptr, indices = (each.to(values.device) for each in pattern._indices[:2])
+    numbers = torch.arange(values.shape[0], device=values.device)
+    lines = torch.searchsorted(indptr, numbers, right=True) - 1
+    grid = values.new_zeros(-(-rows // height), -(-cols // width), height, width)
+    blocks = grid.index_put((lines, indices.long()), values)
+    return blocks.transpose(1, 2).flatten(2).flatten(0, 1)[:rows, :cols].contiguous()
+
+
 def without_padding(values: Tensor, pattern: Pattern) -> Tensor:
     """With zeros in the padding of edge blocks."""
     if all(side % step == 0 for side, step in zip(pattern.shape, pattern.block, strict=True)):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, Self, TypeVar
 
 import torch
@@ -13,23 +13,26 @@ from tilemul import _arguments as arguments
 from tilemul import _dtypes as dtypes
 from tilemul._arguments import Block
 from tilemul._core import ArgumentError, Error, PatternError, ShapeError
-from tilemul._matrix import BlockMatrix
-from tilemul._pattern import Pattern
+from tilemul._cuda import check_storage
+from tilemul._pattern import Pattern, untraced_property
 from tilemul.torch._functions import tensors, wrong_device
-from tilemul.torch._indices import (
-    NO_GROUPS,
-    gather_blocks,
-    indices_of,
-    move_blocks,
-    pattern_of,
-    without_padding,
-)
+from tilemul.torch._holders import Holders
+from tilemul.torch._indices import gather_blocks, move_blocks, without_padding
 from tilemul.torch._operators import ops
-from tilemul.torch._selection import checked_sparsity, move_state, prune_dense
+from tilemul.torch._selection import checked_sparsity, prune_dense, why_too_small
 from tilemul.torch._snapshot import _Snapshot
+from tilemul.torch._structure import ENTRIES, INDEX_ENTRIES, Structure, saved_pattern
+from tilemul.torch._weight import is_weight_of, weight_of
 
 Model = TypeVar("Model", bound=nn.Module)
-_INDEX_BUFFERS = ("indptr", "indices", "features")
+
+# Of a state dict's `weight`. It fits no dense layer, which therefore refuses the state dict even
+# where missing entries are forgiven, and would otherwise keep its random weights.
+_PLACEHOLDER_SHAPE = (1, 1, 1)
+
+
+def _is_placeholder(weight: object) -> bool:
+    return isinstance(weight, Tensor) and weight.shape == _PLACEHOLDER_SHAPE
 
 
 def _resize(parameter: nn.Parameter, values: Tensor) -> None:
@@ -40,49 +43,36 @@ def _resize(parameter: nn.Parameter, values: Tensor) -> None:
     parameter.data = values
 
 
-def saved_pattern(state: dict[str, Any], prefix: str) -> Pattern:
-    """That of the layer whose entries in a state dict start with `prefix`."""
-    indptr, indices, features, values = (state[prefix + key] for key in (*_INDEX_BUFFERS, "values"))
-    if features.shape != (2,) or values.dim() != 3 or values.shape[:1] != indices.shape:
-        raise PatternError("its values, indices and features do not belong together")
-    return pattern_of(indptr, indices, (*features.tolist(), *values.shape[1:], NO_GROUPS))
-
-
-class BlockSparseLinear(nn.Module):
+class BlockSparseLinear(nn.Linear):
     """`x @ weight.T + bias`, where the weight has the (out, in) pattern `p`.
 
     Its parameters are `values` and `bias`. The pattern is part of its state dict, and loading one
     replaces it.
     """
 
-    indptr: Tensor
-    indices: Tensor
-    features: Tensor
-    bias: nn.Parameter | None
+    values: nn.Parameter
+    _snapshot: _Snapshot | None
+    _structure: Structure
 
     def __init__(
         self, p: Pattern, bias: bool = True, device: Any = None, dtype: torch.dtype | None = None
     ) -> None:
-        super().__init__()
+        nn.Module.__init__(self)
         if arguments.instance(p, Pattern, "the pattern").groups is not None:
             raise PatternError(f"the pattern has {p.groups} groups; a linear layer takes none")
         if dtype is not None:
             dtype = getattr(torch, dtypes.to_dtype(dtype, "dtype").name)
-        self.out_features, self.in_features = p.shape
         self.values = nn.Parameter(torch.empty(p.num_blocks, *p.block, device=device, dtype=dtype))
         self.register_parameter(
-            "bias", nn.Parameter(self.values.new_empty(self.out_features)) if bias else None
+            "bias", nn.Parameter(self.values.new_empty(p.shape[0])) if bias else None
         )
-        self.register_buffer("features", torch.tensor(p.shape, device="cpu"))
         self._take(p)
         self.reset_parameters()
 
     def _take(self, pattern: Pattern) -> None:
-        indptr, indices, self._layout = indices_of(pattern)
-        self.register_buffer("indptr", indptr)
-        self.register_buffer("indices", indices)
-        self._pattern = pattern
-        self._snapshot: _Snapshot | None = None
+        self.out_features, self.in_features = pattern.shape
+        self._structure, self._snapshot = Structure(pattern), None
+        self._buffers.update(self._structure.buffers(self.values.device))
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
@@ -96,124 +86,174 @@ class BlockSparseLinear(nn.Module):
         self._snapshot = None
 
     @classmethod
-    def _blank(cls, pattern: Pattern, like: Tensor, has_bias: bool) -> Self:
-        """Without drawing random numbers, which would shift the caller's seeded stream."""
-        return cls(pattern, has_bias, "meta", like.dtype).to_empty(device=like.device)
-
-    @classmethod
     @torch.no_grad()
-    def _from_weight(cls, weight: Tensor, bias: Tensor | None, pattern: Pattern) -> Self:
-        layer = cls._blank(pattern, weight, bias is not None)
-        layer.values.copy_(gather_blocks(weight, pattern))
-        if layer.bias is not None and bias is not None:
-            layer.bias.copy_(bias).requires_grad_(bias.requires_grad)
-        return layer
-
-    @classmethod
     def from_linear(cls, linear: nn.Linear, block: Block = 32, sparsity: float = 0.9) -> Self:
         """A copy without the share `sparsity` of the blocks: those of least Euclidean norm."""
-        weight = arguments.instance(linear, nn.Linear, "linear").weight
+        weight, bias = arguments.instance(linear, nn.Linear, "linear").weight, linear.bias
         check_prunable(weight, "linear")
-        layer = cls._from_weight(
-            weight, linear.bias, prune_dense(weight, block, checked_sparsity(sparsity))
-        )
-        layer.values.requires_grad_(weight.requires_grad)
+        share = checked_sparsity(sparsity)
+        pattern = prune_dense(weight, block, share)
+        if reason := why_too_small(pattern, share):
+            raise ArgumentError(f"the layer is too small to prune: {reason}")
+        # Without drawing random numbers, which would shift the caller's seeded stream.
+        layer = cls(pattern, bias is not None, "meta", weight.dtype).to_empty(device=weight.device)
+        layer.values.copy_(gather_blocks(weight, pattern)).requires_grad_(weight.requires_grad)
+        if bias is not None:
+            layer.bias.copy_(bias).requires_grad_(bias.requires_grad)
         return layer.train(linear.training)
 
-    @property
+    @untraced_property
     def pattern(self) -> Pattern:
-        if not torch.compiler.is_compiling():
-            # The buffers are the truth: DistributedDataParallel, for one, overwrites them.
-            self._pattern = pattern_of(self.indptr, self.indices, self._layout)
-        return self._pattern
+        """The (out, in) blocks that `values` holds."""
+        return self._structure.read(self)
 
     @property
-    def weight(self) -> BlockMatrix:
-        """(out, in), on the live values."""
-        return BlockMatrix(self.pattern, self.values)
+    def weight(self) -> Any:  # type: ignore[override]
+        """(out, in), on the live values: both a tensor and a BlockMatrix."""
+        return weight_of(self)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name != "weight":
+            super().__setattr__(name, value)
+        # `weight *= 2` assigns the weight itself, and functional_call a state dict's entry.
+        elif not (is_weight_of(self, value) or _is_placeholder(value)):
+            raise ArgumentError(
+                "the weight of a sparse layer cannot be replaced or tied, since its parameter is "
+                "`values`; write into it with copy_, or leave the layer out of pruning"
+            )
 
     def forward(self, input: Tensor) -> Tensor:
+        """`input` is [..., in_features]."""
         values: Tensor = self.values
         bias: Tensor | None = self.bias
+        pattern = self.pattern
         # A tracer's proxy has no attributes to check.
         if isinstance(input, Tensor):
             tensors({"the input": input, "the layer's values": values})
+        result: Tensor
         if self._snapshot is not None:
+            bias = None if bias is None else bias.detach()
             if _runs_as_is(input) and input.dtype == values.dtype:
-                return self._snapshot(input)
-            values, bias = values.detach(), None if bias is None else bias.detach()
-        result: Tensor = ops.matmul(
-            input, values, bias, self.indptr, self.indices, self._layout, True, False
-        )
+                product = self._snapshot.product_for(values, pattern, input.shape[:-1].numel())
+                if product is not None:
+                    result = product(input, bias=bias)
+                    return result
+            values = values.detach()
+        result = ops.matmul(input, values, bias, *pattern._indices, True, False)
         return result
 
-    @torch.no_grad()
     def set_pattern_(self, p: Pattern, optimizer: Optimizer | None = None) -> Self:
-        """Surviving blocks keep their values, gradients and optimiser's state; others are zero."""
+        """Surviving blocks keep their values, gradients and optimiser's state; others are zero.
+
+        Without `optimizer`, those that train the layer are searched for, which takes longer.
+        """
         old = self.pattern
         arguments.instance(p, Pattern, "the pattern")
         if (p.shape, p.block, p.groups) != (old.shape, old.block, None):
             raise PatternError(f"the pattern is {p}; it needs the shape and block of {old}")
-
-        move = partial(move_blocks, old=old, new=p)
-        values, grad = (
-            move(self.values),
-            None if self.values.grad is None else move(self.values.grad),
-        )
-        if optimizer is not None:
-            move_state(
-                arguments.instance(optimizer, Optimizer, "optimizer"),
-                self.values,
-                self.values,
-                move,
-            )
-        _resize(self.values, values)
-        self.values.grad = grad
-        self._take(p)
+        self._move_to(p, Holders(optimizer))
         return self
 
+    @torch.no_grad()
+    def _move_to(self, pattern: Pattern, holders: Holders) -> None:
+        move, old = partial(move_blocks, old=self.pattern, new=pattern), self.values
+        values, grad = move(old), None if old.grad is None else move(old.grad)
+        holders.follow(old, old, move)
+        _resize(old, values)
+        old.grad = grad
+        self._take(pattern)
+
     def train(self, mode: bool = True) -> Self:
+        """Training ends what `freeze_` began."""
         if mode:
             self._snapshot = None
         return super().train(mode)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        # Plans are made on the host, so the indices stay there, and keep their types.
-        kept = {name: self._buffers[name] for name in _INDEX_BUFFERS}
-        self._buffers.update(dict.fromkeys(kept))
-        try:
-            super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-        finally:
-            self._buffers.update(kept)
-        self._snapshot = None
+        pattern = self.pattern
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        self._take(pattern)
         return self
 
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        pattern, structure = self.pattern, self._structure
+        super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        live = destination[prefix + "fingerprint"]
+        saved = structure if pattern is structure.pattern else Structure(pattern)
+        entries = saved.entries(live.device)
+        # An average that is kept in a state dict's tensors must leave its trace in the layer.
+        if type(live) is Tensor and not live.is_meta and live.tolist() == saved.bits:
+            del entries["fingerprint"]
+        entries["weight"] = entries["indptr"].new_zeros(_PLACEHOLDER_SHAPE, dtype=self.values.dtype)
+        destination.update({prefix + key: each for key, each in entries.items()})
+
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any) -> None:
-        self._snapshot = None
-        errors: list[str] = others[-1]
-        if all(prefix + key in state_dict for key in (*_INDEX_BUFFERS, "values")):
-            try:
-                self._make_room(saved_pattern(state_dict, prefix))
-            except Error as error:
-                errors.append(f"the sparse layer {prefix.rstrip('.')!r}: {error}")
-                return
+        keys = [key for key in (*ENTRIES, "values", "weight") if prefix + key in state_dict]
+        given = {key: state_dict[prefix + key] for key in keys}
+        try:
+            pattern = self._pattern_to_load(given)
+        except Error as error:
+            others[-1].append(f"the sparse layer {prefix.rstrip('.')!r}: {error}")
+            return
+        if pattern != self._structure.pattern:
+            self._make_room(pattern)
+        self._take(pattern)
+        state_dict.pop(prefix + "weight", None)
+        if "indices" in given:
+            state_dict.update({prefix + key: self._buffers[key] for key in ENTRIES})
         super()._load_from_state_dict(state_dict, prefix, *others)
+        # With `assign`, the values may have come to another device.
+        self._take(pattern)
+
+    def _pattern_to_load(self, given: dict[str, Any]) -> Pattern:
+        if "weight" in given and not _is_placeholder(given["weight"]):
+            raise PatternError("the state dict has a dense weight; load it before you prune")
+        if given.keys().isdisjoint(ENTRIES):
+            return self.pattern
+        if missing := [key for key in (*INDEX_ENTRIES, "values") if key not in given]:
+            raise PatternError(f"the state dict has only a part of it, without {missing[0]!r}")
+        own, pattern = self._structure.pattern, saved_pattern(given, self._structure)
+        if pattern.shape != own.shape:
+            raise ShapeError(f"it has shape {own.shape}, but the saved one {pattern.shape}")
+        return own if pattern == own else pattern
 
     def _make_room(self, pattern: Pattern) -> None:
-        if pattern.shape != self._pattern.shape:
-            raise ShapeError(
-                f"it has shape {self._pattern.shape}, but the saved one {pattern.shape}"
-            )
-        if pattern != self.pattern:
-            _resize(self.values, self.values.new_empty(pattern.num_blocks, *pattern.block))
-            self._take(pattern)
+        _resize(self.values, self.values.new_empty(pattern.num_blocks, *pattern.block))
+
+    def __getstate__(self) -> dict[str, Any]:
+        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
+        del state["_structure"]
+        buffers = {key: each for key, each in self._buffers.items() if key not in ENTRIES}
+        return state | {"_buffers": buffers, "_pattern": self.pattern}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        pattern, is_frozen = vars(self).pop("_pattern"), self._snapshot is not None
+        # Where a pickle has the indices as buffers, those were the truth.
+        if vars(self).pop("_layout", None):
+            pattern = saved_pattern({**self._buffers, "values": self.values})
+        self._take(pattern)
+        self._snapshot = _Snapshot() if is_frozen else None
 
     def extra_repr(self) -> str:
-        return (
-            f"in_features={self.in_features}, out_features={self.out_features}, "
-            f"bias={self.bias is not None}, block={self.pattern.block}, "
-            f"density={self.pattern.density:.3g}"
-        )
+        """As nn.Linear's, with the block and the density."""
+        pattern = self._structure.pattern
+        return f"{super().extra_repr()}, block={pattern.block}, density={pattern.density:.3g}"
+
+
+@cache
+def sparse_class(dense: type[nn.Linear]) -> type[BlockSparseLinear]:
+    """For a subclass of nn.Linear. It keeps its own methods, which find a sparse `weight`."""
+
+    def reduce(layer: BlockSparseLinear, _protocol: int) -> tuple[Any, ...]:
+        return _blank_layer, (dense,), layer.__getstate__()
+
+    members = {"__reduce_ex__": reduce, "__module__": BlockSparseLinear.__module__}
+    return type(f"BlockSparse{dense.__name__}", (dense, BlockSparseLinear), members)
+
+
+def _blank_layer(dense: type[nn.Linear]) -> BlockSparseLinear:
+    return object.__new__(sparse_class(dense))
 
 
 def _runs_as_is(x: Tensor) -> bool:
@@ -225,15 +265,18 @@ def check_prunable(weight: Tensor, layer: str) -> None:
     if not (weight.is_cpu or weight.is_cuda):
         raise ArgumentError(wrong_device(f"the weight of {layer}", weight))
     dtypes.to_dtype(weight.dtype, f"the dtype of {layer}")
+    if type(weight) is nn.Parameter:
+        check_storage(weight, f"the weight of {layer}")
 
 
 def freeze_(model: Model) -> Model:
-    """For serving: puts the model in eval mode, and packs a snapshot of each sparse layer.
+    """For serving: puts the model in eval mode, and lets each sparse layer pack its values.
 
-    The snapshot is a constant, so those layers get no gradients. `train()`, `to()` and
-    `load_state_dict` drop it.
+    Those layers get no gradients until `train()`, `to()` or `load_state_dict`. A layer whose values
+    change packs them again.
     """
     for layer in arguments.instance(model, nn.Module, "model").eval().modules():
         if isinstance(layer, BlockSparseLinear):
-            layer._snapshot = _Snapshot(layer.weight, layer.bias)
+            layer._snapshot = _Snapshot()
+            layer._snapshot.product_for(layer.values, layer.pattern, 1)
     return model

@@ -10,7 +10,7 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 from tilemul import _core
 from tilemul._attention import POSITIONS, position_list
 from tilemul._core import ArgumentError, DTypeError
-from tilemul._cuda import tensor_view
+from tilemul._cuda import check_storage, tensor_view
 from tilemul._dtypes import NumPyArray, wrong_dtype
 from tilemul._products import PLAIN_STORE
 from tilemul.torch._indices import NO_GROUPS, pattern_of
@@ -34,10 +34,14 @@ _ATTENDING = (
 def _view(tensor: Tensor, argument: str = "out") -> NumPyArray | _core.CudaView:
     if tensor.dtype not in FLOATS:
         raise wrong_dtype(argument, tensor.dtype)
+    check_storage(tensor, argument)
     if tensor.is_cuda:
         # A call runs on the stream of its output, and asking for one takes microseconds.
         stream = torch.cuda.current_stream(tensor.device).cuda_stream if argument == "out" else 0
         return tensor_view(tensor, stream)
+    if tensor.data_ptr() % tensor.itemsize:
+        # A checkpoint's tensors may lie at any byte of its file.
+        tensor = tensor.clone()
     # Tensor.numpy() would forbid for good to resize the storage, by which FSDP frees parameters.
     return cast(tuple[NumPyArray, bool], _core.from_dlpack(to_dlpack(tensor)))[0]
 

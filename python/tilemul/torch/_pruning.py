@@ -1,9 +1,9 @@
-"""Replacing a model's linear layers with sparse ones."""
+"""Making a model's linear layers sparse."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
-from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
@@ -13,35 +13,14 @@ from tilemul import _arguments as arguments
 from tilemul._arguments import Block
 from tilemul._core import ArgumentError
 from tilemul._pattern import Pattern
-from tilemul.torch._indices import gather_blocks
+from tilemul.torch import _dense_layers as dense_layers
+from tilemul.torch._holders import Holders
 from tilemul.torch._linear import BlockSparseLinear, check_prunable
-from tilemul.torch._selection import checked_sparsity, move_state, prune_dense, prune_sparse
+from tilemul.torch._selection import checked_sparsity, prune_dense, prune_sparse, why_too_small
 
 _DEFAULT_BLOCK = 32
-
-
-def _is_conv1d(module: nn.Module) -> bool:
-    kind = type(module)
-    return kind.__name__ == "Conv1D" and hasattr(module, "nf")
-
-
-def is_dense_layer(module: nn.Module) -> bool:
-    """Subclasses may compute something else, or be read by their parents, as `out_proj` is."""
-    is_plain = type(module) is nn.Linear or _is_conv1d(module)
-    return is_plain and type(getattr(module, "weight", None)) is nn.Parameter
-
-
-def as_out_in(module: nn.Module, tensor: Tensor) -> Tensor:
-    """A tensor shaped like a dense layer's weight, as (out, in)."""
-    return tensor.T if _is_conv1d(module) else tensor
-
-
-def replace(model: nn.Module, replacements: dict[nn.Module, nn.Module]) -> None:
-    """In every place where each is registered."""
-    for name, module in list(model.named_modules(remove_duplicate=False)):
-        if module in replacements:
-            parent, _, child = name.rpartition(".")
-            setattr(model.get_submodule(parent), child, replacements[module])
+_SHOWN_REASONS = 5
+_log = logging.getLogger("tilemul")
 
 
 def _globs(value: Any, argument: str) -> list[str]:
@@ -52,63 +31,91 @@ def _globs(value: Any, argument: str) -> list[str]:
     return [arguments.instance(each, str, f"an entry of {argument}") for each in value]
 
 
-def _chosen(model: nn.Module, include: list[str], exclude: list[str]) -> dict[str, Any]:
-    owners = Counter(
-        (each.data_ptr() or id(each))
-        for module in model.modules()
-        for each in (*module.parameters(recurse=False), *module.buffers(recurse=False))
-        if not nn.parameter.is_lazy(each)
-    )
-    names: dict[nn.Module, list[str]] = {}
-    for name, module in model.named_modules(remove_duplicate=False):
-        if isinstance(module, BlockSparseLinear) or is_dense_layer(module):
-            names.setdefault(module, []).append(name)
+def _matches(names: Iterable[str], globs: list[str]) -> bool:
+    return any(fnmatchcase(name, glob) for name in names for glob in globs)
 
-    def is_tied(layer: Any) -> bool:
-        weight = layer.values if isinstance(layer, BlockSparseLinear) else layer.weight
-        return owners[weight.data_ptr() or id(weight)] > 1
 
-    def matches(layer: nn.Module, globs: list[str]) -> bool:
-        return any(fnmatchcase(name, glob) for name in names[layer] for glob in globs)
+def _identity(tensor: Tensor) -> int:
+    is_plain = type(tensor) in (Tensor, nn.Parameter) and not tensor.is_sparse
+    return (is_plain and tensor.data_ptr()) or id(tensor)
 
-    return {
-        names[layer][0]: layer
-        for layer in names
-        if matches(layer, include) and not matches(layer, exclude) and not is_tied(layer)
-    }
+
+class _Layers:
+    """A model's linear layers, dense and sparse."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self._modules = dict(model.named_modules(remove_duplicate=False))
+        self._owners = Counter(
+            _identity(each)
+            for module in model.modules()
+            for each in (*module.parameters(recurse=False), *module.buffers(recurse=False))
+        )
+        self.names: dict[Any, list[str]] = {}
+        for name, module in self._modules.items():
+            if dense_layers.is_linear(module):
+                self.names.setdefault(module, []).append(name)
+
+    def matching(self, include: list[str], exclude: list[str]) -> list[Any]:
+        every = [name for names in self.names.values() for name in names]
+        if not every:
+            raise ArgumentError("the model has no linear layer to prune")
+        for glob in include:
+            if not _matches(every, [glob]):
+                near = [name for name in every if fnmatchcase(name, f"*{glob}*")] or every
+                raise ArgumentError(
+                    f"include has {glob!r}, which matches no linear layer; it must match a whole "
+                    f"name, such as {near[0]!r}, and * stands for any part of one"
+                )
+        found = [
+            layer
+            for layer, names in self.names.items()
+            if _matches(names, include) and not _matches(names, exclude)
+        ]
+        if not found:
+            raise ArgumentError(f"include is {include} and exclude {exclude}, which leaves no layer")
+        return found
+
+    def _is_adapter(self, name: str) -> bool:
+        parts = name.split(".")
+        return any(
+            part.startswith("lora_")
+            or part == "prompt_encoder"
+            or part in getattr(self._modules[".".join(parts[:depth])], "adapter_layer_names", ())
+            for depth, part in enumerate(parts)
+        )
+
+    def why_left(self, layer: Any) -> str | None:
+        is_sparse = isinstance(layer, BlockSparseLinear)
+        for name in self.names[layer]:
+            if self._is_adapter(name):
+                return "it belongs to an adapter"
+            parent, _, child = name.rpartition(".")
+            holder = self._modules[parent] if name else None
+            if not is_sparse and (reason := dense_layers.why_dense(layer, holder, child)):
+                return reason
+        is_tied = self._owners[_identity(layer.values if is_sparse else layer.weight)] > 1
+        return "its weight is tied to another" if is_tied else None
 
 
 def _pruned(name: str, layer: Any, block: Block | None, sparsity: float) -> Pattern:
     if not isinstance(layer, BlockSparseLinear):
-        if not name:
-            raise ArgumentError(
-                "the model is itself a dense layer; use BlockSparseLinear.from_linear"
-            )
         check_prunable(layer.weight, repr(name))
-        return prune_dense(
-            as_out_in(layer, layer.weight), _DEFAULT_BLOCK if block is None else block, sparsity
-        )
+        weight = dense_layers.as_out_in(layer, layer.weight)
+        return prune_dense(weight, _DEFAULT_BLOCK if block is None else block, sparsity)
+    check_prunable(layer.values, repr(name))
     if block is not None and arguments.block_sides(block) != layer.pattern.block:
         raise ArgumentError(
             f"block is {block}, but the layer {name!r} already has blocks of {layer.pattern.block}"
         )
-    return prune_sparse(layer.weight, sparsity)
+    return prune_sparse(layer.values, layer.pattern, sparsity)
 
 
-def _blocks_of(dense: nn.Module, pattern: Pattern, tensor: Tensor) -> Tensor:
-    return gather_blocks(as_out_in(dense, tensor.detach()), pattern).contiguous()
-
-
-def _sparse_twin(dense: Any, pattern: Pattern, optimizer: Optimizer | None) -> BlockSparseLinear:
-    layer = BlockSparseLinear._from_weight(as_out_in(dense, dense.weight), None, pattern)
-    layer.bias = dense.bias
-    layer.values.requires_grad_(dense.weight.requires_grad)
-    move = partial(_blocks_of, dense, pattern)
-    if dense.weight.grad is not None:
-        layer.values.grad = move(dense.weight.grad)
-    if optimizer is not None:
-        move_state(optimizer, dense.weight, layer.values, move)
-    return layer.train(dense.training)
+def _nothing_to_prune(reasons: dict[str, str]) -> ArgumentError:
+    shown = [f"{name!r}: {reason}" for name, reason in reasons.items()][:_SHOWN_REASONS]
+    more = len(reasons) - len(shown)
+    return ArgumentError(
+        f"no layer can be pruned. {'; '.join(shown)}" + f"; and {more} more" * (more > 0)
+    )
 
 
 def sparsify_(
@@ -122,21 +129,34 @@ def sparsify_(
     """Prunes each linear layer to `sparsity`, by the norms of its blocks, and returns their names.
 
     It takes nn.Linear, Hugging Face's Conv1D, and layers that are sparse already, if their names
-    match `include` and not `exclude`. Tied weights are left alone. `block` is by default 32, or a
-    sparse layer's own. The optimiser's parameters and state follow the surviving blocks.
+    match `include` and not `exclude`. A layer that must stay as it is, such as a tied one, is
+    logged with the reason. `block` is by default 32, or a sparse layer's own. Optimisers follow
+    the surviving blocks; naming the `optimizer` spares the search for them.
     """
-    arguments.instance(model, nn.Module, "model")
-    if optimizer is not None:
-        arguments.instance(optimizer, Optimizer, "optimizer")
-    share = checked_sparsity(sparsity)
-    layers = _chosen(model, _globs(include, "include"), _globs(exclude, "exclude"))
+    layers = _Layers(arguments.instance(model, nn.Module, "model"))
+    holders, share = Holders(optimizer), checked_sparsity(sparsity)
+    patterns: dict[Any, Pattern] = {}
+    reasons: dict[str, str] = {}
     # All that can be refused comes before the first change.
-    patterns = {layer: _pruned(name, layer, block, share) for name, layer in layers.items()}
-    twins: dict[nn.Module, nn.Module] = {}
+    for layer in layers.matching(_globs(include, "include"), _globs(exclude, "exclude")):
+        name = layers.names[layer][0]
+        if not (reason := layers.why_left(layer)):
+            pattern = _pruned(name, layer, block, share)
+            reason = why_too_small(pattern, share)
+        if reason:
+            reasons[name] = reason
+            continue
+        if not isinstance(layer, BlockSparseLinear):
+            dense_layers.check_convertible(name, layer)
+        patterns[layer] = pattern
+    for name, reason in reasons.items():
+        _log.warning("sparsify_ leaves %r as it is: %s", name, reason)
+    if not patterns:
+        raise _nothing_to_prune(reasons)
     for layer, pattern in patterns.items():
         if isinstance(layer, BlockSparseLinear):
-            layer.set_pattern_(pattern, optimizer)
+            layer._move_to(pattern, holders)
         else:
-            twins[layer] = _sparse_twin(layer, pattern, optimizer)
-    replace(model, twins)
-    return list(layers)
+            dense_layers.make_sparse(layer, pattern, holders)
+    dense_layers.tell_adapters(model)
+    return [layers.names[layer][0] for layer in patterns]

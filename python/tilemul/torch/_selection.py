@@ -1,21 +1,18 @@
-"""Which blocks survive pruning, and how an optimiser's state follows them."""
+"""Which blocks survive pruning."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.optim import Optimizer
 
 from tilemul import _arguments as arguments
 from tilemul._arguments import Block
 from tilemul._core import ArgumentError
-from tilemul._matrix import BlockMatrix
 from tilemul._pattern import Pattern
 from tilemul.torch._indices import without_padding
-from tilemul.torch._operators import FLOATS, sum_type
+from tilemul.torch._operators import sum_type
 
 
 def checked_sparsity(sparsity: Any) -> float:
@@ -47,21 +44,13 @@ def prune_dense(weight: Tensor, block: Block, sparsity: float) -> Pattern:
     return _strongest(full, _norms(blocks, (1, 3)), sparsity)
 
 
-def prune_sparse(weight: BlockMatrix, sparsity: float) -> Pattern:
-    values = without_padding(weight.values.detach(), weight.pattern)
-    return _strongest(weight.pattern, _norms(values, (1, 2)), sparsity)
+def prune_sparse(values: Tensor, pattern: Pattern, sparsity: float) -> Pattern:
+    return _strongest(pattern, _norms(without_padding(values.detach(), pattern), (1, 2)), sparsity)
 
 
-def move_state(
-    optimizer: Optimizer, old: Tensor, new: Tensor, move: Callable[[Tensor], Tensor]
-) -> None:
-    """`move` takes a tensor shaped like `old` to the new blocks. Call it before `old` changes."""
-    for group in optimizer.param_groups:
-        group["params"][:] = [new if each is old else each for each in group["params"]]
-    state = optimizer.state.pop(old, {})
-    arrays = {
-        key: each for key, each in state.items() if isinstance(each, Tensor) and each.dim() > 0
-    }
-    # Factored or quantised moments do not belong to single weights, so they start afresh.
-    if state and all(each.shape == old.shape and each.dtype in FLOATS for each in arrays.values()):
-        optimizer.state[new] = state | {key: move(each) for key, each in arrays.items()}
+def why_too_small(pattern: Pattern, sparsity: float) -> str | None:
+    """Of a pruned pattern. Only a sparsity of 1 asks for a layer that ignores its input."""
+    if pattern.num_blocks > 0 or sparsity == 1:
+        return None
+    (rows, cols), (height, width) = pattern.shape, pattern.block
+    return f"at {rows}x{cols} it would keep no block of {height}x{width} at sparsity {sparsity}"

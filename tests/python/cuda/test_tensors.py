@@ -117,10 +117,34 @@ def test_a_model_is_pruned_trained_saved_and_frozen(leaf, device, tmp_path):
 
     save_model(model, tmp_path / "model.safetensors")
     served = freeze_(load_model(dense_model(), tmp_path / "model.safetensors"))
-    served[0].values.data.zero_()
     torch.testing.assert_close(served(x), model(x))
+    served[2].values.data.zero_()
+    torch.testing.assert_close(served(x), served[2].bias.expand(8, 16))
     for twin in copy.deepcopy(model), pickle.loads(pickle.dumps(model)):
         torch.testing.assert_close(twin(x), model(x))
+
+
+def test_a_layer_keeps_its_pattern_and_its_tensors_on_the_device(leaf, device):
+    layer, x = BlockSparseLinear(PATTERN, device=device), leaf(8, 48, dtype=torch.float32)
+    assert {each.device for each in layer.buffers()} == {x.device}
+    mean = torch.optim.swa_utils.get_ema_multi_avg_fn(0.9999)
+    average = torch.optim.swa_utils.AveragedModel(layer, multi_avg_fn=mean, use_buffers=True)
+    for _ in range(3):
+        average.update_parameters(layer)
+        torch.testing.assert_close(average(x), layer(x))
+    mirrored = tm.Pattern.from_mask(PATTERN.to_mask()[::-1, ::-1], PATTERN.block, PATTERN.shape)
+    average.update_parameters(layer.set_pattern_(mirrored))
+    with pytest.raises(tm.PatternError, match="another pattern"):
+        average(x)
+
+
+def test_freed_storage_is_refused(device):
+    layer, x = BlockSparseLinear(PATTERN, device=device), torch.ones(8, 48, device=device)
+    bound = layer.weight.T.bind(8, "dense_sparse")
+    x.untyped_storage().resize_(0)
+    for call in layer, bound:
+        with pytest.raises(tm.ArgumentError, match="freed or shrunk"):
+            call(x)
 
 
 def test_a_layer_under_autocast(leaf, device):

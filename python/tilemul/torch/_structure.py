@@ -1,0 +1,136 @@
+"""How a layer's pattern travels in buffers and state dicts, where any tool may do sums on it.
+
+The pattern itself is immutable, and no tensor. The buffers only carry a copy, for tools that hand
+one layer's tensors to another. Its fingerprint is made of zeros and ones: a cast, or an average
+with itself, leaves the zeros exactly zero, and an average with another pattern's does not.
+"""
+
+import hashlib
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tilemul._core import PatternError
+from tilemul._pattern import Pattern
+from tilemul.torch._holders import Holders
+
+INDEX_ENTRIES = ("indptr", "indices", "features")
+ENTRIES = (*INDEX_ENTRIES, "fingerprint")
+_HASH_BITS = 64
+# Zero in every fingerprint, and so in every average. They tell those from uninitialised memory.
+_SPARE_BITS = 8
+_FLOAT32_INTEGERS = 1 << 24
+
+
+def _fingerprint(pattern: Pattern) -> list[bool]:
+    digest = hashlib.blake2b(digest_size=_HASH_BITS // 8)
+    for numbers in (*pattern.shape, *pattern.block), pattern.indptr, pattern.indices:
+        digest.update(np.asarray(numbers, "<i8").data)
+    bits = int.from_bytes(digest.digest(), "little")
+    return [bool(bits >> place & 1) for place in range(_HASH_BITS + _SPARE_BITS)]
+
+
+def _bits(fingerprint: Tensor) -> list[bool]:
+    return [each != 0 for each in fingerprint.tolist()]
+
+
+def _integers(entry: Tensor) -> Any:
+    whole = entry.detach().cpu()
+    return (whole.round().long() if whole.is_floating_point() else whole).numpy()
+
+
+def saved_pattern(entries: Mapping[str, Any], own: "Structure | None" = None) -> Pattern:
+    """That of a layer's tensors, by name. If a cast has spoilt a copy of `own`, it is that."""
+    indptr, indices, features, values = (entries[key] for key in (*INDEX_ENTRIES, "values"))
+    if features.shape != (2,) or values.dim() != 3 or values.shape[:1] != indices.shape:
+        raise PatternError("its values, indices and features do not belong together")
+    bits = _bits(entries["fingerprint"]) if "fingerprint" in entries else None
+    if own and bits == own.bits and indices.is_floating_point():
+        return own.pattern
+    if bits is None and any(each.itemsize < 4 for each in (indptr, indices, features)):
+        raise PatternError(f"its indices were cast to {indices.dtype}, which may have rounded them")
+    rows, cols = _integers(features).tolist()
+    pattern = Pattern.from_bsr(
+        _integers(indptr), _integers(indices), tuple(values.shape[1:]), (rows, cols)
+    )
+    if bits not in (None, _fingerprint(pattern)):
+        raise PatternError(
+            "its indices do not match its fingerprint: they were rounded, edited, or averaged "
+            "with those of another pattern"
+        )
+    return pattern
+
+
+def _is_distributed() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()
+
+
+class Structure:
+    """A layer's pattern, and what it knows of the buffers that carry a copy."""
+
+    def __init__(self, pattern: Pattern) -> None:
+        self.pattern = pattern
+        self.bits = _fingerprint(pattern)
+        self._own: Tensor | None = None
+        self._last: tuple[Tensor | None, int, Pattern] = None, 0, pattern
+        self._was_rewritten = False
+
+    def entries(self, device: torch.device) -> dict[str, Tensor]:
+        """For a state dict: new tensors, which have data even if the layer has none."""
+        p, place = self.pattern, "cpu" if device.type == "meta" else device
+        numbers = p.indptr, p.indices, p.shape, np.float32(self.bits)
+        return {
+            key: torch.tensor(each, device=place)
+            for key, each in zip(ENTRIES, numbers, strict=True)
+        }
+
+    def buffers(self, device: torch.device) -> dict[str, Tensor]:
+        """In floats, since many tools that average a model's buffers fail on integers."""
+        is_small = max(self.pattern.num_blocks, *self.pattern.shape) <= _FLOAT32_INTEGERS
+        dtype = torch.float32 if is_small else torch.float64
+        with torch.inference_mode(False):
+            made = {key: each.to(device, dtype) for key, each in self.entries(device).items()}
+        self._own = made["fingerprint"]
+        self._last, self._was_rewritten = (self._own, self._own._version, self.pattern), False
+        return made
+
+    def read(self, layer: Any) -> Pattern:
+        """The pattern to which the layer's values belong now."""
+        fingerprint = layer._buffers["fingerprint"]
+        if type(fingerprint) is not Tensor or fingerprint.is_meta:
+            return self.pattern
+        if not fingerprint.is_cuda:
+            return self._pattern_in(layer, fingerprint)
+        # To look makes the host wait. DistributedDataParallel repeats its broadcast in each step.
+        tensor, version, pattern = self._last
+        now = 0 if fingerprint.is_inference() else fingerprint._version
+        is_repeat = self._was_rewritten and _is_distributed()
+        if fingerprint is not tensor or (now != version and not is_repeat):
+            pattern = self._pattern_in(layer, fingerprint)
+            self._last, self._was_rewritten = (fingerprint, now, pattern), fingerprint is tensor
+        return pattern
+
+    def _pattern_in(self, layer: Any, fingerprint: Tensor) -> Pattern:
+        if fingerprint.tolist() == self.bits:
+            return self.pattern
+        bits = _bits(fingerprint)
+        is_foreign = any(bit and not own for bit, own in zip(bits, self.bits, strict=True))
+        if not is_foreign or any(bits[_HASH_BITS:]):
+            return self.pattern
+        with suppress(PatternError):
+            found = saved_pattern({**layer._buffers, "values": layer.values})
+            if fingerprint is not self._own:
+                # Another layer's tensors stand in, as in functional_call.
+                return found
+            # An average copies buffers too, but it blends the values, where this copies them.
+            if Holders().replicators_of(layer.values):
+                self.pattern, self.bits = found, bits
+                return found
+        raise PatternError(
+            "the layer's tensors were averaged with, or copied from, those of a layer with another "
+            "pattern; start the average anew after pruning, or copy with load_state_dict"
+        )

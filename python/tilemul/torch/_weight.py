@@ -1,0 +1,372 @@
+"""A layer's weight as a tensor: dense to whoever reads it, and stored as its blocks.
+
+Products with it stay sparse. Any other function gets a dense copy, through which gradients reach
+the blocks. What the function writes into the copy goes back to the blocks, and a view that it
+returns stands for that part of the live weight.
+"""
+
+import copy
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+import tilemul
+from tilemul import _arrays as arrays
+from tilemul._core import ArgumentError, PatternError, ShapeError
+from tilemul._matrix import BlockMatrix
+from tilemul._pattern import Pattern
+from tilemul.torch._functions import PRODUCTS
+from tilemul.torch._indices import gather_blocks, scatter_blocks
+
+_TRANSPOSES = Tensor.t, torch.t
+_VIEW_ATTRIBUTES = {"T", "mT", "H", "mH", "real", "imag"}
+_DESCRIPTIONS = {
+    *("size", "dim", "ndimension", "numel", "nelement", "__len__", "stride", "storage_offset"),
+    *("element_size", "get_device", "is_contiguous", "is_floating_point", "is_complex"),
+    *("is_conj", "is_neg", "is_inference", "__hash__", "__dir__"),
+}
+_RANDOM_FILLS = {"uniform_", "normal_", "kaiming_uniform_"}
+_NEED_A_PARAMETER = {
+    *("data_ptr", "untyped_storage", "storage", "share_memory_", "set_", "detach_", "__set__"),
+    *("register_hook", "register_post_accumulate_grad_hook", "retain_grad", "grad", "backward"),
+}
+
+
+def _refuse(name: str) -> NoReturn:
+    raise ArgumentError(
+        f"{name} cannot work on the weight of a sparse layer, which is stored as blocks; "
+        "use layer.values, or the copy that layer.weight.to_dense() makes"
+    )
+
+
+def _blocks_of(dense: Tensor, pattern: Pattern, drops_rest: bool = False) -> Tensor:
+    blocks = gather_blocks(dense, pattern)
+    if not (drops_rest or dense.is_meta or blocks.count_nonzero() == dense.count_nonzero()):
+        raise PatternError(
+            "this would put weights where the sparse layer has no block; write to layer.values, "
+            "or give it those blocks first with set_pattern_"
+        )
+    return blocks
+
+
+def _sparse_product(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor | None:
+    """None unless the call multiplies one whole weight by an ordinary tensor."""
+    bias = None
+    if function is torch.nn.functional.linear:
+        named = dict(zip(("input", "weight", "bias"), args), **kwargs)  # noqa: B905
+        a, b, bias = named["input"], named["weight"], named.get("bias")
+        if not isinstance(b, _Whole) or (bias is not None and bias.shape != b.shape[:1]):
+            return None
+        b = b._as_matrix().T
+    elif function in PRODUCTS and len(args) == 2 and not kwargs:
+        a, b = args
+        b = b._as_matrix() if isinstance(b, _Whole) else b
+        a = a._as_matrix() if isinstance(a, _Whole) and isinstance(b, Tensor) else a
+    else:
+        return None
+    dense = b if isinstance(b, Tensor) else a
+    is_ordinary = isinstance(dense, Tensor) and not isinstance(dense, (_View, _Whole))
+    if not is_ordinary or dense.layout != torch.strided or dense.is_nested:
+        return None
+    if isinstance(a, Tensor) and isinstance(b, Tensor):
+        return None
+    result: Tensor = tilemul.matmul(a, b, bias=bias)
+    return result
+
+
+class _Geometry(NamedTuple):
+    """Of a view into the dense, row-major weight."""
+
+    size: tuple[int, ...]
+    stride: tuple[int, ...]
+    offset: int = 0
+
+    @classmethod
+    def of(cls, view: Tensor) -> "_Geometry":
+        return cls(tuple(view.shape), view.stride(), int(view.storage_offset()))
+
+    @classmethod
+    def whole(cls, pattern: Pattern, transposed: bool) -> "_Geometry":
+        rows, cols = pattern.shape
+        return cls((cols, rows), (1, cols)) if transposed else cls((rows, cols), (cols, 1))
+
+
+class _Linked(torch.autograd.Function):
+    """Leads gradients to the blocks from code that never asks a view, as a custom Function."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, pattern: Pattern, geometry: _Geometry) -> Tensor:
+        ctx.pattern, ctx.geometry = pattern, geometry
+        return _unlinked(values, pattern, geometry)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None, None]:
+        rows, cols = ctx.pattern.shape
+        places = torch.arange(rows * cols, device=grads[0].device).as_strided(*ctx.geometry)
+        dense = grads[0].new_zeros(rows * cols).index_add(0, places.flatten(), grads[0].flatten())
+        return gather_blocks(dense.view(rows, cols), ctx.pattern), None, None
+
+
+def _unlinked(values: Tensor, pattern: Pattern, geometry: _Geometry) -> "_View":
+    is_straight, is_transposed = (geometry == _Geometry.whole(pattern, t) for t in (False, True))
+    view: _View = Tensor._make_wrapper_subclass(
+        Weight if is_straight or is_transposed else _View,
+        *geometry,
+        dtype=values.dtype,
+        device=values.device,
+    )
+    vars(view).update(
+        _values=values, _pattern=pattern, _geometry=geometry, _transposed=not is_straight
+    )
+    return view
+
+
+def _view(values: Tensor, pattern: Pattern, geometry: _Geometry) -> Any:
+    is_tracked = values.requires_grad and torch.is_grad_enabled() and not arrays.is_traced()
+    return (_Linked.apply if is_tracked else _unlinked)(values, pattern, geometry)
+
+
+class _Copy(NamedTuple):
+    view: "_View"
+    dense: Tensor
+    part: Tensor
+    version: int
+    history: object
+
+
+class _DenseCall:
+    """One call of a function on dense copies of the views among its arguments."""
+
+    def __init__(self) -> None:
+        self._copies: list[_Copy] = []
+
+    def _copy(self, view: "_View") -> Tensor:
+        is_tracked = torch.is_grad_enabled()
+        # An inference tensor has no version, by which to see a write.
+        with torch.inference_mode(False), torch.set_grad_enabled(is_tracked):
+            dense = scatter_blocks(view._values, view._pattern)
+            part = dense.as_strided(*view._geometry)
+        self._copies.append(_Copy(view, dense, part, dense._version, dense.grad_fn))
+        return part
+
+    def _as_view(self, result: Tensor) -> Tensor:
+        for view, dense, part, *_ in self._copies:
+            if result is part:
+                return view
+            if result.layout == torch.strided and torch._C._is_alias_of(result, dense):
+                if result.dtype != dense.dtype:
+                    _refuse("a view of another type")
+                values = view._values if result.requires_grad else view._values.detach()
+                return _view(values, view._pattern, _Geometry.of(result))  # type: ignore[no-any-return]
+        return result
+
+    def run(self, function: Any, name: str, args: Any, kwargs: Any) -> Any:
+        args, kwargs = tree_map_only(_View, self._copy, (args, kwargs))
+        result = function(*args, **kwargs)
+        if any(_Geometry.of(each.part) != each.view._geometry for each in self._copies):
+            _refuse(name)
+        written = [
+            (each, _blocks_of(each.dense, each.view._pattern, name in _RANDOM_FILLS))
+            for each in self._copies
+            if each.dense._version != each.version
+        ]
+        for each, blocks in written:
+            # The function may have turned gradients off itself, as those of nn.init do.
+            with torch.set_grad_enabled(each.dense.grad_fn is not each.history):
+                each.view._values.copy_(blocks)
+        if isinstance(result, np.ndarray):
+            # A write to it would be lost.
+            result.flags.writeable = False
+        return tree_map_only(Tensor, self._as_view, result)
+
+
+def _of_values(name: str) -> Any:
+    return property(
+        lambda self: getattr(self._values, name), lambda self, to: setattr(self._values, name, to)
+    )
+
+
+class _View(Tensor):
+    """Any strided part of a weight. It has no memory of its own."""
+
+    _values: Tensor
+    _pattern: Pattern
+    _geometry: _Geometry
+
+    dtype = _of_values("dtype")
+    device = _of_values("device")
+    requires_grad = _of_values("requires_grad")
+
+    def _on(self, values: Tensor) -> Any:
+        return _view(values, self._pattern, self._geometry)
+
+    def requires_grad_(self, mode: bool = True) -> Tensor:
+        self._values.requires_grad_(mode)
+        return self
+
+    def detach(self) -> Any:
+        return self._on(self._values.detach())
+
+    def to_dense(self, *_args: Any, **_kwargs: Any) -> Tensor:
+        """A copy, through which gradients flow."""
+        return scatter_blocks(self._values, self._pattern).as_strided(*self._geometry)
+
+    @property  # type: ignore[misc]
+    def data(self) -> Any:
+        return self._on(self._values.data)
+
+    @data.setter
+    def data(self, dense: Tensor) -> None:
+        self._values.data = self._checked_blocks(dense, "data")
+
+    @property  # type: ignore[misc]
+    def grad(self) -> Any:
+        return None if self._values.grad is None else self._on(self._values.grad)
+
+    @grad.setter
+    def grad(self, dense: Tensor | None) -> None:
+        self._values.grad = None if dense is None else self._checked_blocks(dense, "grad")
+
+    def _checked_blocks(self, dense: Tensor, name: str) -> Tensor:
+        if self._geometry != _Geometry.whole(self._pattern, False):
+            _refuse(f"setting the {name} of a view")
+        if dense.shape != self.shape:
+            shapes = f"{tuple(dense.shape)}, but the sparse layer's weight {tuple(self.shape)}"
+            raise ShapeError(f"the new {name} has shape {shapes}")
+        return _blocks_of(dense.detach(), self._pattern)
+
+    # Libraries mark parameters, as transformers does those that it must not initialise again.
+    def __getattr__(self, name: str) -> Any:
+        if name in (marks := vars(vars(self)["_values"])):
+            return marks[name]
+        raise AttributeError(f"the weight of a sparse layer has no attribute {name!r}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self) or hasattr(type(self), name):
+            super().__setattr__(name, value)
+        else:
+            setattr(self._values, name, value)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return self._on(copy.deepcopy(self._values, memo))
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.detach().to_dense().clone().__reduce_ex__(protocol)
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, _types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        name, kwargs = getattr(function, "__name__", ""), kwargs or {}
+        is_attribute = name == "__get__" and (
+            getattr(function.__self__, "__name__", "") not in _VIEW_ATTRIBUTES
+        )
+        if is_attribute or name in _DESCRIPTIONS:
+            with torch._C.DisableTorchFunctionSubclass():
+                return function(*args, **kwargs)
+        if name in _NEED_A_PARAMETER:
+            _refuse(name)
+        if function in _TRANSPOSES and args and isinstance(args[0], Weight):
+            return args[0].T
+        product = _sparse_product(function, args, kwargs)
+        return _DenseCall().run(function, name, args, kwargs) if product is None else product
+
+    @classmethod
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, operator: Any, _types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        """For C++ code, which does not come through `__torch_function__`."""
+        if operator._schema.is_mutable:
+            _refuse(str(operator))
+        if operator is torch.ops.aten.detach.default:
+            return args[0].detach()
+        args, kwargs = tree_map_only(_View, lambda v: v.detach().to_dense(), (args, kwargs or {}))
+        return operator(*args, **kwargs)
+
+
+class _Whole(Tensor, BlockMatrix):  # type: ignore[misc]
+    """What makes a tensor a BlockMatrix too. Copies in blocks are plain ones."""
+
+    _keep = None
+    values: Any = BlockMatrix.values
+    _from_core: Any = BlockMatrix._from_core
+
+    def _as_matrix(self) -> BlockMatrix:
+        matrix = BlockMatrix(self._pattern, self._values)
+        return matrix.T if self._transposed else matrix
+
+    def __init__(self, *_args: Any) -> None:
+        pass
+
+    def __copy__(self) -> Any:
+        return self._as_matrix()
+
+
+class Weight(_View, _Whole):  # type: ignore[misc]
+    """A whole weight, or its transpose."""
+
+    @property
+    def T(self) -> Any:  # type: ignore[override]  # noqa: N802
+        return _view(
+            self._values, self._pattern, _Geometry.whole(self._pattern, not self._transposed)
+        )
+
+    mT = T  # type: ignore[assignment]  # noqa: N815
+
+    def __matmul__(self, other: Any) -> Any:
+        return torch.matmul(self, other) if isinstance(other, Tensor) else self._as_matrix() @ other
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return torch.matmul(other, self) if isinstance(other, Tensor) else other @ self._as_matrix()
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return object.__new__, (BlockMatrix,), self._as_matrix().__getstate__()
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        return BlockMatrix.__repr__(self)
+
+
+class _Traced(_Whole):
+    """For torch.compile: a dense copy, which it drops from the graph unless something reads it."""
+
+    @property
+    def T(self) -> Any:  # type: ignore[override]  # noqa: N802
+        return _traced(self._values, self._pattern, not self._transposed)
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, _types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        name, kwargs = getattr(function, "__name__", ""), kwargs or {}
+        if name == "__setitem__" or (name.endswith("_") and not name.endswith("__")):
+            _refuse(f"in compiled code, {name}")
+        if function in _TRANSPOSES:
+            return args[0].T
+        if (product := _sparse_product(function, args, kwargs)) is not None:
+            return product
+        with torch._C.DisableTorchFunctionSubclass():
+            return function(*args, **kwargs)
+
+
+def _traced(values: Tensor, pattern: Pattern, transposed: bool) -> Any:
+    dense = scatter_blocks(values, pattern)
+    weight = (dense.T if transposed else dense).as_subclass(_Traced)
+    weight._values, weight._pattern, weight._transposed = values, pattern, transposed
+    return weight
+
+
+def weight_of(layer: Any) -> Any:
+    """The (out, in) tensor of a layer's live values."""
+    values, pattern = layer.values, layer.pattern
+    if torch.compiler.is_dynamo_compiling():
+        return _traced(values, pattern, False)
+    weight = _view(values, pattern, _Geometry.whole(pattern, False))
+    vars(weight)["_layer"] = layer
+    return weight
+
+
+def is_weight_of(layer: Any, candidate: object) -> bool:
+    return isinstance(candidate, Weight) and vars(candidate).get("_layer") is layer
