@@ -48,6 +48,8 @@ class Pattern {
 
  private:
   struct Data;
+  struct Owner;
+  friend class PatternWatch;
   explicit Pattern(std::shared_ptr<const Data> data) : data_(std::move(data)) {}
 
   std::shared_ptr<const Data> data_;

@@ -25,7 +25,8 @@ class PlanCache {
   PlanCache& operator=(const PlanCache&) = delete;
   ~PlanCache();
 
-  /// The cache behind matmul and sampled_matmul: 1,024 plans or 512 MiB.
+  /// The cache behind matmul and sampled_matmul: 1,024 plans or 512 MiB. A plan goes with the last
+  /// handle to its pattern, but for 8 MiB of them, which serve patterns that are made again.
   static PlanCache& shared();
 
   Plan get(const Problem& problem, const Target& target = Target::cpu(),

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "matrix/pattern_watch.hpp"
 #include "matrix/support.hpp"
 #include "plan/frame.hpp"
 
@@ -20,6 +21,8 @@ const int kForkHandlers = pthread_atfork([] { cache_mutex.lock(); }, [] { cache_
 
 // A product, its transpose and their gradients should not evict each other, however large they are.
 constexpr std::size_t kAlwaysKept = 4;
+// For a loop that makes the same small pattern in each step.
+constexpr std::size_t kOrphanBytes = std::size_t{8} << 20;
 
 }  // namespace
 
@@ -28,16 +31,19 @@ struct PlanCache::State {
     Plan plan;
     PlanOptions options;
     std::size_t bytes;
+    // Only the shared cache, which nobody asked for, lets a plan go with its pattern.
+    std::optional<PatternWatch> watch;
   };
   using Entries = std::list<Entry>;
 
   std::optional<Plan> find(const Problem& problem, const Target& target,
                            const PlanOptions& options) {
     for (auto [at, end] = by_pattern.equal_range(problem.pattern.hash()); at != end; ++at) {
-      const Entry& entry = *at->second;
+      Entry& entry = *at->second;
       if (entry.plan.problem() == problem && entry.plan.target() == target &&
           entry.options == options) {
         newest_first.splice(newest_first.begin(), newest_first, at->second);
+        if (entry.watch && entry.watch->is_released()) entry.watch = watch_of(problem.pattern);
         return entry.plan;
       }
     }
@@ -51,18 +57,41 @@ struct PlanCache::State {
     newest_first.splice(newest_first.begin(), fresh);
     while (newest_first.size() > capacity ||
            (statistics.bytes > max_bytes && newest_first.size() > kAlwaysKept)) {
-      const auto oldest = std::prev(newest_first.end());
-      auto at = by_pattern.equal_range(oldest->plan.problem().pattern.hash()).first;
-      while (at->second != oldest) ++at;
-      by_pattern.erase(at);
-      statistics.bytes -= oldest->bytes;
-      evicted.splice(evicted.begin(), newest_first, oldest);
+      evict(std::prev(newest_first.end()), evicted);
     }
     statistics.plans = newest_first.size();
   }
 
+  void evict(Entries::iterator entry, Entries& evicted) {
+    auto at = by_pattern.equal_range(entry->plan.problem().pattern.hash()).first;
+    while (at->second != entry) ++at;
+    by_pattern.erase(at);
+    statistics.bytes -= entry->bytes;
+    evicted.splice(evicted.begin(), newest_first, entry);
+    statistics.plans = newest_first.size();
+  }
+
+  static PatternWatch watch_of(const Pattern& pattern) { return {pattern, drop_orphans}; }
+
+  static void drop_orphans() {
+    State& state = *shared().state_;
+    Entries evicted;
+    const std::lock_guard lock(cache_mutex);
+    std::size_t kept = 0;
+    for (auto next = state.newest_first.begin(); next != state.newest_first.end();) {
+      const auto entry = next++;
+      if (!entry->watch || !entry->watch->is_released()) continue;
+      if (kept + entry->bytes <= kOrphanBytes) {
+        kept += entry->bytes;
+      } else {
+        state.evict(entry, evicted);
+      }
+    }
+  }
+
   std::size_t capacity;
   std::size_t max_bytes;
+  bool follows_patterns = false;
   Entries newest_first{};
   std::unordered_multimap<std::uint64_t, Entries::iterator> by_pattern{};
   Statistics statistics{};
@@ -77,7 +106,11 @@ PlanCache::~PlanCache() = default;
 
 PlanCache& PlanCache::shared() {
   // Never destroyed: other threads may still multiply while the process exits.
-  static auto* const cache = new PlanCache(1024, std::size_t{512} << 20);
+  static auto* const cache = [] {
+    auto* const made = new PlanCache(1024, std::size_t{512} << 20);
+    made->state_->follows_patterns = true;
+    return made;
+  }();
   return *cache;
 }
 
@@ -91,8 +124,14 @@ Plan PlanCache::get(const Problem& problem, const Target& target, const PlanOpti
     }
     ++state_->statistics.misses;
   }
-  Plan plan(key, target, options);
-  State::Entries fresh{{plan, options, plan.memory_bytes()}};
+  Problem planned = key;
+  std::optional<PatternWatch> watch;
+  if (state_->follows_patterns) {
+    watch = State::watch_of(key.pattern);
+    planned.pattern = PatternWatch::uncounted(key.pattern);
+  }
+  Plan plan(planned, target, options);
+  State::Entries fresh{{plan, options, plan.memory_bytes(), watch}};
   State::Entries evicted;
   const std::lock_guard lock(cache_mutex);
   if (auto made_meanwhile = state_->find(key, target, options)) return *std::move(made_meanwhile);

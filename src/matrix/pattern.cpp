@@ -4,11 +4,12 @@
 #include <bit>
 
 #include "matrix/grid.hpp"
+#include "matrix/pattern_watch.hpp"
 #include "matrix/support.hpp"
 
 namespace tilemul {
 
-struct Pattern::Data {
+struct Pattern::Data : std::enable_shared_from_this<Data> {
   Shape shape;
   Shape block;
   Shape grid;
@@ -16,6 +17,7 @@ struct Pattern::Data {
   std::vector<Index> indptr;
   std::vector<std::int32_t> indices;
   std::uint64_t hash = 0;
+  mutable std::atomic<void (*)()> on_release{nullptr};
   // Patterns that were once found equal share this number, so that a product on an unpickled copy
   // of the planned pattern does not compare all indices again on every call.
   mutable std::atomic<std::uint64_t> identity{0};
@@ -85,6 +87,26 @@ Pattern combine(const Pattern& a, const Pattern& b, const Merge& merge) {
 
 }  // namespace
 
+// Handles share this, and not the data itself, so that they are counted apart from a cache's.
+struct Pattern::Owner {
+  explicit Owner(std::shared_ptr<const Data> owned) : data(std::move(owned)) {}
+  Owner(const Owner&) = delete;
+  Owner& operator=(const Owner&) = delete;
+  ~Owner() {
+    if (const auto on_release = data->on_release.load()) on_release();
+  }
+
+  std::shared_ptr<const Data> data;
+};
+
+PatternWatch::PatternWatch(const Pattern& pattern, void (*on_release)()) : handles_(pattern.data_) {
+  pattern.data_->on_release = on_release;
+}
+
+Pattern PatternWatch::uncounted(const Pattern& pattern) {
+  return Pattern(pattern.data_->shared_from_this());
+}
+
 Pattern Pattern::from_bsr(std::vector<Index> indptr, std::vector<std::int32_t> indices, Shape block,
                           Shape shape, std::optional<Index> groups) {
   const Shape grid = checked_grid(shape, block, groups);
@@ -105,7 +127,7 @@ Pattern Pattern::from_bsr(std::vector<Index> indptr, std::vector<std::int32_t> i
   data->groups = groups;
   data->indptr = std::move(indptr);
   data->indices = std::move(indices);
-  return Pattern(std::move(data));
+  return Pattern({std::make_shared<const Owner>(data), data.get()});
 }
 
 Pattern Pattern::from_mask(std::span<const std::uint8_t> mask, const Dims& mask_shape, Shape block,

@@ -48,6 +48,34 @@ TEST(PlanCache, EverythingThatShapesAPlanIsInTheKey) {
   EXPECT_EQ(cache.statistics().plans, edits.size());
 }
 
+TEST(PlanCache, TheSharedOneLetsALargePlanGoWithItsPattern) {
+  PlanCache& cache = PlanCache::shared();
+  cache.clear();
+  std::optional<Problem> problem{{.pattern = Pattern::random({4096, 4096}, {1, 1}, 0.15)}};
+  std::optional<Pattern> other_handle = problem->pattern;
+  const Plan held = cache.get(*problem);
+  problem.reset();
+  EXPECT_EQ(cache.statistics().plans, 1U);
+  const Index num_blocks = other_handle->num_blocks();
+  other_handle.reset();
+  EXPECT_EQ(cache.statistics().plans, 0U);
+  EXPECT_EQ(cache.statistics().bytes, 0U);
+  EXPECT_EQ(held.problem().pattern.num_blocks(), num_blocks);
+}
+
+TEST(PlanCache, TheSharedOneKeepsAFewSmallPlansForPatternsThatAreMadeAgain) {
+  PlanCache& cache = PlanCache::shared();
+  cache.clear();
+  for (int step = 0; step < 3; ++step) cache.get(problem_of(0));
+  EXPECT_EQ(cache.statistics().misses, 1U);
+  const Problem alive = problem_of(0);
+  const Plan plan = cache.get(alive);
+  for (int seed = 0; seed < 12; ++seed)
+    cache.get({.pattern = Pattern::random({2048, 2048}, {1, 1}, 0.05, seed)});
+  EXPECT_LE(cache.statistics().bytes, (std::size_t{8} << 20) + plan.memory_bytes());
+  EXPECT_TRUE(same(cache.get(alive), plan));
+}
+
 TEST(PlanCache, DropsTheLeastRecentlyUsed) {
   PlanCache cache(2);
   const Plan first = cache.get(problem_of(1));
