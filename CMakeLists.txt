@@ -114,6 +114,7 @@ add_library(tilemul
   src/support/messages.cpp
   src/support/pages.cpp
   src/support/progress.cpp
+  src/support/system_load.cpp
   src/support/threads.cpp)
 add_library(tilemul::tilemul ALIAS tilemul)
 target_compile_features(tilemul PUBLIC cxx_std_20)

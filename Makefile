@@ -25,7 +25,7 @@ endef
 
 .PHONY: run test test-gpu bench-gpu lint format sanitize installed-example bench bench-planner bench-models \
   bench-distributed example-pruning example-attention example-mpi example-graph with-torch peers clean \
-  bench-scaling fuzz races coverage sanitize-all analyze neon long-message installs release-check
+  bench-busy bench-scaling fuzz races coverage sanitize-all analyze neon long-message installs release-check
 .NOTPARALLEL:
 
 run: .venv/has-tilemul
@@ -98,6 +98,9 @@ bench-distributed: .venv/has-tilemul
 	mpirun -n $(RANKS) --bind-to core build/release/benchmarks/distributed_speed
 	for ranks in 1 2 4 8; do mpirun -n $$ranks --oversubscribe build/release/benchmarks/distributed_memory || exit; done
 	$(BIN)/python benchmarks/volumes.py "$${TILEMUL_DATA:?must name the folder of real matrices}"
+
+bench-busy: .venv/has-tilemul
+	$(BIN)/python benchmarks/busy.py "$${TILEMUL_DATA:?must name the folder of real matrices}"
 
 bench-scaling: .venv/has-tilemul
 	$(BIN)/python benchmarks/scaling.py

@@ -114,8 +114,23 @@ def interruption() -> None:
         print_line(f"`{method}`", f"{_longest_deafness(action):.2f} s")
 
 
+def interruption_of_runs() -> None:
+    rng = np.random.default_rng(0)
+    q, x = (rng.standard_normal(shape, np.float32) for shape in ((1, 8, 40_000, 64), (2**14,) * 2))
+    pattern = tm.Pattern.random(x.shape, 32, 0.5)
+    w = tm.BlockMatrix(pattern, np.ones((pattern.num_blocks, 32, 32), np.float32))
+    print_header("running", "longest wait for Ctrl-C")
+    for name, action in {
+        "attention on 40,000 tokens": partial(tm.attention, q, q, q),
+        "a product of side 16,384": partial(tm.matmul, w, x),
+        "a sampled one": partial(tm.sampled_matmul, x, x, pattern),
+    }.items():
+        print_line(name, f"{_longest_deafness(action):.2f} s")
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         reading(Path(folder, "a.mtx"))
         growth(Path(folder, "a.mtx"))
     interruption()
+    interruption_of_runs()

@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "cpu/machine.hpp"
-#include "cpu/team.hpp"
 #include "matrix/support.hpp"
+#include "support/threads.hpp"
 #include "tilemul/info.hpp"
 
 namespace tilemul {
@@ -24,15 +24,14 @@ double measure_peak_gflops(DType dtype, const Target& target, double seconds) {
   // Some tens of microseconds between looks at the clock.
   constexpr Index kRounds = 10000;
 
-  const Context context;
-  const cpu::Team team(target.tiles, context);
-  std::vector<double> lanes(team.size());
-  team.run([](int /*worker*/) {});
+  const int threads = std::min(target.tiles, available_threads());
+  std::vector<double> lanes(threads);
+  run_on_threads(threads, [](int /*worker*/) {});
   const auto start = std::chrono::steady_clock::now();
   const auto elapsed = [&] {
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   };
-  team.run([&](int worker) {
+  run_on_threads(threads, [&](int worker) {
     double done = arithmetic.spin(kRounds);
     while (elapsed() < seconds) done += arithmetic.spin(kRounds);
     lanes[worker] = done;

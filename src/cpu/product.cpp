@@ -88,7 +88,7 @@ Array ProductExecutor::pack(const Stack<const std::byte>& values, const Dims& ba
     shape.push_back(extent);
   Array packed = Array::uninitialized(feed_.dtype(), shape);
   const Context context;
-  const Team team(useful_threads(static_cast<double>(shape.product()) / 4, target_), context);
+  const Team team(real(shape.product()) / 4, target_, context);
   pack_into(static_cast<std::byte*>(packed.view().data), values, batch, team);
   return packed;
 }

@@ -37,9 +37,7 @@ class ProductExecutor::Run {
         widths_(plan.widths(call.size)),
         stages_dense_(!tiling_.packs && !can_read_dense_in_place()),
         packing_(choose_packing()),
-        team_(useful_threads(plan.cycles_per_column_ * static_cast<double>(call.size * matrices_),
-                             plan.target_),
-              context),
+        team_(plan.cycles_per_column_ * real(call.size * matrices_), plan.target_, context),
         streams_(outgrows_caches()),
         workspace_(plan.demand(call.size, widths_, stages_dense_, packing_), team_.size(),
                    matrices_, context) {}
@@ -281,6 +279,7 @@ class ProductExecutor::Run {
     job.dense_ahead = is_near ? 0 : static_cast<int>(ceil_div(kPanelRowsAhead, job.depth));
 
     for (Index number = item.steps.begin; number < item.steps.end; ++number) {
+      stop_if_interrupted();
       const Step& step = layout_.steps[number];
       ConstTile source = stages_dense_ ? staged(item.matrix, step.group).as_const()
                                        : dense(item.matrix, step.group);

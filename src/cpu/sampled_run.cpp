@@ -31,11 +31,9 @@ class SampledExecutor::Run {
                           ? plan.lanes_
                           : frame_.block.cols),
         carries_(plan.agenda_.has_adds() || round_depth_ < depth_),
-        team_(useful_threads(
-                  choose_sampled_tiling(frame_, plan.target_, depth_ * steps_per_unit_).cycles *
-                      static_cast<double>(matrices_),
-                  plan.target_),
-              context),
+        team_(choose_sampled_tiling(frame_, plan.target_, depth_ * steps_per_unit_).cycles *
+                  static_cast<double>(matrices_),
+              plan.target_, context),
         streams_(outgrows_caches()),
         workspace_(plan.demand(round_depth_, carries_), team_.size(), matrices_, context) {}
 
@@ -181,6 +179,7 @@ class SampledExecutor::Run {
     const Range rows{all.begin + all.size() * slice / slices,
                      all.begin + all.size() * (slice + 1) / slices};
     for (const Row& row : std::span(plan_.rows_).subspan(rows.begin, rows.size())) {
+      stop_if_interrupted();
       const Item item{worker,
                       task,
                       matrix,

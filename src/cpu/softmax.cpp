@@ -119,8 +119,7 @@ void run_in(const SoftmaxCall& call, const Target& target, const Context& contex
   if (units == 0) return;
   const KernelChoice choice = kernels_for(target.isa, kDTypeOf<T>);
   constexpr double kCyclesPerElement = 2;
-  const Team team(useful_threads(kCyclesPerElement * real(units * rows.block.cols), target),
-                  context);
+  const Team team(kCyclesPerElement * real(units * rows.block.cols), target, context);
   Demand demand;
   const Index row_bytes = rows.longest() * rows.block.cols * Index{sizeof(T)};
   demand.per_worker[Demand::kOperand] = row_bytes;

@@ -1,29 +1,37 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <functional>
 #include <new>
 
 #include "tilemul/run.hpp"
+#include "tilemul/target.hpp"
 
 namespace tilemul::cpu {
+
+/// For a team's workers to call every few milliseconds at least. It leaves the worker's body by an
+/// exception once the caller's interrupt check has thrown.
+void stop_if_interrupted();
 
 /// The workers of one run. They never wait for each other within a phase, so it does not matter how
 /// many threads really carry them.
 class Team {
  public:
-  Team(int wanted, const Context& context);
+  /// As many as are useful for a run of so many cycles on one thread.
+  Team(double cycles, const Target& target, const Context& context);
 
   [[nodiscard]] int size() const { return size_; }
 
-  /// Calls body(worker) for each worker. The body must not throw.
+  /// Calls body(worker) for each worker. The body must not throw, but an interrupt may end a long
+  /// run.
   template <class Body>
   void run(const Body& body) const {
-    if (size_ == 1) {
+    if (size_ == 1 && !is_long_) {
       body(0);
     } else {
       // A reference wrapper fits inside std::function, so this does not allocate.
-      run_in_parallel(std::cref(body));
+      run_workers(std::cref(body));
     }
   }
 
@@ -34,9 +42,11 @@ class Team {
   }
 
  private:
-  void run_in_parallel(const std::function<void(int)>& body) const;
+  void run_workers(const std::function<void(int)>& body) const;
 
   int size_;
+  std::chrono::nanoseconds alone_;
+  bool is_long_;
   const ParallelFor& parallel_for_;
 };
 
@@ -69,6 +79,7 @@ class WorkQueue {
     for (int turn = 0; turn < workers_; ++turn) {
       Cursor& cursor = cursors_[(worker + turn) % workers_];
       while (cursor.next.load(std::memory_order_relaxed) < cursor.end) {
+        stop_if_interrupted();
         const Index item = cursor.next.fetch_add(1, std::memory_order_relaxed);
         if (item < cursor.end) body(item);
       }

@@ -35,7 +35,7 @@ void finish_sums(const View& sums, const Multiplication& call, const Target& tar
   const Index size = size_of_operand(sums);
   const ConstTile from{static_cast<const std::byte*>(sums.data), sums.dtype, size, 1};
   const cpu::Store store(cpu::kernels_for(target.isa, sums.dtype), sums.dtype);
-  const cpu::Team team(useful_threads(real(sums.shape[0] * size) / 4, target), context);
+  const cpu::Team team(real(sums.shape[0] * size) / 4, target, context);
   team.split(sums.shape[0], [&](int /*worker*/, Index begin, Index end) {
     store.deliver(from.at(begin, 0), call.out_tile.at(begin, 0), {end - begin, size},
                   call.finish.at(begin, 0));

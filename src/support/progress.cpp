@@ -21,6 +21,10 @@ void note_progress(Index steps) {
   unchecked += steps + 1;
   if (unchecked < kStepsBetweenChecks) return;
   unchecked = 0;
+  check_for_interrupt();
+}
+
+void check_for_interrupt() {
   if (const auto check = interrupt_check.load()) check();
 }
 

@@ -9,4 +9,7 @@ namespace tilemul {
 /// run_and_rethrow()'s, and there on the calling thread.
 void note_progress(Index steps);
 
+/// Runs that check now.
+void check_for_interrupt();
+
 }  // namespace tilemul

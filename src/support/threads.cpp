@@ -4,6 +4,9 @@
 #include <exception>
 #include <vector>
 
+#include "support/crowding.hpp"
+#include "support/system_load.hpp"
+
 #ifdef _OPENMP
 #include <omp.h>
 #include <pthread.h>
@@ -23,13 +26,20 @@ const int kForkHandler =
 }  // namespace
 
 int available_threads() {
-  return omp_get_active_level() >= omp_get_max_active_levels() ? 1 : omp_get_max_threads();
+  // OpenMP counts processors. Beyond a quota, its threads would be stopped for most of each period.
+  static const std::optional<int> quota = cpu_quota();
+  if (omp_get_active_level() >= omp_get_max_active_levels()) return 1;
+  return std::min(omp_get_max_threads(), quota.value_or(omp_get_max_threads()));
 }
 
-void run_on_threads(int count, const std::function<void(int)>& body) {
-#pragma omp parallel num_threads(count) default(none) shared(count, body)
-  for (int worker = omp_get_thread_num(); worker < count; worker += omp_get_num_threads()) {
-    body(worker);
+void run_on_threads(int count, const std::function<void(int)>& body, const Lead& lead) {
+#pragma omp parallel num_threads(count) default(none) firstprivate(count) shared(body, lead)
+  {
+    const int first = omp_get_thread_num();
+    const auto share = [&] {
+      for (int worker = first; worker < count; worker += omp_get_num_threads()) body(worker);
+    };
+    first == 0 && lead ? lead(std::cref(share)) : share();
   }
 }
 
@@ -37,11 +47,19 @@ void run_on_threads(int count, const std::function<void(int)>& body) {
 
 int available_threads() { return 1; }
 
-void run_on_threads(int count, const std::function<void(int)>& body) {
-  for (int worker = 0; worker < count; ++worker) body(worker);
+void run_on_threads(int count, const std::function<void(int)>& body, const Lead& lead) {
+  const auto share = [&] {
+    for (int worker = 0; worker < count; ++worker) body(worker);
+  };
+  lead ? lead(std::cref(share)) : share();
 }
 
 #endif
+
+Crowding& Crowding::here() {
+  thread_local Crowding crowding(is_overloaded);
+  return crowding;
+}
 
 void run_and_rethrow(int count, const std::function<void(int)>& body) {
   if (count == 1) {
@@ -63,7 +81,11 @@ void run_and_rethrow(int count, const std::function<void(int)>& body) {
 
 int threads_for(Index steps) {
   constexpr Index kStepsPerThread = 1 << 14;
-  return static_cast<int>(std::clamp<Index>(steps / kStepsPerThread, 1, available_threads()));
+  constexpr Index kShortSteps = 1 << 20;
+  const auto threads = std::clamp<Index>(steps / kStepsPerThread, 1, available_threads());
+  const bool is_crowded =
+      threads > 1 && steps < kShortSteps && !Crowding::here().allows_team(Crowding::Clock::now());
+  return is_crowded ? 1 : static_cast<int>(threads);
 }
 
 }  // namespace tilemul

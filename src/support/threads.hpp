@@ -6,11 +6,14 @@
 
 namespace tilemul {
 
-/// What OpenMP would give a parallel region that started here.
+/// What OpenMP would give a parallel region that started here, within the cgroup's CPU quota.
 int available_threads();
 
-/// Calls body(0) … body(count − 1) on up to `count` threads. The body must not throw.
-void run_on_threads(int count, const std::function<void(int)>& body);
+/// Does the calling thread's share of a parallel region, by calling its argument once.
+using Lead = std::function<void(const std::function<void()>&)>;
+
+/// Calls body(0) … body(count − 1) on up to `count` threads. Neither function may throw.
+void run_on_threads(int count, const std::function<void(int)>& body, const Lead& lead = {});
 
 /// The same for a body that may throw. The exception of the lowest number comes out afterwards.
 void run_and_rethrow(int count, const std::function<void(int)>& body);

@@ -63,6 +63,7 @@ tilemul_add_test(tests OBJECTS shared_tests kernel_tests cpu_backends distribute
   effort_test.cpp
   error_test.cpp
   io_test.cpp
+  load_test.cpp
   matrix_test.cpp
   method_test.cpp
   overlap_test.cpp

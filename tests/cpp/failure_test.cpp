@@ -1,5 +1,7 @@
 // Calls that end in the middle: for want of memory, or at the caller's word.
 
+#include <thread>
+
 #include "support/allocations.hpp"
 #include "support/generators.hpp"
 #include "support/threads.hpp"
@@ -157,6 +159,32 @@ TEST(Interruption, EndsPlanningByAnyMethodAndLeavesNothing) {
     }
   }
   set_interrupt_check(nullptr);
+}
+
+TEST(Interruption, EndsLongRunsOnAnyNumberOfThreadsAndLeavesThemUsable) {
+  struct Stop {};
+  constexpr Index kSide = 1024;
+  const Pattern pattern = Pattern::random({kSide, kSide}, {32, 32}, 1);
+  const Tensor x(DType::float32, {kSide, kSide}, std::vector{1.0});
+  const Tensor values(DType::float32, {pattern.num_blocks(), 32, 32}, std::vector{1.0});
+  const BlockMatrix matrix(pattern, values.view());
+  for (const int threads : {1, 2}) {
+    const Target target = Target::cpu(threads, Isa::portable);
+    const Plan plan({Op::sparse_dense, pattern, kSide}, target);
+    const Tensor out(DType::float32, {kSide, kSide}, std::vector{0.0});
+    const auto whole = [&] {
+      const auto* first = static_cast<const float*>(out.view().data);
+      return std::count(first, first + kSide * kSide, float{kSide}) == kSide * kSide;
+    };
+    // Checks are some milliseconds apart, even across calls.
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    set_interrupt_check([] { throw Stop{}; });
+    EXPECT_THROW(plan.run(matrix, x.view(), out.view()), Stop);
+    set_interrupt_check(nullptr);
+    EXPECT_TRUE(threads > 1 || !whole());
+    plan.run(matrix, x.view(), out.view());
+    EXPECT_TRUE(whole());
+  }
 }
 
 TEST(LongUse, HoldsNoMoreMemoryAfterManyPatterns) {

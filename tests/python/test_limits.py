@@ -131,6 +131,27 @@ resource.setrlimit(resource.RLIMIT_FSIZE, usual)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"] * 3
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        "tm.attention(q, q, q)",
+        "tm.sampled_matmul(wide, wide.T, full)",
+    ],
+)
+def test_ctrl_c_ends_a_running_call(call):
+    # Each would run for many minutes.
+    script = f"""
+import signal, numpy as np, tilemul as tm
+q, full = np.zeros((1, 1, 2**21, 16), np.float32), tm.Pattern.random((2**12, 2**12), 64, 1)
+wide = np.broadcast_to(np.float32(1), (2**12, 2**23))
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+signal.setitimer(signal.ITIMER_REAL, 1)
+{call}
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)
+    assert result.stderr.endswith(b"KeyboardInterrupt\n")
+
+
 def test_ctrl_c_ends_planning():
     # The partitioner would run for minutes. The timer stands for a user who waits a moment.
     script = """

@@ -222,7 +222,7 @@ class Backward {
         context_(context),
         algebra_(target),
         tiles_(cut_queries(call)),
-        team_(useful_threads(call, tiles_, 5, target), context) {}
+        team_(cycles_of(call, tiles_, 5, target), target, context) {}
 
   void run() {
     const Index key_heads = std::ssize(call_.sequences) * call_.key_heads;

@@ -199,7 +199,7 @@ void attend_in(const AttentionCall& call, const Results<std::byte>& results, con
   const std::vector<QueryTile> tiles = cut_queries(call);
   const Jobs jobs(call, tiles);
   const Algebra<T> algebra(target);
-  const Team team(useful_threads(call, tiles, 2, target), context);
+  const Team team(cycles_of(call, tiles, 2, target), target, context);
   const auto make = [&](Arena<T>& arena) { return Attender<T>(call, algebra, arena); };
   const Index pitch = Arena<T>::pitch(call.value_depth + 1);
   Demand demand = demand_of<T>(make);

@@ -89,8 +89,8 @@ QueryTile part_of_keys(const AttentionCall& call, const QueryTile& tile, Index p
   return with_keys(call, tile, {boundary(part), boundary(part + 1)});
 }
 
-int useful_threads(const AttentionCall& call, std::span<const QueryTile> tiles, int products,
-                   const Target& target) {
+double cycles_of(const AttentionCall& call, std::span<const QueryTile> tiles, int products,
+                 const Target& target) {
   // A few rows cost as much as loading their keys, and a query as much as a few keys.
   constexpr Index kLeastRows = 8;
   constexpr Index kKeysPerQuery = 8;
@@ -99,7 +99,7 @@ int useful_threads(const AttentionCall& call, std::span<const QueryTile> tiles, 
     pairs += real(std::max(tile.rows(), kLeastRows) * (count_keys(call, tile) + kKeysPerQuery));
   }
   const double depth = real(call.depth + call.value_depth + 1) / 2;
-  return tilemul::useful_threads(pairs * depth * products / (target.vector_bytes / 2.0), target);
+  return pairs * depth * products / (target.vector_bytes / 2.0);
 }
 
 }  // namespace tilemul::cpu

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "cpu/attention/attend.hpp"
+#include "cpu/team.hpp"
 #include "support/numbers.hpp"
 
 namespace tilemul::cpu {
@@ -47,9 +48,9 @@ Index count_keys(const AttentionCall& call, const QueryTile& tile);
 /// One of `parts` tiles that share the keys evenly.
 QueryTile part_of_keys(const AttentionCall& call, const QueryTile& tile, Index part, Index parts);
 
-/// How many threads are worth waking for some tiles, each of which makes this many products.
-int useful_threads(const AttentionCall& call, std::span<const QueryTile> tiles, int products,
-                   const Target& target);
+/// An estimate for one thread and some tiles, each of which makes this many products.
+double cycles_of(const AttentionCall& call, std::span<const QueryTile> tiles, int products,
+                 const Target& target);
 
 /// Consecutive keys, which start in a stored block and at a column of their chunk.
 struct KeySpan {
@@ -70,6 +71,7 @@ void for_each_chunk(const AttentionCall& call, const QueryTile& tile, const Body
   std::size_t count = 0;
   Index size = 0;
   const auto flush = [&] {
+    stop_if_interrupted();
     if (size > 0) body(Chunk{std::span(spans).first(count), size});
     count = 0;
     size = 0;

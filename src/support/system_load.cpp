@@ -1,0 +1,68 @@
+#include "support/system_load.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <fstream>
+#include <limits>
+#include <string>
+#include <string_view>
+
+#include "tilemul/types.hpp"
+
+namespace tilemul {
+namespace {
+
+constexpr Index kUnlimited = std::numeric_limits<int>::max();
+
+// Version 2 has both numbers in one file, and "max" for no quota. Version 1 has two files, and -1.
+Index quota_in(const std::filesystem::path& folder) {
+  Index quota = 0;
+  Index period = 0;
+  if (!(std::ifstream(folder / "cpu.max") >> quota >> period)) {
+    std::ifstream(folder / "cpu.cfs_quota_us") >> quota;
+    std::ifstream(folder / "cpu.cfs_period_us") >> period;
+  }
+  return quota > 0 && period > 0 ? (quota - 1) / period + 1 : kUnlimited;
+}
+
+}  // namespace
+
+bool is_overloaded() {
+  // As in "0.20 0.18 0.12 3/80 11206", where three threads can run, the caller among them.
+  std::array<char, 128> buffer{};
+  const int file = open("/proc/loadavg", O_RDONLY | O_CLOEXEC);
+  if (file < 0) return false;
+  const auto length = read(file, buffer.data(), buffer.size());
+  close(file);
+  std::string_view text(buffer.data(), std::max<Index>(length, 0));
+  text = text.substr(0, text.find('/'));
+  text.remove_prefix(text.rfind(' ') + 1);
+  Index runnable = 0;
+  std::from_chars(text.data(), text.data() + text.size(), runnable);
+  static const Index processors = sysconf(_SC_NPROCESSORS_ONLN);
+  return runnable > processors;
+}
+
+std::optional<int> cpu_quota(const std::filesystem::path& root) {
+  Index least = kUnlimited;
+  // Lines of "number:controllers:path". Version 2 names no controller.
+  std::ifstream groups(root / "proc/self/cgroup");
+  for (std::string number, controllers, path; std::getline(groups, number, ':') &&
+                                              std::getline(groups, controllers, ':') &&
+                                              std::getline(groups, path);) {
+    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos)
+      continue;
+    // A container may be told the host's path, and see its own group at the top.
+    std::filesystem::path folder = root / "sys/fs/cgroup" / (controllers.empty() ? "" : "cpu");
+    least = std::min(least, quota_in(folder));
+    for (const auto& part : std::filesystem::path(path).relative_path())
+      least = std::min(least, quota_in(folder /= part));
+  }
+  return least == kUnlimited ? std::nullopt : std::optional(static_cast<int>(least));
+}
+
+}  // namespace tilemul
