@@ -26,7 +26,8 @@ struct BlockCandidate {
   double estimated_time = 0;
 };
 
-/// Square blocks of 1, 2, 3, 4, 6, 8, 16, 32 and 64, as far as the limits allow them.
+/// Square blocks of 1, 2, 3, 4, 6, 8, 16, 32 and 64, as far as the limits allow them. Where the
+/// sides are far longer than the list of entries, only those that take little memory.
 std::vector<BlockCandidate> block_candidates(const Entries& entries, const Workload& workload = {});
 
 /// The candidate with the lowest predicted time. Of a million entries or more it may look at a

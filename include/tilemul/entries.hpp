@@ -13,6 +13,8 @@ struct Entries {
   std::vector<std::int32_t> rows{};
   std::vector<std::int32_t> cols{};
   std::vector<double> values{};
+  /// For integers: a sum of repeats that float64 would round is then an error.
+  bool exact_sums = false;
 };
 
 }  // namespace tilemul

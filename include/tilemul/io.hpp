@@ -12,7 +12,8 @@ namespace tilemul {
 struct ReadOptions {
   /// By default choose_block() picks it. Mask text needs one.
   std::optional<Shape> block{};
-  DType dtype = DType::float64;
+  /// By default float64, and then an integer that it cannot hold is an error, not rounded.
+  std::optional<DType> dtype{};
   /// The free dimension to choose the block for.
   std::optional<Index> size{};
 };
@@ -21,7 +22,7 @@ struct ReadOptions {
 /// last two hold no values: reading gives ones, and writing refuses a matrix with any others.
 enum class TextFormat : std::uint8_t { matrix_market, smtx, mask };
 
-/// The extension names the format.
+/// The extension names the format. With any other than .smtx, a Matrix Market banner does too.
 BlockMatrix read(const std::filesystem::path& path, const ReadOptions& options = {});
 /// The file appears whole or not at all.
 void write(const std::filesystem::path& path, const BlockMatrix& matrix);
@@ -32,5 +33,13 @@ BlockMatrix read(std::istream& stream, TextFormat format, std::string_view sourc
 BlockMatrix parse(std::string_view text, TextFormat format, std::string_view source,
                   const ReadOptions& options = {});
 void write(std::ostream& stream, const BlockMatrix& matrix, TextFormat format);
+
+/// What the text lists, by row and then by column, in memory that does not depend on its sides.
+Entries read_entries(std::istream& stream, TextFormat format, std::string_view source,
+                     const ReadOptions& options = {});
+
+/// The readers' limit, by which a small file cannot ask for gigabytes: at most 2^25 block rows, and
+/// 16 more for each entry. Beyond it, a FileError that starts with `source`.
+void check_block_rows(std::string_view source, Index block_rows, Index entries);
 
 }  // namespace tilemul

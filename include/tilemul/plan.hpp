@@ -44,7 +44,7 @@ class Plan {
   [[nodiscard]] double planning_seconds() const;
   /// The method that made the schedule, never "auto"; "custom" for the caller's own.
   [[nodiscard]] const std::string& method() const;
-  /// Computed on each call.
+  /// Computed on each call. A ShapeError if millions of the pattern's rows or columns are empty.
   [[nodiscard]] Report report() const;
   /// One operand's part of Schedule::homes. Where the schedule has none, an output is at home with
   /// its writer, and an input with one of its readers.
@@ -58,7 +58,7 @@ class Plan {
   /// The shape that `out` must have in a product of `sparse` with a dense operand.
   [[nodiscard]] Dims result_shape(const BlockMatrix& sparse, const Dims& dense) const;
 
-  /// sparse_dense. A plan with `transpose` takes a matrix or its transposed(), to the same effect.
+  /// sparse_dense. A plan with `transpose` takes the matrix as it is stored, and transposes it.
   void run(const BlockMatrix& lhs, const ConstView& rhs, const View& out,
            const Epilogue& epilogue = {}, const Context& context = {}) const;
   /// dense_sparse.

@@ -65,9 +65,9 @@ void bind_entries(nb::module_& module) {
   nb::class_<Entries>(module, "Entries")
       .def("__init__",
            [](Entries* self, Sides shape, const List<std::int32_t>& rows,
-              const List<std::int32_t>& cols, const List<double>& values) {
-             new (self)
-                 Entries{to_shape(shape), to_vector(rows), to_vector(cols), to_vector(values)};
+              const List<std::int32_t>& cols, const List<double>& values, bool exact_sums) {
+             new (self) Entries{to_shape(shape), to_vector(rows), to_vector(cols),
+                                to_vector(values), exact_sums};
            })
       .def_prop_ro("shape", [](const Entries& self) { return to_sides(self.shape); })
       .def_prop_ro("rows", [](const Entries& self) { return borrowed_list(self.rows); })
@@ -163,22 +163,32 @@ class FileBuffer : public std::streambuf {
   nb::handle file_;
 };
 
+template <class Result>
+using TextReader = Result (*)(std::istream&, TextFormat, std::string_view, const ReadOptions&);
+
+template <class Result, class Wrapped = Result>
+auto from_file(TextReader<Result> reader) {
+  return [reader](nb::handle file, TextFormat format, std::string_view source,
+                  std::optional<Sides> block, std::optional<std::string_view> dtype,
+                  std::optional<Index> size) {
+    FileBuffer buffer(file);
+    std::istream stream(&buffer);
+    stream.exceptions(std::ios::badbit);
+    const nb::gil_scoped_release released;
+    return Wrapped{reader(stream, format, source,
+                          {block ? std::optional(to_shape(*block)) : std::nullopt,
+                           dtype ? std::optional(parse_dtype(*dtype)) : std::nullopt, size})};
+  };
+}
+
 void bind_text_formats(nb::module_& module) {
   nb::enum_<TextFormat>(module, "TextFormat")
       .value("matrix_market", TextFormat::matrix_market)
       .value("smtx", TextFormat::smtx)
       .value("mask", TextFormat::mask);
-  module.def("read_text", [](nb::handle file, TextFormat format, std::string_view source,
-                             std::optional<Sides> block, std::string_view dtype,
-                             std::optional<Index> size) {
-    FileBuffer buffer(file);
-    std::istream stream(&buffer);
-    stream.exceptions(std::ios::badbit);
-    const nb::gil_scoped_release released;
-    return Matrix{
-        read(stream, format, source,
-             {block ? std::optional(to_shape(*block)) : std::nullopt, parse_dtype(dtype), size})};
-  });
+  module.def("read_text", from_file<BlockMatrix, Matrix>(read));
+  module.def("read_entries", from_file<Entries>(read_entries));
+  module.def("check_block_rows", check_block_rows);
   module.def("to_text", [](const Matrix& matrix, TextFormat format) {
     const std::string text = without_gil([&] {
       std::ostringstream stream;

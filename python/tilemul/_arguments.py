@@ -102,6 +102,8 @@ def index_array(values: Any, dtype: type[np.integer[Any]], argument: str) -> NDA
         array = np.asarray(values)
     except ValueError:
         raise PatternError(f"{argument} is nested; expected a list of integers") from None
+    except TypeError as error:
+        raise PatternError(f"{argument} is not a list of integers: {error}") from None
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
         found = f"shape {array.shape} and dtype {array.dtype}"
         raise PatternError(f"{argument} has {found}; expected a list of integers")

@@ -9,7 +9,16 @@ import numpy as np
 
 from tilemul import _core, _cuda
 from tilemul._core import ArgumentError, DTypeError
-from tilemul._dtypes import BFLOAT16, NAMES, NumPyArray, float_type, wrong_dtype
+from tilemul._dtypes import (
+    BFLOAT16,
+    NAMES,
+    NumPyArray,
+    exactly,
+    float_type,
+    inexact,
+    rounded,
+    wrong_dtype,
+)
 
 Array: TypeAlias = Any
 """A NumPy array, a PyTorch tensor, or anything else with DLPack, on the CPU or on a GPU."""
@@ -101,9 +110,18 @@ def as_numpy(value: Array, argument: str) -> NumPyArray:
     return array if native == array.dtype and array.flags.aligned else array.astype(native)
 
 
-def as_floats(value: Array, argument: str) -> NumPyArray:
-    array = as_numpy(value, argument)
-    return array.astype(float_type(array.dtype), copy=False)
+def as_floats(value: Array, argument: str, *, rounds: bool = False) -> NumPyArray:
+    """Other real types become float64. Unless it `rounds`, a value that changes is an error."""
+    is_long = type(value) is np.ndarray and value.dtype.kind == "f" and value.itemsize > 8
+    array = value if is_long else as_numpy(value, argument)
+    if rounds:
+        return rounded(array, float_type(array.dtype))
+    if isinstance(value, (list, tuple)) and array.dtype == np.float64:
+        # NumPy has rounded any integer that stood beside a float.
+        for each in np.asarray(value, object)[abs(array) >= 2**53]:
+            if isinstance(each, (int, np.integer)) and int(each) != float(each):
+                raise inexact(argument, each)
+    return exactly(array, float_type(array.dtype), argument)
 
 
 def as_output(out: Array, sources: tuple[Array, ...]) -> NumPyArray:

@@ -1,7 +1,7 @@
 """A plan together with its sparse operand."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from tilemul._arguments import Activation, Sides
 from tilemul._arrays import Array
 from tilemul._dtypes import DTypeLike
 from tilemul._matrix import BlockMatrix
+from tilemul._not_an_array import NotAnArray
 from tilemul._places import HOST, place_of, to_core
 from tilemul._products import make_store, result_array
 
@@ -20,19 +21,23 @@ if TYPE_CHECKING:
 _ONE, _ZERO = 1, 0
 
 
-class BoundProduct:
+class BoundProduct(NotAnArray):
     """A product with a packed copy of its matrix: the fastest way to repeat. Made by `bind`.
 
     To SciPy's solvers it is the operator `x -> self(x)` on vectors.
     """
 
-    # So that `ndarray @ product` is refused as such, not as a misshapen array.
-    __array_ufunc__ = None
+    _TO_ARRAY = "call it to multiply, or use to_dense() of the matrix that was bound"
 
     def __init__(self, plan: "Plan", matrix: BlockMatrix) -> None:
+        """`matrix` is as it enters the product, which is how a pickle holds it."""
+        self._pack(plan, matrix.T if plan.transpose and matrix.is_transposed else matrix)
+
+    def _pack(self, plan: "Plan", operand: BlockMatrix) -> Self:
         self._plan = plan
-        self._core = plan._core.bind(matrix._to_core(place_of(matrix.values)))
+        self._core = plan._core.bind(operand._to_core(place_of(operand.values)))
         self._out_dtype = plan.out_dtype
+        return self
 
     def __call__(
         self,

@@ -106,7 +106,9 @@ class Entries:
     rows: NDArray[np.int32]
     cols: NDArray[np.int32]
     values: NDArray[np.float64]
-    def __init__(self, shape: _Sides, rows: _Array, cols: _Array, values: _Array, /) -> None: ...
+    def __init__(
+        self, shape: _Sides, rows: _Array, cols: _Array, values: _Array, exact_sums: bool, /
+    ) -> None: ...
     def choose_block(self, dtype: str, size: int | None, /) -> _Sides: ...
     def block_candidates(
         self, dtype: str, size: int | None, /
@@ -305,10 +307,20 @@ def read_text(
     text_format: TextFormat,
     source: str,
     block: _Sides | None,
-    dtype: str,
+    dtype: str | None,
     size: int | None,
     /,
 ) -> Matrix: ...
+def read_entries(
+    file: BufferedIOBase,
+    text_format: TextFormat,
+    source: str,
+    block: _Sides | None,
+    dtype: str | None,
+    size: int | None,
+    /,
+) -> Entries: ...
+def check_block_rows(source: str, block_rows: int, entries: int, /) -> None: ...
 def to_text(matrix: Matrix, text_format: TextFormat, /) -> bytes: ...
 def method_names() -> list[str]: ...
 def partition_rows(

@@ -1,6 +1,6 @@
 """The four element types, and how NumPy arrays of them cross to the core."""
 
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import ml_dtypes
 import numpy as np
@@ -11,6 +11,7 @@ from tilemul._core import DTypeError
 DTypeLike: TypeAlias = Any
 """A name such as "float32", or NumPy's or PyTorch's object for it."""
 NumPyArray: TypeAlias = NDArray[Any]
+_Operand = TypeVar("_Operand")
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 DTYPES: dict[str, np.dtype[Any]] = {
@@ -52,7 +53,49 @@ def promoted(a: np.dtype[Any], b: np.dtype[Any]) -> np.dtype[Any]:
 def check_no_overflow(original: NumPyArray, converted: NumPyArray) -> None:
     lost = original[np.isinf(converted) & ~np.isinf(original)]
     if lost.size:
-        raise DTypeError(f"the value {lost[0]} is too large for {converted.dtype}")
+        raise DTypeError(f"the value {lost[0]!s} is too large for {converted.dtype}")
+
+
+def rounded(array: NumPyArray, dtype: np.dtype[Any]) -> NumPyArray:
+    """In a type that the caller named. A finite value stays finite, or is an error."""
+    if array.dtype == dtype:
+        return array
+    with np.errstate(over="ignore"):
+        converted = array.astype(dtype)
+    check_no_overflow(array, converted)
+    return converted
+
+
+def inexact(argument: str, value: object) -> DTypeError:
+    return DTypeError(
+        f"{argument} holds {value!s}, which is not exact in float64; to round it, name a dtype or "
+        "convert it first"
+    )
+
+
+def exactly(operand: _Operand, dtype: np.dtype[Any], argument: str) -> _Operand:
+    """In a type that the library chose, by `float_type` or `promoted`. No value may change."""
+    source: Any = operand
+    # Promotion loses nothing but of 64-bit integers and long doubles, which only the host takes.
+    if source.dtype.itemsize < 8 or source.dtype in NAMES or source.size == 0:
+        converted: Any = source.astype(dtype, copy=False)
+    else:
+        converted = rounded(source, dtype)
+        if (changed := _changed(source, converted)).size:
+            raise inexact(argument, changed[0])
+    result: _Operand = converted
+    return result
+
+
+def _changed(source: NumPyArray, floats: NumPyArray) -> NumPyArray:
+    if source.dtype.kind == "f":
+        differs = (floats != source) & ~np.isnan(source)
+    else:
+        # The largest integers round to a power of two, which their own type lacks.
+        is_beyond = floats == float(np.iinfo(source.dtype).max)
+        differs = is_beyond | (np.where(is_beyond, 0, floats).astype(source.dtype) != source)
+    changed: NumPyArray = source[differs]
+    return changed
 
 
 def _is_from_torch(value: object) -> bool:

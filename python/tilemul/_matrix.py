@@ -4,8 +4,6 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-import numpy as np
-
 import tilemul
 from tilemul import _arguments as arguments
 from tilemul import _arrays as arrays
@@ -15,6 +13,7 @@ from tilemul._arguments import BlockOrAuto, Keep, Sides
 from tilemul._arrays import Array
 from tilemul._cuda import device_of
 from tilemul._dtypes import DTypeLike, NumPyArray
+from tilemul._not_an_array import NotAnArray
 from tilemul._pattern import Pattern
 from tilemul._places import HOST, Place, place_of, to_core
 from tilemul._torch_function import TorchFunction
@@ -27,40 +26,47 @@ def _gradients() -> ModuleType:
     return importlib.import_module("tilemul.torch._conversions")
 
 
-class BlockMatrix:
+class BlockMatrix(NotAnArray):
     """A pattern and its values, [..., num_blocks, block rows, block cols], which are not copied.
 
     Products read the values anew on every call. The padding of edge blocks is ignored.
     """
 
-    __slots__ = ("__weakref__", "_keep", "_pattern", "_transposed", "_values")
-    # Makes `ndarray @ matrix` come here.
-    __array_ufunc__ = None
+    __slots__ = ("__weakref__", "_pattern", "_shared_keep", "_transposed", "_values")
+    _TO_ARRAY = "use to_dense() for the whole matrix, or values for its stored blocks"
 
     def __init__(self, pattern: Pattern, values: Array, *, keep: Keep = None) -> None:
         arguments.keep_name(keep)
         self._pattern = arguments.instance(pattern, Pattern, "pattern")
         self._values = values
         self._transposed = False
-        self._keep = keep
+        # One cell for all views of these values, since writing to any of them changes it.
+        self._shared_keep = [keep]
         if arrays.is_tensor(values) and (arrays.is_traced() or values.is_meta):
             # There is no data yet. The operators check it when it comes.
             return
         if (place := place_of(values)) is not HOST:
             self._to_core(place)
             return
-        array = arrays.as_numpy(values, "values")
-        if array.dtype not in dtypes.NAMES:
-            self._values = arrays.like(array.astype(np.float64), values)
-        elif not arrays.is_foreign(values):
-            self._values = array
+        if not arrays.is_foreign(values):
+            self._values = arrays.as_floats(values, "values")
+        elif (array := arrays.as_numpy(values, "values")).dtype not in dtypes.NAMES:
+            self._values = arrays.like(arrays.as_floats(array, "values"), values)
         self._to_core()
 
     def _with_values(self, values: Array, keep: Keep) -> Self:
         """For values that are known to fit."""
         twin = self.__copy__()
-        twin._values, twin._keep = values, keep
+        twin._values, twin._shared_keep = values, [keep]
         return twin
+
+    @property
+    def _keep(self) -> Keep:
+        return self._shared_keep[0]
+
+    @_keep.setter
+    def _keep(self, keep: Keep) -> None:
+        self._shared_keep[0] = keep
 
     @classmethod
     def _from_core(cls, matrix: _core.Matrix, kind: Array = None, keep: Keep = None) -> Self:
@@ -78,40 +84,74 @@ class BlockMatrix:
         return _core.Matrix(self._pattern._core, values, self._transposed)
 
     @classmethod
-    def from_dense(cls, a: Array, block: BlockOrAuto = "auto", *, size: int | None = None) -> Self:
-        """Keeps each block of `a`, [rows, cols] or [groups, rows, cols], that is not all zeros."""
-        dense = arrays.as_floats(a, "the dense matrix")
+    def from_dense(
+        cls,
+        a: Array,
+        block: BlockOrAuto = "auto",
+        *,
+        size: int | None = None,
+        dtype: DTypeLike = None,
+    ) -> Self:
+        """Keeps each block of `a`, [rows, cols] or [groups, rows, cols], that is not all zeros.
+
+        Values are rounded only to a `dtype` that is named. Otherwise integers become float64, and
+        one that would change is an error.
+        """
+        dense = arrays.as_floats(a, "the dense matrix", rounds=dtype is not None)
         sides = arguments.block_or_auto(block)
         if sides is None:
-            matrix = cls._from_source(_sparse_formats.from_dense(dense), block, size, a)
+            matrix = cls._from_source(_sparse_formats.from_dense(dense), block, size, dtype, a)
         else:
-            matrix = cls._from_core(_core.Matrix.from_dense(dtypes.to_core(dense), sides), a)
+            core = _core.Matrix.from_dense(dtypes.to_core(dense), sides)
+            matrix = cls._from_core(_sparse_formats.in_dtype(core, dtype), a)
         if arrays.needs_gradient(a):
             matrix._values = _gradients().from_dense(a, matrix)
         return matrix
 
     @classmethod
-    def from_scipy(cls, a: Any, block: BlockOrAuto = "auto", *, size: int | None = None) -> Self:
-        """Sorts, sums repeats and keeps explicit zeros.
+    def from_scipy(
+        cls,
+        a: Any,
+        block: BlockOrAuto = "auto",
+        *,
+        size: int | None = None,
+        dtype: DTypeLike = None,
+    ) -> Self:
+        """Sorts, sums repeats and keeps explicit zeros. `dtype` is as in `from_dense`.
 
         "auto" keeps the block of a BSR array, and otherwise takes the one with the least predicted
         time, for products of `size` columns if that is given.
         """
-        return cls._from_source(_sparse_formats.from_scipy(a), block, size, None)
+        source = _sparse_formats.from_scipy(a, rounds=dtype is not None)
+        return cls._from_source(source, block, size, dtype, None)
 
     @classmethod
-    def from_torch(cls, a: Any, block: BlockOrAuto = "auto", *, size: int | None = None) -> Self:
+    def from_torch(
+        cls,
+        a: Any,
+        block: BlockOrAuto = "auto",
+        *,
+        size: int | None = None,
+        dtype: DTypeLike = None,
+    ) -> Self:
         """As `from_scipy`, for a sparse tensor. The values are a new tensor, outside autograd."""
-        return cls._from_source(_sparse_formats.from_torch(a), block, size, a.detach())
+        source = _sparse_formats.from_torch(a, rounds=dtype is not None)
+        return cls._from_source(source, block, size, dtype, a.detach())
 
     @classmethod
     def _from_source(
-        cls, source: _sparse_formats.Source, block: BlockOrAuto, size: int | None, kind: Array
+        cls,
+        source: _sparse_formats.Source,
+        block: BlockOrAuto,
+        size: int | None,
+        dtype: DTypeLike,
+        kind: Array,
     ) -> Self:
-        sides = arguments.block_or_auto(block)
-        return cls._from_core(
-            source.to_matrix(sides, None, arguments.optional_integer(size, "size")), kind
+        name = dtypes.optional_name(dtype, "dtype")
+        sides = source.block_for(
+            arguments.block_or_auto(block), name, arguments.optional_integer(size, "size")
         )
+        return cls._from_core(source.to_matrix(sides, name), kind)
 
     @property
     def pattern(self) -> Pattern:
@@ -145,7 +185,7 @@ class BlockMatrix:
 
     @property
     def keep(self) -> Keep:
-        """The triangle of the stored pattern that the sampled product which made this kept."""
+        """The triangle of the stored pattern that was kept when the values were last computed."""
         return self._keep
 
     @property
@@ -164,7 +204,7 @@ class BlockMatrix:
         return self._copy(moved)
 
     def _copy(self, core: _core.Matrix) -> Self:
-        matrix = self._from_core(core, self._values, self._keep)
+        matrix = self._from_core(core, self._values, self.keep)
         if arrays.needs_gradient(self._values):
             matrix._values = _gradients().copied(self, matrix)
         return matrix
@@ -199,8 +239,10 @@ class BlockMatrix:
         """
         device = device_of(self._values)
         target = "cpu" if device is None else f"cuda:{device}"
+        # The plan does the transposing, unless the caller has a word on that too.
+        operand = self.T if self._transposed and "transpose" not in options else self
         options = {"dtype": self.dtype, "transpose": self._transposed, "target": target, **options}
-        return tilemul.plan(op, self._pattern, size=size, **options).bind(self)
+        return tilemul.plan(op, self._pattern, size=size, **options).bind(operand)
 
     def __matmul__(self, dense: Array) -> Array:
         return tilemul.matmul(self, dense)
@@ -230,7 +272,7 @@ class BlockMatrix:
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
         twin._pattern, twin._values = self._pattern, self._values
-        twin._transposed, twin._keep = self._transposed, self._keep
+        twin._transposed, twin._shared_keep = self._transposed, self._shared_keep
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
@@ -238,12 +280,15 @@ class BlockMatrix:
             "pattern": self._pattern,
             "values": self._values,
             "transposed": self._transposed,
-            "keep": self._keep,
+            "keep": self.keep,
+            # So that views which are copied together still share it.
+            "shared_keep": self._shared_keep,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         BlockMatrix.__init__(self, state["pattern"], state["values"], keep=state["keep"])
         self._transposed = state["transposed"]
+        self._shared_keep = state.get("shared_keep", self._shared_keep)
 
     def __repr__(self) -> str:
         transposed = ", transposed" if self._transposed else ""

@@ -8,14 +8,15 @@ from typing import IO, Any
 import numpy as np
 
 from tilemul._arguments import index_array
-from tilemul._arrays import as_numpy
-from tilemul._core import FileError
+from tilemul._core import FileError, check_block_rows
 from tilemul._dtypes import BFLOAT16, NumPyArray
+from tilemul._storage import printable
 
 _BEST_DEFLATE_RATIO = 1032
 
 
-def _check_header(file: IO[bytes], size: int) -> None:
+def _check_header(file: IO[bytes], size: int) -> int:
+    """Gives the number of elements."""
     major, _ = np.lib.format.read_magic(file)
     read_header = (
         np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
@@ -26,13 +27,15 @@ def _check_header(file: IO[bytes], size: int) -> None:
     promised, present = math.prod(shape) * dtype.itemsize, size - file.tell()
     if promised > present:
         raise FileError(f"its header promises {promised} bytes of data, but it holds {present}")
+    return math.prod(shape)
 
 
 def load_dense(path: Path) -> NumPyArray:
     with path.open("rb") as file:
         _check_header(file, path.stat().st_size)
         file.seek(0)
-        return as_numpy(np.load(file, allow_pickle=False), "the array")
+        array: NumPyArray = np.load(file, allow_pickle=False)
+        return array
 
 
 def save_dense(file: IO[bytes], array: NumPyArray) -> None:
@@ -46,11 +49,14 @@ def load_sparse(path: Path) -> Any:
     with zipfile.ZipFile(path) as archive:
         if "format.npy" not in archive.namelist():
             raise FileError("it is not a sparse matrix saved by scipy.sparse.save_npz")
+        counts = {}
         for member in archive.infolist():
             if member.file_size > _BEST_DEFLATE_RATIO * path.stat().st_size:
                 raise FileError(f"it promises {member.file_size} bytes, more than it can hold")
             with archive.open(member) as file:
-                _check_header(file, member.file_size)
+                counts[member.filename] = _check_header(file, member.file_size)
+    # The offsets of empty rows shrink to a thousandth in the archive.
+    check_block_rows(printable(path), counts.get("indptr.npy", 1) - 1, counts.get("data.npy", 0))
     # Without a word, SciPy would truncate fractional indices and drop what lies past the last row.
     with np.load(path, allow_pickle=False) as arrays:
         for name in {"indptr", "indices", "row", "col", "coords", "offsets"} & set(arrays):

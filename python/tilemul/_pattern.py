@@ -9,6 +9,7 @@ from tilemul import _arguments as arguments
 from tilemul import _core
 from tilemul._arguments import Block, Sides
 from tilemul._arrays import Array, as_numpy, is_traced
+from tilemul._not_an_array import NotAnArray
 
 if TYPE_CHECKING:
     from builtins import property as _untraced_property
@@ -21,7 +22,7 @@ else:
         return property(_core.opaque(getter), doc=getter.__doc__)
 
 
-class Pattern:
+class Pattern(NotAnArray):
     """An immutable set of blocks, compared and hashed by content.
 
     Blocks lie in row-major mask order, group after group. Sides need not be multiples of the block.
@@ -29,6 +30,7 @@ class Pattern:
     """
 
     __slots__ = ("__weakref__", "_core", "_tensors")
+    _TO_ARRAY = "use to_mask() for its blocks, or to_dense() of a matrix on it"
 
     def __init__(self, core: _core.Pattern) -> None:
         if not isinstance(core, _core.Pattern):

@@ -121,7 +121,8 @@ class Plan:
 
     def bind(self, w: BlockMatrix) -> BoundProduct:
         """Packs a copy of the values once. Later changes to `w` do not reach the result."""
-        return BoundProduct(self, arguments.instance(w, BlockMatrix, "the sparse operand"))
+        operand = arguments.instance(w, BlockMatrix, "the sparse operand")
+        return object.__new__(BoundProduct)._pack(self, operand)
 
     def report(self) -> Report:
         """Every tile's work and memory at the planned size, computed on each call."""
@@ -272,7 +273,7 @@ def plan(
 ) -> Plan:
     """Schedules `op` on the pattern `p`, tuned for a free dimension of `size` and correct at any.
 
-    With `transpose`, the sparse operand enters as its transpose, read from the same values.
+    With `transpose`, the plan takes a matrix `w` and multiplies by `w.T`, from the same values.
     `effort="measure"` times the ways to run on this machine, and a saved plan keeps the fastest.
     docs/planner.md explains the targets, the methods and their options.
     """

@@ -126,9 +126,9 @@ def matmul(
     sources = (operand, sparse.values, bias)
     shape = _core.matmul_shape(matrix, dense.shape, sparse_first)
     result = result_array(place, out, shape, out_dtype, dtype, sources)
-    _core.matmul(
-        matrix, to_core(dense.astype(dtype, copy=False)), sparse_first, to_core(result), store
-    )
+    if dense.dtype != dtype:
+        dense = dtypes.exactly(dense, dtype, "the dense operand")
+    _core.matmul(matrix, to_core(dense), sparse_first, to_core(result), store)
     place.finish()
     return place.like(result, operand) if out is None else out
 
@@ -197,7 +197,7 @@ def sampled_matmul(
     place = place_of(a, b, getattr(out, "values", None))
     operands = place.read(a, "lhs"), place.read(b, "rhs")
     dtype = _common_dtype(*operands, a, b)
-    lhs, rhs = (to_core(operand.astype(dtype, copy=False)) for operand in operands)
+    lhs, rhs = (to_core(dtypes.exactly(operand, dtype, "an operand")) for operand in operands)
     store = make_store(place, out, alpha, beta, out_dtype, sum_batch=sum_batch)
     return run_sampled(
         place,

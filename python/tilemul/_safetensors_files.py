@@ -6,6 +6,7 @@ from typing import IO
 import numpy as np
 import safetensors.numpy
 
+from tilemul._arrays import as_floats
 from tilemul._core import FileError
 from tilemul._dtypes import NumPyArray
 from tilemul._matrix import BlockMatrix
@@ -34,11 +35,12 @@ def save(file: IO[bytes], matrix: BlockMatrix) -> None:
     file.write(safetensors.numpy.save(tensors, metadata))
 
 
-def load(path: Path) -> BlockMatrix:
+def load(path: Path, *, rounds: bool) -> BlockMatrix:
     keys = "shape", "block", "groups", "transposed", "keep"
     with _FORMAT.opened(path, "numpy", *keys) as (file, (shape, block, groups, transposed, keep)):
         indptr, indices, values = map(file.get_tensor, ("indptr", "indices", "values"))
     if not isinstance(transposed, bool):
         raise FileError(f"its field transposed is {transposed!r}; expected true or false")
+    values = as_floats(values, "values", rounds=rounds)
     matrix = BlockMatrix(Pattern.from_bsr(indptr, indices, block, shape, groups), values, keep=keep)
     return matrix.T if transposed else matrix

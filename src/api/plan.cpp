@@ -51,6 +51,15 @@ struct Plan::Data {
     }
   }
 
+  // Transposed once or twice? Unless the matrix is square, the dense operand's shape tells.
+  void check_one_meaning(const BlockMatrix& sparse) const {
+    if (sparse.is_transposed() && sparse.shape().rows == sparse.shape().cols) {
+      fail<ArgumentError>(
+          "the plan transposes its sparse operand, and this square one is transposed already; pass "
+          "the original for its transpose, or use a plan without transpose for the original");
+    }
+  }
+
   void run_product(const ConstView& values, bool packed, const ConstView& dense, const View& out,
                    const Epilogue& epilogue, const Context& context) const {
     const ProductCall call = product_call(problem, values, packed, dense, out, epilogue);
@@ -183,6 +192,7 @@ std::size_t Plan::workspace_bytes(Index size) const {
 Dims Plan::result_shape(const BlockMatrix& sparse, const Dims& dense) const {
   if (problem().op == Op::sampled) fail<ArgumentError>("a sampled plan has no sparse operand");
   check_sparse(problem(), sparse);
+  data_->check_one_meaning(sparse);
   return product_shape(sparse_side(problem(), sparse.values()), dense);
 }
 
@@ -214,6 +224,7 @@ BoundProduct Plan::bind(const BlockMatrix& sparse, const Context& context) const
   if (problem().op == Op::sampled)
     fail<ArgumentError>("a sampled plan has no sparse operand to bind");
   check_sparse(problem(), sparse);
+  data_->check_one_meaning(sparse);
   if (data_->gpu) return {*this, data_->copy_on_gpu(sparse.values(), context)};
   check_planned_device(target(), sparse.values().device);
   const Dims batch = sparse.values().shape.without_last(3);

@@ -5,6 +5,7 @@
 #include "io/storage.hpp"
 #include "matrix/covering.hpp"
 #include "matrix/entry_order.hpp"
+#include "matrix/grid.hpp"
 #include "matrix/support.hpp"
 #include "plan/block_choice.hpp"
 #include "tilemul/io.hpp"
@@ -14,31 +15,75 @@ namespace {
 
 namespace fs = std::filesystem;
 
-TextFormat format_of(const fs::path& path) {
-  const std::string extension = lowered(path.extension().string());
-  if (extension == ".mtx") return TextFormat::matrix_market;
-  if (extension == ".smtx") return TextFormat::smtx;
-  if (extension == ".txt") return TextFormat::mask;
-  fail<FileError>(path.string(), ": the extension is ", quote(extension),
-                  "; expected .mtx, .smtx or .txt");
+std::optional<TextFormat> format_of(const fs::path& path) {
+  const std::string name = lowered(path.filename().string());
+  if (name.ends_with(".mtx") || name.ends_with(".mm") || name.ends_with(".mm.rhs"))
+    return TextFormat::matrix_market;
+  if (name.ends_with(".smtx")) return TextFormat::smtx;
+  if (name.ends_with(".txt")) return TextFormat::mask;
+  return {};
+}
+
+// Matrix Market is often saved as .txt, and no mask starts as its banner does.
+bool holds_mask(io::TextReader& reader, TextFormat format) {
+  return format == TextFormat::mask && !(reader.skip_blank() && reader.rest().starts_with('%'));
+}
+
+BlockMatrix mask_of(io::TextReader& reader, std::string_view source, const ReadOptions& options) {
+  const Entries blocks = io::explaining(
+      "mask text has the numbers of block rows and columns and then a flag for each block, and is "
+      "not a table of numbers",
+      [&] { return parse_mask(reader); });
+  if (!options.block) reader.refuse_file("mask text does not say its block; give one explicitly");
+  const Shape block = *options.block;
+  check_block(block);
+  check_block_rows(source, blocks.shape.rows, std::ssize(blocks.rows));
+  const Pattern flags = covering_pattern(blocks, {1, 1});
+  return BlockMatrix::ones(
+      Pattern::from_bsr({flags.indptr().begin(), flags.indptr().end()}, blocks.cols, block,
+                        {blocks.shape.rows * block.rows, blocks.shape.cols * block.cols}),
+      options.dtype.value_or(DType::float64));
+}
+
+Entries entries_of(io::TextReader& reader, TextFormat format, const ReadOptions& options) {
+  Entries entries = format == TextFormat::smtx
+                        ? parse_smtx(reader)
+                        : parse_matrix_market(reader, options.dtype.has_value());
+  in_row_order(entries, entries);
+  return entries;
 }
 
 }  // namespace
 
+void check_block_rows(std::string_view source, Index block_rows, Index entries) {
+  // Enough for the longest side in the largest block that is ever chosen.
+  constexpr Index kSpare = Index{1} << 25;
+  constexpr Index kPerEntry = 16;
+  if (block_rows <= kSpare || (block_rows - kSpare - 1) / kPerEntry < entries) return;
+  fail<FileError>(source, ": it has ", block_rows, " block rows for ", entries,
+                  " entries; the limit for a file is ", kSpare, ", and ", kPerEntry,
+                  " more for each entry, so it needs a taller block");
+}
+
 BlockMatrix read(std::istream& stream, TextFormat format, std::string_view source,
                  const ReadOptions& options) {
-  io::LineWindow window(stream, source);
+  io::LineWindow window(stream, source, format != TextFormat::matrix_market);
   io::TextReader reader(window);
-  if (format == TextFormat::mask) {
-    if (!options.block)
-      fail<FileError>(source, ": mask text does not say its block; give one explicitly");
-    return BlockMatrix::ones(parse_mask(reader, *options.block), options.dtype);
-  }
-  Entries entries = (format == TextFormat::smtx ? parse_smtx : parse_matrix_market)(reader);
-  in_row_order(entries, entries);
-  const Pattern pattern = options.block ? covering_pattern(entries, *options.block)
-                                        : chosen_pattern(entries, {options.dtype, options.size});
-  return filled(pattern, entries, options.dtype);
+  if (holds_mask(reader, format)) return mask_of(reader, source, options);
+  const Entries entries = entries_of(reader, format, options);
+  const DType dtype = options.dtype.value_or(DType::float64);
+  const auto [block, pattern] =
+      options.block ? Choice{*options.block} : chosen_block(entries, {dtype, options.size});
+  check_block_rows(source, checked_grid(entries.shape, block).rows, std::ssize(entries.rows));
+  return filled(pattern ? *pattern : covering_pattern(entries, block), entries, dtype);
+}
+
+Entries read_entries(std::istream& stream, TextFormat format, std::string_view source,
+                     const ReadOptions& options) {
+  io::LineWindow window(stream, source, format != TextFormat::matrix_market);
+  io::TextReader reader(window);
+  if (!holds_mask(reader, format)) return entries_of(reader, format, options);
+  return io::entries_without_values(mask_of(reader, source, options), "mask text");
 }
 
 BlockMatrix parse(std::string_view text, TextFormat format, std::string_view source,
@@ -53,7 +98,7 @@ void write(std::ostream& stream, const BlockMatrix& matrix, TextFormat format) {
 }
 
 BlockMatrix read(const fs::path& path, const ReadOptions& options) {
-  const TextFormat format = format_of(path);
+  const TextFormat format = format_of(path).value_or(TextFormat::matrix_market);
   const std::string source = path.string();
   std::ifstream file(path, std::ios::binary);
   if (!file) refuse_by_errno(source, "read");
@@ -61,8 +106,12 @@ BlockMatrix read(const fs::path& path, const ReadOptions& options) {
 }
 
 void write(const fs::path& path, const BlockMatrix& matrix) {
-  const TextFormat format = format_of(path);
-  replace_file(path, [&](std::ostream& file) { write(file, matrix, format); });
+  const std::optional<TextFormat> format = format_of(path);
+  if (!format) {
+    fail<FileError>(path.string(), ": the extension is ", quote(path.extension().string()),
+                    "; expected .mtx, .mm, .mm.rhs, .smtx or .txt");
+  }
+  replace_file(path, [&](std::ostream& file) { write(file, matrix, *format); });
 }
 
 }  // namespace tilemul

@@ -7,9 +7,11 @@
 
 namespace tilemul {
 
-Entries parse_matrix_market(io::TextReader& reader);
+/// Unless it `rounds`, an integer that float64 cannot hold is an error.
+Entries parse_matrix_market(io::TextReader& reader, bool rounds);
 Entries parse_smtx(io::TextReader& reader);
-Pattern parse_mask(io::TextReader& reader, Shape block);
+/// An entry for each stored block, in a matrix of the mask's own shape.
+Entries parse_mask(io::TextReader& reader);
 
 void write_matrix_market(std::ostream& stream, const BlockMatrix& matrix);
 void write_smtx(std::ostream& stream, const BlockMatrix& matrix);

@@ -25,10 +25,25 @@ std::optional<std::string_view> LineWindow::advance() {
   filled_ -= shown_;
   for (shown_ = 0; shown_ == 0 && !is_drained_;) {
     read_more();
-    const std::string_view text(text_.data(), filled_);
-    shown_ = is_drained_ ? filled_ : static_cast<Index>(text.rfind('\n') + 1);
+    shown_ = is_drained_ ? filled_ : whole_part();
   }
   return std::string_view(text_.data(), shown_);
+}
+
+Index LineWindow::whole_part() const {
+  constexpr Index kLongestLine = Index{1} << 24;
+  const std::string_view text(text_.data(), filled_);
+  // A return at the very end may be half of a line's end.
+  std::size_t last =
+      text.ends_with('\r') ? text.find_last_of("\r\n", text.size() - 2) : text.find_last_of("\r\n");
+  if (last == std::string_view::npos && filled_ > kLongestLine) {
+    if (cuts_lines_) last = text.find_last_of(" \t");
+    if (last == std::string_view::npos) {
+      fail<FileError>(source_, ", line ", first_line_, ": it is longer than the limit of ",
+                      kLongestLine, " bytes");
+    }
+  }
+  return static_cast<Index>(last + 1);
 }
 
 void LineWindow::read_more() {

@@ -12,9 +12,12 @@ namespace tilemul::io {
 /// Shows a stream some whole lines at a time, so that a large file is never in memory.
 class LineWindow {
  public:
-  LineWindow(std::istream& stream, std::string_view source) : stream_(stream), source_(source) {}
+  /// A line of many megabytes is an error. With `cuts_lines`, for formats that list everything on
+  /// one, it is cut between two words instead.
+  LineWindow(std::istream& stream, std::string_view source, bool cuts_lines)
+      : stream_(stream), source_(source), cuts_lines_(cuts_lines) {}
 
-  /// The next lines, which replace the last. Only the last of all may lack its line feed.
+  /// The next lines, which replace the last. Only the last of all and a cut one may lack their end.
   /// After those, nothing changes, and there is no result.
   std::optional<std::string_view> advance();
 
@@ -24,9 +27,11 @@ class LineWindow {
 
  private:
   void read_more();
+  [[nodiscard]] Index whole_part() const;
 
   std::istream& stream_;
   std::string_view source_;
+  bool cuts_lines_;
   /// The window, and then the start of a line that is not yet whole.
   std::vector<char> text_;
   Index shown_ = 0;

@@ -8,7 +8,7 @@
 
 namespace tilemul {
 
-Pattern parse_mask(io::TextReader& reader, Shape block) {
+Entries parse_mask(io::TextReader& reader) {
   const auto next = [&](std::string_view what, Index least, Index most) {
     reader.skip_blank();
     return reader.integer(what, least, most);
@@ -16,13 +16,18 @@ Pattern parse_mask(io::TextReader& reader, Shape block) {
   const Index rows = next("the number of block rows", 0, kMaxBlocksPerSide);
   const Index cols = next("the number of block columns", 0, kMaxBlocksPerSide);
   constexpr Index kLargest = std::numeric_limits<Index>::max();
-  std::vector<std::uint8_t> mask;
-  while (reader.skip_blank()) mask.push_back(next("the flag", -kLargest, kLargest) != 0 ? 1 : 0);
-  if (std::ssize(mask) != rows * cols) {
-    reader.refuse_file("the header promises ", rows * cols, " flags for a ", Shape{rows, cols},
-                       " mask, but the file holds ", mask.size());
+  Entries blocks{.shape = {rows, cols}};
+  Index flags = 0;
+  for (; reader.skip_blank(); ++flags) {
+    if (next("the flag", -kLargest, kLargest) == 0 || flags >= rows * cols) continue;
+    blocks.rows.push_back(static_cast<std::int32_t>(flags / cols));
+    blocks.cols.push_back(static_cast<std::int32_t>(flags % cols));
   }
-  return Pattern::from_mask(mask, {rows, cols}, block);
+  if (flags != rows * cols) {
+    reader.refuse_file("the header promises ", rows * cols, " flags for a ", blocks.shape,
+                       " mask, but the file holds ", flags);
+  }
+  return blocks;
 }
 
 void write_mask(std::ostream& stream, const BlockMatrix& matrix) {

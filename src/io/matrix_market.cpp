@@ -22,6 +22,14 @@ struct Header {
   Symmetry symmetry = Symmetry::general;
   Shape shape;
   Index count = 0;
+  Index size_line = 0;
+  bool rounds = false;
+
+  // Without its size line, a file's first entry is taken for one.
+  [[nodiscard]] std::string doubt() const {
+    return concat("is the size line missing or wrong? Line ", size_line, " was read as '",
+                  is_vector ? "rows" : "rows columns", is_array ? "'" : " entries'");
+  }
 };
 
 std::string one_of(TextReader& reader, std::string_view what,
@@ -67,8 +75,12 @@ bool next_data_line(TextReader& reader) {
   return false;
 }
 
+void end_data_line(TextReader& reader) {
+  if (reader.accept('%')) reader.skip_line();
+  reader.end_line();
+}
+
 void read_sizes(TextReader& reader, Header& header) {
-  if (!next_data_line(reader)) reader.refuse("the file ends before the size line");
   const Index rows = reader.integer("the number of rows", 0, kMaxSide);
   const Index cols = header.is_vector ? 1 : reader.integer("the number of columns", 0, kMaxSide);
   header.shape = {rows, cols};
@@ -82,12 +94,23 @@ void read_sizes(TextReader& reader, Header& header) {
   } else {
     header.count = rows * (header.symmetry == Symmetry::skew ? rows - 1 : rows + 1) / 2;
   }
-  reader.end_line();
+  end_data_line(reader);
 }
 
-double read_value(TextReader& reader, Field field) {
-  if (field == Field::pattern) return 1;
-  return field == Field::integer ? reader.whole("the value") : reader.real("the value");
+std::int32_t read_index(TextReader& reader, const Header& header, std::string_view what,
+                        Index most) {
+  const Index index = reader.integer(what, -kMaxSide, kMaxSide);
+  if (index < 1) reader.refuse(what, " is ", index, ", but Matrix Market counts from 1");
+  if (index > most) {
+    reader.refuse(what, " is ", index, ", out of the range 1 to ", most, "; ", header.doubt());
+  }
+  return static_cast<std::int32_t>(index - 1);
+}
+
+double read_value(TextReader& reader, const Header& header) {
+  if (header.field == Field::pattern) return 1;
+  return header.field == Field::integer ? reader.whole("the value", header.rounds)
+                                        : reader.real("the value");
 }
 
 inline void add(Entries& entries, Index row, Index col, double value) {
@@ -140,14 +163,12 @@ void read_lines(TextReader& reader, const Header& header, Entries& entries) {
       reader.skip_to(read_usual_lines(reader.place(), whole_lines_end, header, entries));
     if (!next_data_line(reader)) return;
     if (!header.is_array) {
-      const Index row = reader.integer("the row index", 1, header.shape.rows);
-      const Index col =
-          header.is_vector ? 1 : reader.integer("the column index", 1, header.shape.cols);
-      entries.rows.push_back(static_cast<std::int32_t>(row - 1));
-      entries.cols.push_back(static_cast<std::int32_t>(col - 1));
+      entries.rows.push_back(read_index(reader, header, "the row index", header.shape.rows));
+      entries.cols.push_back(
+          header.is_vector ? 0 : read_index(reader, header, "the column index", header.shape.cols));
     }
-    entries.values.push_back(read_value(reader, header.field));
-    reader.end_line();
+    entries.values.push_back(read_value(reader, header));
+    end_data_line(reader);
   }
 }
 
@@ -184,8 +205,8 @@ void read_body(TextReader& reader, const Header& header, const Take& take) {
     });
   }
   if (found != header.count) {
-    reader.refuse_file("the header promises ", header.count, " entries, but the file holds ",
-                       found);
+    reader.refuse_file("the header promises ", header.count, " entries, but the file holds ", found,
+                       "; ", found < header.count ? "is it cut short, or " : "", header.doubt());
   }
 }
 
@@ -255,10 +276,13 @@ void mirror(Entries& entries, double sign) {
 
 }  // namespace
 
-Entries parse_matrix_market(io::TextReader& reader) {
+Entries parse_matrix_market(io::TextReader& reader, bool rounds) {
   Header header = read_banner(reader);
-  read_sizes(reader, header);
-  Entries entries{.shape = header.shape};
+  header.rounds = rounds;
+  if (!next_data_line(reader)) reader.refuse("the file ends before the size line");
+  header.size_line = reader.line();
+  io::explaining(header.doubt(), [&] { read_sizes(reader, header); });
+  Entries entries{.shape = header.shape, .exact_sums = header.field == Field::integer && !rounds};
   (header.is_array ? read_array : read_coordinates)(reader, header, entries);
   if (header.symmetry != Symmetry::general) {
     refuse_mirrored_pairs(reader, entries);

@@ -10,39 +10,47 @@ namespace tilemul {
 
 Entries parse_smtx(io::TextReader& reader) {
   if (!reader.skip_blank()) reader.refuse_file("it is empty; expected 'rows, columns, entries'");
-  const Index rows = reader.integer("the number of rows", 0, kMaxSide, ',');
-  reader.accept(',');
-  const Index cols = reader.integer("the number of columns", 0, kMaxSide, ',');
-  reader.accept(',');
-  const Index count = reader.integer("the number of entries", 0, std::numeric_limits<Index>::max());
-  reader.end_line();
+  Index rows = 0;
+  Index cols = 0;
+  Index count = 0;
+  io::explaining("is the size line, 'rows, columns, entries', missing?", [&] {
+    rows = reader.integer("the number of rows", 0, kMaxSide, ',');
+    reader.accept(',');
+    cols = reader.integer("the number of columns", 0, kMaxSide, ',');
+    reader.accept(',');
+    count = reader.integer("the number of entries", 0, std::numeric_limits<Index>::max());
+    reader.end_line();
+  });
 
-  std::vector<Index> offsets;
-  while (std::ssize(offsets) <= rows) {
+  // Empty rows take no memory: their offsets shrink to nothing in a compressed file.
+  std::vector<std::pair<std::int32_t, Index>> ends_of_rows;
+  Index offset = 0;
+  for (Index row = -1; row < rows; ++row) {
     if (!reader.skip_blank()) {
       reader.refuse_file("the header promises ", rows + 1, " row offsets, but the file holds ",
-                         offsets.size());
+                         row + 1);
     }
-    const Index least = offsets.empty() ? 0 : offsets.back();
-    offsets.push_back(reader.integer("the row offset", least, offsets.empty() ? 0 : count));
+    const Index end = reader.integer("the row offset", offset, row < 0 ? 0 : count);
+    if (end > offset) ends_of_rows.emplace_back(row, end);
+    offset = end;
   }
-  if (offsets.back() != count) {
-    reader.refuse("the last row offset is ", offsets.back(), ", but the header promises ", count,
+  if (offset != count) {
+    reader.refuse("the last row offset is ", offset, ", but the header promises ", count,
                   " entries");
   }
   reader.end_line();
 
   Entries entries{.shape = {rows, cols}};
-  while (reader.skip_blank()) {
-    entries.cols.push_back(
-        static_cast<std::int32_t>(reader.integer("the column index", 0, cols - 1)));
+  Index found = 0;
+  for (; reader.skip_blank(); ++found) {
+    const Index col = reader.integer("the column index", 0, cols - 1);
+    if (found < count) entries.cols.push_back(static_cast<std::int32_t>(col));
   }
-  if (std::ssize(entries.cols) != count) {
-    reader.refuse_file("the header promises ", count, " entries, but the file holds ",
-                       entries.cols.size());
+  if (found != count) {
+    reader.refuse_file("the header promises ", count, " entries, but the file holds ", found);
   }
   entries.rows.reserve(count);
-  for (std::int32_t row = 0; row < rows; ++row) entries.rows.resize(offsets[row + 1], row);
+  for (const auto& [row, end] : ends_of_rows) entries.rows.resize(end, row);
   entries.values.assign(count, 1.0);
   return entries;
 }

@@ -1,6 +1,7 @@
 #include "io/text.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "matrix/entry_order.hpp"
 
@@ -17,19 +18,71 @@ const char* without_plus(const char* at, const char* end) {
   return end - at > 1 && *at == '+' && at[1] != '-' ? at + 1 : at;
 }
 
-// For a number that no double holds: whether that is because it is too near zero.
-bool is_tiny(std::string_view number) {
-  const std::size_t e = std::min(number.find_first_of("eE"), number.size());
-  const std::string_view mantissa = number.substr(0, e);
-  const auto point = static_cast<Index>(std::min(mantissa.find('.'), e));
-  const auto first_digit = static_cast<Index>(mantissa.find_first_of("123456789"));
-  Index exponent = 0;
-  const char* end = number.data() + number.size();
-  if (e < number.size() &&
-      std::from_chars(without_plus(number.data() + e + 1, end), end, exponent).ec != std::errc{}) {
-    return number[e + 1] == '-';
+std::string in_c_spelling(std::string_view text) {
+  std::string number(text);
+  std::replace_if(
+      number.begin(), number.end(), [](char c) { return c == 'd' || c == 'D'; }, 'e');
+  // Fortran drops the letter before an exponent of three digits: 0.15-100.
+  const std::size_t sign = number.find_last_of("+-");
+  if (sign != std::string::npos && sign > 0 && sign + 4 == number.size() &&
+      is_digit(number[sign - 1]) && number.find('.') < sign) {
+    number.insert(sign, 1, 'e');
   }
-  return exponent < first_digit - point;
+  return number;
+}
+
+// A number's magnitude without any rounding: its digits, with no zero at either end, times ten to
+// the exponent.
+struct Decimal {
+  std::string digits;
+  Index exponent = 0;
+
+  friend bool operator==(const Decimal&, const Decimal&) = default;
+};
+
+// Nothing, unless the text is a finite number.
+std::optional<Decimal> decimal_of(std::string_view text) {
+  const std::string number = in_c_spelling(text);
+  const char* const end = number.data() + number.size();
+  const char* at = number.data() + (number.starts_with('+') || number.starts_with('-') ? 1 : 0);
+  const char* const point = std::find_if_not(at, end, is_digit);
+  Decimal decimal{{at, point}};
+  at = point;
+  if (at != end && *at == '.') {
+    at = std::find_if_not(point + 1, end, is_digit);
+    decimal.digits.append(point + 1, at);
+    decimal.exponent = point + 1 - at;
+  }
+  if (decimal.digits.empty()) return {};
+  if (at != end) {
+    if (*at != 'e' && *at != 'E') return {};
+    int exponent = 0;
+    const auto [stop, error] = std::from_chars(without_plus(at + 1, end), end, exponent);
+    if (error == std::errc::invalid_argument || stop != end) return {};
+    constexpr Index kBeyondAny = Index{1} << 40;
+    decimal.exponent += error == std::errc{} ? exponent : at[1] == '-' ? -kBeyondAny : kBeyondAny;
+  }
+  const std::size_t first = decimal.digits.find_first_not_of('0');
+  if (first == std::string::npos) return Decimal{};
+  const std::size_t last = decimal.digits.find_last_not_of('0');
+  return Decimal{decimal.digits.substr(first, last + 1 - first),
+                 decimal.exponent + static_cast<Index>(decimal.digits.size() - 1 - last)};
+}
+
+bool is_whole(std::string_view text) {
+  const std::optional<Decimal> decimal = decimal_of(text);
+  return decimal && decimal->exponent >= 0;
+}
+
+// Whether `value`, the double nearest to the whole number `text`, equals it.
+bool is_exact(double value, std::string_view text) {
+  if (std::abs(value) < 0x1p53) return true;
+  // The largest double has 309 digits.
+  std::array<char, 320> digits{};
+  const char* const end = std::to_chars(digits.data(), digits.data() + digits.size(), value,
+                                        std::chars_format::fixed, 0)
+                              .ptr;
+  return decimal_of({digits.data(), end}) == decimal_of(text);
 }
 
 }  // namespace
@@ -94,14 +147,19 @@ std::string_view TextReader::word(std::string_view what) {
 Index TextReader::integer(std::string_view what, Index least, Index most, char separator) {
   expect_more(what);
   Index value = 0;
-  const auto [stop, error] = std::from_chars(without_plus(at_, end_), end_, value);
-  if (error == std::errc::invalid_argument ||
-      (stop != end_ && !ends_word(*stop) && *stop != separator)) {
-    refuse(what, " is ", quote(word(what)), "; expected an integer");
+  auto [stop, error] = std::from_chars(without_plus(at_, end_), end_, value);
+  const auto ends_number = [&](char c) { return ends_word(c) || c == separator; };
+  if (error == std::errc::invalid_argument || (stop != end_ && !ends_number(*stop))) {
+    stop = std::find_if(at_, end_, ends_number);
+    const std::string_view text(at_, stop);
+    if (!is_whole(text)) refuse(what, " is ", quote(word(what)), "; expected an integer");
+    const double number = respelled(text, what);
+    const bool fits = std::abs(number) < 0x1p53;
+    value = fits ? static_cast<Index>(number) : 0;
+    error = fits ? std::errc{} : std::errc::result_out_of_range;
   }
   if (error != std::errc{} || value < least || value > most) {
-    refuse(what, " is ", quote({at_, static_cast<std::size_t>(stop - at_)}), ", out of the range ",
-           least, " to ", most);
+    refuse(what, " is ", quote({at_, stop}), ", out of the range ", least, " to ", most);
   }
   at_ = stop;
   return value;
@@ -118,15 +176,7 @@ double TextReader::real(std::string_view what) {
 }
 
 double TextReader::respelled(std::string_view text, std::string_view what) const {
-  std::string number(text);
-  std::replace_if(
-      number.begin(), number.end(), [](char c) { return c == 'd' || c == 'D'; }, 'e');
-  // Fortran drops the letter before an exponent of three digits: 0.15-100.
-  const std::size_t sign = number.find_last_of("+-");
-  if (sign != std::string::npos && sign > 0 && sign + 4 == number.size() &&
-      is_digit(number[sign - 1]) && number.find('.') < sign) {
-    number.insert(sign, 1, 'e');
-  }
+  const std::string number = in_c_spelling(text);
   double value = 0;
   const char* end = number.data() + number.size();
   const auto [stop, error] = std::from_chars(without_plus(number.data(), end), end, value);
@@ -134,19 +184,26 @@ double TextReader::respelled(std::string_view text, std::string_view what) const
     refuse(what, " is ", quote(text), "; expected a number",
            text.find(',') == std::string_view::npos ? "" : " with a decimal point and no comma");
   }
-  if (error != std::errc{} && !is_tiny(number))
+  if (error == std::errc{}) return value;
+  const Decimal decimal = decimal_of(text).value_or(Decimal{});
+  if (decimal.exponent + std::ssize(decimal.digits) > 0)
     refuse(what, " ", quote(text), " is too large for float64");
-  return value;
+  return 0;
 }
 
-double TextReader::whole(std::string_view what) {
+double TextReader::whole(std::string_view what, bool rounds) {
   const std::string_view text = word(what);
-  const std::string_view digits = text.substr(text[0] == '+' || text[0] == '-' ? 1 : 0);
-  if (digits.empty() || !std::all_of(digits.begin(), digits.end(), is_digit)) {
+  const std::string_view digits = text.substr(text[0] == '-' ? 1 : 0);
+  const bool is_plain = !digits.empty() && std::ranges::all_of(digits, is_digit);
+  if (!is_plain && !is_whole(text)) {
     refuse(what, " is ", quote(text), "; the banner promises integers");
   }
   at_ = text.data();
-  return real(what);
+  const double value = real(what);
+  if (!rounds && !is_exact(value, text)) {
+    refuse("float64 cannot hold the integer ", quote(text), "; name a dtype to round it");
+  }
+  return value;
 }
 
 Entries entries_without_values(const BlockMatrix& matrix, std::string_view format) {

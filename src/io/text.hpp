@@ -32,12 +32,14 @@ class TextReader {
 
   /// These read from the current line; `what` names the thing for an error.
   std::string_view word(std::string_view what);
-  /// `separator` may end the number as white space does.
+  /// In any spelling of a number, such as 3.0 or 1e+05. `separator` may end it as white space does.
   Index integer(std::string_view what, Index least, Index most, char separator = ' ');
   /// Decimal, with an exponent in C's or Fortran's spelling, or inf or nan.
   double real(std::string_view what);
-  /// A whole number of any length, rounded to a double.
-  double whole(std::string_view what);
+  /// A whole number of any length and spelling. Unless it `rounds`, a double must hold it exactly.
+  double whole(std::string_view what, bool rounds);
+
+  [[nodiscard]] Index line() const { return window_->line_at(at_); }
 
   /// For a caller that reads some of the window by itself.
   [[nodiscard]] std::string_view rest() const { return {at_, end_}; }
@@ -46,7 +48,7 @@ class TextReader {
 
   template <class... Parts>
   [[noreturn]] void refuse(const Parts&... parts) const {
-    fail<FileError>(window_->source(), ", line ", window_->line_at(at_), ": ", parts...);
+    fail<FileError>(window_->source(), ", line ", line(), ": ", parts...);
   }
   template <class... Parts>
   [[noreturn]] void refuse_file(const Parts&... parts) const {
@@ -63,6 +65,16 @@ class TextReader {
   const char* end_ = nullptr;
   bool is_part_ = false;
 };
+
+/// Runs `read`, and adds the likely cause to any error in the file.
+template <class Read>
+auto explaining(std::string_view cause, const Read& read) {
+  try {
+    return read();
+  } catch (const FileError& error) {
+    fail<FileError>(error.what(), "; ", cause);
+  }
+}
 
 /// Writes numbers in their shortest exact form, whatever the stream's locale.
 template <class Number>

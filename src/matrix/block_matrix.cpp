@@ -52,7 +52,7 @@ void for_each_tile(const BlockMatrix& matrix, const Function& function) {
   const ConstView& values = matrix.values();
   check_on_host(values, "the matrix");
   const Dims batch = values.shape.without_last(3);
-  const Index count = batch.product();
+  const Index count = matrix.pattern().num_blocks() == 0 ? 0 : batch.product();
   for (Index item = 0; item < count; ++item) {
     const Index offset = strided_offset(item, batch, values.strides);
     for_each_block(matrix.pattern(), [&](const BlockPlace& place) {

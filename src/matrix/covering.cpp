@@ -15,6 +15,21 @@
 namespace tilemul {
 namespace {
 
+double with_repeat(double sum, const Entries& entries, Index at) {
+  const double value = entries.values[at];
+  const double total = sum + value;
+  if (!std::isfinite(sum) || !std::isfinite(value)) return total;
+  if (std::isinf(total)) {
+    fail<DTypeError>("the sum of the repeats ", sum, " and ", value, " is too large for float64");
+  }
+  // Taking away the larger term is exact, so it shows any rounding.
+  if (entries.exact_sums && (total - sum != value || total - value != sum)) {
+    fail<DTypeError>("the repeats of an element add up to an integer near ", total,
+                     " that float64 cannot hold; name a dtype to round it");
+  }
+  return total;
+}
+
 template <class T>
 void fill_rows(const Pattern& pattern, const Entries& entries, Range rows, T* values) {
   const Shape block = pattern.block();
@@ -30,9 +45,9 @@ void fill_rows(const Pattern& pattern, const Entries& entries, Range rows, T* va
     T* const own = values + (row - line * block.rows) * block.cols;
     for (Index number = indptr[line]; at < end && entries.rows[at] == row;) {
       const std::int32_t col = entries.cols[at];
-      double sum = 0;
+      double sum = entries.values[at++];
       while (at < end && entries.cols[at] == col && entries.rows[at] == row)
-        sum += entries.values[at++];
+        sum = with_repeat(sum, entries, at++);
       const T rounded = convert<T>(sum);
       if (std::isinf(widen(rounded)) && !std::isinf(sum)) {
         fail<DTypeError>("the value ", sum, " is too large for ", kDTypeOf<T>);

@@ -122,6 +122,7 @@ void sort_into(const Entries& entries, Entries& sorted) {
     list.resize(count);
   };
   sorted.shape = entries.shape;
+  sorted.exact_sums = entries.exact_sums;
   make_room(sorted.rows);
   make_room(sorted.cols);
   make_room(sorted.values);

@@ -78,6 +78,17 @@ Frame coarser_frame(const Pattern& fine, Index side) {
   return square_frame(fine.shape(), side, blocks, blocks == 0 ? 0 : real(local) / real(blocks));
 }
 
+// The same from the entries alone, without a list of all block rows.
+Frame scattered_frame(const Entries& entries, Index side) {
+  const Divider coarse(side);
+  std::vector<std::pair<std::int32_t, std::int32_t>> blocks(entries.rows.size());
+  for (std::size_t i = 0; i < blocks.size(); ++i)
+    blocks[i] = {coarse(entries.rows[i]), coarse(entries.cols[i])};
+  std::ranges::sort(blocks);
+  note_progress(std::ssize(blocks));
+  return square_frame(entries.shape, side, std::ranges::unique(blocks).begin() - blocks.begin(), 0);
+}
+
 double estimated_time(Frame frame, const Workload& workload) {
   frame.dtype = workload.dtype;
   const auto cycles = [&](Index size) {
@@ -125,11 +136,15 @@ class Survey {
       : shape_(ordered.shape), workload_(workload), weight_(weight) {
     checked_grid(shape_, {kSides.back(), kSides.back()});
     if (workload.size) check_size(*workload.size);
+    if (real(longest_side()) > 0x1p22 + 16 * weight * real(std::ssize(ordered.rows))) {
+      count_scattered(ordered);
+      return;
+    }
     // Each thread counts a side, and what they find may rule out later ones.
     const int threads = threads_for(std::ssize(ordered.rows));
     std::vector<Index> round;
     for (const Index side : kSides) {
-      if (ceil_div(std::max(shape_.rows, shape_.cols), side) > kMaxBlocksPerSide) continue;
+      if (ceil_div(longest_side(), side) > kMaxBlocksPerSide) continue;
       if (extent == possible_winners && !may_win(side)) continue;
       if (finest_under(side) == nullptr) {
         finest_.push_back(covering_pattern(ordered, {side, side}));
@@ -156,6 +171,24 @@ class Survey {
   }
 
  private:
+  [[nodiscard]] Index longest_side() const { return std::max(shape_.rows, shape_.cols); }
+
+  // Nearly all rows or columns are empty. Small blocks would spend gigabytes on listing them, and
+  // large ones on zeros.
+  void count_scattered(const Entries& ordered) {
+    for (const Index side : kSides) {
+      if (ceil_div(longest_side(), side) <= kMaxBlocksPerSide)
+        candidates_.push_back(candidate_of(scattered_frame(ordered, side)));
+    }
+    const auto bytes = [&](const BlockCandidate& each) {
+      return ceil_div(longest_side(), each.block.rows) * Index{sizeof(Index)} +
+             each.num_blocks * each.block.area() * size_of(workload_.dtype);
+    };
+    constexpr Index kHarmlessBytes = Index{1} << 27;
+    const Index most = std::max(kHarmlessBytes, bytes(std::ranges::min(candidates_, {}, bytes)));
+    std::erase_if(candidates_, [&](const BlockCandidate& each) { return bytes(each) > most; });
+  }
+
   [[nodiscard]] BlockCandidate candidate_of(Frame frame) const {
     frame.num_blocks = std::llround(real(frame.num_blocks) * weight_);
     return {.block = frame.block,
@@ -201,13 +234,13 @@ std::optional<Shape> block_from_sample(const Entries& ordered, const Workload& w
 
 }  // namespace
 
-Pattern chosen_pattern(const Entries& ordered, const Workload& workload) {
-  if (const auto block = block_from_sample(ordered, workload))
-    return covering_pattern(ordered, *block);
+Choice chosen_block(const Entries& ordered, const Workload& workload) {
+  if (const auto block = block_from_sample(ordered, workload)) return {*block};
   const Survey survey(ordered, workload, Survey::possible_winners);
   const Shape block = survey.best().block;
-  const Pattern& fine = *survey.finest_under(block.rows);
-  return fine.block() == block ? fine : covering_pattern(ordered, block);
+  const Pattern* fine = survey.finest_under(block.rows);
+  if (fine == nullptr || fine->block() != block) return {block};
+  return {block, *fine};
 }
 
 std::vector<BlockCandidate> block_candidates(const Entries& entries, const Workload& workload) {
@@ -222,9 +255,7 @@ std::vector<BlockCandidate> block_candidates(const Entries& entries, const Workl
 
 Shape choose_block(const Entries& entries, const Workload& workload) {
   Entries spare;
-  const Entries& ordered = in_row_order(entries, spare);
-  if (const auto block = block_from_sample(ordered, workload)) return *block;
-  return Survey(ordered, workload, Survey::possible_winners).best().block;
+  return chosen_block(in_row_order(entries, spare), workload).block;
 }
 
 }  // namespace tilemul

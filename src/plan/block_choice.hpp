@@ -5,7 +5,13 @@
 
 namespace tilemul {
 
-/// The covering pattern in choose_block()'s block, of entries that came through in_row_order().
-Pattern chosen_pattern(const Entries& ordered, const Workload& workload);
+struct Choice {
+  Shape block;
+  /// The blocks that cover the entries, if choosing has found them already.
+  std::optional<Pattern> pattern{};
+};
+
+/// choose_block(), for entries that have come through in_row_order().
+Choice chosen_block(const Entries& ordered, const Workload& workload);
 
 }  // namespace tilemul

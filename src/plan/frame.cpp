@@ -71,6 +71,8 @@ BlockLines lines_of(const Problem& problem) {
   const auto indices = pattern.indices();
   BlockLines lines{std::vector<std::int32_t>(indices.size()),
                    std::vector<std::int32_t>(indices.size())};
+  // An empty matrix may have billions of groups at no cost to its file.
+  if (indices.empty()) return lines;
   for (Index group = 0, line = 0; group < pattern.num_masks(); ++group) {
     for (std::int32_t row = 0; row < grid.rows; ++row, ++line) {
       note_progress(indptr[line + 1] - indptr[line]);

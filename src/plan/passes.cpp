@@ -114,6 +114,7 @@ class Assembler {
         schedule_.boundaries.push_back(stretches_[i] + within[piece]);
       }
     }
+    space_.check_homes(schedule_.num_pieces());
     data_.emplace(space_, schedule_);
     schedule_.homes.assign(data_->count(), kNoHome);
   }

@@ -60,7 +60,9 @@ struct Attempt {
 class Planner {
  public:
   Planner(const Problem& problem, const Target& target, const PlanOptions& options)
-      : space_(problem), target_(target), options_(options) {}
+      : space_(problem), target_(target), options_(options) {
+    space_.check_homes(1);
+  }
 
   Planned by(const Method& method) const { return accept(with_fewest_passes(method)); }
 
@@ -218,7 +220,10 @@ void check_fit(const Problem& problem, const Target& target, const Schedule& sch
 }
 
 std::vector<int> homes_of(const Problem& problem, const Schedule& schedule) {
-  return schedule.homes.empty() ? place_homes(Space(problem), schedule) : schedule.homes;
+  if (!schedule.homes.empty()) return schedule.homes;
+  const Space space(problem);
+  space.check_homes(schedule.num_pieces());
+  return place_homes(space, schedule);
 }
 
 Report report_on(const Problem& problem, const Target& target, const Schedule& schedule) {

@@ -57,6 +57,17 @@ Index Space::total_bytes() const {
   return total;
 }
 
+void Space::check_homes(Index pieces) const {
+  constexpr Index kSpare = Index{1} << 22;
+  constexpr Index kPerBlock = 16;
+  const Index lines = counts[kRow] + counts[kCol];
+  if (lines - kPerBlock * counts[kBlock] <= kSpare / pieces) return;
+  fail<ShapeError>("the pattern has ", lines, " block rows and columns for ", counts[kBlock],
+                   " stored blocks; the limit for placing its operands on tiles is ",
+                   kSpare / pieces, pieces > 1 ? concat(" in ", pieces, " pieces") : "", ", and ",
+                   kPerBlock, " more for each stored block");
+}
+
 std::array<Index, 4> operand_starts(const Problem& problem, Index pieces) {
   const std::array<Index, 3> counts = counts_of(frame_of(problem));
   std::array<Index, 4> starts{};

@@ -33,6 +33,8 @@ struct Space {
   }
   /// Of all three operands.
   [[nodiscard]] Index total_bytes() const;
+  /// Each dense block gets a home, even one that nothing uses. Refuses millions of those.
+  void check_homes(Index pieces) const;
 
   const Problem& problem;
   Frame frame;

@@ -64,6 +64,14 @@ TEST_F(BadInput, Plans) {
   EXPECT_TRUE(refuses<ArgumentError>("this CPU lacks", [&] { Target::cpu(1, foreign); }));
 }
 
+TEST_F(BadInput, ASquareMatrixTransposedTwice) {
+  const BlockMatrix square = BlockMatrix::ones(Pattern::random({4, 4}, {2, 2}, 1), DType::float32);
+  const Plan transposing({.pattern = square.pattern(), .transpose = true});
+  EXPECT_TRUE(transposing.bind(square).matrix().is_transposed());
+  EXPECT_TRUE(refuses<ArgumentError>("transposed already",
+                                     [&] { return transposing.bind(square.transposed()); }));
+}
+
 TEST_F(BadInput, Operands) {
   const auto run = [&](const BlockMatrix& sparse, const ConstView& dense,
                        const Epilogue& epilogue = {}) {

@@ -3,6 +3,7 @@
 
 #include <csignal>
 #include <fstream>
+#include <sstream>
 
 #include "support/checks.hpp"
 #include "support/messages.hpp"
@@ -14,6 +15,7 @@ namespace fs = std::filesystem;
 using Values = std::vector<double>;
 
 constexpr std::string_view kReal = "%%MatrixMarket matrix coordinate real general\n";
+constexpr std::string_view kInteger = "%%MatrixMarket matrix coordinate integer general\n";
 
 Values parsed(const std::string& text, TextFormat format = TextFormat::matrix_market) {
   return elements_of(parse(text, format, "a", {.block = Shape{1, 1}}).to_dense().view());
@@ -51,13 +53,65 @@ TEST_P(Spelling, NothingOnALineIsDropped) {
 }
 
 TEST(MatrixMarket, IndicesAreWholeAndInRange) {
-  for (const char* line : {"0 1 1", "1 3 1", "1 1.5", "1 1-5", "1.0 1 1", "11 1", "1 -1 1",
-                           "18446744073709551617 1 1", "4294967297 1 1"}) {
+  for (const char* line : {"0 1 1", "1 3 1", "1 1.5", "1 1-5", "1.5 1 1", "1e-1 1 1", "1e99 1 1",
+                           "11 1", "1 -1 1", "18446744073709551617 1 1", "4294967297 1 1"}) {
     EXPECT_TRUE(refuses<FileError>("a, line 3: ", [&] {
       parsed(concat(kReal, "2 2 1\n", line, "\n"));
     })) << line;
   }
   EXPECT_EQ(parsed(concat(kReal, "1 2 2\n  1  000000000002  7\r\n+1\t1 5\n")), (Values{5, 7}));
+}
+
+TEST(MatrixMarket, WholeNumbersInAnySpelling) {
+  EXPECT_EQ(parsed(concat(kReal, "1.0 2e0 1.000e+00 % sizes\n1. 0.2e+01 5 % a note\n")),
+            (Values{0, 5}));
+  const auto one = [](std::string_view spelling) {
+    return parsed(concat(kInteger, "1 1 1\n1 1 ", spelling)).at(0);
+  };
+  for (const char* spelling : {"30", "+30.0", "30.", "3e1", "0.3D+02", "3000e-2", "0030"})
+    EXPECT_EQ(one(spelling), 30) << spelling;
+  EXPECT_EQ(one("1e+16"), 1e16);
+  EXPECT_EQ(one("-0.0e-99999999999"), 0);
+  EXPECT_EQ(one("-18446744073709551616"), -0x1p64);
+  for (const char* spelling : {"1.0000000000000000001", "1e-999", "nan", "inf", ".", "-", "3e"})
+    EXPECT_TRUE(refuses<FileError>("promises integers", [&] { one(spelling); })) << spelling;
+}
+
+TEST(MatrixMarket, IntegersAreRoundedOnlyToANamedType) {
+  for (const char* body : {"1\n1 1 9007199254740993", "1\n1 1 9.007199254740993e15",
+                           "2\n1 1 9007199254740992\n1 1 1"}) {
+    const std::string text = concat(kInteger, "1 1 ", body);
+    EXPECT_TRUE(refuses<Error>("name a dtype", [&] { parsed(text); })) << body;
+    const BlockMatrix named =
+        parse(text, TextFormat::matrix_market, "a", {.dtype = DType::float64});
+    EXPECT_EQ(elements_of(named.to_dense().view()), Values{0x1p53});
+  }
+}
+
+TEST(MatrixMarket, AMissingSizeLineIsNamed) {
+  for (const char* text :
+       {"coordinate real symmetric\n186 1 5\n", "coordinate real general\n1 1 2.5\n",
+        "coordinate pattern general\n1 1\n", "coordinate integer general\n1 1 5\n2 2 5\n",
+        "coordinate integer general\n2 2 5\n1 1 5\n", "array real general\n1.5\n2\n"}) {
+    EXPECT_TRUE(refuses<FileError>("size line missing", [&] {
+      parsed(concat("%%MatrixMarket matrix ", text));
+    })) << text;
+  }
+}
+
+TEST(Parsers, OnlyListsMayHaveEndlessLines) {
+  const std::string blanks(std::size_t{33} << 20, ' ');
+  EXPECT_EQ(parsed(concat("1 2 0", blanks, "1"), TextFormat::mask), (Values{0, 1}));
+  EXPECT_TRUE(refuses<FileError>("line 2: it is longer", [&] { parsed(concat(kReal, blanks)); }));
+}
+
+TEST(Parsers, MemoryFollowsTheEntries) {
+  const std::string text = concat(kReal, "200000000 2 1\n7 2 5\n");
+  EXPECT_TRUE(refuses<FileError>("the limit for a file", [&] { parsed(text); }));
+  std::istringstream stream(text);
+  const Entries entries = read_entries(stream, TextFormat::matrix_market, "a");
+  EXPECT_EQ(entries.values, Values{5});
+  EXPECT_GE(choose_block(entries).rows, 16);
 }
 
 TEST(MatrixMarket, AnyLineMayMeetTheEndOfWhatWasRead) {
@@ -176,7 +230,7 @@ TEST_F(Files, TheExampleOfTheDocs) {
 
 TEST_F(Files, EachFormatReadsBackWhatItWrote) {
   const BlockMatrix ones = BlockMatrix::ones(Pattern::random({12, 9}, {2, 3}, 0.4)).transposed();
-  for (const char* file : {"a.mtx", "a.SMTX", "a.txt"}) {
+  for (const char* file : {"a.mtx", "a.mm", "b.mm.rhs", "a.SMTX", "a.txt"}) {
     write(folder / file, ones);
     EXPECT_EQ(elements_of(read(folder / file, {.block = Shape{3, 2}}).to_dense().view()),
               elements_of(ones.to_dense().view()));
@@ -223,7 +277,11 @@ TEST_F(Files, ReadingNamesTheCause) {
   EXPECT_TRUE(refuses<FileError>("missing.mtx: cannot read it: No such file",
                                  [&] { read(folder / "missing.mtx"); }));
   EXPECT_TRUE(refuses<FileError>("Is a directory", [&] { read(folder / "folder.mtx"); }));
-  EXPECT_TRUE(refuses<FileError>("'.csv'", [&] { read(folder / "a.csv"); }));
+  std::ofstream(folder / "a.csv") << "1,2";
+  EXPECT_TRUE(refuses<FileError>("expected a %%MatrixMarket", [&] { read(folder / "a.csv"); }));
+  EXPECT_TRUE(refuses<FileError>("'.csv'", [&] {
+    write(folder / "a.csv", BlockMatrix::ones(Pattern::random({1, 1}, {1, 1}, 1)));
+  }));
 }
 
 }  // namespace

@@ -24,6 +24,22 @@ if emulator := os.environ.get("TILEMUL_EMULATOR"):
 NO_DATA = "TILEMUL_DATA does not name the folder of real matrices"
 
 
+@pytest.fixture
+def tilemul(tmp_path, monkeypatch, capsys):
+    from tilemul import cli
+
+    def run(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["tilemul", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            cli.main()
+        output = capsys.readouterr()
+        assert (stopped.value.code or 0) == status, output.err
+        return output.err if status else output.out
+
+    monkeypatch.chdir(tmp_path)
+    return run
+
+
 def pytest_configure(config):
     config.addinivalue_line("markers", "data(*globs): run on each matching file in TILEMUL_DATA")
 

@@ -80,7 +80,8 @@ def assert_plan(plan, size=None):
     mask = element_mask(p) if plan.op == "sampled" else True
     if plan.keep:
         mask = (np.tril if plan.keep == "lower" else np.triu)(mask)
-    assert_product(plan(a, b), a, b, mask)
+    stored = (each.T if each is w and plan.transpose else each for each in (a, b))
+    assert_product(plan(*stored), a, b, mask)
 
 
 def read_independently(path):

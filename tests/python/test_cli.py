@@ -15,24 +15,9 @@ from helpers import (
     read_independently,
     run_python,
 )
-from tilemul import cli
 from tilemul.cli import plan_plots, verify
 
 PNG = b"\x89PNG"
-
-
-@pytest.fixture
-def tilemul(tmp_path, monkeypatch, capsys):
-    def run(*arguments, status=0):
-        monkeypatch.setattr(sys, "argv", ["tilemul", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stopped:
-            cli.main()
-        output = capsys.readouterr()
-        assert (stopped.value.code or 0) == status, output.err
-        return output.err if status else output.out
-
-    monkeypatch.chdir(tmp_path)
-    return run
 
 
 @pytest.fixture

@@ -16,7 +16,9 @@ from helpers import DTYPES, dense_of, random_matrix, read_independently, with_va
 TEXT = "%%MatrixMarket matrix coordinate real general\n% café\n2 3 3\n1 1 1.5\n2 3 -200\n1 1 0.5\n"
 
 
-@pytest.mark.parametrize("name", ["a.mtx", "a.mtx.gz", "A.NPZ", "a.npy", "a.safetensors"])
+@pytest.mark.parametrize(
+    "name", ["a.mtx", "a.mtx.gz", "a.mm.bz2", "A.NPZ", "a.npy", "a.safetensors"]
+)
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("shape", [(12, 16), (11, 15), (0, 4)])
 def test_values_survive_each_format(tmp_path, name, dtype, shape):
@@ -91,6 +93,13 @@ def test_text_as_people_save_it(tmp_path, content):
     assert tm.read(tmp_path / "é.mtx").to_dense().tolist() == [[2, 0, 0], [0, 0, -200]]
 
 
+@pytest.mark.parametrize("name", ["a.mm", "b.mm.rhs", "A.MM", "a.txt", "a.dat", "matrix", "a.gz"])
+def test_matrix_market_under_any_name(tmp_path, name):
+    content = TEXT.encode()
+    (tmp_path / name).write_bytes(gzip.compress(content) if name == "a.gz" else content)
+    assert tm.read(tmp_path / name).to_dense().tolist() == [[2, 0, 0], [0, 0, -200]]
+
+
 def npy(array, shape=None):
     file = io.BytesIO()
     np.save(file, array)
@@ -148,6 +157,9 @@ BROKEN = [
     ("a.mtx.gz", gzip.compress(TEXT.encode())[:-9], "ended before"),
     ("a.mtx.gz", TEXT.encode(), "Not a gzipped file"),
     ("a.txt", b"1 1 1", "block"),
+    ("a.txt", b"0.5 1\n2 3", "not a table"),
+    ("a.mtx", TEXT.replace("2 3 3\n", "").encode(), "size line missing"),
+    ("a.mm.bz2", TEXT.encode(), "Invalid data stream"),
     ("a.csv", b"1,2", "unknown format"),
     ("a.npy", b"", "EOF"),
     ("a.npy", npy(np.eye(2), (10**6, 10**6)), "promises 8000000000000 bytes"),
@@ -257,6 +269,10 @@ def test_real_files_of_the_format(path):
     if "complex" in path.read_text().splitlines()[0]:
         with pytest.raises(tm.FileError, match="complex"):
             tm.read(path)
+    elif "64bit_integer" in path.name and "922337203685477580" in path.read_text():
+        with pytest.raises(tm.FileError, match="name a dtype"):
+            tm.read(path)
+        assert np.array_equal(tm.read(path, dtype="float64").to_dense(), plainly_parsed(path))
     else:
         assert np.array_equal(tm.read(path).to_dense(), plainly_parsed(path))
 

@@ -91,8 +91,12 @@ FILES = [
     ("entries.mtx.gz", gzip.compress(BANNER + b"9 9 90000000000\n1 1 1"), "promises"),
     ("array.mtx", BANNER.replace(b"coordinate", b"array") + b"2000000 2000000\n1", "promises"),
     ("side.mtx", BANNER + b"3000000000 9 1\n1 1 1", "2147483647"),
-    ("rows.mtx", BANNER + b"2000000000 9 1\n1 1 1", "not enough memory"),
-    ("blanks.mtx.gz", gzip.compress(BANNER) + gzip.compress(b" " * 2**24) * 128, "not enough"),
+    ("rows.mtx", BANNER + b"2000000000 9 1\n1 1 1", "the limit for a file"),
+    ("rows.txt", b"200000000 0", "the limit for a file"),
+    ("rows.npy", npy_header((2**30, 0)), "the limit for a file"),
+    ("groups.npy", npy_header((2**20, 2**13, 0)), "the limit for a file"),
+    ("rows.npz", npz_of_shape(2**30), "the limit for a file"),
+    ("blanks.mtx.gz", gzip.compress(BANNER) + gzip.compress(b" " * 2**24) * 128, "longer than"),
     ("rows.smtx", b"2000000000, 9, 1\n0 1", "promises"),
     ("entries.smtx", b"1, 9, 90000000000\n0 90000000000\n1", "promises"),
     ("flags.txt", b"200000000 200000000 1", "promises"),
@@ -109,6 +113,71 @@ def test_a_small_file_that_promises_a_huge_matrix(tmp_path, name, content, answe
     said = under_one_gigabyte(f"tm.read({str(tmp_path / name)!r}, 8)")
     assert name in said
     assert answer in said
+
+
+def run_capped(folder, command):
+    """What the command printed, with its error."""
+    result = run_python(
+        "-c",
+        CAPPED,
+        f"from tilemul import cli; sys.argv[1:] = {command.split()}; cli.main()",
+        env=os.environ | {"OMP_NUM_THREADS": "2", "OPENBLAS_NUM_THREADS": "1"},
+        cwd=folder,
+    )
+    return result.stdout + result.stderr
+
+
+@pytest.mark.parametrize(
+    ("sides", "command", "answer"),
+    [
+        ("2000000000 2000000000", "inspect a.mtx", "Suggested block: 64x64"),
+        ("200000000 200000000", "inspect a.mtx", "1 entries"),
+        ("1 2000000000", "plan a.mtx", "the limit"),
+        ("1 2000000000", "plan a.mtx --block 8 --transpose", "the limit"),
+        ("2000000 2000000", "plan a.mtx --block 1 --tiles 64 --method all", "the limit"),
+        ("2000000 2000000", "plan a.mtx --effort measure", "the limit"),
+        ("200000000 1", "bench a.mtx", "the limit"),
+        ("30000 30000", "multiply a.mtx a.mtx -o c.npy", "the limit"),
+        ("2000000000 1", "multiply a.mtx x.npy -o c.npy", "the limit"),
+    ],
+)
+def test_commands_follow_the_entries_or_refuse(tmp_path, sides, command, answer):
+    (tmp_path / "a.mtx").write_bytes(BANNER + f"{sides} 1\n1 1 1".encode())
+    np.save(tmp_path / "x.npy", [1.0])
+    assert answer in run_capped(tmp_path, command)
+
+
+@pytest.mark.parametrize(
+    ("code", "answer"),
+    [
+        ("a = sparse.coo_array(([5], ([7], [7])), (2**31 - 1,) * 2)", "5.0"),
+        ("a = sparse.dia_array(([[5]], [0]), (2**31 - 1,) * 2)", "5.0"),
+        (
+            "a = sparse.coo_array((np.ones(9999), [np.arange(9999) * 2**14] * 2), (2**28,) * 2)",
+            "9999.0",
+        ),
+    ],
+)
+def test_a_nearly_empty_matrix_converts_in_little_memory(code, answer):
+    convert = "print(tm.BlockMatrix.from_scipy(a).values.sum())"
+    assert under_one_gigabyte(f"from scipy import sparse; {code}; {convert}").strip() == answer
+
+
+@pytest.mark.parametrize(
+    "ask", ["plan().report()", "plan().homes('lhs')", "plan(target='ipu-mk2')"]
+)
+def test_millions_of_unused_blocks_get_no_homes(ask):
+    said = under_one_gigabyte(f"""
+def plan(**options):
+    return tm.plan("sparse_dense", tm.Pattern.from_bsr([0, 1], [0], 1, (1, 2**28)), **options)
+{ask}
+""")
+    assert "the limit for placing" in said
+
+
+def test_a_batch_of_empty_matrices_takes_no_time():
+    empty = "tm.BlockMatrix(tm.Pattern.random((1, 1), 1, 0), ones(2**50, 0, 1, 1))"
+    assert under_one_gigabyte(f"print({empty}.astype('float32').dtype)") == "float32\n"
 
 
 def test_a_full_disk_leaves_the_old_file(tmp_path):

@@ -14,7 +14,7 @@ from tilemul import _arrays as arrays
 from tilemul import _dtypes as dtypes
 from tilemul._storage import printable
 from tilemul._units import duration
-from tilemul.cli import peers, plots, timing
+from tilemul.cli import guards, peers, plots, timing
 from tilemul.cli.common import (
     BlockOption,
     DTypeOption,
@@ -28,7 +28,7 @@ from tilemul.cli.common import (
     say_table,
     times,
 )
-from tilemul.cli.entries import entries_of
+from tilemul.cli.entries import contents_of
 from tilemul.cli.verify import Reference
 
 _BOUND, _LIVE, _DENSE, _PEAK = "tilemul (bound)", "tilemul (w @ x)", "NumPy dense", "peak"
@@ -65,8 +65,10 @@ def _from_file(
 ) -> tuple[tm.BlockMatrix, Any, int]:
     import scipy.sparse
 
-    stored, entries = entries_of(file, block)
-    if stored.pattern.groups is not None or stored.values.ndim > 3:
+    stored = contents_of(file, block)
+    entries = stored.entries
+    guards.check_lines(file, "rows and columns", sum(stored.shape), len(entries.values))
+    if not stored.is_single:
         raise tm.FileError(
             f"{printable(file)}: bench takes a single matrix, without groups or batches"
         )
@@ -96,7 +98,8 @@ def _compare(matrix: tm.BlockMatrix, csr: Any, size: int) -> dict[str, Any]:
     peer_csr, peer_x = csr.astype(peer_dtype), x.astype(peer_dtype)
     contenders: peers.Contenders = {_BOUND: partial(bound, x), _LIVE: lambda: matrix @ x}
     elements = matrix.shape[0] * matrix.shape[1]
-    if elements <= _MOST_DENSE_ELEMENTS and 2 * elements * size <= _MOST_DENSE_FLOPS:
+    most_elements = min(_MOST_DENSE_ELEMENTS, guards.most_dense_elements(csr.nnz))
+    if elements <= most_elements and 2 * elements * size <= _MOST_DENSE_FLOPS:
         contenders |= peers.dense_products(peer_csr, peer_x)
     contenders |= peers.scipy_products(peer_csr, matrix.pattern.block, peer_x)
     contenders |= peers.torch_products(peer_csr, matrix.pattern.block, peer_x)
@@ -189,6 +192,7 @@ def bench(
     if file is not None and (random is not None or density is not None):
         raise tm.ArgumentError("give either a FILE, or --random and --density, not both")
     dtypes.optional_name(dtype, "--dtype")
+    guards.check_outputs([file], {"--plot": plot})
     plots.prepare(plot)
     with progress("Preparing the matrix"):
         if file is not None:

@@ -8,9 +8,9 @@ import typer
 
 import tilemul as tm
 from tilemul import _core
-from tilemul._dtypes import NAMES, NumPyArray
-from tilemul._storage import printable
-from tilemul.cli import plots
+from tilemul._dtypes import NumPyArray
+from tilemul._storage import naming, printable
+from tilemul.cli import guards, plots
 from tilemul.cli.common import (
     BlockOption,
     JsonOption,
@@ -21,7 +21,7 @@ from tilemul.cli.common import (
     say_table,
     times,
 )
-from tilemul.cli.entries import entries_of
+from tilemul.cli.entries import contents_of
 
 _SHADES = " .:+*#"
 
@@ -60,13 +60,16 @@ def inspect(
 
     Only mask text needs --block.
     """
+    guards.check_outputs([file], {"--plot": plot})
     plots.prepare(plot)
     with progress("Reading"):
-        matrix, entries = entries_of(file, block)
-        candidates = entries.block_candidates(NAMES[matrix.dtype], size)
+        matrix = contents_of(file, block)
+        entries = matrix.entries
+        with naming(file, "read"):
+            candidates = entries.block_candidates(matrix.dtype, size)
     best = min(candidates, key=lambda candidate: candidate[3])
     count = len(entries.values)
-    places = matrix.shape[0] * matrix.shape[1] * (matrix.pattern.groups or 1)
+    places = matrix.shape[0] * matrix.shape[1] * (matrix.groups or 1)
     blocks: list[dict[str, Any]] = [
         {
             "block": sides,
@@ -79,8 +82,8 @@ def inspect(
     report: dict[str, Any] = {
         "file": str(file),
         "shape": matrix.shape,
-        "groups": matrix.pattern.groups,
-        "dtype": str(matrix.dtype),
+        "groups": matrix.groups,
+        "dtype": matrix.dtype,
         "entries": count,
         "density": count / max(places, 1),
         "blocks": blocks,
@@ -93,7 +96,7 @@ def inspect(
     if as_json:
         say_json(report)
         return
-    groups = f" in each of {matrix.pattern.groups} groups" if matrix.pattern.groups else ""
+    groups = f" in each of {matrix.groups} groups" if matrix.groups else ""
     say(f"{printable(file)}: {times(matrix.shape)}{groups}, {matrix.dtype}")
     say(f"{count:,} entries, density {report['density']:.3%}\n")
     say_table(

@@ -1,28 +1,99 @@
-"""What `bench` and `inspect` take a file to hold."""
+"""What `bench`, `inspect` and `plan` take a file to hold."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 import tilemul as tm
-from tilemul import _core, _sparse_formats
-from tilemul._files import extension_of
+from tilemul import _core, _files, _sparse_formats
+from tilemul._arguments import Sides, block_or_auto
+from tilemul._dtypes import NAMES
+from tilemul._storage import naming
+from tilemul.cli import guards
 from tilemul.cli.common import parse_block
 
 
-def entries_of(path: Path, block: str) -> tuple[tm.BlockMatrix, _core.Entries]:
-    """The file's own entries, without zeros that would only fill blocks. Groups are stacked."""
-    sides = parse_block(block)
-    has_blocks = extension_of(path).startswith((".txt", ".safetensors"))
-    matrix = tm.read(path, sides if has_blocks else 1)
-    pattern = matrix.pattern
-    if pattern.groups is None and matrix.values.ndim == 3:
-        return matrix, matrix._to_core().to_entries()
-    padded = -(-pattern.shape[0] // pattern.block[0]) * pattern.block[0]
-    shape = ((pattern.groups or 1) * padded, pattern.shape[1])
-    stacked = _core.Matrix.ones(
-        tm.Pattern.from_bsr(pattern.indptr, pattern.indices, pattern.block, shape)._core
-    )
-    listed = stacked.to_entries()
-    inside = listed.rows % max(padded, 1) < pattern.shape[0]
-    return matrix, _sparse_formats.from_entries(
-        shape, listed.rows[inside], listed.cols[inside], listed.values[inside]
+@dataclass(frozen=True)
+class Contents:
+    """A file's own entries, each once, without zeros that only fill blocks. Groups are stacked."""
+
+    entries: _core.Entries
+    shape: Sides
+    dtype: str
+    groups: int | None = None
+    is_single: bool = True
+
+
+def _merged(entries: _core.Entries) -> _core.Entries:
+    """In order, and with repeats summed."""
+    rows, cols = entries.shape
+    is_inside = (entries.rows >= 0) & (entries.rows < rows)
+    is_inside &= (entries.cols >= 0) & (entries.cols < cols)
+    places = entries.rows.astype(np.int64) << 32 | entries.cols
+    if not is_inside.all():
+        raise tm.PatternError(f"an index is out of range for a {rows}x{cols} matrix")
+    if (places[1:] > places[:-1]).all():
+        return entries
+    places, number = np.unique(places, return_inverse=True)
+    sums = np.bincount(number, entries.values)
+    return _sparse_formats.from_entries(
+        entries.shape, places >> 32, places & 0xFFFFFFFF, sums
     ).entries
+
+
+def _stacked(matrix: tm.BlockMatrix) -> _core.Entries:
+    pattern = matrix.pattern
+    groups = pattern.groups or 1
+    padded = [
+        -(-side // step) * step for side, step in zip(pattern.shape, pattern.block, strict=True)
+    ]
+    whole = tm.Pattern.from_bsr(
+        pattern.indptr, pattern.indices, pattern.block, (groups * padded[0], pattern.shape[1])
+    )
+    listed = _core.Matrix.ones(whole._core).to_entries()
+    group, rows = np.divmod(listed.rows.astype(np.int64), max(padded[0], 1))
+    inside = rows < pattern.shape[0]
+    rows, cols = (listed.cols, rows) if matrix.is_transposed else (rows, listed.cols)
+    height = padded[matrix.is_transposed]
+    return _sparse_formats.from_entries(
+        (groups * height, matrix.shape[1]),
+        (group * height + rows)[inside],
+        cols[inside],
+        listed.values[inside],
+    ).entries
+
+
+def contents_of(path: Path, block: str) -> Contents:
+    sides = block_or_auto(parse_block(block))
+    has_blocks = _files.extension_of(path) in (".txt", ".safetensors")
+    found = _files.read_loosely(path, sides if has_blocks else (1, 1))
+    with naming(path, "read"):
+        if not isinstance(found, tm.BlockMatrix):
+            return Contents(_merged(found.entries), found.entries.shape, found.dtype)
+        groups = found.pattern.groups
+        is_single = groups is None and found.values.ndim == 3
+        entries = found._to_core().to_entries() if is_single else _stacked(found)
+        return Contents(entries, found.shape, NAMES[found.dtype], groups, is_single)
+
+
+def pattern_of(path: Path, block: str, dtype: str, size: int) -> tuple[tm.Pattern, bool]:
+    """The pattern that `tm.read` gives, whatever the values, and whether it is transposed."""
+
+    def check(shape: Sides, sides: Sides, groups: int | None, entries: int) -> None:
+        lines = sum(-(-side // max(step, 1)) for side, step in zip(shape, sides, strict=True))
+        guards.check_lines(path, "block rows and columns", lines * (groups or 1), entries)
+
+    sides = block_or_auto(parse_block(block))
+    found = _files.read_loosely(path, sides)
+    if isinstance(found, tm.BlockMatrix):
+        pattern = found.pattern
+        check(pattern.shape, pattern.block, pattern.groups, pattern.num_blocks)
+        return pattern, found.is_transposed
+    with naming(path, "read"):
+        sides = found.block_for(sides, dtype, size)
+    check(found.entries.shape, sides, None, len(found.entries.values))
+    with naming(path, "read"):
+        rows, cols = found.entries.rows, found.entries.cols
+        zeros = _sparse_formats.from_entries(found.entries.shape, rows, cols, np.zeros(len(rows)))
+        return tm.Pattern(zeros.to_matrix(sides, "float16").pattern), False

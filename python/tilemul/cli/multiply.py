@@ -1,5 +1,6 @@
 """`tilemul multiply`."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -7,30 +8,72 @@ import numpy as np
 import typer
 
 import tilemul as tm
+from tilemul import _arrays as arrays
+from tilemul import _core, _files, _numpy_files
 from tilemul import _dtypes as dtypes
-from tilemul import _numpy_files
+from tilemul._arguments import Sides, block_or_auto
 from tilemul._dtypes import NumPyArray
-from tilemul._files import extension_of
 from tilemul._storage import naming, printable, replacing
+from tilemul.cli import guards, tables
 from tilemul.cli.common import BlockOption, DTypeOption, parse_block, progress, say, times
 
 
-def _read_dense(path: Path, block: str, dtype: str | None) -> NumPyArray:
-    if extension_of(path) != ".npy":
-        # Mask text has no size without its block.
-        is_mask = extension_of(path).startswith(".txt")
-        dense: NumPyArray = tm.read(
-            path, parse_block(block if is_mask else "auto"), dtype
-        ).to_dense()
-        return dense
+def _holds_array(path: Path, *, may_be_mask: bool) -> bool:
+    """Whether it is a dense array or a table. A .txt file may also hold either sparse format."""
+    if _files.extension_of(path) != ".txt":
+        return _files.extension_of(path) == ".npy" or tables.has_extension(path)
+    with naming(path, "read"), _files.open_text(path) as stream:
+        if _files.has_banner(stream):
+            return False
+    try:
+        _files.read_loosely(path, (1, 1))
+    except tm.FileError as as_mask:
+        if may_be_mask:
+            try:
+                tables.read(path, rounds=True)
+            except tm.FileError as as_table:
+                raise tm.FileError(f"{as_table}. Nor is it mask text: {as_mask}") from None
+        return True
+    # A few small tables, such as 1 1 1, are valid masks too.
+    if not may_be_mask:
+        with suppress(tm.FileError):
+            tables.read(path, rounds=True)
+            return True
+    return False
+
+
+def _read_array(path: Path, dtype: str | None) -> NumPyArray:
+    rounds = dtype is not None
     with naming(path, "read"):
-        loaded = _numpy_files.load_dense(path)
-        if dtype is None:
-            return loaded
-        with np.errstate(over="ignore"):
-            rounded = loaded.astype(dtypes.to_dtype(dtype, "--dtype"), copy=False)
-        dtypes.check_no_overflow(loaded, rounded)
-        return rounded
+        is_table = tables.has_extension(path)
+        array = tables.read(path, rounds=rounds) if is_table else _numpy_files.load_dense(path)
+        # Narrow integers take part in promotion as they are.
+        if not rounds and array.itemsize < 8:
+            return arrays.as_numpy(array, "the array")
+        floats = arrays.as_floats(array, "the array", rounds=rounds)
+        return dtypes.rounded(floats, dtypes.DTYPES[dtype]) if dtype else floats
+
+
+def _read_as_dense(path: Path, block: Sides | None, dtype: str | None) -> tuple[NumPyArray, int]:
+    """A sparse file as an array, and the number of its entries."""
+    # Mask text has no size without its block.
+    is_mask = _files.extension_of(path) == ".txt"
+    matrix = tm.read(path, block if is_mask and block else "auto", dtype)
+    entries = int(np.count_nonzero(matrix.values))
+    shape = (*matrix.values.shape[:-3], matrix.pattern.groups or 1, *matrix.shape)
+    what = f"{printable(path)}, as the dense operand,"
+    guards.check_dense(what, shape[1:] if shape[:-2] == (1,) else shape, entries)
+    return matrix.to_dense(), entries
+
+
+def _read_as_sparse(
+    path: Path, block: Sides | None, dtype: str | None, size: int, *, is_array: bool
+) -> tm.BlockMatrix:
+    if not (is_array and tables.has_extension(path)):
+        return tm.read(path, block or "auto", dtype, size=size)
+    table = tables.read(path, rounds=dtype is not None)
+    with naming(path, "read"):
+        return _files.from_array(path, table, block, dtype, size)
 
 
 def _is_finite(array: NumPyArray) -> bool:
@@ -38,7 +81,9 @@ def _is_finite(array: NumPyArray) -> bool:
 
 
 def _write(path: Path, result: NumPyArray) -> None:
-    if extension_of(path) == ".npy":
+    if tables.has_extension(path):
+        tables.write(path, result)
+    elif _files.extension_of(path) == ".npy":
         with replacing(path) as file:
             _numpy_files.save_dense(file, result)
     else:
@@ -54,15 +99,38 @@ def multiply(
     block: BlockOption = "auto",
     dtype: DTypeOption = None,
 ) -> None:
-    """Multiply two files. A is the sparse one, unless only A is a .npy file."""
-    extension_of(output)
-    dtypes.optional_name(dtype, "--dtype")
-    sides = parse_block(block)
-    sparse_first = extension_of(a) != ".npy" or extension_of(b) == ".npy"
+    """Multiply two files. A is the sparse one, unless only A is a .npy file or a table."""
+    guards.check_outputs([a, b], {"--output": output})
+    if not tables.has_extension(output):
+        _files.extension_to_write(output)
+    dtype = dtypes.optional_name(dtype, "--dtype")
+    sides = block_or_auto(parse_block(block))
     with progress("Reading"):
-        dense = _read_dense(b if sparse_first else a, block, dtype)
-        size = dense.shape[-1 if sparse_first else -2] if dense.ndim > 1 else 1
-        sparse = tm.read(a if sparse_first else b, sides, dtype, size=size)
+        b_is_array = _holds_array(b, may_be_mask=sides is not None)
+        a_is_array = _holds_array(a, may_be_mask=sides is not None or b_is_array)
+        sparse_first = b_is_array or not a_is_array
+        sparse_file, dense_file = (a, b) if sparse_first else (b, a)
+        is_array = a_is_array or b_is_array
+        if is_array:
+            dense = _read_array(dense_file, dtype)
+            entries = dense.size
+        else:
+            dense, entries = _read_as_dense(dense_file, sides, dtype)
+        is_line = is_array and tables.has_extension(dense_file) and 1 in dense.shape
+        size = 1 if is_line or dense.ndim < 2 else dense.shape[-1 if sparse_first else -2]
+        sparse = _read_as_sparse(
+            sparse_file, sides, dtype, size, is_array=a_is_array and b_is_array
+        )
+    # As in NumPy, a table of one row or column is a vector.
+    if is_line and dense.size == sparse.shape[sparse_first]:
+        dense = dense.ravel()
+    try:
+        shape = _core.matmul_shape(sparse._to_core(), dense.shape, sparse_first)
+    except tm.ShapeError as error:
+        is_mask = _files.extension_of(dense_file) == ".txt" and not is_array
+        hint = "; if it is a table and not mask text, name it .csv or .tsv" if is_mask else ""
+        raise tm.ShapeError(f"{printable(dense_file)}: {error}{hint}") from None
+    guards.check_dense("the result", shape, entries + int(np.count_nonzero(sparse.values)))
     with progress("Multiplying"):
         result = sparse @ dense if sparse_first else dense @ sparse
     if not _is_finite(result) and _is_finite(dense) and _is_finite(sparse.values):

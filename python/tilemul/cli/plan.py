@@ -1,5 +1,6 @@
 """`tilemul plan`."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -9,23 +10,24 @@ import typer
 
 import tilemul as tm
 from tilemul import ArgumentError, _core
-from tilemul._arguments import Effort, Keep
+from tilemul import _dtypes as dtypes
+from tilemul._arguments import Effort, Keep, integer
 from tilemul._machine import to_target
 from tilemul._plan import Op
 from tilemul._storage import printable
 from tilemul._units import duration, memory
-from tilemul.cli import plan_plots, plots
+from tilemul.cli import guards, plan_plots, plots
 from tilemul.cli.common import (
     BlockOption,
     JsonOption,
     PlotOption,
-    parse_block,
     progress,
     say,
     say_json,
     say_table,
     times,
 )
+from tilemul.cli.entries import pattern_of
 
 Outcomes = dict[str, tm.Plan | tm.CapacityError]
 
@@ -121,6 +123,7 @@ def plan(
     plot: PlotOption = None,
 ) -> None:
     """Cut a product into tiles, and report each tile's work and memory."""
+    guards.check_outputs([file], {"--save": save, "--plot": plot})
     plots.prepare(plot)
     machine = _choose_target(target, tiles, tile_bytes)
     compares = method == "all"
@@ -129,14 +132,26 @@ def plan(
     if passes != "auto" and not (passes.isdecimal() and len(passes) < 20):
         raise ArgumentError(f"--passes is {passes!r}; expected auto or a number")
     with progress("Reading"):
-        pattern = tm.read(file, parse_block(block), dtype, size=size).pattern
+        name = dtypes.NAMES[dtypes.to_dtype(dtype, "--dtype")]
+        pattern, is_transposed = pattern_of(file, block, name, integer(size, "size"))
+    if is_transposed and op == "sampled":
+        raise ArgumentError(
+            f"{printable(file)} holds a transposed view, and the sampled product cannot write one; "
+            "save its original"
+        )
+    if effort == "measure":
+        elements = pattern.num_blocks * math.prod(pattern.block)
+        operands = (sum(pattern.shape) * (pattern.groups or 1), size)
+        guards.check_dense("what --effort measure runs on", operands, elements)
+    turn = -1 if is_transposed else 1
+    shape, sides = pattern.shape[::turn], pattern.block[::turn]
     make = partial(
         tm.plan,
         cast(Op, op),
         pattern,
         size,
         dtype,
-        transpose=transpose,
+        transpose=transpose != is_transposed,
         keep=cast(Keep, keep),
         target=machine,
         partitioner=partitioner,
@@ -151,7 +166,7 @@ def plan(
 
     groups = f" in {pattern.groups} groups" if pattern.groups else ""
     subject = (
-        f"{times(pattern.shape)}{groups}, {pattern.num_blocks:,} blocks of {times(pattern.block)}\n"
+        f"{times(shape)}{groups}, {pattern.num_blocks:,} blocks of {times(sides)}\n"
         f"{op} at size {size:,}, {plans[0].dtype}, on {machine.name} with {machine.tiles:,} tiles"
         + (f" of {memory(machine.tile_bytes)}" if machine.tile_bytes else "")
     )
@@ -162,7 +177,7 @@ def plan(
         plans[0].save(save)
     if as_json:
         reports = [_facts(*each) for each in outcomes.items()]
-        request = {"file": str(file), "op": op, "size": size, "block": pattern.block}
+        request = {"file": str(file), "op": op, "size": size, "block": sides}
         request |= {"dtype": str(plans[0].dtype), "target": machine.name}
         say_json(request | ({"plans": reports} if compares else reports[0]))
         return

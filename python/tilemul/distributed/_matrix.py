@@ -16,6 +16,7 @@ from tilemul._arrays import Array
 from tilemul._core import ArgumentError
 from tilemul._dtypes import DTypeLike, NumPyArray
 from tilemul._matrix import BlockMatrix
+from tilemul._not_an_array import NotAnArray
 from tilemul._partition import Partitioner, to_partitioner
 from tilemul._places import HOST
 from tilemul._products import make_store, result_array
@@ -28,6 +29,13 @@ def _autograd() -> ModuleType:
     return importlib.import_module("tilemul.distributed._autograd")
 
 
+def _refuse_gradient(_grad: Array) -> NoReturn:
+    raise ArgumentError(
+        "no gradient can flow back through gather_result, since only the root has its result; "
+        "compute the loss on the ranks, or detach it"
+    )
+
+
 def _given(w: Any, argument: str) -> _core.Matrix:
     on_host(arguments.instance(w, BlockMatrix, argument).values, argument)
     matrix: _core.Matrix = w._to_core()
@@ -38,7 +46,7 @@ def _optional_list(numbers: ArrayLike | None, argument: str) -> NDArray[np.int64
     return None if numbers is None else arguments.index_array(numbers, np.int64, argument)
 
 
-class DistributedMatrix:
+class DistributedMatrix(NotAnArray):
     """Made by `scatter` or `from_local`.
 
     Each rank holds some rows of an operand (`columns`) and of a result (`rows`). In a square matrix
@@ -46,7 +54,7 @@ class DistributedMatrix:
     the same order. Bad input on one of them raises on all, and leaves the matrix usable.
     """
 
-    __array_ufunc__ = None
+    _TO_ARRAY = "no rank holds all of it, so use to_dense() of the matrix that it was made from"
 
     def __init__(self, core: _core.DistributedMatrix, ranks: Ranks, values: Array) -> None:
         self._core, self._ranks, self._values = core, ranks, values
@@ -199,11 +207,18 @@ class DistributedMatrix:
         return _autograd().moved(x, rows, self.T.gather_result) if is_tracked else rows
 
     def gather_result(self, y: Array) -> Array:
-        """Collective: the whole of `y` on the root, outside autograd, and None elsewhere."""
+        """Collective: the whole of `y` on the root, and None elsewhere.
+
+        No gradient can flow back through it, so a backward pass that reaches it is an error.
+        """
         with self._ranks:
             local = read(y, "the result")
+            is_tracked = arrays.needs_gradient(y)
         whole = self._core.gather_result(local)
-        return None if whole is None else arrays.like(dtypes.from_core(whole), y)
+        if whole is None:
+            return None
+        result = arrays.like(dtypes.from_core(whole), y)
+        return _autograd().moved(y, result, _refuse_gradient) if is_tracked else result
 
     def matmul(
         self,
@@ -261,7 +276,7 @@ class DistributedMatrix:
         self._ranks.core.agree(f"a {values.dtype} matrix times an operand of {dense.dtype}")
         with self._ranks:
             dtype = dtypes.promoted(values.dtype, dense.dtype)
-            return values.astype(dtype, copy=False), dense.astype(dtype, copy=False)
+            return values.astype(dtype, copy=False), dtypes.exactly(dense, dtype, "the operand")
 
     def __matmul__(self, x: Array) -> Array:
         return self.matmul(x)

@@ -140,3 +140,18 @@ def test_what_is_in_the_wrong_place_or_of_the_wrong_type_is_named(cupy):
     }.items():
         with pytest.raises(tm.Error, match=message):
             call()
+
+
+def test_flags_and_conversions_are_as_strict_as_on_the_cpu(cupy):
+    w, x = to_gpu(cupy, random_matrix((16, 16), 8, 1)), cupy.asarray(normal((16, 16)))
+    plan = tm.plan("sparse_dense", w.pattern, 16, transpose=True, target="cuda")
+    assert_product(w.T.bind(16)(x).get(), to_host(w).T, x.get())
+    with pytest.raises(tm.ArgumentError, match="transposed already"):
+        plan(w.T, x)
+    with pytest.raises(TypeError, match="to_dense"):
+        np.asarray(w)
+    with pytest.raises(tm.DTypeError, match="not exact in float64"):
+        tm.BlockMatrix.from_dense(cupy.asarray([[2**53 + 1]]), 1)
+    view = w.T
+    tm.sampled_matmul(x, x, w.pattern, keep="lower", out=w)
+    assert view.keep == "lower"

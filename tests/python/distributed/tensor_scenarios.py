@@ -66,6 +66,10 @@ def tensors_keep_their_kind(world):
     whole = a.gather_result(a @ local)
     if world.rank == 0:
         assert_close(whole, w @ x)
+        with pytest.raises(tm.ArgumentError, match="gather_result"):
+            (whole.sum() + local.sum()).backward()
+    with pytest.raises(TypeError, match="to_dense"):
+        torch.ones(1).numpy() * a
     assert_close(local.T @ a, (x.T @ w)[:, a.columns])
     assert_close(
         torch.compile(lambda x: (a @ x).relu(), backend="eager")(local), (a @ local).relu()

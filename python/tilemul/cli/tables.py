@@ -1,0 +1,82 @@
+"""Tables of numbers in text, which NumPy reads and writes."""
+
+import io
+from decimal import Decimal
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tilemul import FileError, _files
+from tilemul import _dtypes as dtypes
+from tilemul._dtypes import NumPyArray
+from tilemul._storage import naming, replacing
+
+# None is any white space.
+_DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": None}
+
+
+def _extension(path: Path) -> str:
+    return Path(_files.text_name(path)).suffix
+
+
+def has_extension(path: Path) -> bool:
+    return _extension(path) in _DELIMITERS
+
+
+def _load(path: Path, dtype: Any) -> NumPyArray:
+    with io.TextIOWrapper(_files.open_text(path), encoding="utf-8-sig") as text:
+        # A bare # starts no comment, or a row that starts with #N/A would vanish.
+        lines = (line for line in text if line.strip(" \n#") and not line.startswith("# "))
+        first = next(lines, None)
+        if first is None:
+            raise FileError("it holds no numbers")
+        # Spreadsheets put either of these in a .csv file, and neither can be part of a number.
+        delimiter = _DELIMITERS[_extension(path)]
+        if delimiter == "," and (";" in first or "," not in first):
+            delimiter = next((each for each in ";\t" if each in first.strip()), delimiter)
+        return np.loadtxt(
+            chain([first], lines), dtype, comments=None, delimiter=delimiter, quotechar='"', ndmin=2
+        )
+
+
+def _check_large_values(path: Path, table: NumPyArray, *, rounds: bool) -> None:
+    """NumPy takes the nearest float64 without a word, even if that is infinity."""
+    is_large = abs(table) >= 2**53
+    if not is_large.any():
+        return
+    for text, value in zip(_load(path, object)[is_large], table[is_large].tolist(), strict=True):
+        number = Decimal(text)
+        if number.is_finite() and np.isinf(value):
+            raise FileError(f"the value {text.strip()} is too large for float64")
+        if not rounds and text.strip().lstrip("+-").isdigit() and number != Decimal(value):
+            raise dtypes.inexact("the table", number)
+
+
+def read(path: Path, *, rounds: bool) -> NumPyArray:
+    """In float64, with two axes."""
+    with naming(path, "read"):
+        try:
+            table = _load(path, np.float64)
+        except FileError:
+            raise
+        except ValueError as error:
+            cause = str(error).partition("; use `usecols`")[0].removesuffix(".")
+            raise FileError(
+                f"{cause}; expected a table of numbers in UTF-8, with decimal points and no "
+                "headings, separated by commas in .csv, tabs in .tsv and spaces in .txt"
+            ) from None
+        _check_large_values(path, table, rounds=rounds)
+        return table
+
+
+def write(path: Path, array: NumPyArray) -> None:
+    with replacing(path) as file:
+        if array.ndim > 2:
+            raise FileError("a table cannot hold groups or batches; use .npy")
+        text = io.BytesIO()
+        # Each value in its shortest exact form.
+        delimiter = _DELIMITERS[_extension(path)] or " "
+        np.savetxt(text, array.astype(np.float64), fmt="%s", delimiter=delimiter)
+        file.write(_files.compressed(path, text.getvalue()))
