@@ -25,8 +25,9 @@ class Contents:
     is_single: bool = True
 
 
-def _merged(entries: _core.Entries) -> _core.Entries:
+def _merged(source: _sparse_formats.Source) -> _core.Entries:
     """In order, and with repeats summed."""
+    entries = source.entries
     rows, cols = entries.shape
     is_inside = (entries.rows >= 0) & (entries.rows < rows)
     is_inside &= (entries.cols >= 0) & (entries.cols < cols)
@@ -37,6 +38,8 @@ def _merged(entries: _core.Entries) -> _core.Entries:
         return entries
     places, number = np.unique(places, return_inverse=True)
     sums = np.bincount(number, entries.values)
+    if source.is_boolean:
+        sums = sums.clip(max=1)
     return _sparse_formats.from_entries(
         entries.shape, places >> 32, places & 0xFFFFFFFF, sums
     ).entries
@@ -70,7 +73,7 @@ def contents_of(path: Path, block: str) -> Contents:
     found = _files.read_loosely(path, sides if has_blocks else (1, 1))
     with naming(path, "read"):
         if not isinstance(found, tm.BlockMatrix):
-            return Contents(_merged(found.entries), found.entries.shape, found.dtype)
+            return Contents(_merged(found), found.entries.shape, found.dtype)
         groups = found.pattern.groups
         is_single = groups is None and found.values.ndim == 3
         entries = found._to_core().to_entries() if is_single else _stacked(found)
