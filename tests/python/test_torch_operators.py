@@ -330,6 +330,13 @@ for product in lambda x: tm.matmul(w, x), lambda x: w @ x:
     assert ("write tilemul.matmul" in result.stderr) == fullgraph
 
 
+def test_integer_tensors_are_never_rounded():
+    p, ones = tm.Pattern.random((1, 1), 1, 1), torch.ones(1, 1, dtype=torch.int64)
+    assert tm.sampled_matmul(ones * 2**60, ones, p).values.item() == 2**60
+    with pytest.raises(tm.DTypeError, match=r"lhs.*9007199254740993"):
+        tm.sampled_matmul(ones * (2**53 + 1), ones, p)
+
+
 def test_plans_and_numpy_values_work_in_compiled_code():
     w, x = random_matrix(), torch.randn(3, 50)
     assert_close(torch.compile(lambda x: x @ w.T, fullgraph=True, backend="aot_eager")(x), x @ w.T)

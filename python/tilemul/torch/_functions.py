@@ -85,9 +85,17 @@ def torch_dtype(dtype: DTypeLike) -> torch.dtype | None:
     return found
 
 
-def _as_floats(tensor: Any) -> Any:
-    is_integer = tensor is not None and not (tensor.is_floating_point() or tensor.is_complex())
-    return tensor.double() if is_integer else tensor
+def _as_floats(tensor: Any, argument: str) -> Any:
+    if tensor is None or tensor.is_floating_point() or tensor.is_complex():
+        return tensor
+    floats = tensor.double()
+    if tensor.itemsize == floats.itemsize and not tensor.is_meta:
+        is_exact = floats.to(tensor.dtype) == tensor
+        if torch.compiler.is_compiling():
+            torch._assert_async(is_exact.all(), f"{argument} has an integer that float64 would round")
+        elif not is_exact.all():
+            raise dtypes.inexact(argument, tensor[~is_exact][0].item())
+    return floats
 
 
 def _product_arguments(
@@ -105,7 +113,7 @@ def _product_arguments(
         *(
             dense,
             values,
-            _as_floats(bias),
+            _as_floats(bias, "bias"),
             *sparse.pattern._indices,
             sparse.is_transposed,
             sparse_first,
@@ -133,7 +141,7 @@ def _sampled_arguments(
 ) -> tuple[Any, ...]:
     lhs, rhs = tensors({"lhs": a, "rhs": b})
     if lhs.dtype == rhs.dtype:
-        lhs, rhs = _as_floats(lhs), _as_floats(rhs)
+        lhs, rhs = _as_floats(lhs, "lhs"), _as_floats(rhs, "rhs")
     return lhs, rhs, *pattern._indices, keep, arguments.real(alpha, "alpha"), bool(sum_batch)
 
 

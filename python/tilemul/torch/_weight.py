@@ -290,7 +290,7 @@ class _View(Tensor):
 class _Whole(Tensor, BlockMatrix):  # type: ignore[misc]
     """What makes a tensor a BlockMatrix too. Copies in blocks are plain ones."""
 
-    _keep = None
+    _keep = keep = None
     values: Any = BlockMatrix.values
     _from_core: Any = BlockMatrix._from_core
 
