@@ -4,7 +4,6 @@ Needs `tilemul[torch]` and `transformers`. The model is downloaded on first use.
 """
 
 import argparse
-import copy
 import pydoc_data.topics
 import statistics
 import sys
@@ -113,16 +112,12 @@ def main() -> None:
 
     try:
         training, held_out = read_sequences(options.text, options.model)
-        dense = AutoModelForCausalLM.from_pretrained(options.model)
-        models = {
-            "dense": dense,
-            "pruned": copy.deepcopy(dense),
-            "pruned, tuned": copy.deepcopy(dense),
-        }
+        load = partial(AutoModelForCausalLM.from_pretrained, options.model)
+        models = {name: load() for name in ("dense", "pruned", "pruned, tuned")}
         sparsify_(models["pruned"], options.block, options.sparsity)
         tune(models["pruned, tuned"], training, options.steps, options.block, options.sparsity)
         if options.tune_dense:
-            models["dense, tuned"] = copy.deepcopy(dense)
+            models["dense, tuned"] = load()
             tune(models["dense, tuned"], training, options.steps, options.block, None)
         compare(models, held_out)
         if options.save:

@@ -191,3 +191,21 @@ def test_an_optimiser_made_before_loading_trains_the_loaded_layers(tmp_path):
     model(X).sum().backward()
     optimizer.step()
     assert_close(model[0].values, before - model[0].values.grad)
+
+
+def test_an_optimiser_of_one_vector_starts_afresh_and_one_of_matrices_is_refused():
+    model = mlp()
+    optimizer = torch.optim.LBFGS(model.parameters(), max_iter=3, line_search_fn="strong_wolfe")
+
+    def loss():
+        optimizer.zero_grad()
+        (found := (model(X) - X).square().sum()).backward()
+        return found
+
+    optimizer.step(loss)
+    muon = torch.optim.Muon([model[2].weight])
+    with pytest.raises(tm.ArgumentError, match="Muon optimiser trains '2'"):
+        sparsify_(model, 2, 0.5)
+    del muon
+    assert sparsify_(model, 2, 0.5) == ["0", "2"]
+    assert optimizer.step(loss) > loss()

@@ -89,9 +89,41 @@ def test_casts_and_moves_keep_the_pattern():
 
 def test_another_layers_tensors_stand_in():
     layer, other = layer_from(0), layer_from(1)
-    for state in other.state_dict(), dict(other.named_parameters()) | dict(other.named_buffers()):
+    for state in other.state_dict(), tensors_of(other):
         assert torch.equal(torch.func.functional_call(layer, state, X), other(X))
     assert torch.equal(layer(X), layer_from(0)(X))
+
+
+def tensors_of(layer):
+    return dict(layer.named_parameters()) | dict(layer.named_buffers())
+
+
+def in_compiled_code(layer, other):
+    def call(tensors):
+        return torch.func.functional_call(layer, tensors, X)
+
+    return torch.compile(call, fullgraph=True, backend="aot_eager")(tensors_of(other))
+
+
+def in_an_exported_program(layer, other):
+    program = torch.export.export(layer, (X,)).module()
+    program.load_state_dict(other.state_dict(), strict=False)
+    return program(X)
+
+
+def in_an_ensemble(layer, other):
+    stacked = torch.func.stack_module_state([layer, other])
+    with torch.no_grad():
+        return torch.vmap(lambda each: torch.func.functional_call(layer, each, X))(stacked)[1]
+
+
+@pytest.mark.parametrize("run", [in_compiled_code, in_an_exported_program, in_an_ensemble])
+def test_a_graph_takes_other_values_but_no_other_pattern(run):
+    other = layer_from(0)
+    other.reset_parameters()
+    assert_close(run(layer_from(0), other), other(X))
+    with pytest.raises(RuntimeError, match="another pattern"):
+        run(layer_from(0), layer_from(1))
 
 
 def test_state_dicts_of_one_pattern_may_be_averaged_and_cast():

@@ -85,6 +85,15 @@ def test_reading_compiles_as_one_graph(layer):
     assert_as_dense(layer, read, compiled)
 
 
+@pytest.mark.parametrize(
+    "write", [lambda w: w.zero_(), lambda w: w.data.zero_(), lambda w: w.detach()[:].zero_()]
+)
+def test_compiled_code_never_loses_a_write(layer, write):
+    compiled = torch.compile(lambda: write(layer.weight), fullgraph=True, backend="aot_eager")
+    with torch.no_grad(), pytest.raises(Exception, match="in compiled code, zero_"):
+        compiled()
+
+
 def test_a_compiled_product_makes_nothing_dense(layer):
     graphs = []
 
@@ -113,6 +122,7 @@ def test_it_describes_itself(layer):
     weight = layer.half().weight
     assert (weight.shape, weight.T.size(0), weight.ndim, len(weight)) == ((10, 14), 14, 2, 10)
     assert (weight.dtype, weight.device.type, weight.grad) == (torch.float16, "cpu", None)
+    assert (weight.is_cpu, weight.is_meta, weight.new_ones(1).is_cpu) == (True, False, True)
     layer(X.half()).sum().backward()
     assert_close(weight.grad, dense_of(layer.values.grad))
     weight.requires_grad, weight.grad, weight.no_decay = False, None, True
@@ -178,7 +188,8 @@ def test_writing_reaches_the_blocks(layer, write, mode):
 
 
 @pytest.mark.parametrize(
-    "fill", [nn.init.normal_, nn.init.xavier_uniform_, nn.init.kaiming_normal_, nn.init.trunc_normal_]
+    "fill",
+    [nn.init.normal_, nn.init.xavier_uniform_, nn.init.kaiming_normal_, nn.init.trunc_normal_],
 )
 def test_a_random_fill_draws_the_stored_weights(layer, fill):
     stored = dense_of(layer.values) != 0
@@ -197,6 +208,7 @@ def test_a_random_fill_draws_the_stored_weights(layer, fill):
         (lambda m: setattr(m.weight, "data", torch.ones(10, 14)), tm.PatternError, "no block"),
         (lambda m: setattr(m.weight, "data", torch.zeros(9, 14)), tm.ShapeError, r"\(9, 14\)"),
         (lambda m: setattr(m, "weight", nn.Linear(14, 10).weight), tm.ArgumentError, "replaced"),
+        (lambda m: setattr(torch.ones(1), "data", m.weight.data), RuntimeError, "incompatible"),
         (lambda m: m.weight.data.t_(), tm.ArgumentError, "t_ cannot"),
         (lambda m: m.weight.data_ptr(), tm.ArgumentError, "data_ptr cannot"),
         (lambda m: m.weight.register_hook(print), tm.ArgumentError, "layer.values"),

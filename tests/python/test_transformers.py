@@ -86,7 +86,9 @@ def prune(model, twin):
 
 def output(model, family):
     dtype = model.dtype
-    inputs = {k: v.to(dtype) if v.is_floating_point() else v for k, v in FAMILIES[family][1].items()}
+    inputs = {
+        k: v.to(dtype) if v.is_floating_point() else v for k, v in FAMILIES[family][1].items()
+    }
     return model(**inputs)[0]
 
 
@@ -170,7 +172,9 @@ def test_it_survives_what_people_do_next(load, family):
         assert_close(output(model, family), output(twin, family), msg=lambda m, s=step: f"{s}: {m}")
 
 
-@pytest.mark.parametrize("family", [name for name in FAMILIES if name.endswith(("CausalLM", "Generation", "HeadModel"))])
+@pytest.mark.parametrize(
+    "family", [name for name in FAMILIES if name.endswith(("CausalLM", "Generation", "HeadModel"))]
+)
 def test_it_generates_what_the_twin_does(load, family):
     model, twin = load(family), load(family)
     prune(model, twin)
@@ -237,7 +241,9 @@ def test_adapters_stay_dense_and_train_on_sparse_layers(load, family, prunes_fir
     def adapted(model):
         torch.manual_seed(0)
         targets = ["c_proj"] if "GPT2" in family else ["q_proj", "down_proj"]
-        config = peft.LoraConfig(r=16, target_modules=targets, init_lora_weights=False, use_dora=True)
+        config = peft.LoraConfig(
+            r=16, target_modules=targets, init_lora_weights=False, use_dora=True
+        )
         return peft.get_peft_model(model, config)
 
     model, twin = load(family), load(family)

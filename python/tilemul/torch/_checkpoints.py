@@ -67,7 +67,6 @@ def _saved_pattern(name: str, modules: dict[str, Any], state: dict[str, Tensor])
         parent, _, child = name.rpartition(".")
         if reason := dense_layers.why_dense(layer, modules[parent] if name else None, child):
             raise FileError(f"its layer {name!r} is sparse, and the model's cannot be: {reason}")
-        dense_layers.check_convertible(name, layer)
     try:
         pattern = saved_pattern({key: state[_key(name, key)] for key in _STORED})
     except Error as error:
@@ -122,9 +121,11 @@ def load_model(model: Model, path: PathLike) -> Model:
             wanted |= {_key(name, key): state[_key(name, key)] for key in _STORED}
         _check_same_entries(state, wanted)
     holders = Holders()
-    for name, pattern in patterns.items():
-        if not isinstance(modules[name], BlockSparseLinear):
-            dense_layers.make_sparse(modules[name], pattern, holders)
+    dense = {modules[n]: n for n in layers if not isinstance(modules[n], BlockSparseLinear)}
+    for layer, name in dense.items():
+        dense_layers.check_convertible(name, layer, holders)
+    for layer, name in dense.items():
+        dense_layers.make_sparse(layer, patterns[name], holders)
     dense_layers.tell_adapters(model)
     model.load_state_dict(state)
     return model

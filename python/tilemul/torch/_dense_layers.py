@@ -50,7 +50,9 @@ def _is_plain_product(layer: Any) -> bool:
 
 
 def _names_a_weight(parent: nn.Module, child: str) -> bool:
-    methods = (inspect.unwrap(each) for _, each in inspect.getmembers_static(type(parent), callable))
+    methods = (
+        inspect.unwrap(each) for _, each in inspect.getmembers_static(type(parent), callable)
+    )
     codes = (each.__code__ for each in methods if inspect.isfunction(each))
     return any({child, "weight"} <= set(c.co_names) for c in codes if c.co_name != "__init__")
 
@@ -77,13 +79,14 @@ def why_dense(layer: Any, parent: nn.Module | None, child: str) -> str | None:
     return None
 
 
-def check_convertible(name: str, layer: Any) -> None:
+def check_convertible(name: str, layer: Any, holders: Holders) -> None:
     """Refuses a dense layer that has something which a sparse one could not keep."""
     if layer.weight._backward_hooks or layer.weight._post_accumulate_grad_hooks:
         raise ArgumentError(
             f"the weight of {name!r} has a gradient hook, which expects a dense gradient; "
             "remove it, and register one on the sparse layer's `values`"
         )
+    holders.check_can_follow(name, layer.weight)
     if taken := [each for each in _TAKEN_NAMES if hasattr(layer, each)]:
         raise ArgumentError(f"the layer {name!r} has a {taken[0]!r}, as a sparse layer must")
 
@@ -106,7 +109,7 @@ def make_sparse(layer: Any, pattern: Pattern, holders: Holders) -> None:
         for key, each in layer._parameters.items()
     }
     is_plain = type(layer) is nn.Linear or is_conv1d(layer)
-    layer.__class__ = BlockSparseLinear if is_plain else sparse_class(type(layer))
+    layer.__class__ = BlockSparseLinear if is_plain else sparse_class(layer.__class__)
     layer._take(pattern)
 
 

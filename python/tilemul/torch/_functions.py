@@ -92,7 +92,9 @@ def _as_floats(tensor: Any, argument: str) -> Any:
     if tensor.itemsize == floats.itemsize and not tensor.is_meta:
         is_exact = floats.to(tensor.dtype) == tensor
         if torch.compiler.is_compiling():
-            torch._assert_async(is_exact.all(), f"{argument} has an integer that float64 would round")
+            torch._assert_async(
+                is_exact.all(), f"{argument} has an integer that float64 would round"
+            )
         elif not is_exact.all():
             raise dtypes.inexact(argument, tensor[~is_exact][0].item())
     return floats
@@ -240,7 +242,7 @@ def adopt_sampled(result: Operand, *operands: Any) -> Tensor:
     )
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _keeps_order() -> bool:
     return operator.matmul in reflected_operators()
 

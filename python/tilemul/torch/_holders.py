@@ -11,7 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
 from tilemul import _arguments as arguments
-from tilemul._core import Error
+from tilemul._core import ArgumentError, Error
 from tilemul.torch._operators import FLOATS
 
 
@@ -27,9 +27,19 @@ def _refuse_training(_wrapper: nn.Module, _inputs: Any) -> None:
         )
 
 
+def _holds(optimizer: Optimizer, parameter: Tensor) -> bool:
+    return any(each is parameter for group in optimizer.param_groups for each in group["params"])
+
+
 def _move_state(
     optimizer: Optimizer, old: Tensor, new: Tensor, move: Callable[[Tensor], Tensor]
 ) -> None:
+    if not _holds(optimizer, old):
+        return
+    if isinstance(optimizer, torch.optim.LBFGS):
+        # Its history is of all parameters in one vector.
+        optimizer.state.clear()
+        optimizer._numel_cache = None
     for group in optimizer.param_groups:
         group["params"][:] = [new if each is old else each for each in group["params"]]
     state = optimizer.state.pop(old, {})
@@ -73,6 +83,12 @@ class Holders:
 
     def replicators_of(self, parameter: Tensor) -> list[nn.Module]:
         return [each for each, held in self._replicators if id(parameter) in held]
+
+    def check_can_follow(self, name: str, weight: Tensor) -> None:
+        if any(type(each).__name__ == "Muon" and _holds(each, weight) for each in self._optimizers):
+            raise ArgumentError(
+                f"a Muon optimiser trains {name!r}, and needs a dense matrix; use another for it"
+            )
 
     def follow(self, old: Tensor, new: Tensor, move: Callable[[Tensor], Tensor]) -> None:
         """`move` takes a tensor shaped like `old` to the new blocks. Call it before any change."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -102,10 +102,23 @@ class BlockSparseLinear(nn.Linear):
             layer.bias.copy_(bias).requires_grad_(bias.requires_grad)
         return layer.train(linear.training)
 
-    @untraced_property
+    @property
     def pattern(self) -> Pattern:
         """The (out, in) blocks that `values` holds."""
+        if torch.compiler.is_compiling():
+            # A graph keeps the pattern, even where other tensors stand in for the layer's.
+            fingerprint = self._buffers["fingerprint"]
+            if torch.compiler.is_exporting() or fingerprint is not self._untraced_fingerprint:
+                self._structure.assert_in_graph(fingerprint)
+        return self._untraced_pattern
+
+    @untraced_property
+    def _untraced_pattern(self) -> Pattern:
         return self._structure.read(self)
+
+    @untraced_property
+    def _untraced_fingerprint(self) -> Tensor | None:
+        return self._buffers["fingerprint"]
 
     @property
     def weight(self) -> Any:  # type: ignore[override]
@@ -130,16 +143,14 @@ class BlockSparseLinear(nn.Linear):
         # A tracer's proxy has no attributes to check.
         if isinstance(input, Tensor):
             tensors({"the input": input, "the layer's values": values})
-        result: Tensor
         if self._snapshot is not None:
             bias = None if bias is None else bias.detach()
             if _runs_as_is(input) and input.dtype == values.dtype:
                 product = self._snapshot.product_for(values, pattern, input.shape[:-1].numel())
                 if product is not None:
-                    result = product(input, bias=bias)
-                    return result
+                    return cast(Tensor, product(input, bias=bias))
             values = values.detach()
-        result = ops.matmul(input, values, bias, *pattern._indices, True, False)
+        result: Tensor = ops.matmul(input, values, bias, *pattern._indices, True, False)
         return result
 
     def set_pattern_(self, p: Pattern, optimizer: Optimizer | None = None) -> Self:
@@ -175,9 +186,11 @@ class BlockSparseLinear(nn.Linear):
         self._take(pattern)
         return self
 
-    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+    def _save_to_state_dict(
+        self, destination: dict[str, Any], prefix: str, keep_vars: bool
+    ) -> None:
         pattern, structure = self.pattern, self._structure
-        super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        super()._save_to_state_dict(destination, prefix, keep_vars)
         live = destination[prefix + "fingerprint"]
         saved = structure if pattern is structure.pattern else Structure(pattern)
         entries = saved.entries(live.device)
@@ -210,6 +223,9 @@ class BlockSparseLinear(nn.Linear):
             raise PatternError("the state dict has a dense weight; load it before you prune")
         if given.keys().isdisjoint(ENTRIES):
             return self.pattern
+        if "values" not in self._parameters:
+            # They are computed, from entries of other names.
+            given = {**given, "values": self.values}
         if missing := [key for key in (*INDEX_ENTRIES, "values") if key not in given]:
             raise PatternError(f"the state dict has only a part of it, without {missing[0]!r}")
         own, pattern = self._structure.pattern, saved_pattern(given, self._structure)
@@ -242,7 +258,7 @@ class BlockSparseLinear(nn.Linear):
 
 
 @cache
-def sparse_class(dense: type[nn.Linear]) -> type[BlockSparseLinear]:
+def sparse_class(dense: type) -> type[BlockSparseLinear]:
     """For a subclass of nn.Linear. It keeps its own methods, which find a sparse `weight`."""
 
     def reduce(layer: BlockSparseLinear, _protocol: int) -> tuple[Any, ...]:
@@ -252,7 +268,7 @@ def sparse_class(dense: type[nn.Linear]) -> type[BlockSparseLinear]:
     return type(f"BlockSparse{dense.__name__}", (dense, BlockSparseLinear), members)
 
 
-def _blank_layer(dense: type[nn.Linear]) -> BlockSparseLinear:
+def _blank_layer(dense: type) -> BlockSparseLinear:
     return object.__new__(sparse_class(dense))
 
 

@@ -72,7 +72,9 @@ class _Layers:
             if _matches(names, include) and not _matches(names, exclude)
         ]
         if not found:
-            raise ArgumentError(f"include is {include} and exclude {exclude}, which leaves no layer")
+            raise ArgumentError(
+                f"include is {include} and exclude {exclude}, which leaves no layer"
+            )
         return found
 
     def _is_adapter(self, name: str) -> bool:
@@ -147,7 +149,7 @@ def sparsify_(
             reasons[name] = reason
             continue
         if not isinstance(layer, BlockSparseLinear):
-            dense_layers.check_convertible(name, layer)
+            dense_layers.check_convertible(name, layer, holders)
         patterns[layer] = pattern
     for name, reason in reasons.items():
         _log.warning("sparsify_ leaves %r as it is: %s", name, reason)

@@ -12,6 +12,7 @@ from tilemul._matrix import BlockMatrix
 from tilemul._pattern import Pattern
 
 _LARGEST_CLASS = 1024
+_PLAIN = Tensor, torch.nn.Parameter
 
 # A version counter misses writes through `.data`. But any write, and any access that could write,
 # ends a storage's copy-on-write state. Each stretch of that state has a token here.
@@ -21,7 +22,7 @@ _is_unwritten = getattr(torch._C, "_is_cow_tensor", None)
 
 
 def _stretch_of(values: Tensor) -> object | None:
-    is_unwritten = _is_unwritten is not None and _is_unwritten(values)
+    is_unwritten = _is_unwritten and type(values) in _PLAIN and _is_unwritten(values)
     return _stretches.get(values.untyped_storage()) if is_unwritten else None
 
 
@@ -35,7 +36,7 @@ def _watch(values: Tensor) -> object:
 
 def _can_be_watched(values: Tensor) -> bool:
     """Not memory that NumPy, a file or another process shares. A GPU has nothing to pack."""
-    if _is_unwritten is None or type(values) not in (Tensor, torch.nn.Parameter):
+    if _is_unwritten is None or type(values) not in _PLAIN:
         return False
     if values.is_cuda or not values.is_cpu:
         return False
@@ -55,23 +56,25 @@ class _Snapshot:
     def _products_of(self, values: Tensor, pattern: Pattern) -> dict[int, BoundProduct]:
         if self._packed is not None:
             stretch, packed_pattern, source, products = self._packed
-            is_same = packed_pattern is pattern and source.dtype == values.dtype
+            is_same = packed_pattern is pattern and source.dtype == values.dtype and values.is_cpu
             if is_same and _stretch_of(values) is stretch and values.is_set_to(source):
                 return products
         return {}
 
     def product_for(self, values: Tensor, pattern: Pattern, rows: int) -> BoundProduct | None:
         """None where a change of the values could not be seen."""
-        if not _can_be_watched(values):
-            self._packed = None
-            return None
         size = min(1 << max(rows - 1, 0).bit_length(), _LARGEST_CLASS)
         if product := self._products_of(values, pattern).get(size):
             return product
+        if not _can_be_watched(values):
+            self._packed = None
+            return None
         with _packing:
             last = dict(list(self._products_of(values, pattern).items())[-1:])
             # To read the values would end their stretch, under the eyes of other threads.
-            unpacked = [each._matrix() for each in last.values()] or [BlockMatrix(pattern, values).T]
+            unpacked = [each._matrix() for each in last.values()] or [
+                BlockMatrix(pattern, values).T
+            ]
             product = unpacked[0].bind(size, "dense_sparse")
             self._packed = _watch(values), pattern, values.detach(), {**last, size: product}
         return product

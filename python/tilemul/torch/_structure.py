@@ -26,16 +26,16 @@ _SPARE_BITS = 8
 _FLOAT32_INTEGERS = 1 << 24
 
 
-def _fingerprint(pattern: Pattern) -> list[bool]:
+def _fingerprint(pattern: Pattern) -> list[float]:
     digest = hashlib.blake2b(digest_size=_HASH_BITS // 8)
     for numbers in (*pattern.shape, *pattern.block), pattern.indptr, pattern.indices:
         digest.update(np.asarray(numbers, "<i8").data)
     bits = int.from_bytes(digest.digest(), "little")
-    return [bool(bits >> place & 1) for place in range(_HASH_BITS + _SPARE_BITS)]
+    return [float(bits >> place & 1) for place in range(_HASH_BITS + _SPARE_BITS)]
 
 
-def _bits(fingerprint: Tensor) -> list[bool]:
-    return [each != 0 for each in fingerprint.tolist()]
+def _bits(fingerprint: Tensor) -> list[float]:
+    return [float(each != 0) for each in fingerprint.tolist()]
 
 
 def _integers(entry: Tensor) -> Any:
@@ -82,7 +82,7 @@ class Structure:
     def entries(self, device: torch.device) -> dict[str, Tensor]:
         """For a state dict: new tensors, which have data even if the layer has none."""
         p, place = self.pattern, "cpu" if device.type == "meta" else device
-        numbers = p.indptr, p.indices, p.shape, np.float32(self.bits)
+        numbers = p.indptr, p.indices, p.shape, np.array(self.bits, np.float32)
         return {
             key: torch.tensor(each, device=place)
             for key, each in zip(ENTRIES, numbers, strict=True)
@@ -103,6 +103,11 @@ class Structure:
         fingerprint = layer._buffers["fingerprint"]
         if type(fingerprint) is not Tensor or fingerprint.is_meta:
             return self.pattern
+        if fingerprint is not self._own:
+            stacked = torch.func.debug_unwrap(fingerprint)
+            if stacked is not fingerprint:
+                self.assert_in_graph(stacked)
+                return self.pattern
         if not fingerprint.is_cuda:
             return self._pattern_in(layer, fingerprint)
         # To look makes the host wait. DistributedDataParallel repeats its broadcast in each step.
@@ -113,6 +118,14 @@ class Structure:
             pattern = self._pattern_in(layer, fingerprint)
             self._last, self._was_rewritten = (fingerprint, now, pattern), fingerprint is tensor
         return pattern
+
+    def assert_in_graph(self, fingerprints: Any) -> None:
+        """For those that cannot be read here: a graph's inputs, or a stack under vmap."""
+        zeros = torch.tensor([not bit for bit in self.bits], device=fingerprints.device)
+        torch._assert_async(
+            (fingerprints * zeros == 0).all(),
+            "a sparse layer that is compiled, exported or mapped got tensors of another pattern",
+        )
 
     def _pattern_in(self, layer: Any, fingerprint: Tensor) -> Pattern:
         if fingerprint.tolist() == self.bits:

@@ -23,6 +23,11 @@ from tilemul.torch._indices import gather_blocks, scatter_blocks
 
 _TRANSPOSES = Tensor.t, torch.t
 _VIEW_ATTRIBUTES = {"T", "mT", "H", "mH", "real", "imag"}
+_VIEW_FUNCTIONS = {
+    *("__getitem__", "detach", "view", "reshape", "flatten", "narrow", "select", "transpose"),
+    *("permute", "squeeze", "unsqueeze"),
+}
+_ASSIGNMENTS = {"__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "__ipow__"}
 _DESCRIPTIONS = {
     *("size", "dim", "ndimension", "numel", "nelement", "__len__", "stride", "storage_offset"),
     *("element_size", "get_device", "is_contiguous", "is_floating_point", "is_complex"),
@@ -116,7 +121,9 @@ def _unlinked(values: Tensor, pattern: Pattern, geometry: _Geometry) -> "_View":
         Weight if is_straight or is_transposed else _View,
         *geometry,
         dtype=values.dtype,
-        device=values.device,
+        # Or `other.data = weight` would be allowed, and share memory that does not exist.
+        device=torch.device("meta"),
+        dispatch_device=True,
     )
     vars(view).update(
         _values=values, _pattern=pattern, _geometry=geometry, _transposed=not is_straight
@@ -156,7 +163,7 @@ class _DenseCall:
         for view, dense, part, *_ in self._copies:
             if result is part:
                 return view
-            if result.layout == torch.strided and torch._C._is_alias_of(result, dense):
+            if result.layout == torch.strided and torch._C._is_alias_of(result, dense):  # type: ignore[attr-defined]
                 if result.dtype != dense.dtype:
                     _refuse("a view of another type")
                 values = view._values if result.requires_grad else view._values.detach()
@@ -192,7 +199,7 @@ def _of_values(name: str) -> Any:
 class _View(Tensor):
     """Any strided part of a weight. It has no memory of its own."""
 
-    _values: Tensor
+    _values: Any
     _pattern: Pattern
     _geometry: _Geometry
 
@@ -214,7 +221,7 @@ class _View(Tensor):
         """A copy, through which gradients flow."""
         return scatter_blocks(self._values, self._pattern).as_strided(*self._geometry)
 
-    @property  # type: ignore[misc]
+    @property
     def data(self) -> Any:
         return self._on(self._values.data)
 
@@ -222,7 +229,7 @@ class _View(Tensor):
     def data(self, dense: Tensor) -> None:
         self._values.data = self._checked_blocks(dense, "data")
 
-    @property  # type: ignore[misc]
+    @property
     def grad(self) -> Any:
         return None if self._values.grad is None else self._on(self._values.grad)
 
@@ -281,6 +288,8 @@ class _View(Tensor):
         """For C++ code, which does not come through `__torch_function__`."""
         if operator._schema.is_mutable:
             _refuse(str(operator))
+        if operator is torch.ops.prim.device.default:
+            return args[0]._values.device
         if operator is torch.ops.aten.detach.default:
             return args[0].detach()
         args, kwargs = tree_map_only(_View, lambda v: v.detach().to_dense(), (args, kwargs or {}))
@@ -290,6 +299,7 @@ class _View(Tensor):
 class _Whole(Tensor, BlockMatrix):  # type: ignore[misc]
     """What makes a tensor a BlockMatrix too. Copies in blocks are plain ones."""
 
+    _values: Any
     _keep = keep = None
     values: Any = BlockMatrix.values
     _from_core: Any = BlockMatrix._from_core
@@ -314,7 +324,7 @@ class Weight(_View, _Whole):  # type: ignore[misc]
             self._values, self._pattern, _Geometry.whole(self._pattern, not self._transposed)
         )
 
-    mT = T  # type: ignore[assignment]  # noqa: N815
+    mT = T  # noqa: N815
 
     def __matmul__(self, other: Any) -> Any:
         return torch.matmul(self, other) if isinstance(other, Tensor) else self._as_matrix() @ other
@@ -329,31 +339,39 @@ class Weight(_View, _Whole):  # type: ignore[misc]
         return BlockMatrix.__repr__(self)
 
 
-class _Traced(_Whole):
-    """For torch.compile: a dense copy, which it drops from the graph unless something reads it."""
-
-    @property
-    def T(self) -> Any:  # type: ignore[override]  # noqa: N802
-        return _traced(self._values, self._pattern, not self._transposed)
+class _TracedView(Tensor):
+    """For torch.compile: part of a dense copy, which it drops from the graph unless it is read."""
 
     @classmethod
     def __torch_function__(
         cls, function: Any, _types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         name, kwargs = getattr(function, "__name__", ""), kwargs or {}
-        if name == "__setitem__" or (name.endswith("_") and not name.endswith("__")):
+        is_write = name in _ASSIGNMENTS or (name.endswith("_") and not name.endswith("__"))
+        if isinstance(args[0] if is_write and args else kwargs.get("out"), _TracedView):
             _refuse(f"in compiled code, {name}")
-        if function in _TRANSPOSES:
+        if function in _TRANSPOSES and isinstance(args[0], _Traced):
             return args[0].T
         if (product := _sparse_product(function, args, kwargs)) is not None:
             return product
         with torch._C.DisableTorchFunctionSubclass():
-            return function(*args, **kwargs)
+            result = function(*args, **kwargs)
+        return result.as_subclass(_TracedView) if name in _VIEW_FUNCTIONS else result
+
+    @property
+    def data(self) -> Any:  # type: ignore[override]
+        return self.detach()
+
+
+class _Traced(_TracedView, _Whole):  # type: ignore[misc]
+    @property
+    def T(self) -> Any:  # type: ignore[override]  # noqa: N802
+        return _traced(self._values, self._pattern, not self._transposed)
 
 
 def _traced(values: Tensor, pattern: Pattern, transposed: bool) -> Any:
     dense = scatter_blocks(values, pattern)
-    weight = (dense.T if transposed else dense).as_subclass(_Traced)
+    weight: Any = (dense.T if transposed else dense).as_subclass(_Traced)
     weight._values, weight._pattern, weight._transposed = values, pattern, transposed
     return weight
 
