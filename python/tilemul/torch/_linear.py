@@ -105,14 +105,17 @@ class BlockSparseLinear(nn.Linear):
     @property
     def pattern(self) -> Pattern:
         """The (out, in) blocks that `values` holds."""
-        if torch.compiler.is_compiling():
-            # A graph keeps the pattern, even where other tensors stand in for the layer's.
-            fingerprint = self._buffers["fingerprint"]
-            if torch.compiler.is_exporting() or fingerprint is not self._untraced_fingerprint:
-                self._structure.assert_in_graph(fingerprint)
+        if not torch.compiler.is_compiling():
+            return self._structure.read(self)
+        # A graph keeps the pattern, even where other tensors stand in for the layer's.
+        fingerprint = self._buffers["fingerprint"]
+        if torch.compiler.is_exporting() or fingerprint is not self._untraced_fingerprint:
+            self._structure.assert_in_graph(fingerprint)
         return self._untraced_pattern
 
+    # Compiled code calls this for a graph's inputs, and would compile it in turn.
     @untraced_property
+    @torch._disable_dynamo
     def _untraced_pattern(self) -> Pattern:
         return self._structure.read(self)
 

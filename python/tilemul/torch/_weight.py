@@ -346,14 +346,15 @@ class _TracedView(Tensor):
     def __torch_function__(
         cls, function: Any, _types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        name, kwargs = getattr(function, "__name__", ""), kwargs or {}
+        kwargs = kwargs or {}
+        if (product := _sparse_product(function, args, kwargs)) is not None:
+            return product
+        name = getattr(function, "__name__", "")
         is_write = name in _ASSIGNMENTS or (name.endswith("_") and not name.endswith("__"))
         if isinstance(args[0] if is_write and args else kwargs.get("out"), _TracedView):
             _refuse(f"in compiled code, {name}")
         if function in _TRANSPOSES and isinstance(args[0], _Traced):
             return args[0].T
-        if (product := _sparse_product(function, args, kwargs)) is not None:
-            return product
         with torch._C.DisableTorchFunctionSubclass():
             result = function(*args, **kwargs)
         return result.as_subclass(_TracedView) if name in _VIEW_FUNCTIONS else result
