@@ -115,7 +115,7 @@ class BlockSparseLinear(nn.Linear):
 
     # Compiled code calls this for a graph's inputs, and would compile it in turn.
     @untraced_property
-    @torch._disable_dynamo
+    @torch._disable_dynamo  # type: ignore[attr-defined]
     def _untraced_pattern(self) -> Pattern:
         return self._structure.read(self)
 
