@@ -20,14 +20,15 @@ Causal parse_causal(std::string_view text);
 
 struct AttentionOptions {
   /// Rows are positions and columns are keys; it may have more of both. It has no groups, or one
-  /// for each query head. By default it is that of the bias, or else hides nothing.
+  /// for each query head. Without it, only the options below hide keys.
   std::optional<Pattern> pattern{};
   Causal causal = Causal::none;
   Window window{};
   /// By default 1/√D.
   std::optional<double> scale{};
   /// Added to the scaled scores; −∞ hides an element. The leading axes of its values broadcast to
-  /// [B, H], or to [B] if it has groups.
+  /// [B, H], or to [B] if it has groups. It lies on the pattern; without one, it must store every
+  /// block in which a query sees a key.
   std::optional<BlockMatrix> bias{};
   /// Each is empty, one number, or one for each sequence. Query i is at position q_offset + i, and
   /// sees nothing if that is negative. Keys outside [start, length) are never read.

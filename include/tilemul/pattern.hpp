@@ -47,6 +47,7 @@ class Pattern {
   friend bool operator==(const Pattern& a, const Pattern& b);
 
  private:
+  friend class Derived;
   struct Data;
   explicit Pattern(std::shared_ptr<const Data> data) : data_(std::move(data)) {}
 

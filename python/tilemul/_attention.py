@@ -77,6 +77,8 @@ def attention(
     up to `key_lengths`, within `window=(before, after)`, and if `causal`, not after itself.
     "start" puts the first query at the first key, and "end" the last at the last. A query that sees
     nothing gives zeros. With `return_lse`, each query's log-sum-exp is a second result.
+
+    `bias` lies on `p`. Without `p`, it must store every block in which a query sees a key.
     """
     pattern = _pattern_of(p, bias)
     alignment, reach = _causal_name(causal), arguments.window(window)
@@ -86,7 +88,9 @@ def attention(
     if any(arrays.is_tensor(each) for each in (q, k, v, terms)):
         from tilemul.torch import _functions
 
-        results = _functions.attention(q, k, v, terms, pattern, alignment, reach, factor, positions)
+        results = _functions.attention(
+            q, k, v, terms, pattern, alignment, reach, factor, positions, p is not None
+        )
         return results if return_lse else results[0]
 
     place = place_of(q, k, v, terms)
@@ -100,7 +104,7 @@ def attention(
     out = place.empty(shape, dtype)
     lse = place.empty(shape[:3], np.promote_types(dtype, np.float32)) if return_lse else None
     _core.Attending(
-        None if pattern is None else pattern._core,
+        None if p is None else p._core,
         alignment,
         reach,
         factor,

@@ -101,6 +101,39 @@ void check_bias(const BlockMatrix& bias, const Pattern& pattern, const Attention
   }
 }
 
+// Without a pattern, an absent block of the bias could mean zeros, as in any matrix, or hidden
+// keys, as in a pattern. So the call must not depend on which.
+void check_no_block_is_missed(const Pattern& stored, const AttentionCall& call) {
+  const auto [height, width] = stored.block();
+  const Index per_group = stored.grid().rows;
+  if (stored.num_blocks() == stored.num_masks() * stored.grid().area() || call.queries == 0) return;
+  for (const Sequence& sequence : call.sequences) {
+    const Index end = sequence.offset + call.queries;
+    for (Index first = std::max<Index>(sequence.offset, 0); first < end;) {
+      const Index line = first / height;
+      const Index next = std::min(end, (line + 1) * height);
+      const Range keys{std::max(sequence.keys.begin, first - call.window.before),
+                       std::min(sequence.keys.end, next + call.window.after)};
+      first = next;
+      for (Index group = 0; group < stored.num_masks() && keys.size() > 0; ++group) {
+        const auto starts = stored.indptr().subspan(group * per_group + line);
+        const auto own = stored.indices().subspan(starts[0], starts[1] - starts[0]);
+        Index column = keys.begin / width;
+        for (auto at = std::lower_bound(own.begin(), own.end(), column);
+             at != own.end() && *at == column && column * width < keys.end; ++at) {
+          ++column;
+        }
+        if (column * width >= keys.end) continue;
+        fail<PatternError>(
+            "bias has no block at block row ", line, ", column ", column,
+            ", whose keys nothing else hides. To hide the keys of absent blocks, "
+            "pass the bias's pattern as attention's too. To add zero there, store "
+            "those blocks, which from_dense drops: with_pattern on a full pattern does");
+      }
+    }
+  }
+}
+
 Window window_of(const AttentionOptions& options) {
   check_not_negative("the window's before", options.window.before);
   check_not_negative("the window's after", options.window.after);
@@ -139,6 +172,7 @@ AttentionCall attention_call(const AttentionInputs& inputs, const AttentionOptio
     call.bias = bias_of(options.bias->values(), pattern.groups().has_value());
   }
   if (call.pattern) check_covers(*call.pattern, call);
+  if (options.bias && !options.pattern) check_no_block_is_missed(options.bias->pattern(), call);
   return call;
 }
 

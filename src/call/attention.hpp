@@ -2,6 +2,7 @@
 
 // Attention's operands as its executors take them: checked, and with all options resolved.
 
+#include <limits>
 #include <optional>
 #include <vector>
 
@@ -17,13 +18,9 @@ struct Heads {
   BasicTile<Byte> first;
   Index sequence_stride;
   Index head_stride;
-  /// The head and the row that `first` is, where those before are absent.
-  Index first_head = 0;
-  Index first_row = 0;
 
   [[nodiscard]] constexpr BasicTile<Byte> at(Index sequence, Index head, Index row = 0) const {
-    return first.shifted(sequence * sequence_stride + (head - first_head) * head_stride)
-        .at(row - first_row, 0);
+    return first.shifted(sequence * sequence_stride + head * head_stride).at(row, 0);
   }
 };
 
@@ -44,6 +41,25 @@ Bias<ByteOf<Void>> bias_of(const BasicView<Void>& values, bool has_groups) {
            stride(has_groups ? 4 : 5),
            has_groups ? 0 : stride(4)},
           values.strides[-3]};
+}
+
+/// A finite bias stays finite in a narrower type, since only −∞ hides.
+template <class Sum>
+constexpr Sum narrowed_bias(double term) {
+  constexpr Sum kLargest = std::numeric_limits<Sum>::max();
+  constexpr double kInfinite = std::numeric_limits<double>::infinity();
+  if (term < -kLargest && term > -kInfinite) return -kLargest;
+  if (term > kLargest && term < kInfinite) return kLargest;
+  return static_cast<Sum>(term);
+}
+
+/// Whether a log-sum-exp, maximum + log total, is so large that its rounding would show in the
+/// weights: by over 32 units in their last place, and at 10^9 by the whole total. The backward pass
+/// finds the maximum and the total of such a query again.
+template <class Sum>
+constexpr bool is_coarse(Sum lse) {
+  const Sum size = lse < 0 ? -lse : lse;
+  return size >= 128 && size < std::numeric_limits<Sum>::infinity();
 }
 
 struct Sequence {

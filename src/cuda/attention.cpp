@@ -36,7 +36,7 @@ class Launcher {
     job.sharing = narrow(call.heads / call.key_heads);
     job.lines.block = {kEverything, kEverything};
     if (call.pattern) {
-      lines_ = PatternLines::of(*call.pattern, by_keys);
+      lines_ = &PatternLines::of(*call.pattern, by_keys);
       job.lines = lines_->on(stream);
       job.has_groups = call.pattern->groups().has_value();
     }
@@ -46,7 +46,7 @@ class Launcher {
     if (by_keys) job.bias.blocks.first = job.bias.blocks.first.transposed();
     const Index width = std::max(pass == Pass::forward ? 0 : call.depth,
                                  pass == Pass::by_queries ? 0 : call.value_depth);
-    job.slabs = narrow(std::max<Index>(ceil_div(width, slab_), 1));
+    job.slabs = pass == Pass::refine ? 1 : narrow(std::max<Index>(ceil_div(width, slab_), 1));
     job.parts = 1;
     cut_lines();
   }
@@ -147,7 +147,7 @@ class Launcher {
   DType dtype_;
   DType staged_;
   int slab_;
-  std::shared_ptr<const PatternLines> lines_;
+  const PatternLines* lines_ = nullptr;
 };
 
 // [B, H, Lq, width] in scratch memory.
@@ -181,14 +181,14 @@ void attend(const AttentionCall& call, const Results<std::byte>& results, int de
   job.results = {results.out, results.lse.value_or(Heads<std::byte>{})};
   if (job.parts == 1) return forward.launch();
 
-  // Each part has its results, and then their log-sum-exps.
+  // Each part has its results, and then their maxima and totals.
   const std::array<Heads<std::byte>, 2> merged = job.results;
   const Index size = size_of(sum_type(dtype));
-  job.part_stride = count_queries(call) * (call.value_depth + 1);
+  job.part_stride = count_queries(call) * (call.value_depth + 2);
   const Scratch scratch(stream, job.parts * job.part_stride * size, context.workspace);
   job.results = {
       query_rows_at(scratch.data(), call, call.value_depth),
-      query_rows_at(scratch.data() + count_queries(call) * call.value_depth * size, call, 1)};
+      query_rows_at(scratch.data() + count_queries(call) * call.value_depth * size, call, 2)};
   forward.launch();
   launch_query_rows(call,
                     {.operation = QueryRowsJob::merge,
@@ -198,8 +198,7 @@ void attend(const AttentionCall& call, const Results<std::byte>& results, int de
                      .part_stride = job.part_stride,
                      .out = read_only(job.results[0]),
                      .lse = read_only(job.results[1]),
-                     .merged = merged[0],
-                     .scalar = merged[1]},
+                     .results = merged},
                     stream);
 }
 
@@ -208,32 +207,34 @@ void attend_backward(const AttentionCall& call, const BackwardCall& backward,
   const Stream stream(device, context);
   const DType dtype = call.q.first.dtype;
   const DType sum = sum_type(dtype);
-  const Index means_bytes = count_queries(call) * size_of(sum);
+  const Index statistics_bytes = count_queries(call) * kStatistics * size_of(sum);
   const Index dbias_bytes = dbias ? dbias->shape.product() * size_of(sum) : 0;
-  const Scratch scratch(stream, means_bytes + dbias_bytes, context.workspace);
-  const Heads<std::byte> means = query_rows_at(scratch.data(), call, 1);
+  const Scratch scratch(stream, statistics_bytes + dbias_bytes, context.workspace);
+  const Heads<std::byte> statistics = query_rows_at(scratch.data(), call, kStatistics);
+  const Heads<const std::byte> dlse = backward.incoming.lse.value_or(Heads<const std::byte>{});
   const View sums =
-      View(scratch.data() + means_bytes, sum, dbias ? dbias->shape : Dims{}).on_cuda(device);
+      View(scratch.data() + statistics_bytes, sum, dbias ? dbias->shape : Dims{}).on_cuda(device);
   stream.fill_zeros(sums.data, dbias_bytes);
   launch_query_rows(call,
-                    {.operation = QueryRowsJob::mean,
+                    {.operation = QueryRowsJob::prepare,
                      .queries = call.queries,
                      .width = call.value_depth,
                      .out = backward.out,
-                     .lse = backward.incoming.lse.value_or(Heads<const std::byte>{}),
+                     .lse = backward.lse,
                      .dout = backward.incoming.out,
-                     .scalar = means},
+                     .dlse = dlse,
+                     .results = {statistics}},
                     stream);
 
   const bool has_half_results =
       backward.out.first.dtype == dtype && backward.incoming.out.first.dtype == dtype;
-  for (const Pass pass : {Pass::by_queries, Pass::by_keys}) {
-    if (call.key_heads == 0 || (pass == Pass::by_queries && call.heads == 0)) continue;
+  for (const Pass pass : {Pass::refine, Pass::by_queries, Pass::by_keys}) {
+    if (call.key_heads == 0 || (pass != Pass::by_keys && call.heads == 0)) continue;
     Launcher launcher(call, pass, has_half_results, stream);
     AttentionJob& job = launcher.job;
     launcher.queries().second = launcher.rows_of(backward.incoming.out, call.value_depth);
-    job.lse = backward.lse;
-    job.means = read_only(means);
+    job.statistics = statistics;
+    job.dlse = dlse;
     job.results = {pass == Pass::by_keys ? backward.dk : backward.dq, backward.dv};
     if (pass == Pass::by_queries && dbias_bytes > 0) {
       // Sequences and heads that share a bias add to its gradient in turn.
@@ -242,7 +243,7 @@ void attend_backward(const AttentionCall& call, const BackwardCall& backward,
                       job.dbias.blocks.head_stride == 0 && !job.has_groups);
       continue;
     }
-    if (pass == Pass::by_queries) launcher.join_heads();
+    if (pass != Pass::by_keys) launcher.join_heads();
     launcher.launch();
   }
   if (dbias) copy_values(*call.pattern, sums, *dbias, context);

@@ -14,7 +14,11 @@ inline constexpr int kMostAttentionWarps = 4;
 /// Sequences that differ travel in the job itself, so that nothing is uploaded for a call.
 inline constexpr int kSequencesPerLaunch = 64;
 
-enum class Pass : std::uint8_t { forward, by_queries, by_keys };
+enum class Pass : std::uint8_t { forward, refine, by_queries, by_keys };
+
+/// What the backward passes know of a query. A weight is e^(score − shift − log total), and the
+/// mean is Σ out·dout − dlse.
+enum Statistic : std::uint8_t { kShift, kLogTotal, kMean, kStatistics };
 
 /// q, k, v or the gradient of out.
 struct TokenRows {
@@ -47,13 +51,14 @@ struct AttentionJob {
   Bias<const std::byte> bias;
   Bias<std::byte> dbias;
 
-  /// The forward pass's out and lse; dq; or dk and dv.
+  /// The forward pass's out and lse; dq; or dk and dv. A part of the keys has two columns for the
+  /// lse, the maximum and the total, since a large maximum would round the total away.
   std::array<Heads<std::byte>, 2> results;
   /// From the results of one part of the keys to those of the next.
   Index part_stride;
-  /// In the backward passes: each query's log-sum-exp, and Σ out·dout − dlse.
-  Heads<const std::byte> lse;
-  Heads<const std::byte> means;
+  /// In the backward passes: a column for each Statistic, and the gradient of the lse, if any.
+  Heads<std::byte> statistics;
+  Heads<const std::byte> dlse;
 
   /// A tile has these many tokens of these many heads, all in one line.
   int tile_tokens;
@@ -75,20 +80,19 @@ struct AttentionJob {
 
 /// A warp for each query: along x, then heads along y, and sequences along z.
 struct QueryRowsJob {
-  /// Joins the results of the parts; or takes Σ out·dout − dlse.
-  enum Operation : std::uint8_t { merge, mean } operation;
+  /// Joins the results of the parts; or takes the statistics from the forward pass's results.
+  enum Operation : std::uint8_t { merge, prepare } operation;
   Index queries;
   Index width;
   int parts = 1;
   Index part_stride = 0;
   /// Of the parts, or of the forward pass.
   Heads<const std::byte> out;
-  /// Of the parts; or the gradient of the log-sum-exp, if there is one.
   Heads<const std::byte> lse;
   Heads<const std::byte> dout{};
-  Heads<std::byte> merged{};
-  /// The merged log-sum-exp, if it is wanted; or the mean.
-  Heads<std::byte> scalar;
+  Heads<const std::byte> dlse{};
+  /// The merged out, and the lse if it is wanted; or the statistics.
+  std::array<Heads<std::byte>, 2> results;
 };
 
 /// Attention takes this many columns of q, k and v at a time: 256 bytes of a row, or half of that

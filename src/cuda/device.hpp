@@ -143,6 +143,10 @@ TILEMUL_DEVICE std::uint32_t pack_pair(float low, float high) {
   return pair;
 }
 
+/// Never fused with a sum that follows, so that it has the same bits in every kernel.
+TILEMUL_DEVICE float rounded_product(float a, float b) { return __fmul_rn(a, b); }
+TILEMUL_DEVICE double rounded_product(double a, double b) { return __dmul_rn(a, b); }
+
 /// 2^x in one instruction, within two units in the last place. Subnormal results become zero.
 TILEMUL_DEVICE float fast_exp2(float x) {
   float power;

@@ -1,14 +1,12 @@
 #include "cuda/pattern_lines.hpp"
 
 #include <algorithm>
-#include <list>
 
 #include "matrix/block_rows.hpp"
 
 namespace tilemul::cuda {
 
-PatternLines::PatternLines(const Pattern& pattern, bool transposed)
-    : pattern_(pattern), transposed_(transposed) {
+PatternLines::PatternLines(const Pattern& pattern, bool transposed) {
   std::vector<Entry> entries(narrow(pattern.num_blocks()));
   const BlockRows rows(pattern, transposed);
   for (Index i = 0; i < pattern.num_blocks(); ++i)
@@ -28,34 +26,9 @@ PatternLines::PatternLines(const Pattern& pattern, bool transposed)
   heaviest_first_ = memory_.add(order);
 }
 
-std::shared_ptr<const PatternLines> PatternLines::of(const Pattern& pattern, bool transposed) {
-  // Both orientations for each layer of a deep model; of large patterns, at least the last two.
-  constexpr std::size_t kMostKept = 512;
-  constexpr std::size_t kAlwaysKept = 4;
-  constexpr std::size_t kMostBytes = std::size_t{512} << 20;
-  using List = std::list<std::shared_ptr<const PatternLines>>;
-  static std::mutex mutex;
-  static auto* const newest_first = new List;
-
-  // Freed after the lock is, since that waits for the device.
-  List evicted;
-  const std::lock_guard lock(mutex);
-  List& kept = *newest_first;
-  const auto found = std::find_if(kept.begin(), kept.end(), [&](const auto& lines) {
-    return lines->transposed_ == transposed && lines->pattern_ == pattern;
-  });
-  if (found != kept.end()) {
-    kept.splice(kept.begin(), kept, found);
-    return kept.front();
-  }
-  kept.push_front(std::make_shared<const PatternLines>(pattern, transposed));
-  auto end = kept.begin();
-  for (std::size_t count = 0, bytes = 0; end != kept.end() && count < kMostKept; ++end, ++count) {
-    bytes += (*end)->memory_.bytes();
-    if (bytes > kMostBytes && count >= kAlwaysKept) break;
-  }
-  evicted.splice(evicted.end(), kept, end, kept.end());
-  return kept.front();
+const PatternLines& PatternLines::of(const Pattern& pattern, bool transposed) {
+  return Derived::of(pattern).get<PatternLines>(
+      transposed ? Derived::kGpuColumns : Derived::kGpuRows, pattern, transposed);
 }
 
 Lines PatternLines::on(const Stream& stream) const {

@@ -8,8 +8,8 @@ namespace tilemul::cuda {
 /// The block rows of a pattern or of its transpose, for softmax and attention, which have no plan.
 class PatternLines {
  public:
-  /// From a cache of the most recently used.
-  static std::shared_ptr<const PatternLines> of(const Pattern& pattern, bool transposed);
+  /// They live as long as the pattern does.
+  static const PatternLines& of(const Pattern& pattern, bool transposed);
 
   PatternLines(const Pattern& pattern, bool transposed);
 
@@ -18,8 +18,6 @@ class PatternLines {
   [[nodiscard]] Index longest() const { return longest_; }
 
  private:
-  Pattern pattern_;
-  bool transposed_;
   Lines lines_;
   Index longest_ = 0;
   Resident memory_;

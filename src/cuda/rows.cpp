@@ -9,8 +9,8 @@ namespace {
 
 void queue_rows(const SoftmaxCall& call, RowsJob::Operation operation, const Stream& stream) {
   if (call.batch.product() == 0 || call.pattern.num_blocks() == 0) return;
-  const std::shared_ptr<const PatternLines> kept = PatternLines::of(call.pattern, call.transposed);
-  const Lines lines = kept->on(stream);
+  const PatternLines& kept = PatternLines::of(call.pattern, call.transposed);
+  const Lines lines = kept.on(stream);
   const Index num_lines = call.pattern.num_masks() * lines.per_group;
   const RowsJob job{
       .operation = operation,
@@ -18,7 +18,7 @@ void queue_rows(const SoftmaxCall& call, RowsJob::Operation operation, const Str
       .lines = lines,
       .rows = num_lines * lines.block.rows,
       // About four elements of a mean row for each, but few of the longest.
-      .lanes = lanes_for(std::max(call.pattern.num_blocks() / num_lines, kept->longest() / 64) *
+      .lanes = lanes_for(std::max(call.pattern.num_blocks() / num_lines, kept.longest() / 64) *
                          lines.block.cols / 4),
       .batch = batch_of(call.batch),
       .input = matrices_of(call.input, call.transposed),

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <bit>
 
+#include "matrix/derived.hpp"
 #include "matrix/grid.hpp"
 #include "matrix/support.hpp"
 
@@ -19,7 +20,10 @@ struct Pattern::Data {
   // Patterns that were once found equal share this number, so that a product on an unpickled copy
   // of the planned pattern does not compare all indices again on every call.
   mutable std::atomic<std::uint64_t> identity{0};
+  mutable Derived derived;
 };
+
+Derived& Derived::of(const Pattern& pattern) { return pattern.data_->derived; }
 
 namespace {
 

@@ -2,6 +2,7 @@
 
 #include "matrix/grid.hpp"
 #include "matrix/support.hpp"
+#include "support/attention_operands.hpp"
 #include "support/attention_reference.hpp"
 #include "support/checks.hpp"
 
@@ -10,53 +11,6 @@ namespace {
 
 using Values = std::vector<double>;
 constexpr DType kFloat = DType::float32;
-
-struct Sizes {
-  Index batch = 1;
-  Index heads = 1;
-  Index key_heads = 1;
-  Index queries = 1;
-  Index keys = 1;
-  Index depth = 1;
-  Index width = 1;
-};
-
-// Inputs of random strides, and results to match.
-struct Operands {
-  Operands(DType dtype, const Sizes& n, Random& random, bool rounds_out = false)
-      : q(dtype, {n.batch, n.heads, n.queries, n.depth}, any(random)),
-        k(dtype, {n.batch, n.key_heads, n.keys, n.depth}, any(random)),
-        v(dtype, {n.batch, n.key_heads, n.keys, n.width}, any(random)),
-        out(rounds_out ? dtype : sum_type(dtype), {n.batch, n.heads, n.queries, n.width},
-            any(random)),
-        lse(sum_type(dtype), {n.batch, n.heads, n.queries}, any(random)),
-        dout(dtype, out.view().shape, any(random)),
-        dlse(dtype, lse.view().shape, any(random)),
-        dq(dtype, q.view().shape, any(random)),
-        dk(dtype, k.view().shape, any(random)),
-        dv(dtype, v.view().shape, any(random)) {
-    for (const Tensor* input : {&q, &k, &v, &dout, &dlse}) input->randomize(random);
-  }
-
-  static Strides any(Random& random) {
-    return chance(random, 0.5) ? Strides::row_major : pick(random, kAllStrides);
-  }
-
-  [[nodiscard]] AttentionInputs inputs() const { return {q.view(), k.view(), v.view()}; }
-
-  void run(const AttentionOptions& options, const Target& target = Target::cpu(),
-           const Context& context = {}, const std::optional<View>& dbias = {}) const {
-    on(target, [&](Mirror& there) {
-      const AttentionInputs given{there(q), there(k), there(v)};
-      attention(given, {there(out), there(lse)}, there(options), target, context);
-      attention_grad(given, {there(out), there(lse)}, {there(dout), there(dlse)},
-                     {there(dq), there(dk), there(dv), there(dbias)}, there(options), target,
-                     context);
-    });
-  }
-
-  Tensor q, k, v, out, lse, dout, dlse, dq, dk, dv;
-};
 
 // Any number of workers, whatever the machine has.
 Context in_turn() {
@@ -312,6 +266,27 @@ TEST(AttentionThreads, ChangeNoBitOfTheResult) {
   const Values alone = x.out.elements();
   x.run({}, Target::cpu(7), in_turn());
   EXPECT_EQ(x.out.elements(), alone);
+}
+
+TEST(AttentionErrors, ABiasWithoutAPatternStoresEveryBlockThatIsSeen) {
+  Random random;
+  const Operands x(kFloat, {1, 1, 1, 7, 7, 2, 2}, random);
+  const Pattern band = patterns::window(7, {2, 2}, {2, 0});
+  const auto with = [&](AttentionOptions options) {
+    options.bias = BlockMatrix::ones(band, kFloat);
+    attention(x.inputs(), {x.out.view()}, options);
+    return x.out.elements();
+  };
+  EXPECT_TRUE(refuses<PatternError>("no block at block row 0, column 1", [&] { with({}); }));
+  EXPECT_TRUE(refuses<PatternError>("row 2, column 0", [&] { with({.window = {3, 0}}); }));
+  EXPECT_TRUE(refuses<PatternError>("row 0, column 1", [&] { with({.window = {2, 1}}); }));
+  for (AttentionOptions options :
+       {AttentionOptions{.window = {2, 0}}, AttentionOptions{.window = {3, 0}, .key_starts = {4}},
+        AttentionOptions{.causal = Causal::at_offset, .q_offset = {-3}}}) {
+    const Values without = with(options);
+    options.pattern = band;
+    EXPECT_EQ(with(options), without);
+  }
 }
 
 TEST(AttentionErrors, NameTheBuffer) {

@@ -145,6 +145,25 @@ TEST_P(Softmax, EveryGroupHasItsOwnDiagonal) {
   }
 }
 
+TEST_P(Softmax, TransposedInBlocksOfEverySize) {
+  for (const Shape block : {Shape{1, 1}, Shape{1, 5}, Shape{5, 1}, Shape{16, 16}, Shape{3, 40}}) {
+    check(Pattern::random({45, 70}, block, 0.6, 1, 2), Keep::lower, 3, {2}, true);
+  }
+}
+
+TEST_P(Softmax, TransposedIntoAnotherType) {
+  const Pattern pattern = Pattern::random({40, 40}, {2, 20}, 0.7);
+  const Tensor x = random_values(pattern, {}, 3);
+  const BlockMatrix scores = BlockMatrix(pattern, x.view()).transposed();
+  for (const DType type : kAllDTypes) {
+    const Tensor y(type, x.view().shape);
+    on(target(), [&](Mirror& there) { softmax(there(scores), there(y), Keep::all, target()); });
+    Expected expected = reference_softmax(scores, Keep::all);
+    add_rounding(expected, type);
+    EXPECT_TRUE(matches(BlockMatrix(pattern, y.view()).transposed().to_dense().view(), expected));
+  }
+}
+
 TILEMUL_ON_EACH_BACKEND_AND_TYPE(Softmax);
 
 class SoftmaxByHand : public OnEachBackend {};

@@ -79,6 +79,21 @@ def test_softmax_in_place_and_transposed():
     np.testing.assert_allclose(dense_of(tm.softmax_grad(s, dy)), slopes, atol=1e-14)
 
 
+def test_a_bias_does_not_hide_by_its_absent_blocks():
+    bias = tm.BlockMatrix.from_dense(np.where(COLS <= ROWS, 0, -np.inf), 8)
+    with pytest.raises(tm.PatternError, match="bias has no block at block row 1, column 0"):
+        tm.attention(Q, K, V, bias=bias)
+    whole = bias.with_pattern(tm.Pattern.random((37, 37), 8, 1))
+    expected = dense_softmax(Q @ K.mT / 8**0.5, COLS <= ROWS) @ V
+    np.testing.assert_allclose(tm.attention(Q, K, V, bias=whole), expected, atol=1e-13, rtol=0)
+    lower = bias.with_pattern(tm.patterns.causal(37, 8))
+    for found in (
+        tm.attention(Q, K, V, bias=lower, causal=True),
+        tm.attention(Q, K, V, lower.pattern, bias=lower),
+    ):
+        np.testing.assert_allclose(found, expected, atol=1e-13, rtol=0)
+
+
 def test_one_pattern_serves_prefill_and_decoding():
     whole, lse = tm.attention(Q, K[:, :2], V[:, :2], P, causal=True, return_lse=True)
     for i in 0, 17, 36:

@@ -166,7 +166,7 @@ def test_softmax_gradients(p, keep, transposed):
 def test_attention_gradients():
     def attend(q, k, v, bias):
         options = {"causal": "end", "key_lengths": [5, 4], "return_lse": True}
-        out, lse = tm.attention(q, k, v, bias=tm.BlockMatrix(P, bias), **options)
+        out, lse = tm.attention(q, k, v, P, bias=tm.BlockMatrix(P, bias), **options)
         return out, lse.nan_to_num(neginf=0)
 
     inputs = leaf(2, 2, 4, 3), leaf(2, 1, 7, 3), leaf(2, 1, 7, 2), values_for(P)

@@ -186,6 +186,7 @@ def attention(
     window: Sides,
     scale: float | None,
     positions: tuple[Any, Any, Any],
+    pattern_hides: bool,
 ) -> tuple[Tensor, Tensor]:
     results: tuple[Tensor, Tensor] = ops.attention(
         *tensors({"q": q, "k": k, "v": v, "bias": bias}),
@@ -194,6 +195,7 @@ def attention(
         window,
         scale,
         *(_positions(each, name) for each, name in zip(positions, POSITIONS)),  # noqa: B905
+        pattern_hides,
     )
     return results
 

@@ -148,7 +148,7 @@ def _softmax_grad_backward(ctx: Any, grad: Tensor) -> Gradients:
 
 def _save_attention(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
     ctx.options = inputs[4:10]
-    ctx.save_for_backward(*output, *inputs[:4], *inputs[10:])
+    ctx.save_for_backward(*output, *inputs[:4], *inputs[10:13])
 
 
 def _attention_backward(ctx: Any, dout: Tensor, dlse: Tensor) -> Gradients:
@@ -157,7 +157,7 @@ def _attention_backward(ctx: Any, dout: Tensor, dlse: Tensor) -> Gradients:
     *found, dbias = ops.attention_grad(
         out, lse, dout, dlse, of_bias, q, k, v, bias, *ctx.options, *positions
     )
-    return *found, dbias if of_bias else None, *[None] * 9
+    return *found, dbias if of_bias else None, *[None] * 10
 
 
 def _refuse_second_gradient(_ctx: Any, *_grads: Tensor) -> NoReturn:

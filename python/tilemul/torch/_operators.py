@@ -180,7 +180,10 @@ def _attending(
     causal: str,
     window: Sequence[int],
     scale: float | None,
-    *positions: Tensor | None,
+    q_offset: Tensor | None,
+    key_starts: Tensor | None,
+    key_lengths: Tensor | None,
+    pattern_hides: bool = True,
 ) -> tuple[_core.Attending, list[NumPyArray | _core.CudaView]]:
     inputs = [_view(q, "q"), _view(k, "k"), _view(v, "v")]
     _check_one_type(q=q, k=k, v=v)
@@ -191,11 +194,13 @@ def _attending(
         terms = None if bias is None else _core.Matrix(pattern, _view(bias, "bias"), False)
     elif bias is not None:
         raise ArgumentError("bias needs the indices of its pattern")
+    positions = q_offset, key_starts, key_lengths
     offsets, starts, lengths = (
         position_list(each, name, batch) for each, name in zip(positions, POSITIONS, strict=True)
     )
     reach = window[0], window[1]
-    return _core.Attending(pattern, causal, reach, scale, terms, offsets, starts, lengths), inputs
+    mask = pattern if pattern_hides else None
+    return _core.Attending(mask, causal, reach, scale, terms, offsets, starts, lengths), inputs
 
 
 def _attention_shape(q: Tensor, _k: Tensor, v: Tensor, *_options: Any) -> tuple[Tensor, Tensor]:
@@ -282,7 +287,12 @@ _define(
     _softmax_grad,
     _new_like,
 )
-_define(f"attention({_ATTENDING}) -> (Tensor, Tensor)", _attention, _attention_shape, autocast=3)
+_define(
+    f"attention({_ATTENDING}, bool pattern_hides=True) -> (Tensor, Tensor)",
+    _attention,
+    _attention_shape,
+    autocast=3,
+)
 _define(
     "attention_grad(Tensor out, Tensor lse, Tensor dout, Tensor dlse, bool of_bias, "
     f"{_ATTENDING}) -> (Tensor, Tensor, Tensor, Tensor)",

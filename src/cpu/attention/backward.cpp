@@ -1,6 +1,7 @@
 // Scores are computed anew, once, and give all three gradients. Those of the keys and values are
 // sums over tiles, so each run of tiles has sums of its own, which are added in a fixed order.
 
+#include <cmath>
 #include <numeric>
 #include <tuple>
 
@@ -89,7 +90,8 @@ class Differentiator {
         outputs_(QueryMatrix<T>(arena, call.value_depth).across()),
         gradients_(QueryMatrix<T>(arena, kMostChunkKeys).across()),
         dq_(QueryMatrix<T>(arena, call.depth).across()),
-        lse_(arena.take(kMostTileRows)),
+        shifts_(arena.take(kMostTileRows)),
+        log_totals_(arena.take(kMostTileRows)),
         means_(arena.take(kMostTileRows)),
         own_sums_(arena.take(own_sums)) {}
 
@@ -103,7 +105,7 @@ class Differentiator {
   void add_to_bias(const QueryTile& tile, const Bias<std::byte>& dbias, Shape block) {
     start(tile);
     for_each_chunk(call_, tile, [&](const Chunk& chunk) {
-      differentiate(tile, chunk, keys_.fetch(tile, chunk));
+      differentiate(tile, chunk, keys_.fetch(tile, chunk), false);
       tile.for_each_head([&](Index head, Index row) {
         const Tile first = dbias.blocks.at(tile.sequence, head);
         for_each_block(
@@ -118,43 +120,87 @@ class Differentiator {
   }
 
  private:
+  using PerQuery = std::array<T, kMostTileRows>;
+
   void start(const QueryTile& tile) {
     const Index rows = tile.rows();
     scorer_.start(tile, true);
     gather_queries(algebra_, backward_.incoming.out, tile, incoming_, call_.value_depth);
     gather_queries(algebra_, backward_.out, tile, outputs_, call_.value_depth);
-    std::fill_n(lse_, kMostTileRows, kHidden<T>);
+    std::fill_n(shifts_, kMostTileRows, kHidden<T>);
+    std::fill_n(log_totals_, kMostTileRows, T{0});
     std::fill_n(means_, kMostTileRows, T{0});
     const auto column = [&](const Heads<const std::byte>& from, T* to) {
       gather_queries(algebra_, from, tile, Strided<T>{to, 1, kMostTileRows}, 1);
     };
-    column(backward_.lse, lse_);
-    if (backward_.incoming.lse) column(*backward_.incoming.lse, means_);
-    // The gradient of the log-sum-exp adds to that of each weight, which is to lower their mean.
-    for (Index row = 0; row < rows; ++row) means_[row] = -means_[row];
+    column(backward_.lse, shifts_);
     for (Index col = 0; col < call_.value_depth; ++col) {
       const T* out = &outputs_(0, col);
       const T* incoming = &incoming_(0, col);
       for (Index row = 0; row < rows; ++row) means_[row] += out[row] * incoming[row];
     }
-    // A query that sees no key gets weights of zero, and must bring no NaN to meet them.
+    if (std::any_of(shifts_, shifts_ + rows, is_coarse<T>)) refine(tile);
+    if (!backward_.incoming.lse) return;
+    // The gradient of the log-sum-exp adds to that of each weight, which is to lower their mean.
+    alignas(kCacheLine) PerQuery dlse;
+    column(*backward_.incoming.lse, dlse.data());
+    for (Index row = 0; row < rows; ++row) means_[row] -= dlse[row];
+  }
+
+  // Replaces each coarse log-sum-exp by a maximum and a total. The mean is taken again too: huge
+  // scores come from huge keys, which would magnify the rounding of the output.
+  void refine(const QueryTile& tile) {
+    const Index rows = tile.rows();
+    alignas(kCacheLine) PerQuery maxima;
+    alignas(kCacheLine) PerQuery totals{};
+    alignas(kCacheLine) PerQuery factors;
+    PerQuery sums{};
+    maxima.fill(kHidden<T>);
+    for_each_chunk(call_, tile, [&](const Chunk& chunk) {
+      score(tile, chunk, keys_.fetch(tile, chunk), false);
+      const Panel panel = algebra_.panel(scorer_.scores(), {rows, chunk.size});
+      algebra_.kernels().softmax.absorb_columns({panel.data, chunk.size, bytes_at(maxima.data()),
+                                                 bytes_at(totals.data()), bytes_at(factors.data()),
+                                                 panel.stride, panel.vectors});
+      for (Index row = 0; row < rows; ++row) sums[row] *= factors[row];
+      for (Index key = 0; key < chunk.size; ++key) {
+        const T* weights = &scorer_.scores()(0, key);
+        const T* gradients = &gradients_(0, key);
+        for (Index row = 0; row < rows; ++row) {
+          const T gradient = gradients[row];
+          sums[row] += weights[row] * (weights[row] == 0 ? 0 : gradient);
+        }
+      }
+    });
     for (Index row = 0; row < rows; ++row) {
-      if (lse_[row] != kHidden<T>) continue;
-      lse_[row] = -kHidden<T>;
-      algebra_.store().clear(scorer_.queries().at(row, 0).target(), {1, call_.depth});
-      algebra_.store().clear(incoming_.at(row, 0).target(), {1, call_.value_depth});
+      if (!is_coarse(shifts_[row])) continue;
+      shifts_[row] = maxima[row];
+      log_totals_[row] = std::log(totals[row]);
+      if (std::isfinite(means_[row])) means_[row] = sums[row] / totals[row];
     }
   }
 
-  // Leaves the weights in the scorer, and the gradients of the scores in `gradients_`.
-  void differentiate(const QueryTile& tile, const Chunk& chunk, const ConstTile& keys) {
-    const Shape extent{tile.rows(), chunk.size};
-    scorer_.score(chunk, keys);
+  // Leaves the scores in the scorer, and the gradients of the weights in `gradients_`.
+  void score(const QueryTile& tile, const Chunk& chunk, const ConstTile& keys, bool is_careful) {
+    scorer_.score(chunk, keys, is_careful);
     algebra_.multiply(incoming_.source(), values_.fetch(tile, chunk).transposed(), gradients_,
-                      extent, call_.value_depth, false);
-    algebra_.kernels().softmax.differentiate_columns({algebra_.panel(scorer_.scores(), extent),
-                                                      bytes_at(gradients_.data), bytes_at(lse_),
-                                                      bytes_at(means_)});
+                      {tile.rows(), chunk.size}, call_.value_depth, false);
+  }
+
+  // Leaves the weights in the scorer, and the gradients of the scores in `gradients_`.
+  void differentiate(const QueryTile& tile, const Chunk& chunk, const ConstTile& keys,
+                     bool is_careful) {
+    score(tile, chunk, keys, is_careful);
+    algebra_.kernels().softmax.differentiate_columns(
+        {algebra_.panel(scorer_.scores(), {tile.rows(), chunk.size}), bytes_at(gradients_.data),
+         bytes_at(shifts_), bytes_at(log_totals_), bytes_at(means_)});
+  }
+
+  void add_to_dq(const QueryTile& tile, const Chunk& chunk, bool is_careful) {
+    const ConstTile keys = keys_.fetch(tile, chunk);
+    differentiate(tile, chunk, keys, is_careful);
+    algebra_.mix(gradients_, scorer_.kept_scores(), keys, dq_, {tile.rows(), call_.depth},
+                 chunk.size);
   }
 
   void turn(const Strided<T>& across, const Strided<T>& in_rows, Shape extent) const {
@@ -168,24 +214,28 @@ class Differentiator {
     turn(scorer_.queries(), query_rows_, {rows, call_.depth});
     turn(incoming_, incoming_rows_, {rows, call_.value_depth});
     algebra_.clear(dq_, {rows, call_.depth});
+    // Other tiles add to the keys' sums too, so a query must not spoil those even once.
+    const bool is_careful = !algebra_.is_finite(query_rows_, {rows, call_.depth}) ||
+                            !algebra_.is_finite(incoming_rows_, {rows, call_.value_depth});
     for_each_chunk(call_, tile, [&](const Chunk& chunk) {
-      const ConstTile keys = keys_.fetch(tile, chunk);
-      differentiate(tile, chunk, keys);
-      algebra_.multiply(gradients_.source(), keys, dq_, {rows, call_.depth}, chunk.size, true);
+      add_to_dq(tile, chunk, is_careful);
       for (const KeySpan& span : chunk.spans) {
         const auto add = [&](const Strided<T>& by_key, const Strided<T>& by_query,
                              const Strided<T>& to, Index cols) {
-          algebra_.multiply(by_key.at(0, span.column).transposed().source(), by_query.source(),
-                            to.at(span.keys.begin - sums.keys.begin, 0), {span.keys.size(), cols},
-                            rows, true);
+          algebra_.mix(by_key.at(0, span.column).transposed(), scorer_.kept_scores(span.column),
+                       by_query.source(), to.at(span.keys.begin - sums.keys.begin, 0),
+                       {span.keys.size(), cols}, rows);
         };
         add(gradients_, query_rows_, sums.dk, call_.depth);
         add(scorer_.scores(), incoming_rows_, sums.dv, call_.value_depth);
       }
     });
-    for (Index row = 0; row < kMostTileRows; ++row) {
-      means_[row] = lse_[row] == -kHidden<T> ? 0 : static_cast<T>(call_.scale);
+    // A hidden key that is not finite spoils only dq, which can be taken again.
+    if (!is_careful && !algebra_.is_finite(dq_, {rows, call_.depth})) {
+      algebra_.clear(dq_, {rows, call_.depth});
+      for_each_chunk(call_, tile, [&](const Chunk& chunk) { add_to_dq(tile, chunk, true); });
     }
+    std::fill_n(means_, kMostTileRows, static_cast<T>(call_.scale));
     algebra_.kernels().softmax.scale_columns(algebra_.panel(dq_, {rows, call_.depth}),
                                              bytes_at(means_));
     tile.for_each_head([&](Index head, Index row) {
@@ -207,7 +257,9 @@ class Differentiator {
   Strided<T> outputs_;
   Strided<T> gradients_;
   Strided<T> dq_;
-  T* lse_;
+  // The log-sum-exp in two terms.
+  T* shifts_;
+  T* log_totals_;
   T* means_;
   T* own_sums_;
 };

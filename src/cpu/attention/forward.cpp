@@ -6,7 +6,8 @@ namespace tilemul::cpu {
 namespace {
 
 // A tile with many keys is done in parts, whose results are then merged. Each part has a row of
-// outputs, followed by its log-sum-exp, for each row of the tile.
+// outputs, followed by its maximum and its total, for each row of the tile. Those two stay apart,
+// since a large maximum would round the total out of a log-sum-exp.
 struct SplitTile {
   QueryTile whole;
   Index parts;
@@ -62,13 +63,18 @@ class Attender {
         factors_(arena.take(kMostTileRows)) {}
 
   void run(const QueryTile& tile, const Results<std::byte>& results) {
-    if (attend(tile)) return deliver(tile, results);
-    // A hidden value that is not finite met a weight of zero. One query alone never reads such.
-    for (Index query = tile.queries.begin; query < tile.queries.end; ++query) {
-      const QueryTile one =
-          with_keys(call_, {tile.sequence, tile.heads, {query, query + 1}}, tile.keys);
-      attend(one);
-      deliver(one, results);
+    attend(tile);
+    deliver(tile, results);
+  }
+
+  void run_part(const QueryTile& tile, const Strided<T>& part) {
+    const Index width = call_.value_depth;
+    attend(tile);
+    normalise(tile.rows());
+    algebra_.store().copy(outputs().source(), part.target(), {tile.rows(), width});
+    for (Index row = 0; row < tile.rows(); ++row) {
+      part(row, width) = maxima_[row];
+      part(row, width + 1) = totals_[row];
     }
   }
 
@@ -78,13 +84,13 @@ class Attender {
     const Index width = call_.value_depth;
     begin(rows, false);
     for (Index row = 0; row < rows; ++row) {
-      const auto lse_of = [&](Index part) { return parts(part * rows + row, width); };
       for (Index part = 0; part < split.parts; ++part) {
-        maxima_[row] = std::max(maxima_[row], lse_of(part));
+        maxima_[row] = std::max(maxima_[row], parts(part * rows + row, width));
       }
+      const T shift = maxima_[row] == kHidden<T> ? 0 : maxima_[row];
       for (Index part = 0; part < split.parts; ++part) {
-        if (lse_of(part) == kHidden<T>) continue;
-        const T weight = std::exp(lse_of(part) - maxima_[row]);
+        const T weight =
+            parts(part * rows + row, width + 1) * std::exp(parts(part * rows + row, width) - shift);
         totals_[row] += weight;
         algebra_.store().deliver(parts.at(part * rows + row, 0).source(),
                                  outputs().at(row, 0).target(), {1, width},
@@ -104,23 +110,23 @@ class Attender {
     algebra_.clear(outputs(), {rows, call_.value_depth});
   }
 
-  // Returns false if values that some of the queries do not see may have spoilt their results.
-  bool attend(const QueryTile& tile) {
+  // A hidden value that is not finite spoils the sums through its weight of zero. That is rare, so
+  // only then are they taken again, with care.
+  void attend(const QueryTile& tile) {
+    scorer_.start(tile, 2 * tile.rows() > algebra_.lanes());
+    sum_values(tile, false);
+    if (!algebra_.is_finite(outputs(), {tile.rows(), call_.value_depth})) sum_values(tile, true);
+  }
+
+  void sum_values(const QueryTile& tile, bool is_careful) {
     const Index rows = tile.rows();
-    begin(rows, 2 * rows > algebra_.lanes());
-    scorer_.start(tile, is_across_);
-    bool is_clean = true;
+    begin(rows, scorer_.is_across());
     for_each_chunk(call_, tile, [&](const Chunk& chunk) {
-      const bool is_cut = scorer_.score(chunk, keys_.fetch(tile, chunk));
+      scorer_.score(chunk, keys_.fetch(tile, chunk), is_careful);
       absorb(rows, chunk.size);
-      algebra_.multiply(scorer_.scores().source(), values_.fetch(tile, chunk), outputs(),
-                        {rows, call_.value_depth}, chunk.size, true);
-      // Such a value reaches every row, so the first tells.
-      for (Index col = 0; is_cut && col < call_.value_depth; ++col) {
-        is_clean &= std::isfinite(outputs()(0, col));
-      }
+      algebra_.mix(scorer_.scores(), scorer_.kept_scores(), values_.fetch(tile, chunk), outputs(),
+                   {rows, call_.value_depth}, chunk.size);
     });
-    return is_clean;
   }
 
   void absorb(Index rows, Index keys) {
@@ -143,19 +149,19 @@ class Attender {
                                     bytes_at(factors_));
     }
     for (Index row = 0; row < rows; ++row) {
-      if (factors_[row] == 0) {
-        algebra_.clear(outputs().at(row, 0), {1, call_.value_depth});
-      } else if (factors_[row] != 1) {
-        algebra_.scale(&outputs()(row, 0), call_.value_depth, factors_[row]);
-      }
+      if (factors_[row] != 1) algebra_.scale(&outputs()(row, 0), call_.value_depth, factors_[row]);
     }
   }
 
-  void deliver(const QueryTile& tile, const Results<std::byte>& results) {
+  void normalise(Index rows) {
     for (Index row = 0; row < kMostTileRows; ++row) {
       factors_[row] = totals_[row] == 0 ? 0 : 1 / totals_[row];
     }
-    scale_outputs(tile.rows());
+    scale_outputs(rows);
+  }
+
+  void deliver(const QueryTile& tile, const Results<std::byte>& results) {
+    normalise(tile.rows());
     for (Index row = 0; results.lse && row < tile.rows(); ++row) {
       maxima_[row] = totals_[row] == 0 ? kHidden<T> : maxima_[row] + std::log(totals_[row]);
     }
@@ -183,16 +189,6 @@ class Attender {
   bool is_across_ = true;
 };
 
-// Results that take a tile's rows, and no others, to the rows of `part`.
-template <class T>
-Results<std::byte> results_in(const Strided<T>& part, const QueryTile& tile, Index width) {
-  const auto heads = [&](Index col) {
-    return Heads<std::byte>{part.at(0, col).target(), 0, tile.queries.size() * part.row_stride,
-                            tile.heads.begin, tile.queries.begin};
-  };
-  return {heads(0), heads(width)};
-}
-
 template <class T>
 void attend_in(const AttentionCall& call, const Results<std::byte>& results, const Target& target,
                const Context& context) {
@@ -201,7 +197,7 @@ void attend_in(const AttentionCall& call, const Results<std::byte>& results, con
   const Algebra<T> algebra(target);
   const Team team(useful_threads(call, tiles, 2, target), context);
   const auto make = [&](Arena<T>& arena) { return Attender<T>(call, algebra, arena); };
-  const Index pitch = Arena<T>::pitch(call.value_depth + 1);
+  const Index pitch = Arena<T>::pitch(call.value_depth + 2);
   Demand demand = demand_of<T>(make);
   demand.once = jobs.partial_rows * pitch * Index{sizeof(T)};
   const Workspace workspace(demand, team.size(), 1, context);
@@ -209,7 +205,8 @@ void attend_in(const AttentionCall& call, const Results<std::byte>& results, con
 
   share_out<T>(std::ssize(jobs.all), team, workspace, make, [&](Attender<T>& worker, Index item) {
     const auto& [tile, row] = jobs.all[item];
-    worker.run(tile, row ? results_in(parts.at(*row, 0), tile, call.value_depth) : results);
+    if (row) return worker.run_part(tile, parts.at(*row, 0));
+    worker.run(tile, results);
   });
   share_out<T>(std::ssize(jobs.split), team, workspace, make, [&](Attender<T>& worker, Index item) {
     worker.merge(jobs.split[item], parts.at(jobs.split[item].first_row, 0), results);

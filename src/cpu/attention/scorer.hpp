@@ -89,7 +89,7 @@ class Scorer {
         algebra_(algebra),
         queries_(arena, call.depth),
         scores_(arena, kMostChunkKeys),
-        bias_(arena, call.bias ? kMostChunkKeys : 0) {}
+        spare_(arena, kMostChunkKeys) {}
 
   void start(const QueryTile& tile, bool is_across) {
     tile_ = tile;
@@ -106,10 +106,11 @@ class Scorer {
   /// Scaled.
   [[nodiscard]] Strided<T> queries() const { return queries_.lying(is_across_); }
   [[nodiscard]] Strided<T> scores() const { return scores_.lying(is_across_); }
+  [[nodiscard]] bool is_across() const { return is_across_; }
   [[nodiscard]] Index position() const { return position_; }
 
-  /// Returns whether the window hides some of them.
-  bool score(const Chunk& chunk, const ConstTile& keys) const {
+  /// Hidden scores become −∞. If `keeps_copy`, later steps can still tell which those were.
+  void score(const Chunk& chunk, const ConstTile& keys, bool keeps_copy) {
     if (is_across_) {
       algebra_.multiply(queries().source(), keys.transposed(), scores(), {tile_.rows(), chunk.size},
                         call_.depth, false);
@@ -121,7 +122,16 @@ class Scorer {
                             position_ + tile_.queries.size() - 1 - call_.window.before ||
                         chunk.spans.back().keys.end - 1 > position_ + call_.window.after;
     if (is_cut) hide_outside_window(chunk);
-    return is_cut;
+    has_copy_ = keeps_copy;
+    if (!keeps_copy) return;
+    const Strided<T> copy = spare_.lying(is_across_);
+    algebra_.clear_padding(copy, {tile_.rows(), chunk.size});
+    algebra_.store().copy(scores().source(), copy.target(), {tile_.rows(), chunk.size});
+  }
+
+  /// The copy from this column on, or null.
+  [[nodiscard]] T* kept_scores(Index column = 0) const {
+    return has_copy_ ? &spare_.lying(is_across_)(0, column) : nullptr;
   }
 
  private:
@@ -140,18 +150,28 @@ class Scorer {
   }
 
   void add_bias(const Chunk& chunk, const Bias<const std::byte>& bias, Shape block) const {
-    const Strided<T> terms = bias_.lying(is_across_);
+    const Strided<T> terms = spare_.lying(is_across_);
     const Shape extent{tile_.rows(), chunk.size};
     algebra_.clear_padding(terms, extent);
     tile_.for_each_head([&](Index head, Index row) {
       const ConstTile first = bias.blocks.at(tile_.sequence, head);
       for_each_block(chunk, block, position_, [&](Index number, Shape corner, Range columns) {
-        algebra_.store().copy(
-            first.shifted(number * bias.block_stride).at(corner.rows, corner.cols),
-            terms.at(row, columns.begin).target(), {tile_.queries.size(), columns.size()});
+        copy_bias(first.shifted(number * bias.block_stride).at(corner.rows, corner.cols),
+                  terms.at(row, columns.begin), {tile_.queries.size(), columns.size()});
       });
     });
     algebra_.kernels().softmax.add_bias(algebra_.panel(scores(), extent), bytes_at(terms.data));
+  }
+
+  void copy_bias(const ConstTile& from, const Strided<T>& to, Shape extent) const {
+    if (size_of(from.dtype) <= Index{sizeof(T)}) {
+      return algebra_.store().copy(from, to.target(), extent);
+    }
+    for (Index row = 0; row < extent.rows; ++row) {
+      for (Index col = 0; col < extent.cols; ++col) {
+        to(row, col) = narrowed_bias<T>(*reinterpret_cast<const double*>(from.at(row, col).data));
+      }
+    }
   }
 
   void hide_outside_window(const Chunk& chunk) const {
@@ -173,9 +193,11 @@ class Scorer {
   const Algebra<T>& algebra_;
   QueryMatrix<T> queries_;
   QueryMatrix<T> scores_;
-  QueryMatrix<T> bias_;
+  // First the bias, and then the copy of the scores.
+  QueryMatrix<T> spare_;
   QueryTile tile_{};
   bool is_across_ = true;
+  bool has_copy_ = false;
   Index position_ = 0;
 };
 

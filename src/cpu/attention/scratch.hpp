@@ -97,22 +97,48 @@ class Algebra {
         {bytes_at(first), nullptr, nullptr, bytes_at(first), count, factor, 0, Activation::none});
   }
 
+  /// Padding counts too.
+  [[nodiscard]] bool is_finite(const Strided<T>& matrix, Shape extent) const {
+    return kernels().softmax.is_finite(panel(matrix, extent));
+  }
+
   /// out = or += lhs·rhs. Lanes run along `out`'s contiguous side, and the operand that shares that
   /// side must be contiguous there too.
   void multiply(const ConstTile& lhs, const ConstTile& rhs, const Strided<T>& out, Shape extent,
                 Index depth, bool accumulate) const {
-    if (out.col_stride != 1) {
-      return multiply(rhs.transposed(), lhs.transposed(), out.transposed(), extent.transposed(),
-                      depth, accumulate);
-    }
-    constexpr Index kUnit = sizeof(T);
-    kernels().multiply_dense({lhs.data, lhs.row_stride * kUnit, lhs.col_stride * kUnit,
-                              static_cast<int>(extent.rows), depth, rhs.data,
-                              rhs.row_stride * kUnit, vectors(extent.cols), bytes_at(out.data),
-                              out.row_stride * kUnit, accumulate});
+    kernels().multiply_dense(job_for(lhs, rhs, out, extent, depth, accumulate));
+  }
+
+  /// out += weights·rhs. Given `scores`, which lie as the weights do, it leaves out the hidden
+  /// terms. That is slower, but their weight of zero would not keep a NaN or ∞ out.
+  void mix(const Strided<T>& weights, T* scores, const ConstTile& rhs, const Strided<T>& out,
+           Shape extent, Index depth) const {
+    const DenseJob job = job_for(weights.source(), rhs, out, extent, depth, true);
+    if (scores == nullptr) return kernels().multiply_dense(job);
+    kernels().softmax.multiply_visible({job, bytes_at(scores), out.col_stride != 1});
   }
 
  private:
+  [[nodiscard]] DenseJob job_for(const ConstTile& lhs, const ConstTile& rhs, const Strided<T>& out,
+                                 Shape extent, Index depth, bool accumulate) const {
+    if (out.col_stride != 1) {
+      return job_for(rhs.transposed(), lhs.transposed(), out.transposed(), extent.transposed(),
+                     depth, accumulate);
+    }
+    constexpr Index kUnit = sizeof(T);
+    return {lhs.data,
+            lhs.row_stride * kUnit,
+            lhs.col_stride * kUnit,
+            static_cast<int>(extent.rows),
+            depth,
+            rhs.data,
+            rhs.row_stride * kUnit,
+            vectors(extent.cols),
+            bytes_at(out.data),
+            out.row_stride * kUnit,
+            accumulate};
+  }
+
   KernelChoice choice_;
   Store store_;
   Index lanes_;

@@ -102,7 +102,7 @@ template <class V>
     const Vec factor = load<V>(factors + at);
     std::byte* const end = panel.data + at + panel.rows * stride;
     for (std::byte* row = panel.data + at; row != end; row += stride) {
-      store<V>(row, factor == 0 ? factor : load<V>(row) * factor);
+      store<V>(row, load<V>(row) * factor);
     }
   }
 }
@@ -125,14 +125,51 @@ template <class V>
   const Panel scores = job.scores;
   std::byte* const gradients = job.gradients;
   for (Index at = 0; at < scores.vectors * Index{sizeof(Vec)}; at += sizeof(Vec)) {
-    const Vec lse = load<V>(job.lse + at);
+    const Vec shift = load<V>(job.shifts + at);
+    const Vec log_total = load<V>(job.log_totals + at);
     const Vec mean = load<V>(job.means + at);
     for (Index row = at; row < at + scores.rows * scores.stride; row += scores.stride) {
+      const Vec score = load<V>(scores.data + row);
       // The forward pass may have rounded a score otherwise, so this can be above zero.
-      const Vec excess = load<V>(scores.data + row) - lse;
+      const Vec excess = score - shift - log_total;
       const Vec weight = exp_of_negative<V>(excess > 0 ? Vec{} : excess);
-      store<V>(scores.data + row, weight);
-      store<V>(gradients + row, weight == 0 ? weight : weight * (load<V>(gradients + row) - mean));
+      const Vec slope = weight * (load<V>(gradients + row) - mean);
+      store<V>(scores.data + row, score == hidden<V>() ? Vec{} : weight);
+      store<V>(gradients + row, score == hidden<V>() ? Vec{} : slope);
+    }
+  }
+}
+
+template <class V>
+[[gnu::flatten]] static bool is_finite(const Panel& panel) {
+  using Vec = typename V::Vec;
+  // Zero times a number is zero, and times anything else NaN.
+  Vec zeros{};
+  for (Index row = 0; row < panel.rows; ++row) {
+    Vec in_row{};
+    for (Index at = 0; at < panel.vectors * Index{sizeof(Vec)}; at += sizeof(Vec)) {
+      in_row = V::fma(load<V>(panel.data + row * panel.stride + at), Vec{}, in_row);
+    }
+    zeros += in_row;
+  }
+  return V::sum(zeros) == 0;
+}
+
+template <class V>
+[[gnu::flatten]] static void multiply_visible(const VisibleJob& visible) {
+  using Vec = typename V::Vec;
+  const auto [job, scores, lie_as_rhs] = visible;
+  for (Index step = 0; step < job.depth; ++step) {
+    for (Index row = 0; row < job.rows; ++row) {
+      const Index left = row * job.lhs_row_stride + step * job.lhs_depth_stride;
+      const Vec factor = load_splat<V>(job.lhs + left);
+      for (Index at = 0; at < job.vectors * Index{sizeof(Vec)}; at += sizeof(Vec)) {
+        const Index right = step * job.rhs_stride + at;
+        const Vec score = lie_as_rhs ? load<V>(scores + right) : load_splat<V>(scores + left);
+        std::byte* const out = job.out + row * job.out_stride + at;
+        const Vec sum = load<V>(out);
+        store<V>(out, score == hidden<V>() ? sum : V::fma(load<V>(job.rhs + right), factor, sum));
+      }
     }
   }
 }
@@ -156,8 +193,8 @@ template <class V>
 
 template <class V>
 static constexpr SoftmaxKernels make_softmax_kernels() {
-  return {absorb_row<V>, absorb_columns<V>,    scale_columns<V>,
-          add_bias<V>,   differentiate_row<V>, differentiate_columns<V>};
+  return {absorb_row<V>,        absorb_columns<V>,        scale_columns<V>, add_bias<V>,
+          differentiate_row<V>, differentiate_columns<V>, is_finite<V>,     multiply_visible<V>};
 }
 
 }  // namespace tilemul::cpu::kernels

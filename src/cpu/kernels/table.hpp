@@ -110,6 +110,14 @@ struct DenseJob {
   bool accumulate;
 };
 
+/// Adds a product without its hidden terms, which are those whose score is −∞. The scores lie as
+/// one of the operands does.
+struct VisibleJob {
+  DenseJob product;
+  const std::byte* scores;
+  bool lie_as_rhs;
+};
+
 /// Rows of whole vectors, `stride` bytes apart.
 struct Panel {
   std::byte* data;
@@ -131,16 +139,17 @@ struct AbsorbJob {
   int vectors = 0;
 };
 
-/// Scores become weights, and the weights' `gradients`, which lie as they do, those of the scores.
-/// `means` has each column's weighted mean of its gradients.
+/// Scores become weights, e^(score − shift − log_total), and the weights' `gradients`, which lie as
+/// they do, those of the scores. `means` has each column's weighted mean of its gradients.
 struct GradientJob {
   Panel scores;
   std::byte* gradients;
-  const std::byte* lse;
+  const std::byte* shifts;
+  const std::byte* log_totals;
   const std::byte* means;
 };
 
-/// In all of these, a weight or factor of zero and a bias of −∞ hide even a NaN.
+/// A bias or a score of −∞ hides even a NaN, and so does a weight of zero in `differentiate_row`.
 struct SoftmaxKernels {
   void (*absorb_row)(const AbsorbJob& job);
   void (*absorb_columns)(const AbsorbJob& job);
@@ -149,6 +158,9 @@ struct SoftmaxKernels {
   void (*add_bias)(const Panel& scores, const std::byte* bias);
   void (*differentiate_row)(const std::byte* weights, std::byte* gradients, Index count);
   void (*differentiate_columns)(const GradientJob& job);
+  bool (*is_finite)(const Panel& panel);
+  /// Sums in the order of `multiply_dense`, so that finite operands give the same bits.
+  void (*multiply_visible)(const VisibleJob& job);
 };
 
 /// The kernels that multiply one kind of unit.

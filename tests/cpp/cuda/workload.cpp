@@ -36,11 +36,12 @@ void Workload::run(const Context& context) {
   const auto out = [&](Result result) { return there_(results_[result]); };
   const BlockMatrix w(pattern_, in(kValues));
   const AttentionInputs inputs{in(kQueries), in(kDense), in(kDense)};
+  const AttentionOptions options{.pattern = pattern_, .bias = w};
   plan_.run(w, in(kDense), out(kProduct), {}, context);
   softmax(w, out(kWeights), Keep::all, plan_.target(), context);
-  attention(inputs, {out(kOut), out(kLse)}, {.bias = w}, plan_.target(), context);
+  attention(inputs, {out(kOut), out(kLse)}, options, plan_.target(), context);
   attention_grad(inputs, {out(kOut), out(kLse)}, {in(kQueries)}, {out(kDq), out(kDk), out(kDv)},
-                 {.bias = w}, plan_.target(), context);
+                 options, plan_.target(), context);
 }
 
 std::vector<double> Workload::take_results() {

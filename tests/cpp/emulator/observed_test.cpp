@@ -73,19 +73,19 @@ TEST(Observed, EveryFailedCallIsAnErrorThatLeaksNothing) {
   EXPECT_EQ(kCounts().allocations - before.allocations, kCounts().frees - before.frees);
 }
 
-TEST(Observed, TheIndicesOfOldPatternsAreFreed) {
+TEST(Observed, APatternsIndicesAreUploadedOnceAndFreedWithIt) {
   const Tensor scores(DType::float32, {1, 1, 1}, std::vector{1.0});
   const Tensor out(DType::float32, {1, 1, 1});
-  Index cols = 0;
-  const auto live_after = [&](int patterns) {
-    for (int call = 0; call < patterns; ++call) {
-      softmax({Pattern::from_bsr({0, 1}, {0}, {1, 1}, {1, ++cols}), scores.view().on_cuda()},
-              out.view().on_cuda());
+  const Counts start = kCounts();
+  {
+    const BlockMatrix w(Pattern::random({1, 1}, {1, 1}, 1), scores.view().on_cuda());
+    for (const BlockMatrix& matrix : {w, w.transposed(), w, w.transposed()}) {
+      softmax(matrix, out.view().on_cuda());
     }
-    return kCounts().allocations - kCounts().frees;
-  };
-  const Index with_a_full_cache = live_after(512);
-  EXPECT_EQ(live_after(50), with_a_full_cache);
+    EXPECT_EQ(kCounts().allocations - start.allocations, 2);
+    EXPECT_EQ(kCounts().frees, start.frees);
+  }
+  EXPECT_EQ(kCounts().frees - start.frees, 2);
 }
 
 TEST(Observed, AnOldGpuIsNamed) {

@@ -19,8 +19,12 @@ bool product_is_right(DType dtype, Shape block, Index size) {
   return runs_right(plan, {.size = size}, random);
 }
 
-// Two heads share their keys, and a value that the window hides from some is not a number.
-bool attention_is_right(DType dtype, Index depth, bool hides_a_nan) {
+// Values that the window hides from some queries are not numbers, or one query has huge scores.
+enum class Twist : std::uint8_t { none, hidden_nan, huge_scores };
+
+// Two heads share their keys.
+bool attention_is_right(DType dtype, Index depth, Twist twist) {
+  const bool hides_a_nan = twist == Twist::hidden_nan;
   Random random;
   const Dims rows{1, 2, 40, depth};
   const Dims keys{1, 1, hides_a_nan ? 40 : 130, depth};
@@ -28,6 +32,7 @@ bool attention_is_right(DType dtype, Index depth, bool hides_a_nan) {
                           Tensor(dtype, rows)};
   for (const Tensor& input : inputs) input.randomize(random);
   const auto& [q, k, v, dout] = inputs;
+  for (Index col = 0; twist == Twist::huge_scores && col < depth; ++col) q.set(col, 1000);
   const std::array results{Tensor(dtype, rows), Tensor(dtype, rows), Tensor(dtype, keys),
                            Tensor(dtype, keys)};
   const auto& [out, dq, dk, dv] = results;
@@ -37,14 +42,20 @@ bool attention_is_right(DType dtype, Index depth, bool hides_a_nan) {
                                  .q_offset = {keys[2] - 40},
                                  .key_starts = {0},
                                  .key_lengths = {keys[2]}};
+  // Several warps have one of them to clear.
+  for (Index col = 0; hides_a_nan && col < 3; ++col) v.set((20 + col) * depth + col, NAN);
   ExpectedAttention expected = reference_attention({q.view(), k.view(), v.view()}, options,
                                                    dout.view(), dlse.view(), size_of(dtype) == 2);
   const auto there = [](const Tensor& tensor) { return tensor.view().on_cuda(); };
-  if (hides_a_nan) v.set(keys.product() - 1, NAN);
   attention({there(q), there(k), there(v)}, {there(out), there(lse)}, options);
   if (hides_a_nan) {
-    for (const Index at : {rows.product() / 2 - 1, rows.product() - 1})
-      out.set(at, expected.out.values[at]);
+    const std::vector<double> found = out.elements();
+    for (Index at = 0; at < rows.product(); ++at) {
+      if (!std::isnan(expected.out.values[at])) continue;
+      if (!std::isnan(found[at])) return false;
+      out.set(at, 0);
+      expected.out.values[at] = 0;
+    }
     return matches(out.view(), expected.out);
   }
   attention_grad({there(q), there(k), there(v)}, {there(out), there(lse)}, {there(dout)},
@@ -84,9 +95,10 @@ TEST(Planted, EveryRemovedBarrierOrWaitAndEveryWrongIndexIsCaught) {
       [] {
         return product_is_right(DType::float32, {1, 1}, 1);
       },
-      [] { return attention_is_right(DType::float16, 16, false); },
-      [] { return attention_is_right(DType::float16, 16, true); },
-      [] { return attention_is_right(DType::float32, 72, false); }};
+      [] { return attention_is_right(DType::float16, 16, Twist::none); },
+      [] { return attention_is_right(DType::float16, 16, Twist::hidden_nan); },
+      [] { return attention_is_right(DType::float16, 16, Twist::huge_scores); },
+      [] { return attention_is_right(DType::float32, 72, Twist::none); }};
   std::map<emulator::Site, std::vector<std::size_t>> reached_by;
   for (std::size_t check = 0; check < checks.size(); ++check) {
     emulator::take_sites();

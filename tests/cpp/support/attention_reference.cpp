@@ -103,7 +103,10 @@ class Reference {
     return found;
   }
 
-  void add_query(Index row, const std::vector<Key>& keys) {
+  void add_query(Index row, std::vector<Key> keys) {
+    double most = std::numeric_limits<double>::lowest();
+    for (const Key& key : keys) most = std::max(most, key.score);
+    for (Key& key : keys) key.score -= most;
     double total = 0;
     double magnitude = 0;
     for (const Key& key : keys) {
@@ -117,7 +120,7 @@ class Reference {
         2 * magnitude * static_cast<double>(depth_ + 4) +
         static_cast<double>(std::ssize(keys) + width_ + shape[0] * shape[1] * shape[2] + 16);
     const double unit = steps * (roundoff(sum_type(inputs_.q.dtype)) + roundoff(DType::float64));
-    add(result_.lse, row, std::log(total), keys.empty() ? 0 : unit);
+    add(result_.lse, row, most + std::log(total), keys.empty() ? 0 : unit);
 
     double mean = -dlse_[row];
     double mean_magnitude = std::abs(mean);

@@ -54,11 +54,12 @@ def test_softmax_and_attention_are_those_of_the_cpu(cupy):
     options = {"causal": True, "return_lse": True}
     found = tm.attention(
         *map(cupy.asarray, (q, k, v)),
+        s.pattern,
         bias=to_gpu(cupy, s),
         key_lengths=cupy.asarray(np.array([40, 9])),
         **options,
     )
-    expected = tm.attention(q, k, v, bias=s, key_lengths=[40, 9], **options)
+    expected = tm.attention(q, k, v, s.pattern, bias=s, key_lengths=[40, 9], **options)
     for ours, theirs in zip(found, expected, strict=True):
         np.testing.assert_allclose(ours.get(), theirs, atol=1e-13)
 

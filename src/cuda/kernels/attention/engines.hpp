@@ -11,6 +11,31 @@
 
 namespace tilemul::cuda {
 
+/// Calls body(sum, weight, element) for each term of weights·others. The four lanes that share a
+/// row pass their weights round.
+template <class Engine, class Sums, class Weights, class Body>
+TILEMUL_DEVICE void for_each_term(Sums& sums, const Weights& weights,
+                                  const typename Engine::Staged* others, const Body& body) {
+  using Sum = typename Engine::Sum;
+  const int quarter = lane_index() % 4;
+#pragma unroll 1
+  for (int turn = 0; turn < 4; ++turn) {
+#pragma unroll
+    for (int i = 0; i < Engine::kOthers / 4; ++i) {
+      const Sum upper = shuffle_xor(weights[i / 2][i % 2], turn);
+      const Sum lower = shuffle_xor(weights[i / 2][2 + i % 2], turn);
+      const int other = i / 2 * 8 + (quarter ^ turn) * 2 + i % 2;
+#pragma unroll
+      for (int j = 0; j < Engine::kSlab / 8; ++j) {
+        const auto pair =
+            load_pack<2>(others + Engine::Layout::position(other, 8 * j + 2 * quarter));
+#pragma unroll
+        for (int k = 0; k < 4; ++k) body(sums[j][k], k < 2 ? upper : lower, cast<Sum>(pair[k % 2]));
+      }
+    }
+  }
+}
+
 template <class Half, int kWidth>
 struct TensorEngine {
   using Staged = Half;
@@ -81,25 +106,10 @@ struct FmaEngine {
     }
   }
 
-  /// The four lanes that share a row pass their weights round.
   static TILEMUL_DEVICE void mix(Strip<Sum, kSlab>& sums, const Strip<Sum, kOthers>& weights,
                                  const Sum* others) {
-    const int quarter = lane_index() % 4;
-#pragma unroll 1
-    for (int turn = 0; turn < 4; ++turn) {
-#pragma unroll
-      for (int i = 0; i < kOthers / 4; ++i) {
-        const Sum upper = shuffle_xor(weights[i / 2][i % 2], turn);
-        const Sum lower = shuffle_xor(weights[i / 2][2 + i % 2], turn);
-        const int other = i / 2 * 8 + (quarter ^ turn) * 2 + i % 2;
-#pragma unroll
-        for (int j = 0; j < kSlab / 8; ++j) {
-          const auto pair = load_pack<2>(others + Layout::position(other, 8 * j + 2 * quarter));
-#pragma unroll
-          for (int k = 0; k < 4; ++k) sums[j][k] += (k < 2 ? upper : lower) * pair[k % 2];
-        }
-      }
-    }
+    for_each_term<FmaEngine>(sums, weights, others,
+                             [](Sum& sum, Sum weight, Sum element) { sum += weight * element; });
   }
 };
 

@@ -7,6 +7,44 @@
 
 namespace tilemul::cuda {
 
+/// The streaming softmax of a lane's two rows.
+template <class Engine>
+struct Streaming {
+  using Sum = typename Engine::Sum;
+
+  /// Turns scores into weights, and returns the factors by which earlier weights shrink.
+  TILEMUL_DEVICE std::array<Sum, 2> absorb(Strip<Sum, Engine::kOthers>& scores) {
+    std::array<Sum, 2> shifts = most;
+    std::array<Sum, 2> factors;
+    for_each_in(scores, [&](int which, int, Sum score) {
+      shifts[which] = std::fmax(shifts[which], score);
+    });
+#pragma unroll
+    for (int which = 0; which < 2; ++which) {
+      const Sum new_most = greatest_of_lanes(shifts[which], 4);
+      shifts[which] = new_most == -kInfinity<Sum> ? 0 : new_most;
+      factors[which] = Engine::exp(most[which] - shifts[which]);
+      totals[which] *= factors[which];
+      most[which] = new_most;
+    }
+    for_each_in(scores, [&](int which, int, Sum& score) {
+      score = Engine::exp(score - shifts[which]);
+      totals[which] += score;
+    });
+    return factors;
+  }
+
+  std::array<Sum, 2> most{-kInfinity<Sum>, -kInfinity<Sum>};
+  /// Of this lane's columns alone.
+  std::array<Sum, 2> totals{};
+};
+
+template <class Engine>
+TILEMUL_DEVICE typename Engine::Sum weight_from(
+    typename Engine::Sum score, const std::array<typename Engine::Sum, kStatistics>& statistics) {
+  return Engine::exp(score - statistics[kShift] - statistics[kLogTotal]);
+}
+
 template <class Engine>
 struct Forward {
   using Job = AttentionJob;
@@ -16,70 +54,89 @@ struct Forward {
   static constexpr int kSharedBytes = Walker::kSharedBytes;
 
   static TILEMUL_DEVICE void run(const Job& job, Place place) {
-    OwnTile tile(job, place, false);
-    const Range all = tile.at.positions;
-    if (all.size() == 0) return;
+    const OwnTile tile(job, place, false);
+    if (tile.rows() == 0) return;
     const Range list = tile.list(tile.at.head);
     const Index each = round_up(ceil_div(list.size(), job.parts), Engine::kOthers);
     const Range part = overlap_of(
         list, {list.begin + tile.at.part * each, list.begin + (tile.at.part + 1) * each});
-    const bool is_cut =
-        tile.reach_of({all.begin, all.begin + 1}) != tile.reach_of({all.end - 1, all.end});
-    // A hidden value that is not finite spoils the sums through its weight of zero. Then the
-    // queries go again one by one, since one alone never reads such a value.
-    for (Index next = all.begin;; ++next) {
-      const bool is_spoilt = attend(tile, overlap_of(tile.list(tile.at.head), part));
-      if (next == all.begin ? !(is_cut && barrier_any(is_spoilt)) : next == all.end) return;
-      tile.narrow_to(next);
-    }
+    redo_if_spoilt([&](bool is_careful) { return attend(tile, part, is_careful); });
   }
 
-  // Returns whether one of this lane's sums is not finite.
-  static TILEMUL_DEVICE bool attend(const OwnTile& tile, Range list) {
+  static TILEMUL_DEVICE bool attend(const OwnTile& tile, Range list, bool is_careful) {
     const Job& job = tile.job;
-    const Walker walk(tile);
+    const Walker walk(tile, is_careful);
     typename Walker::Sums sums{};
-    std::array<Sum, 2> most{-kInfinity<Sum>, -kInfinity<Sum>};
-    // Of this lane's columns alone, until the end.
-    std::array<Sum, 2> totals{};
+    Streaming<Engine> softmax;
     walk.run(tile.at.head / job.sharing, list, [&](const typename Walker::Chunk& chunk) {
-      std::array<Sum, 2> shifts = most;
-      std::array<Sum, 2> factors;
-      for_each_in(chunk.scores, [&](int which, int, Sum score) {
-        shifts[which] = std::fmax(shifts[which], score);
-      });
-#pragma unroll
-      for (int which = 0; which < 2; ++which) {
-        const Sum new_most = greatest_of_lanes(shifts[which], 4);
-        shifts[which] = new_most == -kInfinity<Sum> ? 0 : new_most;
-        factors[which] = Engine::exp(most[which] - shifts[which]);
-        totals[which] *= factors[which];
-        most[which] = new_most;
-      }
-      for_each_in(chunk.scores, [&](int which, int, Sum& score) {
-        score = Engine::exp(score - shifts[which]);
-        totals[which] += score;
-      });
+      const std::array<Sum, 2> factors = softmax.absorb(chunk.scores);
       for_each_in(sums, [&](int which, int, Sum& sum) { sum *= factors[which]; });
-      Engine::mix(sums, chunk.scores, chunk.second);
+      walk.mix(sums, chunk, chunk.scores, chunk.second);
     });
 
     std::array<Sum, 2> factors;
 #pragma unroll
     for (int which = 0; which < 2; ++which) {
-      const Sum total = sum_of_lanes(totals[which], 1, 4);
+      const Sum total = sum_of_lanes(softmax.totals[which], 1, 4);
       factors[which] = total == 0 ? 0 : 1 / total;
       if (job.results[1].first.data != nullptr && tile.at.slab == 0 && lane_index() % 4 == 0 &&
           Walker::row(which) < tile.rows()) {
-        store(
-            tile.row_in(job.results[1], Walker::row(which)).shifted(tile.at.part * job.part_stride),
-            most[which] + std::log(total));
+        const Tile lse =
+            tile.row_in(job.results[1], Walker::row(which)).shifted(tile.at.part * job.part_stride);
+        store(lse, softmax.most[which] + (job.parts == 1 ? std::log(total) : 0));
+        if (job.parts > 1) store(lse.at(0, 1), total);
       }
     }
     walk.deliver(sums, factors, job.results[0], job.others.second.width);
-    bool is_spoilt = false;
-    for_each_in(sums, [&](int, int, Sum sum) { is_spoilt |= !(std::fabs(sum) < kInfinity<Sum>); });
-    return is_spoilt;
+    return are_finite(sums);
+  }
+};
+
+/// Replaces each coarse log-sum-exp by a maximum and a total. The mean is taken again too: huge
+/// scores come from huge keys, which would magnify the rounding of the output.
+template <class Engine>
+struct Refine {
+  using Job = AttentionJob;
+  using Walker = Walk<Engine, Pass::refine>;
+  using Sum = typename Engine::Sum;
+  static constexpr int kThreads = kMostAttentionWarps * kWarp;
+  static constexpr int kSharedBytes = Walker::kSharedBytes;
+
+  static TILEMUL_DEVICE void run(const Job& job, Place place) {
+    const OwnTile tile(job, place, false);
+    if (tile.rows() == 0) return;
+    const auto statistics_of = [&](int which) {
+      return reinterpret_cast<Sum*>(tile.row_in(job.statistics, Walker::row(which)).data);
+    };
+    const auto is_wanted = [&](int which) {
+      return lane_index() % 4 == 0 && tile.is_present(Walker::row(which)) &&
+             is_coarse(statistics_of(which)[kShift]);
+    };
+    if (!barrier_any(is_wanted(0) || is_wanted(1))) return;
+
+    const Walker walk(tile, false);
+    Streaming<Engine> softmax;
+    std::array<Sum, 2> sums{};
+    const Index key_head = tile.at.head / job.sharing;
+    walk.run(key_head, tile.list(tile.at.head), [&](const typename Walker::Chunk& chunk) {
+      const std::array<Sum, 2> factors = softmax.absorb(chunk.scores);
+      sums = {sums[0] * factors[0], sums[1] * factors[1]};
+      for_each_pair(chunk.scores, chunk.slopes, [&](int which, int, Sum weight, Sum slope) {
+        sums[which] += weight == 0 ? 0 : weight * slope;
+      });
+    });
+#pragma unroll
+    for (int which = 0; which < 2; ++which) {
+      const Sum total = sum_of_lanes(softmax.totals[which], 1, 4);
+      Sum mean = sum_of_lanes(sums[which], 1, 4) / total;
+      if (!is_wanted(which)) continue;
+      if (job.dlse.first.data != nullptr)
+        mean -= load<Sum>(tile.row_in(job.dlse, Walker::row(which)));
+      Sum* statistics = statistics_of(which);
+      statistics[kShift] = softmax.most[which];
+      statistics[kLogTotal] = std::log(total);
+      if (is_finite(statistics[kMean])) statistics[kMean] = mean;
+    }
   }
 };
 
@@ -89,38 +146,44 @@ struct ByQueries {
   using Job = AttentionJob;
   using Walker = Walk<Engine, Pass::by_queries>;
   using Sum = typename Engine::Sum;
+  using Statistics = std::array<Sum, kStatistics>;
   static constexpr int kThreads = kMostAttentionWarps * kWarp;
   static constexpr int kSharedBytes = Walker::kSharedBytes;
 
   static TILEMUL_DEVICE void run(const Job& job, Place place) {
     const OwnTile tile(job, place, false);
     if (tile.rows() == 0) return;
-    const Walker walk(tile);
-    std::array<Sum, 2> lse{-kInfinity<Sum>, -kInfinity<Sum>};
-    std::array<Sum, 2> means{};
+    redo_if_spoilt([&](bool is_careful) { return differentiate(tile, is_careful); });
+  }
+
+  static TILEMUL_DEVICE bool differentiate(const OwnTile& tile, bool is_careful) {
+    const Job& job = tile.job;
+    const Walker walk(tile, is_careful);
+    std::array<Statistics, 2> statistics{};
 #pragma unroll
     for (int which = 0; which < 2; ++which) {
       if (!tile.is_present(Walker::row(which))) continue;
-      lse[which] = load<Sum>(tile.row_in(job.lse, Walker::row(which)));
-      means[which] = load<Sum>(tile.row_in(job.means, Walker::row(which)));
+      statistics[which] = *reinterpret_cast<const Statistics*>(
+          tile.row_in(job.statistics, Walker::row(which)).data);
     }
-    const auto is_blind = [&](int which) { return lse[which] == -kInfinity<Sum>; };
 
     typename Walker::Sums dq{};
     const Index key_head = tile.at.head / job.sharing;
     walk.run(key_head, tile.list(tile.at.head), [&](const typename Walker::Chunk& chunk) {
       for_each_pair(chunk.scores, chunk.slopes, [&](int which, int, Sum score, Sum& slope) {
-        slope = is_blind(which) ? 0 : Engine::exp(score - lse[which]) * (slope - means[which]);
+        slope = weight_from<Engine>(score, statistics[which]) * (slope - statistics[which][kMean]);
+        slope = score == -kInfinity<Sum> ? 0 : slope;
       });
-      if (job.dbias.blocks.first.data != nullptr && tile.at.slab == 0) {
+      // The slopes are right at the first attempt.
+      if (job.dbias.blocks.first.data != nullptr && tile.at.slab == 0 && !is_careful) {
         walk.template for_each_bias<Sum>(job.dbias, key_head, chunk.others, chunk.slopes,
                                          [](Sum slope, Sum& sum) { sum += slope; });
       }
-      Engine::mix(dq, chunk.slopes, chunk.first);
+      walk.mix(dq, chunk, chunk.slopes, chunk.first);
     });
     const auto scale = static_cast<Sum>(job.scale);
-    walk.deliver(dq, {is_blind(0) ? 0 : scale, is_blind(1) ? 0 : scale}, job.results[0],
-                 job.own.first.width);
+    walk.deliver(dq, {scale, scale}, job.results[0], job.own.first.width);
+    return are_finite(dq);
   }
 };
 
@@ -136,31 +199,36 @@ struct ByKeys {
   static TILEMUL_DEVICE void run(const Job& job, Place place) {
     const OwnTile tile(job, place, true);
     if (tile.rows() == 0) return;
-    const Walker walk(tile);
+    redo_if_spoilt([&](bool is_careful) { return differentiate(tile, is_careful); });
+  }
+
+  static TILEMUL_DEVICE bool differentiate(const OwnTile& tile, bool is_careful) {
+    const Job& job = tile.job;
+    const Walker walk(tile, is_careful);
     typename Walker::Sums dk{};
     typename Walker::Sums dv{};
     for (Index head = tile.at.head * job.sharing; head < (tile.at.head + 1) * job.sharing; ++head) {
       walk.run(head, tile.list(head), [&](const typename Walker::Chunk& chunk) {
         for_each_pair(chunk.scores, chunk.slopes, [&](int, int query, Sum& score, Sum& slope) {
-          score = Engine::exp(score - chunk.others[query].lse);
-          slope = score * (slope - chunk.others[query].mean);
+          score = weight_from<Engine>(score, chunk.others[query].statistics);
+          slope = score * (slope - chunk.others[query].statistics[kMean]);
         });
-        Engine::mix(dv, chunk.scores, chunk.second);
-        Engine::mix(dk, chunk.slopes, chunk.first);
+        walk.mix(dv, chunk, chunk.scores, chunk.second);
+        walk.mix(dk, chunk, chunk.slopes, chunk.first);
       });
     }
-    const auto factors = [&](Sum factor) {
-      return std::array<Sum, 2>{tile.is_present(Walker::row(0)) ? factor : 0,
-                                tile.is_present(Walker::row(1)) ? factor : 0};
-    };
-    walk.deliver(dk, factors(static_cast<Sum>(job.scale)), job.results[0], job.own.first.width);
-    walk.deliver(dv, factors(1), job.results[1], job.own.second.width);
+    const auto scale = static_cast<Sum>(job.scale);
+    const bool is_clean = are_finite(dk) && are_finite(dv);
+    walk.deliver(dk, {scale, scale}, job.results[0], job.own.first.width);
+    walk.deliver(dv, {1, 1}, job.results[1], job.own.second.width);
+    return is_clean;
   }
 };
 
 template <class Engine>
 Kernel<AttentionJob> attention_kernel(Pass pass) {
   if (pass == Pass::forward) return kernel_of<Forward<Engine>>();
+  if (pass == Pass::refine) return kernel_of<Refine<Engine>>();
   return pass == Pass::by_queries ? kernel_of<ByQueries<Engine>>() : kernel_of<ByKeys<Engine>>();
 }
 

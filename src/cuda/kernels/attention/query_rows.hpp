@@ -16,25 +16,26 @@ struct QueryRows {
   static TILEMUL_DEVICE void run(const Job& job, Place place) {
     place.x = place.x * kMostAttentionWarps + warp_index();
     if (place.x >= job.queries) return;
-    const auto row_in = [&](const auto& heads) { return heads.at(place.z, place.y, place.x); };
-    const Sum scalar = job.operation == Job::merge
-                           ? merge(job, row_in(job.out), row_in(job.lse), row_in(job.merged))
-                           : mean(job, row_in(job.out), row_in(job.dout));
-    if (lane_index() != 0 || job.scalar.first.data == nullptr) return;
-    const bool has_dlse = job.operation == Job::mean && job.lse.first.data != nullptr;
-    store(row_in(job.scalar), has_dlse ? scalar - load<Sum>(row_in(job.lse)) : scalar);
+    if (job.operation == Job::merge) return merge(job, place);
+    prepare(job, place);
   }
 
-  // Returns the log-sum-exp.
-  static TILEMUL_DEVICE Sum merge(const Job& job, const ConstTile& out, const ConstTile& lse,
-                                  const Tile& merged) {
-    const auto lse_of = [&](int part) { return load<Sum>(lse.shifted(part * job.part_stride)); };
+  template <class Byte>
+  static TILEMUL_DEVICE BasicTile<Byte> row_in(const Heads<Byte>& heads, Place place) {
+    return heads.at(place.z, place.y, place.x);
+  }
+
+  static TILEMUL_DEVICE void merge(const Job& job, Place place) {
+    const auto in_part = [&](const Heads<const std::byte>& heads, int part, Index col) {
+      return load<Sum>(row_in(heads, place).shifted(part * job.part_stride).at(0, col));
+    };
     Sum most = -kInfinity<Sum>;
     for (int part = lane_index(); part < job.parts; part += kWarp)
-      most = std::fmax(most, lse_of(part));
+      most = std::fmax(most, in_part(job.lse, part, 0));
     most = greatest_of_lanes(most, kWarp);
+    const Sum shift = most == -kInfinity<Sum> ? 0 : most;
     const auto weight_of = [&](int part) {
-      return lse_of(part) == -kInfinity<Sum> ? 0 : std::exp(lse_of(part) - most);
+      return in_part(job.lse, part, 1) * std::exp(in_part(job.lse, part, 0) - shift);
     };
     Sum total = 0;
     for (int part = lane_index(); part < job.parts; part += kWarp) total += weight_of(part);
@@ -42,19 +43,30 @@ struct QueryRows {
     for (Index col = lane_index(); col < job.width; col += kWarp) {
       Sum sum = 0;
       for (int part = 0; part < job.parts; ++part) {
-        sum += weight_of(part) * load<Sum>(out.shifted(part * job.part_stride).at(0, col));
+        sum += weight_of(part) * in_part(job.out, part, col);
       }
-      store<Sum>(merged.at(0, col), total == 0 ? 0 : sum / total);
+      store<Sum>(row_in(job.results[0], place).at(0, col), total == 0 ? 0 : sum / total);
     }
-    return most + std::log(total);
+    if (lane_index() != 0 || job.results[1].first.data == nullptr) return;
+    store(row_in(job.results[1], place), most + std::log(total));
   }
 
-  static TILEMUL_DEVICE Sum mean(const Job& job, const ConstTile& out, const ConstTile& dout) {
-    Sum sum = 0;
+  static TILEMUL_DEVICE void prepare(const Job& job, Place place) {
+    const ConstTile out = row_in(job.out, place);
+    const ConstTile dout = row_in(job.dout, place);
+    Sum mean = 0;
     for (Index col = lane_index(); col < job.width; col += kWarp) {
-      sum += load<Sum>(out.at(0, col)) * load<Sum>(dout.at(0, col));
+      mean += load<Sum>(out.at(0, col)) * load<Sum>(dout.at(0, col));
     }
-    return sum_of_lanes(sum, 1, kWarp);
+    mean = sum_of_lanes(mean, 1, kWarp);
+    if (lane_index() != 0) return;
+    if (job.dlse.first.data != nullptr) mean -= load<Sum>(row_in(job.dlse, place));
+    const Sum lse = load<Sum>(row_in(job.lse, place));
+    Sum* statistics = reinterpret_cast<Sum*>(row_in(job.results[0], place).data);
+    // A query that sees nothing has scores of −∞, which minus −∞ would be NaN.
+    statistics[kShift] = lse == -kInfinity<Sum> ? kInfinity<Sum> : lse;
+    statistics[kLogTotal] = 0;
+    statistics[kMean] = mean;
   }
 };
 

@@ -33,13 +33,8 @@ class OwnTile {
  public:
   TILEMUL_DEVICE OwnTile(const AttentionJob& attention, Place place, bool owns_keys)
       : job(attention), at(*reinterpret_cast<TilePlace*>(shared_memory())) {
-    if (thread_index() == 0) locate(place, owns_keys);
-    barrier();
-  }
-
-  TILEMUL_DEVICE void narrow_to(Index position) {
-    barrier();
-    if (thread_index() == 0) at.positions = {position, position + 1};
+    if (thread_index() == 0)
+      *reinterpret_cast<TilePlace*>(shared_memory()) = locate(place, owns_keys);
     barrier();
   }
 
@@ -76,10 +71,10 @@ class OwnTile {
   }
 
   const AttentionJob& job;
-  TilePlace& at;
+  const TilePlace& at;
 
  private:
-  TILEMUL_DEVICE void locate(Place place, bool owns_keys) {
+  [[nodiscard]] TILEMUL_DEVICE TilePlace locate(Place place, bool owns_keys) const {
     const Sequence& given = job.sequences[job.are_alike ? 0 : place.z];
     const Range queries{greater<Index>(given.offset, 0),
                         given.offset + (owns_keys ? job.others : job.own).count};
@@ -97,16 +92,16 @@ class OwnTile {
             : floor_div(offset, height) + strip / job.strips;
     const Index first = greater(line * height, offset) + strip % job.strips * job.tile_tokens;
     const Index end = lesser((line + 1) * height, offset + job.own.count);
-    at = {.sequence = job.first_sequence + place.z,
-          .head = head,
-          .line = line,
-          .positions = overlap_of({first, first + job.tile_tokens}, {first, end}),
-          .own_offset = offset,
-          .others_offset = given.offset - offset,
-          .own_present = owns_keys ? given.keys : queries,
-          .others_present = owns_keys ? queries : given.keys,
-          .slab = static_cast<int>(place.x % job.slabs),
-          .part = static_cast<int>(place.x / job.slabs % job.parts)};
+    return {.sequence = job.first_sequence + place.z,
+            .head = head,
+            .line = line,
+            .positions = overlap_of({first, first + job.tile_tokens}, {first, end}),
+            .own_offset = offset,
+            .others_offset = given.offset - offset,
+            .own_present = owns_keys ? given.keys : queries,
+            .others_present = owns_keys ? queries : given.keys,
+            .slab = static_cast<int>(place.x % job.slabs),
+            .part = static_cast<int>(place.x / job.slabs % job.parts)};
   }
 
   [[nodiscard]] TILEMUL_DEVICE int tokens() const { return static_cast<int>(at.positions.size()); }

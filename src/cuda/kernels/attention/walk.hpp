@@ -3,7 +3,7 @@
 // Takes a tile past a list of others, a chunk at a time, and hands each chunk's scores to a step.
 // The next chunk is copied meanwhile. Rows wider than a slab take a turn for each slab.
 
-#include "cuda/kernels/attention/engines.hpp"
+#include "cuda/kernels/attention/careful.hpp"
 #include "cuda/kernels/attention/tile.hpp"
 
 namespace tilemul::cuda {
@@ -17,13 +17,12 @@ class Walk {
   using Sums = Strip<Sum, Engine::kSlab>;
 
   struct Other {
-    /// Negative if it is past the list, or a query that sees nothing.
+    /// Negative if it is past the list.
     int token;
     int block;
     int col;
     /// Of a query.
-    Sum lse;
-    Sum mean;
+    std::array<Sum, kStatistics> statistics;
   };
   using Others = std::array<Other, Engine::kOthers>;
 
@@ -34,8 +33,10 @@ class Walk {
     /// In the backward passes, dout·v.
     Scores& slopes;
     /// The tile's slab of the others' rows.
-    const Staged* first;
-    const Staged* second;
+    Staged* first;
+    Staged* second;
+    /// In a careful walk, a bit for each of the lane's scores that is −∞.
+    std::uint32_t hidden;
   };
 
  private:
@@ -57,7 +58,9 @@ class Walk {
  public:
   static constexpr int kSharedBytes = sizeof(TilePlace) + greater(sizeof(Shared), sizeof(Finished));
 
-  TILEMUL_DEVICE explicit Walk(const OwnTile& tile) : tile_(tile), job_(tile.job) {
+  /// A careful walk is slower, and keeps what is hidden out of its sums even if that is not finite.
+  TILEMUL_DEVICE Walk(const OwnTile& tile, bool is_careful)
+      : tile_(tile), job_(tile.job), is_careful_(is_careful) {
 #pragma unroll
     for (int which = 0; which < 2; ++which) {
       if (!tile.is_present(row(which))) continue;
@@ -82,11 +85,11 @@ class Walk {
     const auto chunks = static_cast<int>(ceil_div(list.size(), Engine::kOthers));
     const Index widest =
         kIsBackward ? greater(job_.own.first.width, job_.own.second.width) : job_.own.first.width;
-    const auto turns = static_cast<int>(greater<Index>(ceil_div(widest, kSlab), 1));
-    // A backward pass ends with the slab that its results need.
-    const auto slab_of = [&](int turn) {
-      return kIsBackward && turns > 1 ? (tile_.at.slab + 1 + turn) % turns : turn;
-    };
+    const auto slabs = static_cast<int>(greater<Index>(ceil_div(widest, kSlab), 1));
+    // All passes sum the slabs in one order, since they must agree on the last bit of a huge score.
+    // A backward pass may then need another turn, to fetch the slab that its results take.
+    const int turns = slabs + (kIsBackward && tile_.at.slab + 1 < slabs ? 1 : 0);
+    const auto slab_of = [&](int turn) { return turn < slabs ? turn : tile_.at.slab; };
     const auto fetch_others = [&](int chunk, int turn, int buffer) {
       const Others& others = shared.others[chunk % 3];
       const auto token_of = [&](int other) { return Token{0, others[other].token}; };
@@ -108,7 +111,7 @@ class Walk {
       Scores slopes{};
       for (int turn = 0; turn < turns; ++turn, buffer ^= 1) {
         if (turns > 1) barrier();
-        if (turns > 1 || chunk == 0) fetch_own(shared, slab_of(turn));
+        if (turn < slabs && (slabs > 1 || chunk == 0)) fetch_own(shared, turn);
         commit_copies();
         wait_for_copies<0>();
         barrier();
@@ -117,19 +120,26 @@ class Walk {
           fetch_others(chunk + (is_last ? 1 : 0), is_last ? 0 : turn + 1, buffer ^ 1);
         if (turn == 0 && chunk + 2 < chunks)
           look_up(shared.others[(chunk + 2) % 3], head, list, chunk + 2);
+        if (turn == slabs) continue;
         const unsigned strip = Layout::position(warp_index() * kTensorSide, 0);
         Engine::score(scores, &shared.own[0][strip], shared.chunks[buffer][0].data(),
-                      width_of(job_.own.first, slab_of(turn)));
+                      width_of(job_.own.first, turn));
         if constexpr (kIsBackward) {
           Engine::score(slopes, &shared.own[1][strip], shared.chunks[buffer][1].data(),
-                        width_of(job_.own.second, slab_of(turn)));
+                        width_of(job_.own.second, turn));
         }
       }
       const Others& others = shared.others[chunk % 3];
       adjust(scores, others, head);
       step(Chunk{others, scores, slopes, shared.chunks[buffer ^ 1][0].data(),
-                 shared.chunks[buffer ^ 1][1].data()});
+                 shared.chunks[buffer ^ 1][1].data(), is_careful_ ? hidden_in(scores) : 0});
     }
+  }
+
+  /// sums += weights·others, where the weights came from the chunk's scores.
+  TILEMUL_DEVICE void mix(Sums& sums, const Chunk& chunk, Scores& weights, Staged* others) const {
+    if (is_careful_) take_out_non_finite<Engine>(sums, weights, chunk.hidden, others);
+    Engine::mix(sums, weights, others);
   }
 
   /// Calls body(the score, its element of the bias, or of the gradient) where the window leaves it.
@@ -151,13 +161,13 @@ class Walk {
     });
   }
 
-  /// Stores sums × factors, and zeros where a factor is 0, through shared memory for whole sectors.
+  /// Stores sums × factors, through shared memory for whole sectors.
   TILEMUL_DEVICE void deliver(const Sums& sums, std::array<Sum, 2> factors,
                               const Heads<std::byte>& to, Index width) const {
     Finished& finished = *reinterpret_cast<Finished*>(shared_memory() + sizeof(TilePlace));
     barrier();
     for_each_in(sums, [&](int which, int col, Sum sum) {
-      finished[row(which)][col] = factors[which] == 0 ? 0 : sum * factors[which];
+      finished[row(which)][col] = sum * factors[which];
     });
     barrier();
     constexpr int kLanes = kSlab / kChunk;
@@ -238,7 +248,7 @@ class Walk {
   TILEMUL_DEVICE void look_up(Others& others, Index head, Range list, int chunk) const {
 #pragma unroll 1
     for (int number = thread_index(); number < Engine::kOthers; number += thread_count()) {
-      Other other{.token = -1, .block = 0, .col = 0, .lse = kInfinity<Sum>, .mean = 0};
+      Other other{.token = -1, .block = 0, .col = 0, .statistics = {}};
       Index position = list.begin + Index{chunk} * Engine::kOthers + number;
       if (position < list.end) {
         if (job_.lines.starts != nullptr) {
@@ -250,13 +260,8 @@ class Walk {
         const Index token = position - tile_.at.others_offset;
         other.token = static_cast<int>(token);
         if constexpr (kPass == Pass::by_keys) {
-          const Sum lse = load<Sum>(job_.lse.at(tile_.at.sequence, head, token));
-          const Sum mean = load<Sum>(job_.means.at(tile_.at.sequence, head, token));
-          // Its rows may hold anything, so it is left out, and every weight of its is 0.
-          const bool is_blind = lse == -kInfinity<Sum>;
-          other.token = is_blind ? -1 : other.token;
-          other.lse = is_blind ? other.lse : lse;
-          other.mean = is_blind ? 0 : mean;
+          other.statistics = *reinterpret_cast<const std::array<Sum, kStatistics>*>(
+              job_.statistics.at(tile_.at.sequence, head, token).data);
         }
       }
       others[number] = other;
@@ -265,11 +270,12 @@ class Walk {
 
   TILEMUL_DEVICE void adjust(Scores& scores, const Others& others, Index head) const {
     const auto scale = static_cast<Sum>(job_.scale);
-    for_each_in(scores, [&](int, int, Sum& score) { score *= scale; });
+    for_each_in(scores, [&](int, int, Sum& score) { score = rounded_product(score, scale); });
     if (job_.bias.blocks.first.data != nullptr) {
       with_type(job_.bias.blocks.first.dtype, [&]<class T>(T) {
         for_each_bias<const T>(job_.bias, head, others, scores, [](Sum& score, T term) {
-          const Sum bias = cast<Sum>(term);
+          Sum bias = cast<Sum>(term);
+          if constexpr (sizeof(T) > sizeof(Sum)) bias = narrowed_bias<Sum>(term);
           score = bias == -kInfinity<Sum> ? bias : score + bias;
         });
       });
@@ -287,6 +293,7 @@ class Walk {
 
   const OwnTile& tile_;
   const AttentionJob& job_;
+  bool is_careful_;
   // The tokens that each of the lane's rows may see.
   std::array<Extent, 2> visible_{};
 };

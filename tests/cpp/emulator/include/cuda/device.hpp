@@ -73,6 +73,12 @@ std::uint32_t pack_pair(float low, float high) {
   return cast<Half>(low).bits | std::uint32_t{cast<Half>(high).bits} << 16;
 }
 
+template <class T>
+T rounded_product(T a, T b) {
+  const volatile T product = a * b;
+  return product;
+}
+
 inline float fast_exp2(float x) { return x < -126 ? 0 : std::exp2(x); }
 
 template <class Body>
