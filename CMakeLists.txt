@@ -35,6 +35,7 @@ add_library(tilemul
   src/cpu/attention/backward.cpp
   src/cpu/attention/forward.cpp
   src/cpu/attention/tiles.cpp
+  src/cpu/column_softmax.cpp
   src/cpu/layout.cpp
   src/cpu/machine.cpp
   src/cpu/peak.cpp

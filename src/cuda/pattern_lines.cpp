@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "matrix/block_rows.hpp"
+#include "matrix/derived.hpp"
 
 namespace tilemul::cuda {
 

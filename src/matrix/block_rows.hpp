@@ -1,13 +1,11 @@
 #pragma once
 
-#include "matrix/derived.hpp"
 #include "matrix/grid.hpp"
 #include "support/buckets.hpp"
 
 namespace tilemul {
 
 /// The block rows of a matrix as it is seen, which for a transposed one are the stored columns.
-/// It borrows from the pattern.
 class BlockRows {
  public:
   BlockRows(const Pattern& pattern, bool transposed)
@@ -17,10 +15,17 @@ class BlockRows {
         starts(pattern.indptr()),
         columns(pattern.indices()) {
     if (!transposed) return;
-    const auto& by_column = Derived::of(pattern).get<ByColumn>(Derived::kByColumn, pattern);
-    starts = by_column.blocks.starts;
-    columns = by_column.rows;
-    places = by_column.blocks.items;
+    std::vector<BlockPlace> stored;
+    for_each_block(pattern, [&](const BlockPlace& place) { stored.push_back(place); });
+    by_column_ =
+        sort_into_buckets(pattern.num_blocks(), pattern.num_masks() * per_group,
+                          [&](Index i) { return stored[i].group * per_group + columns[i]; });
+    for (const Index i : by_column_.items) {
+      rows_.push_back(static_cast<std::int32_t>(stored[i].row / block.cols));
+    }
+    starts = by_column_.starts;
+    columns = rows_;
+    places = by_column_.items;
   }
 
   [[nodiscard]] Index longest() const {
@@ -48,27 +53,8 @@ class BlockRows {
   std::span<const Index> places;
 
  private:
-  // The stored blocks, sorted by group and block column, and the block row of each.
-  struct ByColumn {
-    explicit ByColumn(const Pattern& pattern) : rows(pattern.num_blocks()) {
-      const Shape grid = pattern.grid();
-      const auto indptr = pattern.indptr();
-      const auto indices = pattern.indices();
-      std::vector<Index> lines(pattern.num_blocks());
-      for (Index line = 0; line + 1 < std::ssize(indptr); ++line) {
-        std::fill(lines.begin() + indptr[line], lines.begin() + indptr[line + 1], line);
-      }
-      blocks =
-          sort_into_buckets(pattern.num_blocks(), pattern.num_masks() * grid.cols,
-                            [&](Index i) { return lines[i] / grid.rows * grid.cols + indices[i]; });
-      for (Index i = 0; i < std::ssize(rows); ++i) {
-        rows[i] = static_cast<std::int32_t>(lines[blocks.items[i]] % grid.rows);
-      }
-    }
-
-    Buckets blocks;
-    std::vector<std::int32_t> rows;
-  };
+  Buckets by_column_;
+  std::vector<std::int32_t> rows_;
 };
 
 }  // namespace tilemul

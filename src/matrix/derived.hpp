@@ -12,7 +12,7 @@ namespace tilemul {
 /// hold no handle to it.
 class Derived {
  public:
-  enum Kind : std::uint8_t { kByColumn, kGpuRows, kGpuColumns, kKinds };
+  enum Kind : std::uint8_t { kColumnParts, kGpuRows, kGpuColumns, kKinds };
 
   static Derived& of(const Pattern& pattern);
 
@@ -22,7 +22,7 @@ class Derived {
     std::shared_ptr<const void>& kept = kept_.at(kind);
     std::unique_lock lock(mutex_);
     if (!kept) {
-      // Making one kind may need another.
+      // Making may take long, and may ask the caller about interrupts.
       lock.unlock();
       std::shared_ptr<const void> made = std::make_shared<const T>(arguments...);
       lock.lock();

@@ -151,6 +151,11 @@ TEST_P(Softmax, TransposedInBlocksOfEverySize) {
   }
 }
 
+TEST_P(Softmax, TransposedAndLargeEnoughForSeveralParts) {
+  check(Pattern::random({401, 150}, {1, 1}, 0.9), Keep::upper, 3, {}, true);
+  check(patterns::window(500, {7, 4}, {60, 50}), Keep::all, 3, {}, true);
+}
+
 TEST_P(Softmax, TransposedIntoAnotherType) {
   const Pattern pattern = Pattern::random({40, 40}, {2, 20}, 0.7);
   const Tensor x = random_values(pattern, {}, 3);
@@ -190,7 +195,42 @@ TEST_P(SoftmaxByHand, AKeptNaNSpoilsItsRowAlone) {
   EXPECT_EQ(x.elements()[3], 0.5);
 }
 
+TEST_P(SoftmaxByHand, ColumnsKeepTheirNaNsAndInfinitiesApart) {
+  constexpr double kLowest = std::numeric_limits<float>::lowest();
+  const Pattern pattern = Pattern::random({2, 4}, {2, 4}, 1);
+  const Tensor x(DType::float32, {1, 2, 4},
+                 {NAN, -INFINITY, kLowest, 5, 1, -INFINITY, kLowest, -INFINITY});
+  const BlockMatrix y = BlockMatrix(pattern, x.view()).transposed();
+  on(target(), [&](Mirror& there) { softmax(there(y), there(x), Keep::lower, target()); });
+  EXPECT_TRUE(std::isnan(x.elements()[0]));
+  x.set(0, 1);
+  EXPECT_EQ(x.elements(), (Values{1, 0, 0.5, 1, 0, 0, 0.5, 0}));
+  const Tensor dy(DType::float32, {1, 2, 4}, {3, NAN, 1, 7, NAN, NAN, 5, INFINITY});
+  on(target(), [&](Mirror& there) {
+    softmax_grad(there(y), there(BlockMatrix(pattern, dy.view()).transposed()), there(dy),
+                 target());
+  });
+  EXPECT_EQ(dy.elements(), (Values{0, 0, -1, 0, 0, 0, 1, 0}));
+}
+
 TILEMUL_ON_EACH_BACKEND(SoftmaxByHand);
+
+TEST(SoftmaxThreads, ChangeNoBitOfTheColumnsOfAnyMatrixInABatch) {
+  // The sums of one such matrix fill the scratch memory, so the batch takes turns.
+  const Pattern pattern = patterns::window(200000, {1, 1}, {2, 2});
+  Random random;
+  const Tensor x(DType::float32, values_shape({2}, pattern));
+  x.randomize(random);
+  const auto result = [&](const ConstView& values, int threads) {
+    const Tensor y(DType::float32, values.shape);
+    softmax(BlockMatrix(pattern, values).transposed(), y.view(), Keep::all, Target::cpu(threads));
+    return y.elements();
+  };
+  const Values both = result(x.view(), 3);
+  const ConstView second(static_cast<const float*>(x.view().data) + pattern.num_blocks(),
+                         values_shape({}, pattern));
+  EXPECT_TRUE(std::ranges::equal(std::span(both).subspan(pattern.num_blocks()), result(second, 1)));
+}
 
 TEST(SoftmaxErrors, OutIsTheSameMemoryOrOther) {
   const Tensor x(DType::float32, {1, 2, 2});
