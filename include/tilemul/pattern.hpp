@@ -49,6 +49,8 @@ class Pattern {
  private:
   friend class Derived;
   struct Data;
+  struct Owner;
+  friend class PatternWatch;
   explicit Pattern(std::shared_ptr<const Data> data) : data_(std::move(data)) {}
 
   std::shared_ptr<const Data> data_;

@@ -15,6 +15,11 @@ Problem problem_for(Op op, const BlockMatrix& sparse) {
           .transpose = sparse.is_transposed()};
 }
 
+// The plan does the transposing.
+BlockMatrix as_stored(const BlockMatrix& sparse) {
+  return sparse.is_transposed() ? sparse.transposed() : sparse;
+}
+
 Plan shared_plan(const Problem& problem, int device) {
   return PlanCache::shared().get(problem, device == kHost ? Target::cpu() : Target::cuda(device));
 }
@@ -45,13 +50,13 @@ Plan plan_for(Op op, const BlockMatrix& sparse, const ConstView& dense, const Vi
 void matmul(const BlockMatrix& lhs, const ConstView& rhs, const View& out, const Epilogue& epilogue,
             const Context& context) {
   check_same_dtype(lhs.dtype(), rhs.dtype);
-  plan_for(Op::sparse_dense, lhs, rhs, out, epilogue).run(lhs, rhs, out, epilogue, context);
+  plan_for(Op::sparse_dense, lhs, rhs, out, epilogue).run(as_stored(lhs), rhs, out, epilogue, context);
 }
 
 void matmul(const ConstView& lhs, const BlockMatrix& rhs, const View& out, const Epilogue& epilogue,
             const Context& context) {
   check_same_dtype(lhs.dtype, rhs.dtype());
-  plan_for(Op::dense_sparse, rhs, lhs, out, epilogue).run(lhs, rhs, out, epilogue, context);
+  plan_for(Op::dense_sparse, rhs, lhs, out, epilogue).run(lhs, as_stored(rhs), out, epilogue, context);
 }
 
 void sampled_matmul(const ConstView& lhs, const ConstView& rhs, const Pattern& pattern,

@@ -279,6 +279,7 @@ class ColumnSoftmax {
                       const Body& body) const {
     const Index step = Piece::most_blocks(block_);
     for (Index first = blocks.begin; first < blocks.end; first += step) {
+      stop_if_interrupted();
       body(Piece{matrix,
                  {first, std::min(blocks.end, first + step)},
                  part.origin,
