@@ -47,6 +47,7 @@ class Pattern {
   friend bool operator==(const Pattern& a, const Pattern& b);
 
  private:
+  friend class Derived;
   struct Data;
   struct Owner;
   friend class PatternWatch;

@@ -5,6 +5,7 @@
 
 #include <limits>
 
+#include "cpu/column_softmax.hpp"
 #include "cpu/machine.hpp"
 #include "cpu/team.hpp"
 #include "cpu/workspace.hpp"
@@ -54,24 +55,21 @@ class RowWorker {
             end};
   }
 
-  // Calls body(some blocks' part of the row, the same in `gathered`, their number).
-  template <class Byte, class Body>
-  void for_each_part(const Stack<Byte>& values, const Row& row, std::byte* gathered,
-                     const Body& body) const {
-    BasicTile<Byte> first = values.at(call_.batch, row.matrix, 0);
-    first = (call_.transposed ? first.transposed() : first).at(row.in_block, 0);
+  // A matrix with a row for each block.
+  template <class Byte>
+  [[nodiscard]] BasicTile<Byte> pieces(const Stack<Byte>& values, const Row& row) const {
+    BasicTile<Byte> first =
+        values.at(call_.batch, row.matrix, row.blocks.begin).at(row.in_block, 0);
     first.row_stride = values.stride;
-    const Tile flat{gathered, kDTypeOf<T>, rows_.block.cols, 1};
-    if (rows_.places.empty()) return body(first.at(row.blocks.begin, 0), flat, row.blocks.size());
-    for (Index i = 0; i < row.blocks.size(); ++i) {
-      body(first.at(rows_.places[row.blocks.begin + i], 0), flat.at(i, 0), 1);
-    }
+    return first;
+  }
+
+  [[nodiscard]] Tile flat(std::byte* gathered) const {
+    return {gathered, kDTypeOf<T>, rows_.block.cols, 1};
   }
 
   void gather(const Stack<const std::byte>& values, const Row& row, std::byte* gathered) const {
-    for_each_part(values, row, gathered, [&](const ConstTile& from, const Tile& to, Index blocks) {
-      choice_.kernels->copy(from, to, blocks, rows_.block.cols);
-    });
+    choice_.kernels->copy(pieces(values, row), flat(gathered), row.blocks.size(), rows_.block.cols);
   }
 
   void normalise(std::byte* scores, Index count) const {
@@ -99,9 +97,8 @@ class RowWorker {
     T* elements = reinterpret_cast<T*>(result);
     std::fill(elements, elements + run.begin, T{0});
     std::fill(elements + run.end, elements + row.blocks.size() * rows_.block.cols, T{0});
-    for_each_part(call_.out, row, result, [&](const Tile& to, const Tile& from, Index blocks) {
-      choice_.kernels->copy(from.as_const(), to, blocks, rows_.block.cols);
-    });
+    choice_.kernels->copy(flat(result).as_const(), pieces(call_.out, row), row.blocks.size(),
+                          rows_.block.cols);
   }
 
   const SoftmaxCall& call_;
@@ -113,13 +110,14 @@ class RowWorker {
 
 template <class T>
 void run_in(const SoftmaxCall& call, const Target& target, const Context& context) {
-  const BlockRows rows(call.pattern, call.transposed);
+  const BlockRows rows(call.pattern, false);
   const Index per_matrix = call.pattern.num_blocks() * rows.block.rows;
   const Index units = call.batch.product() * per_matrix;
   if (units == 0) return;
   const KernelChoice choice = kernels_for(target.isa, kDTypeOf<T>);
   constexpr double kCyclesPerElement = 2;
   const Team team(kCyclesPerElement * real(units * rows.block.cols), target, context);
+  if (call.transposed) return run_column_softmax<T>(call, choice, team, context);
   Demand demand;
   const Index row_bytes = rows.longest() * rows.block.cols * Index{sizeof(T)};
   demand.per_worker[Demand::kOperand] = row_bytes;
