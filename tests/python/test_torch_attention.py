@@ -3,6 +3,7 @@
 import pytest
 
 import tilemul as tm
+from helpers import run_python
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("tilemul.torch")
@@ -82,3 +83,16 @@ def test_a_bias_with_absent_blocks_is_refused_even_when_compiled():
         out = function(window=(0, 0))
         assert_close(out, inputs[2])
         assert_close(torch.autograd.grad(out.sum(), inputs[2])[0], torch.ones_like(out))
+
+
+def test_ctrl_c_ends_a_backward_pass_of_one_head():
+    # It would run for many minutes.
+    script = """
+import signal, torch, tilemul.torch
+q, lse = torch.zeros(1, 1, 2**21, 16), torch.zeros(1, 1, 2**21)
+options = None, None, None, [], "none", [2**31, 2**31], None, None, None, None
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+signal.setitimer(signal.ITIMER_REAL, 1)
+torch.ops.tilemul.attention_grad(q, lse, q, lse, False, q, q, q, *options)
+"""
+    assert run_python("-c", script).stderr.endswith("KeyboardInterrupt\n")
