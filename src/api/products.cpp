@@ -50,13 +50,15 @@ Plan plan_for(Op op, const BlockMatrix& sparse, const ConstView& dense, const Vi
 void matmul(const BlockMatrix& lhs, const ConstView& rhs, const View& out, const Epilogue& epilogue,
             const Context& context) {
   check_same_dtype(lhs.dtype(), rhs.dtype);
-  plan_for(Op::sparse_dense, lhs, rhs, out, epilogue).run(as_stored(lhs), rhs, out, epilogue, context);
+  plan_for(Op::sparse_dense, lhs, rhs, out, epilogue)
+      .run(as_stored(lhs), rhs, out, epilogue, context);
 }
 
 void matmul(const ConstView& lhs, const BlockMatrix& rhs, const View& out, const Epilogue& epilogue,
             const Context& context) {
   check_same_dtype(lhs.dtype, rhs.dtype());
-  plan_for(Op::dense_sparse, rhs, lhs, out, epilogue).run(lhs, as_stored(rhs), out, epilogue, context);
+  plan_for(Op::dense_sparse, rhs, lhs, out, epilogue)
+      .run(lhs, as_stored(rhs), out, epilogue, context);
 }
 
 void sampled_matmul(const ConstView& lhs, const ConstView& rhs, const Pattern& pattern,

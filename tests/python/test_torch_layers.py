@@ -3,6 +3,7 @@ import io
 import pickle
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import tilemul as tm
@@ -296,9 +297,10 @@ def test_a_frozen_model_follows_its_values(double):
         assert_close(copy.deepcopy(model)(X[:rows]), expected[:rows])
 
 
-def test_a_frozen_model_follows_memory_that_was_shared_before():
+@pytest.mark.parametrize("share", [np.asarray, np.from_dlpack, torch.from_dlpack])
+def test_a_frozen_model_follows_memory_that_was_shared_before(share):
     model = sparse_mlp()
-    expected, array = model(X), model[2].values.detach().numpy()
+    expected, array = model(X), share(model[2].values.detach())
     layers.freeze_(model)(X)
     array *= 2
     assert_close(model(X), 2 * expected)
@@ -333,8 +335,11 @@ def test_a_frozen_model_packs_once_and_only_its_input_gets_a_gradient(thaw, monk
     _, (dx, d_values, *_) = results(model)
     layers.freeze_(model)(X)
     monkeypatch.delattr(tm.BlockMatrix, "bind")
+    monkeypatch.delattr(tm._core, "matmul")
     x = X.clone().requires_grad_()
-    model(x).square().sum().backward()
+    y = model(x)
+    monkeypatch.undo()
+    y.square().sum().backward()
     assert_close(x.grad, dx)
     assert [each.grad for each in model.parameters()] == [None] * 3
     thaw(model)

@@ -1,6 +1,7 @@
 """Which layers `sparsify_` takes, what it says of the others, and what a pruned one keeps."""
 
 import copy
+import gc
 import pickle
 
 import pytest
@@ -50,6 +51,31 @@ class ReadsConv1D(nn.Module):
         return x @ self.inner.weight
 
 
+class ReadsListedConv1D(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.listed = nn.ModuleList([Conv1D()])
+
+    def forward(self, x):
+        return x @ self.listed[0].weight
+
+
+def hooked_conv1d():
+    layer = Conv1D()
+    layer.register_forward_hook(lambda module, _inputs, y: y @ module.weight)
+    return layer
+
+
+def with_computed_values():
+    layer = layers.BlockSparseLinear.from_linear(nn.Linear(8, 8), 2, 0)
+    return prune.identity(layer, "values")
+
+
+class Final(nn.Linear):
+    def __init_subclass__(cls):
+        raise TypeError("it is final")
+
+
 def test_a_head_that_would_keep_no_block_stays_dense(caplog):
     model = nn.Sequential(nn.Linear(784, 128), nn.ReLU(), nn.Linear(128, 10))
     assert sparsify_(model) == ["0"]
@@ -70,6 +96,10 @@ def test_a_head_that_would_keep_no_block_stays_dense(caplog):
         (lambda: nn.MultiheadAttention(8, 2), "never calls it"),
         (lambda: nn.ModuleDict({"lora_A": nn.Linear(8, 8)}), "adapter"),
         (ReadsConv1D, r"\(in, out\)"),
+        (ReadsListedConv1D, r"\(in, out\)"),
+        (hooked_conv1d, r"\(in, out\)"),
+        (with_computed_values, "values are computed"),
+        (lambda: Final(8, 8), "it is final"),
     ],
 )
 def test_a_layer_that_is_left_is_logged_and_alone_is_an_error(make, reason, caplog):
@@ -181,6 +211,25 @@ def test_an_optimiser_follows_without_being_named(make):
             else:
                 each[0].set_pattern_(tm.Pattern.random((8, 8), 2, 0.5), named)
     assert_close(*(each.state_dict() for each in models), atol=0, rtol=0)
+
+
+def test_optimisers_are_found_beside_the_named_one_and_after_the_collector_was_frozen():
+    model = mlp()
+    named, other = (torch.optim.SGD(model[i].parameters()) for i in (0, 2))
+    gc.freeze()
+    try:
+        sparsify_(model, 2, 0.5, optimizer=named)
+    finally:
+        gc.unfreeze()
+    assert other.param_groups[0]["params"][0] is model[2].values
+
+
+def test_a_saved_conv1d_loads_even_if_its_parent_reads_it(tmp_path):
+    saved = nn.ModuleDict({"inner": Conv1D()})
+    sparsify_(saved, 2, 0.5)
+    layers.save_model(saved, tmp_path / "m.safetensors")
+    loaded = layers.load_model(ReadsConv1D(), tmp_path / "m.safetensors")
+    assert torch.equal(loaded.inner(X), saved.inner(X))
 
 
 def test_an_optimiser_made_before_loading_trains_the_loaded_layers(tmp_path):

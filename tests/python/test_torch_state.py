@@ -89,9 +89,47 @@ def test_casts_and_moves_keep_the_pattern():
 
 def test_another_layers_tensors_stand_in():
     layer, other = layer_from(0), layer_from(1)
-    for state in other.state_dict(), tensors_of(other):
+    plain = {
+        key: other.state_dict()[key] for key in ("values", "bias", "indptr", "indices", "features")
+    }
+    for state in other.state_dict(), tensors_of(other), plain:
         assert torch.equal(torch.func.functional_call(layer, state, X), other(X))
     assert torch.equal(layer(X), layer_from(0)(X))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda a, b: a.set_pattern_(b.pattern), lambda a, b: a.load_state_dict(b.state_dict())],
+)
+def test_what_still_has_the_old_pattern_refuses_the_new_values(change):
+    layer, tied = layer_from(0), layer_from(0)
+    tied.values = layer.values
+    weight, loss = layer.weight, layer(X).sum()
+    with torch.inference_mode():
+        change(layer, layer_from(1))
+    for use in weight.to_dense, lambda: X @ weight.T, lambda: tied(X):
+        with pytest.raises(tm.PatternError, match="belong to another pattern"):
+            use()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    layer(X).sum().backward()
+    assert_close(layer.values.grad.flatten(), X.sum(0)[layer.pattern.indices.tolist()])
+
+
+@pytest.mark.parametrize("block", [1, 2])
+def test_moments_follow_a_loaded_pattern(block):
+    layer = layer_from(0)
+    other = layers.BlockSparseLinear(tm.Pattern.random((6, 5000), block, 0.3))
+    optimizer = torch.optim.SGD(layer.parameters(), momentum=0.9)
+
+    def moments():
+        return tm.BlockMatrix(layer.pattern, optimizer.state[layer.values]["momentum_buffer"])
+
+    layer(X).sum().backward()
+    optimizer.step()
+    expected = moments().to_dense() * (other.weight != 0) * (block == 1)
+    layer.load_state_dict(other.state_dict())
+    assert_close(moments().to_dense(), expected)
 
 
 def tensors_of(layer):
@@ -142,6 +180,7 @@ def test_state_dicts_of_one_pattern_may_be_averaged_and_cast():
         (lambda a, b: {key: (a[key] + b[key]) / 2 for key in a}, "sparse layer"),
         (lambda a, b: a | {"indices": a["indices"] + 1}, "fingerprint"),
         (lambda a, b: {key: each for key, each in a.items() if key != "indptr"}, "'indptr'"),
+        (lambda a, b: a | {"values": a["values"].to("meta")}, "meta device"),
         (lambda a, b: nn.Linear(5000, 6).state_dict(), "dense weight"),
     ],
 )

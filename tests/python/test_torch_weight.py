@@ -24,8 +24,8 @@ def layer():
     return layers.BlockSparseLinear(PATTERN)
 
 
-def dense_of(values):
-    return tm.BlockMatrix(PATTERN, values).to_dense()
+def dense_of(values, pattern=PATTERN):
+    return tm.BlockMatrix(pattern, values).to_dense()
 
 
 class Custom(torch.autograd.Function):
@@ -191,13 +191,15 @@ def test_writing_reaches_the_blocks(layer, write, mode):
     "fill",
     [nn.init.normal_, nn.init.xavier_uniform_, nn.init.kaiming_normal_, nn.init.trunc_normal_],
 )
-def test_a_random_fill_draws_the_stored_weights(layer, fill):
-    stored = dense_of(layer.values) != 0
+@pytest.mark.parametrize("pattern", [PATTERN, tm.Pattern.random((10, 14), 2, 0.5)])
+def test_a_random_fill_draws_the_stored_weights(pattern, fill):
+    layer = layers.BlockSparseLinear(pattern)
+    stored = dense_of(layer.values, pattern) != 0
     torch.manual_seed(1)
     expected = fill(torch.empty(10, 14)) * stored
     torch.manual_seed(1)
     fill(layer.weight)
-    assert_close(dense_of(layer.values), expected)
+    assert_close(dense_of(layer.values, pattern), expected)
 
 
 @pytest.mark.parametrize(

@@ -45,6 +45,12 @@ def train_on_a_rank(rank, folder):
         alone(alone(X.double())).square().mean().backward()
     assert layer.pattern == alone.pattern
     torch.testing.assert_close(layer.values.grad, alone.values.grad)
+    for each in layer, alone:
+        each.load_state_dict(layer_from(2).state_dict())
+        each.zero_grad()
+    model(X[rank].double()).square().mean().backward()
+    alone(X.double()).square().mean().backward()
+    torch.testing.assert_close(layer.values.grad, alone.values.grad)
     sparsify_(layer, sparsity=0.75)
     with pytest.raises(tm.Error, match="wrap it anew"):
         model(X[rank].double())

@@ -63,10 +63,8 @@ def _saved_pattern(name: str, modules: dict[str, Any], state: dict[str, Tensor])
     layer = modules.get(name)
     if layer is None or not dense_layers.is_linear(layer):
         raise FileError(f"it has a sparse layer {name!r}, where the model has no linear one")
-    if not isinstance(layer, BlockSparseLinear):
-        parent, _, child = name.rpartition(".")
-        if reason := dense_layers.why_dense(layer, modules[parent] if name else None, child):
-            raise FileError(f"its layer {name!r} is sparse, and the model's cannot be: {reason}")
+    if not isinstance(layer, BlockSparseLinear) and (reason := dense_layers.why_dense(layer)):
+        raise FileError(f"its layer {name!r} is sparse, and the model's cannot be: {reason}")
     try:
         pattern = saved_pattern({key: state[_key(name, key)] for key in _STORED})
     except Error as error:

@@ -2,11 +2,13 @@
 
 import copy
 import inspect
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.linear import NonDynamicallyQuantizableLinear
 
 from tilemul._core import ArgumentError
 from tilemul._pattern import Pattern
@@ -49,33 +51,47 @@ def _is_plain_product(layer: Any) -> bool:
             return False
 
 
-def _names_a_weight(parent: nn.Module, child: str) -> bool:
-    methods = (
-        inspect.unwrap(each) for _, each in inspect.getmembers_static(type(parent), callable)
-    )
-    codes = (each.__code__ for each in methods if inspect.isfunction(each))
-    return any({child, "weight"} <= set(c.co_names) for c in codes if c.co_name != "__init__")
+def _names_a_weight(function: Any, path: list[str]) -> bool:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    names = {"weight", *(part for part in path if not part.isdigit())}
+    return code is not None and code.co_name != "__init__" and names <= set(code.co_names)
 
 
-def why_dense(layer: Any, parent: nn.Module | None, child: str) -> str | None:
-    """The reason why a dense linear layer, which is `child` in `parent`, must stay as it is."""
+def why_weight_is_read(name: str, modules: Mapping[str, nn.Module]) -> str | None:
+    """Judged by the names in the methods of the modules around a Conv1D."""
+    parts = name.split(".") if name and is_conv1d(modules[name]) else []
+    for depth in range(len(parts)):
+        holder = modules[".".join(parts[:depth])]
+        # PEFT's wrappers are told of the change.
+        if hasattr(holder, "fan_in_fan_out"):
+            continue
+        methods = inspect.getmembers_static(type(holder), inspect.isfunction)
+        if any(_names_a_weight(method, parts[depth:]) for _, method in methods):
+            return f"{type(holder).__name__} may read its weight as (in, out), not as (out, in)"
+    return None
+
+
+def why_dense(layer: Any) -> str | None:
+    """The reason why a dense linear layer cannot become sparse."""
     weight, kind = layer._parameters.get("weight"), type(layer)
     if weight is None:
         return "its weight is computed, as by torch.nn.utils.prune or a parametrization"
     if type(weight) is not nn.Parameter:
         return f"its weight is a {type(weight).__name__}, not a plain Parameter"
     if is_conv1d(layer):
-        if "forward" in vars(layer):
-            return "its forward was replaced, and expects a weight that is (in, out)"
-        is_told = hasattr(parent, "fan_in_fan_out")
-        if parent is not None and not is_told and _names_a_weight(parent, child):
-            return "its parent may read its weight as (in, out), and a sparse one is (out, in)"
-    elif isinstance(parent, nn.MultiheadAttention):
+        hooks = *layer._forward_pre_hooks.values(), *layer._forward_hooks.values()
+        if "forward" in vars(layer) or any(_names_a_weight(each, []) for each in hooks):
+            return "a hook may read its weight as (in, out), not as (out, in)"
+    elif kind is NonDynamicallyQuantizableLinear:
         return "MultiheadAttention never calls it"
     elif kind is not nn.Linear:
         holds_more = layer._modules or layer._buffers or len(layer._parameters) > 2
         if holds_more or not _is_plain_product(layer):
             return f"its class, {kind.__name__}, computes more than a linear layer does"
+        try:
+            sparse_class(layer.__class__)
+        except TypeError as error:
+            return f"its class, {kind.__name__}, cannot be extended: {error}"
     return None
 
 
@@ -103,6 +119,9 @@ def make_sparse(layer: Any, pattern: Pattern, holders: Holders) -> None:
         values = nn.Parameter(move(weight), weight.requires_grad)
         values.grad = None if weight.grad is None else move(weight.grad)
         holders.follow(weight, values, move)
+    holders.stop_replicating(weight)
+    # An earlier graph would send its gradient to a weight that the layer no longer has.
+    torch.autograd.graph.increment_version(weight)
     vars(values).update(vars(weight))
     layer._parameters = {
         ("values" if key == "weight" else key): (values if key == "weight" else each)

@@ -1,6 +1,7 @@
 """What else holds a model's parameters, and must follow when pruning changes them."""
 
 import gc
+import weakref
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -14,6 +15,13 @@ from tilemul import _arguments as arguments
 from tilemul._core import ArgumentError, Error
 from tilemul.torch._operators import FLOATS
 
+# Some versions freeze a few hundred objects themselves. gc.freeze() after importing torch is many.
+_FROZEN_BY_PYTHON = 10_000
+
+
+def is_distributed() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()
+
 
 def _with_subclasses(kind: type) -> set[type]:
     return {kind}.union(*map(_with_subclasses, kind.__subclasses__()))
@@ -22,20 +30,20 @@ def _with_subclasses(kind: type) -> set[type]:
 def _refuse_training(_wrapper: nn.Module, _inputs: Any) -> None:
     if torch.is_grad_enabled():
         raise Error(
-            "the model was pruned after it was wrapped in DistributedDataParallel, which would "
-            "not average its new gradients; wrap it anew"
+            "the model got other blocks after it was wrapped in DistributedDataParallel, which "
+            "would not average its new gradients; wrap it anew"
         )
 
 
 def _holds(optimizer: Optimizer, parameter: Tensor) -> bool:
-    return any(each is parameter for group in optimizer.param_groups for each in group["params"])
+    # One whose making failed has no groups.
+    groups = getattr(optimizer, "param_groups", ())
+    return any(each is parameter for group in groups for each in group["params"])
 
 
 def _move_state(
     optimizer: Optimizer, old: Tensor, new: Tensor, move: Callable[[Tensor], Tensor]
 ) -> None:
-    if not _holds(optimizer, old):
-        return
     if isinstance(optimizer, torch.optim.LBFGS):
         # Its history is of all parameters in one vector.
         optimizer.state.clear()
@@ -51,11 +59,21 @@ def _move_state(
         optimizer.state[new] = state | {key: move(each) for key, each in arrays.items()}
 
 
+def _instances(kind: type) -> weakref.WeakSet[Any]:
+    kinds, is_frozen = _with_subclasses(kind), gc.get_freeze_count() > _FROZEN_BY_PYTHON
+    if is_frozen:
+        gc.unfreeze()
+    found = gc.get_referrers(*kinds)
+    if is_frozen:
+        gc.freeze()
+    return weakref.WeakSet(each for each in found if type(each) in kinds)
+
+
 class Holders:
     """The process's optimisers and DistributedDataParallel wrappers.
 
     A parameter does not know them, and one that is left behind stops training without a word. So
-    the garbage collector is asked, unless the caller names the optimiser and runs alone.
+    the garbage collector is asked, unless the caller names the parameter's optimiser.
     """
 
     def __init__(self, optimizer: Optimizer | None = None) -> None:
@@ -63,36 +81,49 @@ class Holders:
             arguments.instance(optimizer, Optimizer, "optimizer")
         self._named = optimizer
 
-    @staticmethod
-    def _all(kind: type) -> list[Any]:
-        kinds = _with_subclasses(kind)
-        return [each for each in gc.get_referrers(*kinds) if type(each) in kinds]
+    @cached_property
+    def _optimizers(self) -> weakref.WeakSet[Optimizer]:
+        return _instances(Optimizer)
 
     @cached_property
-    def _optimizers(self) -> list[Optimizer]:
-        found = self._all(Optimizer) if self._named is None else [self._named]
-        # A wrapper shares the state of the optimiser in it, and one whose making failed has none.
-        return list({id(each.state): each for each in found if hasattr(each, "state")}.values())
+    def _replicators(self) -> weakref.WeakSet[nn.Module]:
+        return _instances(DistributedDataParallel) if is_distributed() else weakref.WeakSet()
 
-    @cached_property
-    def _replicators(self) -> list[tuple[nn.Module, set[int]]]:
-        if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+    def _optimizers_of(self, parameter: Tensor) -> list[Optimizer]:
+        if self._named is not None and _holds(self._named, parameter):
+            return [self._named]
+        if self._named is not None and not parameter.requires_grad:
             return []
-        found = [each for each in self._all(DistributedDataParallel) if hasattr(each, "module")]
-        return [(each, set(map(id, each.parameters()))) for each in found]
+        # A wrapper shares the state of the optimiser in it.
+        found = {id(each.state): each for each in self._optimizers if _holds(each, parameter)}
+        return list(found.values())
 
     def replicators_of(self, parameter: Tensor) -> list[nn.Module]:
-        return [each for each, held in self._replicators if id(parameter) in held]
+        made = (each for each in self._replicators if hasattr(each, "module"))
+        return [each for each in made if any(held is parameter for held in each.parameters())]
 
     def check_can_follow(self, name: str, weight: Tensor) -> None:
-        if any(type(each).__name__ == "Muon" and _holds(each, weight) for each in self._optimizers):
+        if any(type(each).__name__ == "Muon" for each in self._optimizers_of(weight)):
             raise ArgumentError(
                 f"a Muon optimiser trains {name!r}, and needs a dense matrix; use another for it"
             )
 
     def follow(self, old: Tensor, new: Tensor, move: Callable[[Tensor], Tensor]) -> None:
         """`move` takes a tensor shaped like `old` to the new blocks. Call it before any change."""
-        for optimizer in self._optimizers:
+        for optimizer in self._optimizers_of(old):
             _move_state(optimizer, old, new, move)
-        for wrapper in self.replicators_of(old):
+
+    def stop_replicating(self, parameter: Tensor) -> None:
+        for wrapper in self.replicators_of(parameter):
             wrapper.register_forward_pre_hook(_refuse_training)
+
+
+_last_load: tuple[object, Holders] = None, Holders()
+
+
+def holders_during(load: object) -> Holders:
+    """One search serves all layers of a `load_state_dict`, which is known by its list of errors."""
+    global _last_load
+    if _last_load[0] is not load:
+        _last_load = load, Holders()
+    return _last_load[1]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from typing import Any, Self, TypeVar, cast
 
 import torch
@@ -16,12 +16,12 @@ from tilemul._core import ArgumentError, Error, PatternError, ShapeError
 from tilemul._cuda import check_storage
 from tilemul._pattern import Pattern, untraced_property
 from tilemul.torch._functions import tensors, wrong_device
-from tilemul.torch._holders import Holders
+from tilemul.torch._holders import Holders, holders_during
 from tilemul.torch._indices import gather_blocks, move_blocks, without_padding
 from tilemul.torch._operators import ops
 from tilemul.torch._selection import checked_sparsity, prune_dense, why_too_small
 from tilemul.torch._snapshot import _Snapshot
-from tilemul.torch._structure import ENTRIES, INDEX_ENTRIES, Structure, saved_pattern
+from tilemul.torch._structure import ENTRIES, INDEX_ENTRIES, Structure, mark_values, saved_pattern
 from tilemul.torch._weight import is_weight_of, weight_of
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -35,12 +35,15 @@ def _is_placeholder(weight: object) -> bool:
     return isinstance(weight, Tensor) and weight.shape == _PLACEHOLDER_SHAPE
 
 
-def _resize(parameter: nn.Parameter, values: Tensor) -> None:
-    """The same Parameter, so that an optimiser that holds it still trains it."""
-    # A change of type makes autograd forget the old shape, which an earlier graph may still hold.
+def _replace_data(parameter: nn.Parameter, values: Tensor) -> None:
+    """The same Parameter, so that whatever holds it still trains it."""
     parameter.grad = None
-    parameter.data = values.new_empty(0, dtype=torch.complex64)
+    if values.shape != parameter.shape:
+        # A change of type makes autograd forget the old shape, which an earlier graph may hold.
+        parameter.data = values.new_empty(0, dtype=torch.complex64)
     parameter.data = values
+    # Such a graph would send its gradients to the wrong blocks.
+    torch.autograd.graph.increment_version(parameter)
 
 
 class BlockSparseLinear(nn.Linear):
@@ -51,6 +54,7 @@ class BlockSparseLinear(nn.Linear):
     """
 
     values: nn.Parameter
+    indices: Tensor
     _snapshot: _Snapshot | None
     _structure: Structure
 
@@ -73,6 +77,7 @@ class BlockSparseLinear(nn.Linear):
         self.out_features, self.in_features = pattern.shape
         self._structure, self._snapshot = Structure(pattern), None
         self._buffers.update(self._structure.buffers(self.values.device))
+        mark_values(self.values, pattern)
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
@@ -109,6 +114,8 @@ class BlockSparseLinear(nn.Linear):
             return self._structure.read(self)
         # A graph keeps the pattern, even where other tensors stand in for the layer's.
         fingerprint = self._buffers["fingerprint"]
+        if fingerprint is self._untraced_fingerprint and not self.indices.is_floating_point():
+            raise PatternError("compiled code needs the fingerprint of the indices that stand in")
         if torch.compiler.is_exporting() or fingerprint is not self._untraced_fingerprint:
             self._structure.assert_in_graph(fingerprint)
         return self._untraced_pattern
@@ -165,15 +172,25 @@ class BlockSparseLinear(nn.Linear):
         arguments.instance(p, Pattern, "the pattern")
         if (p.shape, p.block, p.groups) != (old.shape, old.block, None):
             raise PatternError(f"the pattern is {p}; it needs the shape and block of {old}")
+        self._check_values_are_stored()
         self._move_to(p, Holders(optimizer))
         return self
 
+    @torch.inference_mode(False)
     @torch.no_grad()
     def _move_to(self, pattern: Pattern, holders: Holders) -> None:
-        move, old = partial(move_blocks, old=self.pattern, new=pattern), self.values
+        old, before = self.values, self._structure.pattern
+
+        def move(blocks: Tensor) -> Tensor:
+            if pattern.block != before.block:
+                return blocks.new_zeros(pattern.num_blocks, *pattern.block)
+            return move_blocks(blocks, before, pattern)
+
         values, grad = move(old), None if old.grad is None else move(old.grad)
         holders.follow(old, old, move)
-        _resize(old, values)
+        if values.shape != old.shape:
+            holders.stop_replicating(old)
+        _replace_data(old, values)
         old.grad = grad
         self._take(pattern)
 
@@ -206,13 +223,14 @@ class BlockSparseLinear(nn.Linear):
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any) -> None:
         keys = [key for key in (*ENTRIES, "values", "weight") if prefix + key in state_dict]
         given = {key: state_dict[prefix + key] for key in keys}
+        metadata, errors = others[0], others[-1]
         try:
-            pattern = self._pattern_to_load(given)
+            pattern = self._pattern_to_load(given, metadata.get("assign_to_params_buffers", False))
         except Error as error:
-            others[-1].append(f"the sparse layer {prefix.rstrip('.')!r}: {error}")
+            errors.append(f"the sparse layer {prefix.rstrip('.')!r}: {error}")
             return
         if pattern != self._structure.pattern:
-            self._make_room(pattern)
+            self._move_to(pattern, holders_during(errors))
         self._take(pattern)
         state_dict.pop(prefix + "weight", None)
         if "indices" in given:
@@ -221,7 +239,7 @@ class BlockSparseLinear(nn.Linear):
         # With `assign`, the values may have come to another device.
         self._take(pattern)
 
-    def _pattern_to_load(self, given: dict[str, Any]) -> Pattern:
+    def _pattern_to_load(self, given: dict[str, Any], assigns: bool) -> Pattern:
         if "weight" in given and not _is_placeholder(given["weight"]):
             raise PatternError("the state dict has a dense weight; load it before you prune")
         if given.keys().isdisjoint(ENTRIES):
@@ -234,10 +252,16 @@ class BlockSparseLinear(nn.Linear):
         own, pattern = self._structure.pattern, saved_pattern(given, self._structure)
         if pattern.shape != own.shape:
             raise ShapeError(f"it has shape {own.shape}, but the saved one {pattern.shape}")
-        return own if pattern == own else pattern
+        if pattern == own:
+            return own
+        self._check_values_are_stored()
+        if given["values"].is_meta and not (assigns or self.values.is_meta):
+            raise ArgumentError("its values in the state dict are on the meta device")
+        return pattern
 
-    def _make_room(self, pattern: Pattern) -> None:
-        _resize(self.values, self.values.new_empty(pattern.num_blocks, *pattern.block))
+    def _check_values_are_stored(self) -> None:
+        if "values" not in self._parameters:
+            raise ArgumentError("the pattern cannot change while the layer's values are computed")
 
     def __getstate__(self) -> dict[str, Any]:
         state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]

@@ -88,12 +88,14 @@ class _Layers:
 
     def why_left(self, layer: Any) -> str | None:
         is_sparse = isinstance(layer, BlockSparseLinear)
+        if any(map(self._is_adapter, self.names[layer])):
+            return "it belongs to an adapter"
+        if is_sparse and "values" not in layer._parameters:
+            return "its values are computed, as by torch.nn.utils.prune"
+        if not is_sparse and (reason := dense_layers.why_dense(layer)):
+            return reason
         for name in self.names[layer]:
-            if self._is_adapter(name):
-                return "it belongs to an adapter"
-            parent, _, child = name.rpartition(".")
-            holder = self._modules[parent] if name else None
-            if not is_sparse and (reason := dense_layers.why_dense(layer, holder, child)):
+            if reason := dense_layers.why_weight_is_read(name, self._modules):
                 return reason
         is_tied = self._owners[_identity(layer.values if is_sparse else layer.weight)] > 1
         return "its weight is tied to another" if is_tied else None

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from tilemul._core import PatternError
 from tilemul._pattern import Pattern
-from tilemul.torch._holders import Holders
+from tilemul.torch._holders import Holders, is_distributed
 
 INDEX_ENTRIES = ("indptr", "indices", "features")
 ENTRIES = (*INDEX_ENTRIES, "fingerprint")
@@ -24,6 +24,7 @@ _HASH_BITS = 64
 # Zero in every fingerprint, and so in every average. They tell those from uninitialised memory.
 _SPARE_BITS = 8
 _FLOAT32_INTEGERS = 1 << 24
+_MARK = "_tilemul_pattern"
 
 
 def _fingerprint(pattern: Pattern) -> list[float]:
@@ -65,8 +66,17 @@ def saved_pattern(entries: Mapping[str, Any], own: "Structure | None" = None) ->
     return pattern
 
 
-def _is_distributed() -> bool:
-    return torch.distributed.is_available() and torch.distributed.is_initialized()
+def mark_values(values: Tensor, pattern: Pattern) -> None:
+    """A Parameter stays the same when its pattern changes, and others may still hold it."""
+    vars(values)[_MARK] = hash(pattern)
+
+
+def check_values_belong(values: Tensor | None, pattern: Pattern) -> None:
+    if getattr(values, _MARK, None) not in (None, hash(pattern)):
+        raise PatternError(
+            "the values belong to another pattern: they are another layer's, or were pruned or "
+            "loaded after this weight was taken or they were tied"
+        )
 
 
 class Structure:
@@ -100,10 +110,20 @@ class Structure:
 
     def read(self, layer: Any) -> Pattern:
         """The pattern to which the layer's values belong now."""
+        pattern = self._carried(layer)
+        check_values_belong(layer._parameters.get("values"), pattern)
+        return pattern
+
+    def _carried(self, layer: Any) -> Pattern:
         fingerprint = layer._buffers["fingerprint"]
         if type(fingerprint) is not Tensor or fingerprint.is_meta:
             return self.pattern
-        if fingerprint is not self._own:
+        if fingerprint is self._own:
+            if not layer._buffers["indices"].is_floating_point():
+                # A state dict without a fingerprint stands in.
+                given = {key: layer._buffers[key] for key in INDEX_ENTRIES}
+                return saved_pattern({**given, "values": layer.values})
+        else:
             stacked = torch.func.debug_unwrap(fingerprint)
             if stacked is not fingerprint:
                 self.assert_in_graph(stacked)
@@ -113,7 +133,7 @@ class Structure:
         # To look makes the host wait. DistributedDataParallel repeats its broadcast in each step.
         tensor, version, pattern = self._last
         now = 0 if fingerprint.is_inference() else fingerprint._version
-        is_repeat = self._was_rewritten and _is_distributed()
+        is_repeat = self._was_rewritten and is_distributed()
         if fingerprint is not tensor or (now != version and not is_repeat):
             pattern = self._pattern_in(layer, fingerprint)
             self._last, self._was_rewritten = (fingerprint, now, pattern), fingerprint is tensor
@@ -142,6 +162,7 @@ class Structure:
             # An average copies buffers too, but it blends the values, where this copies them.
             if Holders().replicators_of(layer.values):
                 self.pattern, self.bits = found, bits
+                mark_values(layer.values, found)
                 return found
         raise PatternError(
             "the layer's tensors were averaged with, or copied from, those of a layer with another "

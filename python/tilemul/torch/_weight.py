@@ -20,6 +20,7 @@ from tilemul._matrix import BlockMatrix
 from tilemul._pattern import Pattern
 from tilemul.torch._functions import PRODUCTS
 from tilemul.torch._indices import gather_blocks, scatter_blocks
+from tilemul.torch._structure import check_values_belong
 
 _TRANSPOSES = Tensor.t, torch.t
 _VIEW_ATTRIBUTES = {"T", "mT", "H", "mH", "real", "imag"}
@@ -126,7 +127,7 @@ def _unlinked(values: Tensor, pattern: Pattern, geometry: _Geometry) -> "_View":
         dispatch_device=True,
     )
     vars(view).update(
-        _values=values, _pattern=pattern, _geometry=geometry, _transposed=not is_straight
+        _values=values, _own_pattern=pattern, _geometry=geometry, _transposed=not is_straight
     )
     return view
 
@@ -155,6 +156,8 @@ class _DenseCall:
         # An inference tensor has no version, by which to see a write.
         with torch.inference_mode(False), torch.set_grad_enabled(is_tracked):
             dense = scatter_blocks(view._values, view._pattern)
+            # The history of a view would change with any write, tracked or not.
+            dense = dense if dense._base is None else dense.clone()
             part = dense.as_strided(*view._geometry)
         self._copies.append(_Copy(view, dense, part, dense._version, dense.grad_fn))
         return part
@@ -200,12 +203,17 @@ class _View(Tensor):
     """Any strided part of a weight. It has no memory of its own."""
 
     _values: Any
-    _pattern: Pattern
+    _own_pattern: Pattern
     _geometry: _Geometry
 
     dtype = _of_values("dtype")
     device = _of_values("device")
     requires_grad = _of_values("requires_grad")
+
+    @property
+    def _pattern(self) -> Pattern:
+        check_values_belong(self._values, self._own_pattern)
+        return self._own_pattern
 
     def _on(self, values: Tensor) -> Any:
         return _view(values, self._pattern, self._geometry)
