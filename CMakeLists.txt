@@ -20,103 +20,10 @@ set(TILEMUL_WARNINGS -Wall -Wextra -Wshadow)
 
 include(GNUInstallDirs)
 
-add_library(tilemul
-  src/api/attention.cpp
-  src/api/buffers.cpp
-  src/api/devices.cpp
-  src/api/distributed.cpp
-  src/api/operands.cpp
-  src/api/plan.cpp
-  src/api/plan_cache.cpp
-  src/api/products.cpp
-  src/api/softmax.cpp
-  src/api/trials.cpp
-  src/cpu/agenda.cpp
-  src/cpu/attention/backward.cpp
-  src/cpu/attention/forward.cpp
-  src/cpu/attention/tiles.cpp
-  src/cpu/column_softmax.cpp
-  src/cpu/layout.cpp
-  src/cpu/machine.cpp
-  src/cpu/peak.cpp
-  src/cpu/product.cpp
-  src/cpu/product_run.cpp
-  src/cpu/sampled.cpp
-  src/cpu/sampled_run.cpp
-  src/cpu/softmax.cpp
-  src/cpu/stacks.cpp
-  src/cpu/store.cpp
-  src/cpu/team.cpp
-  src/cpu/values.cpp
-  src/cpu/workspace.cpp
-  src/distributed/agreement.cpp
-  src/distributed/collective.cpp
-  src/distributed/directory.cpp
-  src/distributed/local_rows.cpp
-  src/distributed/part.cpp
-  src/distributed/product.cpp
-  src/distributed/report.cpp
-  src/distributed/route.cpp
-  src/distributed/selection.cpp
-  src/distributed/share.cpp
-  src/io/files.cpp
-  src/io/line_window.cpp
-  src/io/mask_text.cpp
-  src/io/matrix_market.cpp
-  src/io/plan_file.cpp
-  src/io/smtx.cpp
-  src/io/storage.cpp
-  src/io/text.cpp
-  src/matrix/array.cpp
-  src/matrix/attention_patterns.cpp
-  src/matrix/block_matrix.cpp
-  src/matrix/covering.cpp
-  src/matrix/entry_order.cpp
-  src/matrix/grid.cpp
-  src/matrix/overlap.cpp
-  src/matrix/pattern.cpp
-  src/matrix/random_pattern.cpp
-  src/matrix/support.cpp
-  src/matrix/types.cpp
-  src/partition/balance.cpp
-  src/partition/coarsen.cpp
-  src/partition/even_out.cpp
-  src/partition/multilevel.cpp
-  src/partition/partitioner.cpp
-  src/partition/refine.cpp
-  src/plan/block_choice.cpp
-  src/plan/cost.cpp
-  src/plan/frame.cpp
-  src/plan/gpu_tiling.cpp
-  src/plan/homes.cpp
-  src/plan/methods/block.cpp
-  src/plan/methods/block_group2.cpp
-  src/plan/methods/block_naive.cpp
-  src/plan/methods/chunks.cpp
-  src/plan/methods/regrouped.cpp
-  src/plan/methods/rows.cpp
-  src/plan/methods/static.cpp
-  src/plan/methods/strip.cpp
-  src/plan/methods/stripv0.cpp
-  src/plan/methods/teams.cpp
-  src/plan/methods/thread_blocks.cpp
-  src/plan/partition_rows.cpp
-  src/plan/passes.cpp
-  src/plan/planner.cpp
-  src/plan/problem.cpp
-  src/plan/routing.cpp
-  src/plan/runs.cpp
-  src/plan/schedule.cpp
-  src/plan/slice.cpp
-  src/plan/space.cpp
-  src/plan/target.cpp
-  src/plan/tiling.cpp
-  src/plan/validate.cpp
-  src/support/messages.cpp
-  src/support/pages.cpp
-  src/support/progress.cpp
-  src/support/system_load.cpp
-  src/support/threads.cpp)
+# The rest is added below, where it is wanted and with flags of its own.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} src/*.cpp)
+list(FILTER sources EXCLUDE REGEX "^src/(cpu/model/isa|cuda/absent|cuda/runtime|distributed/mpi|distributed/zoltan)")
+add_library(tilemul ${sources})
 add_library(tilemul::tilemul ALIAS tilemul)
 target_compile_features(tilemul PUBLIC cxx_std_20)
 target_compile_options(tilemul PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${TILEMUL_WARNINGS}>")
@@ -128,10 +35,10 @@ set_target_properties(tilemul PROPERTIES POSITION_INDEPENDENT_CODE ON)
 include(cmake/kernels.cmake)
 include(cmake/cuda.cmake)
 
-# Other builds share their objects through a compiler cache instead, which this would defeat.
-if(CMAKE_BUILD_TYPE STREQUAL Sanitize)
-  target_precompile_headers(tilemul PRIVATE <algorithm> <map> <sstream> <tilemul/tilemul.hpp>)
-endif()
+# Most files spend longer on these than on their own code.
+set(headers algorithm chrono cmath map numeric sstream tilemul/tilemul.hpp)
+list(TRANSFORM headers REPLACE ".+" "$<$<COMPILE_LANGUAGE:CXX>:<\\0$<ANGLE-R>>")
+target_precompile_headers(tilemul PRIVATE ${headers})
 
 # A parent project without a build type would otherwise get an unoptimised library.
 target_compile_options(tilemul PRIVATE $<$<CONFIG:>:-O2>)
@@ -157,16 +64,22 @@ endif()
 if(TILEMUL_INSTALL)
   include(cmake/install.cmake)
 endif()
-if(TILEMUL_PYTHON)
-  add_subdirectory(python/bindings)
-endif()
 if(TILEMUL_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)
 endif()
+if(TILEMUL_PYTHON)
+  add_subdirectory(python/bindings)
+endif()
 if(TILEMUL_FUZZERS)
   enable_testing()
   add_subdirectory(tests/fuzz)
+endif()
+if(PROJECT_IS_TOP_LEVEL)
+  add_executable(bench_kernels EXCLUDE_FROM_ALL benchmarks/kernels.cpp)
+  target_include_directories(bench_kernels PRIVATE src)
+  target_link_libraries(bench_kernels PRIVATE tilemul)
+  target_compile_options(bench_kernels PRIVATE ${TILEMUL_WARNINGS})
 endif()
 if(TILEMUL_BENCHMARKS)
   add_subdirectory(benchmarks)

@@ -6,35 +6,62 @@ OWN_PATH := $(PATH)
 export PATH := $(VENV)/bin:$(PATH)
 export CMAKE_GENERATOR ?= Ninja
 BIN := "$(VENV)/bin"
+# Python compiles the few modules that it imports sooner than pip compiles them all.
+PIP_INSTALL := $(BIN)/python -m pip install --quiet --no-compile
 
-SOURCES := CMakeLists.txt pyproject.toml \
-  $(shell find cmake include src python -type f -not -name '*.pyc')
 RANKS := 2
 JOBS := $(shell getconf _NPROCESSORS_ONLN)
+# CUDA's kernels take minutes to compile, and are of no use without a GPU.
+CUDA ?= $(if $(shell nvidia-smi -L 2> /dev/null | grep ^GPU),AUTO,OFF)
 
 # Through the environment, so that the shell never reads the name as code.
 override FILE := $(value FILE)
 unexport FILE
 export TILEMUL_FILE := $(FILE)
 
+# The Python module and the C++ tests share build/dev, and the library's objects in it.
+define build
+	@$(BIN)/cmake --preset dev --log-level=WARNING -DTILEMUL_CUDA=$(CUDA) -DPython_EXECUTABLE=$(BIN)/python \
+	  $(2) $(CMAKE_OPTIONS) > /dev/null
+	@$(BIN)/cmake --build build/dev --target $(1)
+endef
+
 define cpp_tests
 	$(BIN)/cmake --preset $(1) $(2)
 	$(BIN)/cmake --build build/$(1)
-	$(BIN)/ctest --test-dir build/$(1) -j $(JOBS) --output-on-failure --no-tests=error --progress $(3)
+	$(call ctest,$(1),$(3))
 endef
+ctest = $(BIN)/ctest --test-dir build/$(1) -j $(JOBS) --output-on-failure --no-tests=error --progress $(2)
 
-.PHONY: run test test-gpu bench-gpu lint format sanitize installed-example bench bench-planner bench-models \
-  bench-distributed example-pruning example-attention example-mpi example-graph with-torch peers clean \
-  bench-busy bench-scaling fuzz races coverage sanitize-all analyze neon long-message installs release-check
+.PHONY: run module test-programs test test-cpp test-python test-gpu bench-gpu lint format sanitize installed-example \
+  wheel toy-kernel bench bench-kernels bench-planner bench-models bench-distributed bench-busy bench-scaling \
+  example-pruning example-attention example-mpi example-graph with-torch peers clean fuzz races coverage \
+  sanitize-all analyze neon long-message installs release-check
 .NOTPARALLEL:
 
-run: .venv/has-tilemul
+run: module
 	@$(BIN)/tilemul bench $${TILEMUL_FILE:+-- "$$TILEMUL_FILE"}
 
-test: .venv/has-tilemul .venv/group-test
-	$(call cpp_tests,test,-DTILEMUL_EMULATED_MODULE=ON $(CMAKE_OPTIONS))
+# .venv imports tilemul from python/, so an edit there needs no build.
+module: .venv/has-tilemul
+	$(call build,_core)
+	@ln -sf "$(CURDIR)"/build/dev/python/bindings/_core*.so python/tilemul
+
+test-programs: module .venv/group-test
+	$(call build,all,-DTILEMUL_TESTS=ON)
+
+test: test-programs
+	$(call ctest,dev)
 	$(BIN)/pytest
-	TILEMUL_EMULATOR=build/test/emulated_core.so $(BIN)/pytest tests/python/cuda
+	TILEMUL_EMULATOR=build/dev/emulated_core.so $(BIN)/pytest tests/python/cuda
+
+# ONLY chooses tests, by GoogleTest's filter or as pytest's arguments.
+test-cpp: .venv/group-build
+	$(call build,tests,-DTILEMUL_TESTS=ON)
+	build/dev/tests/cpp/tests --gtest_brief=1 --gtest_filter='$(or $(ONLY),*)'
+
+test-python: module .venv/group-test
+	$(BIN)/pytest $(ONLY)
 
 # Offline, with the Python that the machine has: docs/gpu.md lists what they need.
 test-gpu bench-gpu:
@@ -43,7 +70,7 @@ test-gpu bench-gpu:
 # PyTorch is large, so its tests are skipped until this has been made once.
 with-torch: .venv/group-torch
 
-lint: .venv/has-tilemul .venv/group-test .venv/group-torch .venv/group-lint peers
+lint: module .venv/group-test .venv/group-torch .venv/group-lint peers
 	.ci/lint $(TIDY_OPTIONS)
 
 format: .venv/group-lint
@@ -56,15 +83,27 @@ SANITIZE_TESTS := -E '/(portable|avx512)(_|$$)|/(avx512bf16|amx)_float|^emulated
 sanitize: .venv/group-build
 	$(call cpp_tests,sanitize,$(SANITIZE_OPTIONS),$(SANITIZE_TESTS))
 
-installed-example: .venv/group-build
-	$(BIN)/cmake --preset test
-	$(BIN)/cmake --build build/test --target tilemul
-	rm -rf build/installed build/example
-	$(BIN)/cmake --install build/test --prefix build/installed
+installed-example: test-programs
+	rm -rf build/installed build/example build/example-docs
+	$(BIN)/cmake --install build/dev --component Unspecified --prefix build/installed
+	$(BIN)/cmake -S build/dev/docs/cpp -B build/example-docs -DCMAKE_PREFIX_PATH="$(CURDIR)/build/installed"
+	$(BIN)/cmake --build build/example-docs
+	cd build/dev/docs/cpp && "$(CURDIR)/build/example-docs/layer"
 	$(BIN)/cmake -S examples/cpp -B build/example -DCMAKE_PREFIX_PATH="$(CURDIR)/build/installed"
 	$(BIN)/cmake --build build/example
 	build/example/layer
 	if [ -e build/example/conjugate_gradients ]; then mpirun -n 2 build/example/conjugate_gradients; fi
+
+# What `pip install .` gives, from the objects that are built already.
+wheel: module
+	rm -rf build/site
+	$(PIP_INSTALL) --no-build-isolation --no-deps --target build/site -C build-dir=build/dev -C build.targets=_core \
+	  -C cmake.define.TILEMUL_INSTALL=true .
+	PYTHONPATH="build/site:$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')" \
+	  $(BIN)/python -S -m tilemul bench --random 512x512 --size 64
+
+toy-kernel:
+	.ci/check-toy-kernel
 
 # LIBXSMM needs a newer C library than some systems have, so the benchmark runs under conda-forge's.
 PEERS := $(CURDIR)/build/peers
@@ -79,39 +118,43 @@ peers:
 	fi
 
 # A pinned OpenBLAS core type would hold NumPy back.
-bench: .venv/has-tilemul .venv/group-bench peers
+bench: module .venv/group-bench peers
 	$(BIN)/cmake --preset release -DTILEMUL_BENCHMARKS=ON -DCMAKE_PREFIX_PATH="$(VENV)" -DTILEMUL_PEERS="$(PEERS)"
 	$(BIN)/cmake --build build/release
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(LOADER) \
 	  $(BIN)/python benchmarks/run.py build/release/benchmarks/libcontenders.so $(ARGS)
 
-bench-planner: .venv/has-tilemul .venv/group-test
+bench-kernels: .venv/group-build
+	$(call build,bench_kernels)
+	@build/dev/bench_kernels $(ONLY)
+
+bench-planner: module .venv/group-test
 	$(BIN)/cmake --preset release -DTILEMUL_BENCHMARKS=ON -DTILEMUL_ZOLTAN=ON
 	$(BIN)/cmake --build build/release --target zoltan_contender
 	$(BIN)/python benchmarks/partitioners.py build/release/benchmarks/libzoltan_contender.so \
 	  "$${TILEMUL_DATA:?must name the folder of real matrices}"
 	$(BIN)/python benchmarks/methods.py "$$TILEMUL_DATA"
 
-bench-distributed: .venv/has-tilemul
+bench-distributed: module
 	$(BIN)/cmake --preset release -DTILEMUL_BENCHMARKS=ON -DTILEMUL_MPI=ON
 	$(BIN)/cmake --build build/release --target distributed_speed distributed_memory
 	mpirun -n $(RANKS) --bind-to core build/release/benchmarks/distributed_speed
 	for ranks in 1 2 4 8; do mpirun -n $$ranks --oversubscribe build/release/benchmarks/distributed_memory || exit; done
 	$(BIN)/python benchmarks/volumes.py "$${TILEMUL_DATA:?must name the folder of real matrices}"
 
-bench-busy: .venv/has-tilemul
+bench-busy: module
 	$(BIN)/python benchmarks/busy.py "$${TILEMUL_DATA:?must name the folder of real matrices}"
 
-bench-scaling: .venv/has-tilemul
+bench-scaling: module
 	$(BIN)/python benchmarks/scaling.py
 
-bench-models: .venv/has-tilemul .venv/group-torch
+bench-models: module .venv/group-torch
 	$(BIN)/python benchmarks/models.py $(ARGS)
 
-example-pruning: .venv/has-tilemul .venv/group-torch
+example-pruning: module .venv/group-torch
 	@$(BIN)/python examples/prune_gpt2.py $(ARGS) $${TILEMUL_FILE:+-- "$$TILEMUL_FILE"}
 
-example-attention: .venv/has-tilemul .venv/group-torch
+example-attention: module .venv/group-torch
 	@$(BIN)/python examples/long_attention.py $(ARGS)
 
 example-mpi: .venv/group-build
@@ -119,10 +162,10 @@ example-mpi: .venv/group-build
 	$(BIN)/cmake --build build/example-mpi --target conjugate_gradients
 	@OMP_NUM_THREADS=1 mpirun -n $(RANKS) build/example-mpi/conjugate_gradients $${TILEMUL_FILE:+"$$TILEMUL_FILE"}
 
-example-graph: .venv/has-tilemul .venv/group-torch
+example-graph: module .venv/group-torch
 	@$(BIN)/torchrun --nproc-per-node $(RANKS) examples/graph_network.py $(ARGS)
 
-release-check: analyze sanitize-all races fuzz coverage neon long-message installs example-pruning
+release-check: analyze sanitize-all races fuzz coverage neon long-message installs toy-kernel example-pruning
 
 analyze:
 	$(MAKE) lint TIDY_OPTIONS="'--checks=-*,clang-analyzer-core.*,clang-analyzer-cplusplus.*'"
@@ -141,15 +184,14 @@ FUZZ_SECONDS := 600
 fuzz: .venv/group-build
 	$(call cpp_tests,sanitize,-DTILEMUL_FUZZ_LIMIT=-max_total_time=$(FUZZ_SECONDS),-R ^fuzz)
 
-coverage: .venv/has-tilemul .venv/group-test .venv/group-torch .venv/group-coverage
+coverage: module .venv/group-test .venv/group-torch .venv/group-coverage
 	[ ! -d build/coverage ] || find build/coverage \( -name '*.gcda' -o -name 'python*' -type f \) -delete
 	$(call cpp_tests,coverage)
 	$(BIN)/gcovr build/coverage -j $(JOBS) --filter src/ --filter include/ --merge-lines \
 	  --gcov-ignore-parse-errors all --txt build/coverage/core.txt --print-summary --fail-under-line 95
-	$(BIN)/cmake --preset test -DTILEMUL_EMULATED_MODULE=ON
-	$(BIN)/cmake --build build/test --target emulated_core
+	$(call build,emulated_core,-DTILEMUL_TESTS=ON)
 	$(BIN)/coverage run -m pytest
-	TILEMUL_EMULATOR=build/test/emulated_core.so $(BIN)/coverage run -m pytest tests/python/cuda
+	TILEMUL_EMULATOR=build/dev/emulated_core.so $(BIN)/coverage run -m pytest tests/python/cuda
 	$(BIN)/coverage combine --quiet
 	$(BIN)/coverage report --show-missing --fail-under 95
 
@@ -157,28 +199,26 @@ neon: .venv/group-build
 	$(call cpp_tests,neon)
 
 long-message: .venv/group-build
-	$(BIN)/cmake --preset test -DTILEMUL_MPI=ON
-	$(BIN)/cmake --build build/test --target mpi_tests
-	mpirun -n 2 build/test/tests/cpp/mpi_tests --gtest_also_run_disabled_tests --gtest_filter='*Gibibytes'
+	$(call build,mpi_tests,-DTILEMUL_TESTS=ON -DTILEMUL_MPI=ON)
+	mpirun -n 2 build/dev/tests/cpp/mpi_tests --gtest_also_run_disabled_tests --gtest_filter='*Gibibytes'
 
 installs:
 	.ci/check-installs
 	.ci/check-bare-debian
 
 clean:
-	rm -rf .venv build
+	rm -rf .venv build python/tilemul/_core*.so
 
 .venv/has-pip:
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet 'pip>=25.1'
+	$(PIP_INSTALL) 'pip>=25.1'
 	touch $@
 
 .PRECIOUS: .venv/group-%
 .venv/group-%: pyproject.toml .venv/has-pip
-	$(BIN)/python -m pip install --quiet --group $*
+	$(PIP_INSTALL) --group $*
 	touch $@
 
-.venv/has-tilemul: $(SOURCES) .venv/group-build
-	@echo "Building tilemul; the first time takes a few minutes."
-	$(BIN)/python -m pip install --quiet --no-build-isolation -C build-dir=build/python .
+.venv/has-tilemul: .venv/group-build
+	$(PIP_INSTALL) --no-build-isolation -C wheel.cmake=false --editable .
 	touch $@

@@ -1,12 +1,9 @@
 # The CUDA back end, or without nvcc one that says what is missing.
 
 # The tests build the same lists for the host.
-set(TILEMUL_CUDA_SOURCES attention.cpp layout.cpp pattern_lines.cpp product.cpp resident.cpp rows.cpp runtime.cpp)
-set(TILEMUL_TENSOR_KERNELS kernels/bfloat16.cu kernels/float16.cu)
-set(TILEMUL_CUDA_KERNELS ${TILEMUL_TENSOR_KERNELS} kernels/general.cu)
-foreach(list TILEMUL_CUDA_SOURCES TILEMUL_TENSOR_KERNELS TILEMUL_CUDA_KERNELS)
-  list(TRANSFORM ${list} PREPEND ${PROJECT_SOURCE_DIR}/src/cuda/)
-endforeach()
+file(GLOB TILEMUL_CUDA_SOURCES CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cuda/runtime/*.cpp)
+file(GLOB TILEMUL_CUDA_KERNELS CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cuda/kernels/*.cu)
+file(GLOB TILEMUL_TENSOR_KERNELS ${PROJECT_SOURCE_DIR}/src/cuda/kernels/*float16.cu)
 
 set(TILEMUL_HAS_CUDA OFF)
 string(TOUPPER "${TILEMUL_CUDA}" wanted)
@@ -34,7 +31,7 @@ set(TILEMUL_CUDA_TARGETS "sm_80;sm_90;compute_80" CACHE STRING "The GPUs to buil
 list(JOIN TILEMUL_CUDA_TARGETS "," codes)
 list(JOIN TILEMUL_CUDA_TARGETS " " names)
 target_sources(tilemul PRIVATE ${TILEMUL_CUDA_SOURCES} ${TILEMUL_CUDA_KERNELS})
-set_source_files_properties(${PROJECT_SOURCE_DIR}/src/cuda/runtime.cpp PROPERTIES
+set_source_files_properties(${PROJECT_SOURCE_DIR}/src/cuda/runtime/runtime.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
   COMPILE_DEFINITIONS TILEMUL_CUDA_TARGETS="${names}")
 set_target_properties(tilemul PROPERTIES CUDA_STANDARD 20 CUDA_ARCHITECTURES OFF CUDA_RUNTIME_LIBRARY None
   CUDA_COMPILER_LAUNCHER "${CMAKE_CUDA_COMPILER_LAUNCHER}")

@@ -1,4 +1,4 @@
-# One source file for each instruction set, and only that file gets its flags.
+# Only an instruction set's own files get its flags.
 
 set(TILEMUL_AVX2_FLAGS -mavx2 -mfma -mf16c)
 set(TILEMUL_AVX512_FLAGS ${TILEMUL_AVX2_FLAGS} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
@@ -16,13 +16,13 @@ if(NOT TILEMUL_SANITIZE_ALL_KERNELS)
 endif()
 
 function(tilemul_add_kernels name)
-  set(source ${PROJECT_SOURCE_DIR}/src/cpu/kernels/${name}.cpp)
+  file(GLOB source ${PROJECT_SOURCE_DIR}/src/cpu/model/isa/${name}.cpp ${PROJECT_SOURCE_DIR}/src/cpu/model/isa/${name}_*.cpp)
   target_sources(tilemul PRIVATE ${source})
   set_source_files_properties(${source} PROPERTIES SKIP_PRECOMPILE_HEADERS ON
     COMPILE_OPTIONS "${TILEMUL_KERNEL_FLAGS};${ARGN}")
 endfunction()
 
-# Asked of the compiler, as src/cpu/machine.cpp does, so that cross builds agree with it.
+# Asked of the compiler, as src/cpu/model/machine.cpp does, so that cross builds agree with it.
 include(CheckCXXSymbolExists)
 check_cxx_symbol_exists(__x86_64__ "" TILEMUL_X86_64)
 check_cxx_symbol_exists(__aarch64__ "" TILEMUL_AARCH64)

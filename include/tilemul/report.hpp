@@ -67,6 +67,8 @@ struct Report {
   };
 
   std::string method{};
+  /// What multiplies the planned size, as in "spmm_strips_float32_avx2". For a model, the host's.
+  std::string kernel{};
   int tiles = 1;
   /// Those without a task.
   int idle_tiles = 0;

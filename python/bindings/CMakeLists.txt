@@ -1,3 +1,18 @@
-include(module.cmake)
-tilemul_add_python_module(_core)
-install(TARGETS _core LIBRARY DESTINATION tilemul)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
+target_link_libraries(_core PRIVATE tilemul)
+target_compile_options(_core PRIVATE ${TILEMUL_WARNINGS})
+target_precompile_headers(_core PRIVATE bindings.hpp)
+install(TARGETS _core LIBRARY DESTINATION tilemul COMPONENT python)
+
+# The same bindings on the emulator of a GPU, for tests/python/cuda.
+if(TARGET cuda_emulator)
+  nanobind_add_module(emulated_core NOMINSIZE NB_SUPPRESS_WARNINGS $<TARGET_OBJECTS:_core>)
+  target_link_libraries(emulated_core PRIVATE cuda_emulator)
+  set_target_properties(emulated_core PROPERTIES SUFFIX .so LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endif()

@@ -60,6 +60,7 @@ nb::dict flat_report(const Report& report) {
 
   nb::dict flat;
   flat["method"] = report.method;
+  flat["kernel"] = report.kernel;
   flat["tiles"] = report.tiles;
   flat["idle_tiles"] = report.idle_tiles;
   flat["passes"] = report.passes;

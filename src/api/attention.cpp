@@ -2,11 +2,9 @@
 
 #include <cmath>
 
-#include "api/buffers.hpp"
 #include "api/devices.hpp"
-#include "cpu/attention/attend.hpp"
-#include "cpu/machine.hpp"
-#include "cuda/backend.hpp"
+#include "backend/buffers.hpp"
+#include "cpu/model/machine.hpp"
 #include "matrix/grid.hpp"
 #include "matrix/support.hpp"
 
@@ -110,13 +108,13 @@ void check_no_block_is_missed(const Pattern& stored, const AttentionCall& call) 
   for (const Sequence& sequence : call.sequences) {
     const Index end = sequence.offset + call.queries;
     for (Index first = std::max<Index>(sequence.offset, 0); first < end;) {
-      const Index line = first / height;
-      const Index next = std::min(end, (line + 1) * height);
+      const Index row = first / height;
+      const Index next = std::min(end, (row + 1) * height);
       const Range keys{std::max(sequence.keys.begin, first - call.window.before),
                        std::min(sequence.keys.end, next + call.window.after)};
       first = next;
       for (Index group = 0; group < stored.num_masks() && keys.size() > 0; ++group) {
-        const auto starts = stored.indptr().subspan(group * per_group + line);
+        const auto starts = stored.indptr().subspan(group * per_group + row);
         const auto own = stored.indices().subspan(starts[0], starts[1] - starts[0]);
         Index column = keys.begin / width;
         for (auto at = std::lower_bound(own.begin(), own.end(), column);
@@ -125,7 +123,7 @@ void check_no_block_is_missed(const Pattern& stored, const AttentionCall& call) 
         }
         if (column * width >= keys.end) continue;
         fail<PatternError>(
-            "bias has no block at block row ", line, ", column ", column,
+            "bias has no block at block row ", row, ", column ", column,
             ", whose keys nothing else hides. To hide the keys of absent blocks, "
             "pass the bias's pattern as attention's too. To add zero there, store "
             "those blocks, which from_dense drops: with_pattern on a full pattern does");
@@ -151,7 +149,8 @@ AttentionCall attention_call(const AttentionInputs& inputs, const AttentionOptio
   }
   const double scale = options.scale.value_or(1 / std::sqrt(real(std::max<Index>(q.shape[3], 1))));
   if (!std::isfinite(scale)) fail<ArgumentError>("scale is ", scale, "; it must be finite");
-  AttentionCall call{.sequences = sequences_of(options, q.shape[0], q.shape[2], k.shape[2]),
+  AttentionCall call{.device = q.device,
+                     .sequences = sequences_of(options, q.shape[0], q.shape[2], k.shape[2]),
                      .heads = q.shape[1],
                      .key_heads = k.shape[1],
                      .queries = q.shape[2],
@@ -202,19 +201,6 @@ class Buffers {
   std::vector<std::pair<ConstView, std::string_view>> all_;
 };
 
-void copy_blocks(const View& from, const View& to, const Target& target) {
-  const auto copy = cpu::kernels_for(target.isa, from.dtype).kernels->copy;
-  const Dims blocks = from.shape.without_last(2);
-  const auto block_of = [&](const View& values, Index number) {
-    return Tile{static_cast<std::byte*>(values.data), values.dtype, values.strides[-2],
-                values.strides[-1]}
-        .shifted(strided_offset(number, blocks, values.strides));
-  };
-  for (Index number = 0, count = blocks.product(); number < count; ++number) {
-    copy(block_of(from, number).as_const(), block_of(to, number), from.shape[-2], from.shape[-1]);
-  }
-}
-
 }  // namespace
 
 Causal parse_causal(std::string_view text) {
@@ -248,9 +234,8 @@ void attention(const AttentionInputs& inputs, const AttentionResults<View>& resu
   Buffers buffers(inputs, options);
   buffers.add_output(results.out, shape, "out");
   buffers.add_output(results.lse, shape.without_last(1), "lse");
-  const int device = results.out.device;
-  if (runs_on_gpu(target, device)) return cuda::attend(call, results_of(results), device, context);
-  cpu::attend(call, results_of(results), cpu::host_of(target), context);
+  backend_for(target, call.device)
+      .attention(call, results_of(results), cpu::host_of(target), context);
 }
 
 void attention_grad(const AttentionInputs& inputs, const AttentionResults<ConstView>& results,
@@ -268,23 +253,15 @@ void attention_grad(const AttentionInputs& inputs, const AttentionResults<ConstV
   buffers.add_output(gradients.q, inputs.q.shape, "the gradient of q");
   buffers.add_output(gradients.k, inputs.k.shape, "the gradient of k");
   buffers.add_output(gradients.v, inputs.v.shape, "the gradient of v");
-  BackwardCall backward{heads_of(results.out), heads_of(*results.lse), results_of(incoming),
-                        heads_of(gradients.q), heads_of(gradients.k),  heads_of(gradients.v),
-                        std::nullopt};
+  const BackwardCall backward{heads_of(results.out), heads_of(*results.lse), results_of(incoming),
+                              heads_of(gradients.q), heads_of(gradients.k),  heads_of(gradients.v),
+                              gradients.bias};
   if (gradients.bias) {
     if (!options.bias) fail<ArgumentError>("there is no bias to take the gradient of");
     buffers.add_output(gradients.bias, options.bias->values().shape, "the gradient of bias");
   }
-  if (const int device = gradients.q.device; runs_on_gpu(target, device)) {
-    return cuda::attend_backward(call, backward, gradients.bias, device, context);
-  }
-  const Target host = cpu::host_of(target);
-  if (!gradients.bias) return cpu::attend_backward(call, backward, host, context);
-
-  const Array sums = Array::zeros(sum_type(inputs.q.dtype), gradients.bias->shape);
-  backward.dbias = bias_of(sums.view(), options.bias->pattern().groups().has_value());
-  cpu::attend_backward(call, backward, host, context);
-  copy_blocks(sums.view(), *gradients.bias, host);
+  backend_for(target, call.device)
+      .attention_backward(call, backward, cpu::host_of(target), context);
 }
 
 }  // namespace tilemul

@@ -1,7 +1,8 @@
 #include "api/devices.hpp"
 
-#include "api/buffers.hpp"
-#include "cpu/machine.hpp"
+#include "backend/buffers.hpp"
+#include "cpu/backend.hpp"
+#include "cpu/model/machine.hpp"
 #include "cuda/backend.hpp"
 #include "matrix/support.hpp"
 #include "tilemul/array.hpp"
@@ -93,10 +94,10 @@ void check_runnable(const Target& target) {
     fail<ArgumentError>("the target has both a GPU and a modelled chip");
 }
 
-bool runs_on_gpu(const Target& target, int device) {
+const Backend& backend_for(const Target& target, int device) {
   check_runnable(target);
   if (target.gpu) check_planned_device(target, device);
-  return device != kHost;
+  return device == kHost ? cpu::backend() : cuda::backend();
 }
 
 void check_planned_device(const Target& target, int device) {

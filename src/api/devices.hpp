@@ -2,17 +2,15 @@
 
 // Which back end takes a call.
 
-#include "tilemul/target.hpp"
-#include "tilemul/view.hpp"
+#include "backend/executor.hpp"
 
 namespace tilemul {
 
 /// Refuses a target that this machine cannot run.
 void check_runnable(const Target& target);
 
-/// Whether a call without a plan runs on a GPU: it does if its operands are there. They must be, if
-/// the target is one.
-bool runs_on_gpu(const Target& target, int device);
+/// That of the operands' device, which must be a GPU if the target is one.
+const Backend& backend_for(const Target& target, int device);
 
 /// Refuses operands that are not where a plan's target is.
 void check_planned_device(const Target& target, int device);

@@ -3,16 +3,13 @@
 #include <chrono>
 
 #include "api/devices.hpp"
-#include "api/operands.hpp"
-#include "api/trials.hpp"
-#include "cpu/machine.hpp"
-#include "cpu/product.hpp"
-#include "cpu/sampled.hpp"
-#include "cuda/backend.hpp"
+#include "backend/operands.hpp"
+#include "cpu/model/machine.hpp"
 #include "io/plan_file.hpp"
 #include "io/storage.hpp"
 #include "plan/planner.hpp"
-#include "plan/space.hpp"
+#include "schedule/space.hpp"
+#include "tune/tournament.hpp"
 
 namespace tilemul {
 
@@ -23,16 +20,9 @@ struct Plan::Data {
     const auto start = std::chrono::steady_clock::now();
     check_runnable(target);
     planned = make(problem);
-    const Schedule& schedule = planned.schedule;
-    validate(schedule, problem);
-    if (target.gpu) {
-      gpu = cuda::make_executor(problem, *target.gpu, schedule);
-    } else if (problem.op == Op::sampled) {
-      sampled.emplace(problem, host, schedule,
-                      choose_sampled_tiling(frame_of(problem), host, problem.size));
-    } else {
-      product.emplace(problem, host, schedule, tiling_of(problem, host, planned));
-    }
+    validate(planned.schedule, problem);
+    executor = backend_for(target, target.gpu ? target.gpu->device : kHost)
+                   .make_executor(problem, host, planned);
     seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   }
 
@@ -51,8 +41,9 @@ struct Plan::Data {
     }
   }
 
-  // Transposed once or twice? Unless the matrix is square, the dense operand's shape tells.
-  void check_one_meaning(const BlockMatrix& sparse) const {
+  // Unless the matrix is square, the dense operand's shape tells how often to transpose it.
+  void check(const BlockMatrix& sparse) const {
+    check_sparse(problem, sparse);
     if (sparse.is_transposed() && sparse.shape().rows == sparse.shape().cols) {
       fail<ArgumentError>(
           "the plan transposes its sparse operand, and this square one is transposed already; pass "
@@ -60,54 +51,23 @@ struct Plan::Data {
     }
   }
 
-  void run_product(const ConstView& values, bool packed, const ConstView& dense, const View& out,
-                   const Epilogue& epilogue, const Context& context) const {
-    const ProductCall call = product_call(problem, values, packed, dense, out, epilogue);
-    check_planned_device(target, out.device);
+  void run(const ProductCall& call, const View& out, const Context& context) const {
+    check_planned_device(target, call.device);
     if (out.shape.product() == 0) return;
-    const auto run = [&](const ProductCall& chosen) {
-      return gpu ? gpu->run(chosen, out.device, context) : product->run(chosen, context);
-    };
-    if (call.batch.size() > 0) {
+    if (problem.op != Op::sampled && call.batch.size() > 0) {
       const ProductCall folded = with_batch_folded(call);
-      if (context.workspace.empty() || workspace_bytes(folded.size) <= context.workspace.size()) {
-        return run(folded);
-      }
+      if (context.workspace.empty() ||
+          executor->workspace_bytes(folded.size) <= context.workspace.size())
+        return executor->run(folded, context);
     }
-    run(call);
-  }
-
-  [[nodiscard]] std::size_t workspace_bytes(Index size) const {
-    if (gpu) return gpu->workspace_bytes(size);
-    return product ? product->workspace_bytes(size) : sampled->workspace_bytes(size);
-  }
-
-  [[nodiscard]] std::size_t executor_bytes() const {
-    if (gpu) return gpu->memory_bytes();
-    return product ? product->memory_bytes() : sampled->memory_bytes();
-  }
-
-  // A GPU's kernels read blocks in their stored order, so there a packed copy is a compact one.
-  [[nodiscard]] Array copy_on_gpu(const ConstView& values, const Context& context) const {
-    const int device = values.device == kHost ? target.gpu->device : values.device;
-    Array copy = Array::uninitialized_on_cuda(values.dtype, values.shape, device);
-    if (values.device == kHost) {
-      transfer(BlockMatrix(problem.pattern, values).astype(values.dtype).values(), copy.view(),
-               context);
-    } else {
-      cuda::copy_values(problem.pattern, values, copy.view(), context);
-      synchronize(device, context);
-    }
-    return copy;
+    executor->run(call, context);
   }
 
   Problem problem;
   Target target;
   Target host;
   Planned planned;
-  std::optional<cpu::ProductExecutor> product;
-  std::optional<cpu::SampledExecutor> sampled;
-  std::unique_ptr<cuda::Executor> gpu;
+  std::unique_ptr<Executor> executor;
   double seconds = 0;
 };
 
@@ -159,7 +119,8 @@ const std::string& Plan::method() const { return data_->planned.method; }
 Report Plan::report() const {
   Report report = report_on(problem(), target(), schedule());
   report.method = method();
-  report.details = data_->planned.details;
+  report.kernel = data_->executor->kernel();
+  report.details = all_details(data_->planned);
   report.planning_seconds = planning_seconds();
   return report;
 }
@@ -181,56 +142,47 @@ std::size_t Plan::memory_bytes() const {
   return sizeof(Data) + details + bytes_of(work.homes) + bytes_of(pattern.indptr()) +
          bytes_of(pattern.indices()) + bytes_of(work.order) + bytes_of(work.boundaries) +
          bytes_of(work.tasks) + bytes_of(work.reductions) + bytes_of(work.sources) +
-         data_->executor_bytes();
+         data_->executor->memory_bytes();
 }
 
 std::size_t Plan::workspace_bytes(Index size) const {
   check_size(size);
-  return data_->workspace_bytes(size);
+  return data_->executor->workspace_bytes(size);
 }
 
 Dims Plan::result_shape(const BlockMatrix& sparse, const Dims& dense) const {
   if (problem().op == Op::sampled) fail<ArgumentError>("a sampled plan has no sparse operand");
-  check_sparse(problem(), sparse);
-  data_->check_one_meaning(sparse);
+  data_->check(sparse);
   return product_shape(sparse_side(problem(), sparse.values()), dense);
 }
 
 void Plan::run(const BlockMatrix& lhs, const ConstView& rhs, const View& out,
                const Epilogue& epilogue, const Context& context) const {
   data_->expect(Op::sparse_dense);
-  check_sparse(problem(), lhs);
-  data_->check_one_meaning(lhs);
-  data_->run_product(lhs.values(), false, rhs, out, epilogue, context);
+  data_->check(lhs);
+  data_->run(product_call(problem(), lhs.values(), false, rhs, out, epilogue), out, context);
 }
 
 void Plan::run(const ConstView& lhs, const BlockMatrix& rhs, const View& out,
                const Epilogue& epilogue, const Context& context) const {
   data_->expect(Op::dense_sparse);
-  check_sparse(problem(), rhs);
-  data_->check_one_meaning(rhs);
-  data_->run_product(rhs.values(), false, lhs, out, epilogue, context);
+  data_->check(rhs);
+  data_->run(product_call(problem(), rhs.values(), false, lhs, out, epilogue), out, context);
 }
 
 void Plan::run(const ConstView& lhs, const ConstView& rhs, const View& out,
                const Epilogue& epilogue, const Context& context) const {
   data_->expect(Op::sampled);
-  const SampledCall call = sampled_call(problem(), lhs, rhs, out, epilogue);
-  check_planned_device(target(), out.device);
-  if (out.shape.product() == 0) return;
-  if (data_->gpu) return data_->gpu->run(call, out.device, context);
-  data_->sampled->run(call, context);
+  data_->run(sampled_call(problem(), lhs, rhs, out, epilogue), out, context);
 }
 
 BoundProduct Plan::bind(const BlockMatrix& sparse, const Context& context) const {
   if (problem().op == Op::sampled)
     fail<ArgumentError>("a sampled plan has no sparse operand to bind");
-  check_sparse(problem(), sparse);
-  data_->check_one_meaning(sparse);
-  if (data_->gpu) return {*this, data_->copy_on_gpu(sparse.values(), context)};
-  check_planned_device(target(), sparse.values().device);
-  const Dims batch = sparse.values().shape.without_last(3);
-  return {*this, data_->product->pack(blocks_of(sparse.values(), batch), batch)};
+  data_->check(sparse);
+  // A GPU uploads values that are on the host.
+  if (!target().gpu) check_planned_device(target(), sparse.values().device);
+  return {*this, data_->executor->pack(sparse.values(), context)};
 }
 
 Dims BoundProduct::result_shape(const Dims& dense) const {
@@ -239,14 +191,15 @@ Dims BoundProduct::result_shape(const Dims& dense) const {
 
 BlockMatrix BoundProduct::matrix() const {
   const Problem& problem = plan_.problem();
-  const Plan::Data& data = *plan_.data_;
-  const BlockMatrix stored(problem.pattern, data.gpu ? packed_ : data.product->unpack(packed_));
+
+  const BlockMatrix stored(problem.pattern, plan_.data_->executor->unpack(packed_));
   return problem.transpose ? stored.transposed() : stored;
 }
 
 void BoundProduct::run(const ConstView& dense, const View& out, const Epilogue& epilogue,
                        const Context& context) const {
-  plan_.data_->run_product(packed_.view(), true, dense, out, epilogue, context);
+  plan_.data_->run(product_call(plan_.problem(), packed_.view(), true, dense, out, epilogue), out,
+                   context);
 }
 
 }  // namespace tilemul

@@ -8,7 +8,7 @@
 
 #include "matrix/pattern_watch.hpp"
 #include "matrix/support.hpp"
-#include "plan/frame.hpp"
+#include "schedule/canonical.hpp"
 
 namespace tilemul {
 namespace {

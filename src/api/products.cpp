@@ -1,8 +1,7 @@
 #include "tilemul/products.hpp"
 
-#include "api/operands.hpp"
-#include "plan/frame.hpp"
-#include "plan/tiling.hpp"
+#include "backend/operands.hpp"
+#include "schedule/canonical.hpp"
 #include "tilemul/plan_cache.hpp"
 
 namespace tilemul {

@@ -1,11 +1,9 @@
 #include "tilemul/softmax.hpp"
 
-#include "api/buffers.hpp"
 #include "api/devices.hpp"
-#include "api/operands.hpp"
-#include "cpu/machine.hpp"
-#include "cpu/softmax.hpp"
-#include "cuda/backend.hpp"
+#include "backend/buffers.hpp"
+#include "backend/operands.hpp"
+#include "cpu/model/machine.hpp"
 #include "matrix/grid.hpp"
 
 namespace tilemul {
@@ -19,8 +17,8 @@ bool is_same_memory(const ConstView& a, const ConstView& b) {
 }
 
 // `out` has been checked.
-Stack<const std::byte> input_blocks(const ConstView& values, const View& out,
-                                    std::string_view argument) {
+StridedBatch<const std::byte> input_blocks(const ConstView& values, const View& out,
+                                           std::string_view argument) {
   check_shaped(values, out.shape, argument);
   if (!is_same_memory(values, out)) check_apart(out, "out", values, argument);
   return blocks_of(values, out.shape.without_last(3));
@@ -29,16 +27,16 @@ Stack<const std::byte> input_blocks(const ConstView& values, const View& out,
 SoftmaxCall softmax_call(const BlockMatrix& matrix, const View& out, std::string_view argument) {
   check_writable(out, matrix.values().shape, "out");
   const Dims batch = out.shape.without_last(3);
-  return {.pattern = matrix.pattern(),
+  return {.device = out.device,
+          .pattern = matrix.pattern(),
           .transposed = matrix.is_transposed(),
           .batch = batch,
           .input = input_blocks(matrix.values(), out, argument),
           .out = blocks_of(out, batch)};
 }
 
-void run(const SoftmaxCall& call, int device, const Target& target, const Context& context) {
-  if (runs_on_gpu(target, device)) return cuda::run_softmax(call, device, context);
-  cpu::run_softmax(call, cpu::host_of(target), context);
+void run(const SoftmaxCall& call, const Target& target, const Context& context) {
+  backend_for(target, call.device).softmax(call, cpu::host_of(target), context);
 }
 
 }  // namespace
@@ -47,7 +45,7 @@ void softmax(const BlockMatrix& scores, const View& out, Keep keep, const Target
              const Context& context) {
   SoftmaxCall call = softmax_call(scores, out, "the scores");
   call.keep = keep;
-  run(call, out.device, target, context);
+  run(call, target, context);
 }
 
 void softmax_grad(const BlockMatrix& y, const BlockMatrix& dy, const View& out,
@@ -64,7 +62,7 @@ void softmax_grad(const BlockMatrix& y, const BlockMatrix& dy, const View& out,
   }
   SoftmaxCall call = softmax_call(y, out, "y");
   call.gradients = input_blocks(dy.values(), out, "dy");
-  run(call, out.device, target, context);
+  run(call, target, context);
 }
 
 }  // namespace tilemul

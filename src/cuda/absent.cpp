@@ -20,25 +20,6 @@ void transfer(int /*device*/, void* /*to*/, const void* /*from*/, std::size_t /*
   refuse();
 }
 void synchronize(int /*device*/, const Context& /*context*/) { refuse(); }
-std::unique_ptr<Executor> make_executor(const Problem& /*problem*/, const Gpu& /*gpu*/,
-                                        const Schedule& /*schedule*/) {
-  refuse();
-}
-void run_softmax(const SoftmaxCall& /*call*/, int /*device*/, const Context& /*context*/) {
-  refuse();
-}
-void copy_values(const Pattern& /*pattern*/, const ConstView& /*from*/, const View& /*to*/,
-                 const Context& /*context*/) {
-  refuse();
-}
-void attend(const AttentionCall& /*call*/, const Results<std::byte>& /*results*/, int /*device*/,
-            const Context& /*context*/) {
-  refuse();
-}
-void attend_backward(const AttentionCall& /*call*/, const BackwardCall& /*backward*/,
-                     const std::optional<View>& /*dbias*/, int /*device*/,
-                     const Context& /*context*/) {
-  refuse();
-}
+const Backend& backend() { refuse(); }
 
 }  // namespace tilemul::cuda

@@ -2,9 +2,10 @@
 
 #include <utility>
 
-#include "cpu/store.hpp"
-#include "cpu/team.hpp"
-#include "plan/tiling.hpp"
+#include "matrix/matrix_ref.hpp"
+#include "matrix/support.hpp"
+#include "schedule/canonical.hpp"
+#include "schedule/runs.hpp"
 
 namespace tilemul::distributed {
 namespace {
@@ -28,18 +29,6 @@ std::pair<BasicView<Void>, BasicView<Void>> split_values(const Part& part,
                 own.shape[0] * values.strides[0] * size_of(values.dtype);
   }
   return {own, halo};
-}
-
-void finish_sums(const View& sums, const Multiplication& call, const Target& target,
-                 const Context& context) {
-  const Index size = size_of_operand(sums);
-  const ConstTile from{static_cast<const std::byte*>(sums.data), sums.dtype, size, 1};
-  const cpu::Store store(cpu::kernels_for(target.isa, sums.dtype), sums.dtype);
-  const cpu::Team team(real(sums.shape[0] * size) / 4, target, context);
-  team.split(sums.shape[0], [&](int /*worker*/, Index begin, Index end) {
-    store.deliver(from.at(begin, 0), call.out_tile.at(begin, 0), {end - begin, size},
-                  call.finish.at(begin, 0));
-  });
 }
 
 }  // namespace
@@ -89,17 +78,30 @@ Multiplier::Step Multiplier::prepare(const Collective& collective, Op op, const 
   } else {
     copy_items(operand, part_.lent.items, step.lent, all_of(step.lent));
   }
-  const std::size_t bytes =
-      std::max(step.own.workspace_bytes(size), step.halo.workspace_bytes(size));
-  const View workspace = buffer(kWorkspace, DType::float16, {static_cast<Index>(bytes / 2 + 1)});
-  step.context.workspace = {static_cast<std::byte*>(workspace.data), bytes};
+  step.context.workspace =
+      workspace(std::max(step.own.workspace_bytes(size), step.halo.workspace_bytes(size)));
   return step;
+}
+
+std::span<std::byte> Multiplier::workspace(std::size_t bytes) {
+  const View memory = buffer(kWorkspace, DType::float16, {static_cast<Index>(bytes / 2 + 1)});
+  return {static_cast<std::byte*>(memory.data), bytes};
+}
+
+Multiplier::Finisher Multiplier::finisher_for(const View& sums) {
+  const Index size = size_of_operand(sums);
+  const std::vector<Index> starts = identity_order(size + 1);
+  const Pattern diagonal =
+      Pattern::from_bsr(starts, {starts.begin(), starts.end() - 1}, {1, 1}, {size, size});
+  Plan plan =
+      plans_.get({Op::dense_sparse, diagonal, size_class(sums.shape[0]), sums.dtype}, target_);
+  return {std::move(plan), BlockMatrix::ones(diagonal, sums.dtype)};
 }
 
 Index Multiplier::multiply(Collective& collective, std::string_view action,
                            const Multiplication& call, const ParallelFor& parallel_for) {
   const ConstView& operand = call.operand;
-  const Step step = prepare(collective, Op::sparse_dense, operand, call.transposed, parallel_for);
+  Step step = prepare(collective, Op::sparse_dense, operand, call.transposed, parallel_for);
   const auto [own_values, halo_values] = split_values(part_, call.values);
   const BlockMatrix own(part_.own, own_values);
   const BlockMatrix halo(part_.halo, halo_values);
@@ -111,6 +113,14 @@ Index Multiplier::multiply(Collective& collective, std::string_view action,
                          (call.out.dtype == sum && call.epilogue.activation == Activation::none);
   const View sums = is_direct ? call.out : buffer(kSums, sum, call.out.shape);
   const Epilogue plain{.out_dtype = sum};
+  std::optional<Finisher> finisher;
+  Epilogue last = call.epilogue;
+  if (!is_direct) {
+    finisher = finisher_for(sums);
+    step.context.workspace = workspace(
+        std::max(step.context.workspace.size(), finisher->plan.workspace_bytes(sums.shape[0])));
+    if (last.bias && sums.rank() == 1) last.bias = as_columns(*last.bias);
+  }
 
   const View boundary = buffer(kBoundary, call.transposed ? operand.dtype : sum,
                                with_items(operand.shape, part_.boundary.size()));
@@ -129,7 +139,9 @@ Index Multiplier::multiply(Collective& collective, std::string_view action,
   if (late_rows.size() == 0) return sent;
   if (!call.transposed) step.halo.run(halo, step.ghosts, boundary, plain, step.context);
   add_items(late, all_late, sums, late_rows, is_direct ? call.epilogue.alpha : 1);
-  if (!is_direct) finish_sums(sums, call, target_, step.context);
+  if (finisher)
+    finisher->plan.run(ConstView(as_columns(sums)), finisher->identity, as_columns(call.out), last,
+                       step.context);
   return sent;
 }
 

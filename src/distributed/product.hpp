@@ -3,7 +3,6 @@
 // The products of one rank's part. Each plans and takes its memory before the ranks agree, so that
 // nothing can fail once messages are under way.
 
-#include "call/product.hpp"
 #include "distributed/part.hpp"
 #include "tilemul/plan_cache.hpp"
 
@@ -16,9 +15,6 @@ struct Multiplication {
   ConstView operand;
   View out;
   const Epilogue& epilogue;
-  /// The epilogue and the output as the store takes them.
-  Finish finish;
-  Tile out_tile;
 };
 
 class Multiplier {
@@ -33,6 +29,11 @@ class Multiplier {
                const ConstView& rhs, const View& out, const ParallelFor& parallel_for);
 
  private:
+  /// A product with the identity, which applies an epilogue to finished sums.
+  struct Finisher {
+    Plan plan;
+    BlockMatrix identity;
+  };
   enum Buffer { kLent, kGhosts, kBoundary, kSums, kWorkspace, kBuffers };
   struct Step;
 
@@ -40,10 +41,12 @@ class Multiplier {
   View buffer(Buffer which, DType dtype, const Dims& shape);
   Step prepare(const Collective& collective, Op op, const ConstView& operand, bool transposed,
                const ParallelFor& parallel_for);
+  Finisher finisher_for(const View& sums);
+  std::span<std::byte> workspace(std::size_t bytes);
 
   const Part& part_;
   Target target_;
-  /// Two plans for each size class, type and product in use.
+  /// Up to three plans for each size class, type and product in use.
   PlanCache plans_{32};
   std::array<std::optional<Array>, kBuffers> buffers_;
 };

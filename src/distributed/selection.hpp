@@ -44,6 +44,15 @@ void copy_items(const ConstView& from, const Selection& taken, const View& to,
 void add_items(const ConstView& from, const Selection& taken, const View& to,
                const Selection& placed, double factor);
 
+/// A vector becomes one column.
+template <class Void>
+BasicView<Void> as_columns(BasicView<Void> view) {
+  if (view.rank() == 2) return view;
+  view.shape.push_back(1);
+  view.strides.push_back(1);
+  return view;
+}
+
 inline Dims with_items(Dims shape, Index count) {
   shape[0] = count;
   return shape;

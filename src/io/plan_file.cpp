@@ -51,11 +51,9 @@ auto fields_of(T& r) {
     return std::tie(r.blocks, r.pieces, r.tile, r.pass, r.sink);
   } else if constexpr (std::same_as<Record, Reduction>) {
     return std::tie(r.outputs, r.pieces, r.sources, r.tile, r.pass, r.sink);
-  } else if constexpr (std::same_as<Record, Schedule>) {
+  } else {
     return std::tie(r.tiles, r.passes, r.grain, r.order, r.boundaries, r.tasks, r.reductions,
                     r.sources, r.homes);
-  } else {
-    return std::tie(r.schedule, r.method, r.details);
   }
 }
 
@@ -237,7 +235,9 @@ std::string encode_plan(const SavedPlan& plan) {
   writer.put(kVersion);
   writer.put(recipe_of(plan));
   writer.put(plan.chip);
-  writer.put(plan.planned);
+  writer.put(plan.planned.schedule);
+  writer.put(plan.planned.method);
+  writer.put(all_details(plan.planned));
   return writer.finish();
 }
 
@@ -263,9 +263,10 @@ SavedPlan decode_plan(std::string_view bytes) {
                  recipe.tiles,
                  recipe.isa && !for_cuda ? std::optional(parse_isa(*recipe.isa)) : std::nullopt,
                  reader.next<std::optional<Chip>>(),
-                 reader.next<Planned>(),
+                 {reader.next<Schedule>(), reader.next<std::string>(), reader.next<Details>()},
                  for_cuda};
   reader.expect_end();
+  take_measured_from_details(plan.planned);
   return plan;
 }
 

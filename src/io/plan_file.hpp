@@ -2,7 +2,8 @@
 
 // The bytes of a saved plan. docs/files.md describes them.
 
-#include "plan/planner.hpp"
+#include "schedule/planned.hpp"
+#include "tilemul/target.hpp"
 
 namespace tilemul {
 

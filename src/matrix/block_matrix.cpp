@@ -3,23 +3,23 @@
 #include <algorithm>
 
 #include "matrix/grid.hpp"
+#include "matrix/matrix_ref.hpp"
 #include "matrix/scalar.hpp"
 #include "matrix/support.hpp"
-#include "matrix/tile.hpp"
 
 namespace tilemul {
 namespace {
 
-ConstTile last_two_axes(const ConstView& view) {
+ConstMatrixRef last_two_axes(const ConstView& view) {
   return {static_cast<const std::byte*>(view.data), view.dtype, view.strides[-2], view.strides[-1]};
 }
 
-Tile last_two_axes(const Array& array) {
+MatrixRef last_two_axes(const Array& array) {
   const View& view = array.view();
   return {static_cast<std::byte*>(view.data), view.dtype, view.strides[-2], view.strides[-1]};
 }
 
-void copy_tile(const ConstTile& from, const Tile& to, Shape extent) {
+void copy_tile(const ConstMatrixRef& from, const MatrixRef& to, Shape extent) {
   visit_dtype(from.dtype, [&]<class From>(From) {
     visit_dtype(to.dtype, [&]<class To>(To) {
       const auto* source = reinterpret_cast<const From*>(from.data);
@@ -34,7 +34,7 @@ void copy_tile(const ConstTile& from, const Tile& to, Shape extent) {
   });
 }
 
-bool all_zero(const ConstTile& tile, Shape extent) {
+bool all_zero(const ConstMatrixRef& tile, Shape extent) {
   return visit_dtype(tile.dtype, [&]<class T>(T) {
     const auto* elements = reinterpret_cast<const T*>(tile.data);
     for (Index i = 0; i < extent.rows; ++i) {
@@ -162,7 +162,7 @@ BlockMatrix BlockMatrix::copy_as(const Pattern& pattern, DType dtype) const {
   const Array values = Array::zeros(dtype, values_shape(values_.shape.without_last(3), pattern));
   const Index num_blocks = pattern.num_blocks();
   const Index area = pattern.block().area();
-  for_each_tile(*this, [&](Index item, const BlockPlace& place, const ConstTile& block) {
+  for_each_tile(*this, [&](Index item, const BlockPlace& place, const ConstMatrixRef& block) {
     const Index number = new_number[place.number];
     if (number < 0) return;
     copy_tile(block, last_two_axes(values).shifted((item * num_blocks + number) * area),
@@ -178,10 +178,10 @@ Array BlockMatrix::to_dense() const {
   dense_shape.push_back(shape().rows);
   dense_shape.push_back(shape().cols);
   Array dense = Array::zeros(dtype(), dense_shape);
-  const Tile first = transposed_ ? last_two_axes(dense).transposed() : last_two_axes(dense);
+  const MatrixRef first = transposed_ ? last_two_axes(dense).transposed() : last_two_axes(dense);
   const Index masks = pattern_.num_masks();
   const Index area = shape().area();
-  for_each_tile(*this, [&](Index item, const BlockPlace& place, const ConstTile& block) {
+  for_each_tile(*this, [&](Index item, const BlockPlace& place, const ConstMatrixRef& block) {
     copy_tile(block, first.shifted((item * masks + place.group) * area).at(place.row, place.col),
               place.extent);
   });
@@ -193,12 +193,12 @@ Array BlockMatrix::diagonal() const {
   Dims diagonal_shape = batch_and_groups(*this);
   diagonal_shape.push_back(length);
   Array diagonal = Array::zeros(dtype(), diagonal_shape);
-  const Tile line{static_cast<std::byte*>(diagonal.view().data), dtype(), length, 1};
-  for_each_tile(*this, [&](Index item, const BlockPlace& place, const ConstTile& block) {
+  const MatrixRef line{static_cast<std::byte*>(diagonal.view().data), dtype(), length, 1};
+  for_each_tile(*this, [&](Index item, const BlockPlace& place, const ConstMatrixRef& block) {
     const Index begin = std::max(place.row, place.col);
     const Index end = std::min(place.row + place.extent.rows, place.col + place.extent.cols);
     if (begin >= end) return;
-    ConstTile along = block.at(begin - place.row, begin - place.col);
+    ConstMatrixRef along = block.at(begin - place.row, begin - place.col);
     along.col_stride += along.row_stride;
     copy_tile(along, line.at(item * pattern_.num_masks() + place.group, begin), {1, end - begin});
   });
@@ -215,8 +215,8 @@ Entries BlockMatrix::to_entries() const {
   entries.rows.reserve(most);
   entries.cols.reserve(most);
   entries.values.resize(most);
-  const Tile flat{reinterpret_cast<std::byte*>(entries.values.data()), DType::float64, 0, 1};
-  for_each_tile(*this, [&](Index, const BlockPlace& place, const ConstTile& block) {
+  const MatrixRef flat{reinterpret_cast<std::byte*>(entries.values.data()), DType::float64, 0, 1};
+  for_each_tile(*this, [&](Index, const BlockPlace& place, const ConstMatrixRef& block) {
     for (Index i = 0; i < place.extent.rows; ++i) {
       copy_tile(block.at(i, 0), flat.at(0, std::ssize(entries.rows)), {1, place.extent.cols});
       for (Index j = 0; j < place.extent.cols; ++j) {

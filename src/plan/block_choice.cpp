@@ -5,11 +5,11 @@
 #include <cmath>
 #include <utility>
 
+#include "cpu/model/tiling.hpp"
 #include "matrix/covering.hpp"
 #include "matrix/entry_order.hpp"
 #include "matrix/grid.hpp"
 #include "matrix/support.hpp"
-#include "plan/tiling.hpp"
 #include "support/pages.hpp"
 #include "support/progress.hpp"
 #include "support/threads.hpp"
@@ -19,7 +19,7 @@ namespace {
 
 constexpr std::array<Index, 9> kSides{1, 2, 3, 4, 6, 8, 16, 32, 64};
 
-Frame square_frame(Shape shape, Index side, Index blocks, double locality) {
+CanonicalProblem square_problem(Shape shape, Index side, Index blocks, double locality) {
   return {.shape = shape,
           .block = {side, side},
           .grid = checked_grid(shape, {side, side}),
@@ -27,8 +27,8 @@ Frame square_frame(Shape shape, Index side, Index blocks, double locality) {
           .locality = locality};
 }
 
-// The frame of the pattern in larger blocks that covers `fine`, counted without making it.
-Frame coarser_frame(const Pattern& fine, Index side) {
+// The canonical form of the pattern in larger blocks that covers `fine`, counted without making it.
+CanonicalProblem coarser_problem(const Pattern& fine, Index side) {
   const Index factor = side / fine.block().rows;
   const Divider coarse_column(factor);
   const Index columns = ceil_div(fine.shape().cols, side);
@@ -75,28 +75,29 @@ Frame coarser_frame(const Pattern& fine, Index side) {
       }
     }
   }
-  return square_frame(fine.shape(), side, blocks, blocks == 0 ? 0 : real(local) / real(blocks));
+  return square_problem(fine.shape(), side, blocks, blocks == 0 ? 0 : real(local) / real(blocks));
 }
 
 // The same from the entries alone, without a list of all block rows.
-Frame scattered_frame(const Entries& entries, Index side) {
+CanonicalProblem scattered_problem(const Entries& entries, Index side) {
   const Divider coarse(side);
   std::vector<std::pair<std::int32_t, std::int32_t>> blocks(entries.rows.size());
   for (std::size_t i = 0; i < blocks.size(); ++i)
     blocks[i] = {coarse(entries.rows[i]), coarse(entries.cols[i])};
   std::ranges::sort(blocks);
   note_progress(std::ssize(blocks));
-  return square_frame(entries.shape, side, std::ranges::unique(blocks).begin() - blocks.begin(), 0);
+  return square_problem(entries.shape, side, std::ranges::unique(blocks).begin() - blocks.begin(),
+                        0);
 }
 
-double estimated_time(Frame frame, const Workload& workload) {
-  frame.dtype = workload.dtype;
+double estimated_time(CanonicalProblem canonical, const Workload& workload) {
+  canonical.dtype = workload.dtype;
   const auto cycles = [&](Index size) {
-    const Tiling tiling = choose_tiling(frame, workload.target, size, 1);
+    const cpu::Tiling tiling = cpu::choose_tiling(canonical, workload.target, size, 1);
     // Near ties go to the larger block, which is quicker to plan. Stacks must win clearly, since
     // values that are not bound are gathered for them on every call.
-    const double halvings = std::log2(real(kSides.back()) / real(frame.block.rows));
-    return tiling.cycles * (1 + 0.015 * halvings) * (tiling.tallest_stack > 1 ? 1.1 : 1);
+    const double halvings = std::log2(real(kSides.back()) / real(canonical.block.rows));
+    return tiling.cycles * (1 + 0.015 * halvings) * (tiling.tallest_supernode > 1 ? 1.1 : 1);
   };
   if (workload.size) return cycles(*workload.size);
   const double vector_weight = workload.dtype == DType::float64 ? 0.5 : 0.15;
@@ -148,7 +149,7 @@ class Survey {
       if (extent == possible_winners && !may_win(side)) continue;
       if (finest_under(side) == nullptr) {
         finest_.push_back(covering_pattern(ordered, {side, side}));
-        candidates_.push_back(candidate_of(frame_of({.pattern = finest_.back()})));
+        candidates_.push_back(candidate_of(canonical_form({.pattern = finest_.back()})));
         continue;
       }
       round.push_back(side);
@@ -178,7 +179,7 @@ class Survey {
   void count_scattered(const Entries& ordered) {
     for (const Index side : kSides) {
       if (ceil_div(longest_side(), side) <= kMaxBlocksPerSide)
-        candidates_.push_back(candidate_of(scattered_frame(ordered, side)));
+        candidates_.push_back(candidate_of(scattered_problem(ordered, side)));
     }
     const auto bytes = [&](const BlockCandidate& each) {
       return ceil_div(longest_side(), each.block.rows) * Index{sizeof(Index)} +
@@ -189,11 +190,11 @@ class Survey {
     std::erase_if(candidates_, [&](const BlockCandidate& each) { return bytes(each) > most; });
   }
 
-  [[nodiscard]] BlockCandidate candidate_of(Frame frame) const {
-    frame.num_blocks = std::llround(real(frame.num_blocks) * weight_);
-    return {.block = frame.block,
-            .num_blocks = frame.num_blocks,
-            .estimated_time = estimated_time(frame, workload_)};
+  [[nodiscard]] BlockCandidate candidate_of(CanonicalProblem canonical) const {
+    canonical.num_blocks = std::llround(real(canonical.num_blocks) * weight_);
+    return {.block = canonical.block,
+            .num_blocks = canonical.num_blocks,
+            .estimated_time = estimated_time(canonical, workload_)};
   }
 
   void count(const std::vector<Index>& sides) {
@@ -201,7 +202,7 @@ class Survey {
     candidates_.resize(first + sides.size());
     run_and_rethrow(static_cast<int>(sides.size()), [&](int number) {
       candidates_[first + number] =
-          candidate_of(coarser_frame(*finest_under(sides[number]), sides[number]));
+          candidate_of(coarser_problem(*finest_under(sides[number]), sides[number]));
     });
     note_progress(finest_.front().num_blocks());
   }
@@ -213,8 +214,8 @@ class Survey {
       if (side % finer.block.rows == 0)
         fewest = std::max(fewest, finer.num_blocks * finer.block.area() / (side * side));
     }
-    return fewest == 0 ||
-           estimated_time(square_frame(shape_, side, fewest, 1), workload_) < best().estimated_time;
+    return fewest == 0 || estimated_time(square_problem(shape_, side, fewest, 1), workload_) <
+                              best().estimated_time;
   }
 
   Shape shape_;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "plan/space.hpp"
+#include "schedule/space.hpp"
 
 namespace tilemul {
 

@@ -10,17 +10,17 @@ Index partitioning_steps(Index pins, Index parts) {
   return pins * static_cast<Index>(std::bit_width(static_cast<std::uint64_t>(parts - 1)));
 }
 
-Hypergraph hypergraph_of_lines(const Frame& frame, const BlockLines& lines) {
-  const Index inputs = frame.groups * frame.grid.cols;
-  Buckets by_input = sort_into_buckets(frame.num_blocks, inputs, [&](Index block) {
-    return lines.output[block] / frame.grid.rows * frame.grid.cols + lines.input[block];
+Hypergraph hypergraph_of_rows(const CanonicalProblem& canonical, const BlockCoordinates& blocks) {
+  const Index inputs = canonical.groups * canonical.grid.cols;
+  Buckets by_input = sort_into_buckets(canonical.num_blocks, inputs, [&](Index block) {
+    return blocks.output[block] / canonical.grid.rows * canonical.grid.cols + blocks.input[block];
   });
-  Hypergraph graph{std::vector<Index>(frame.groups * frame.grid.rows),
+  Hypergraph graph{std::vector<Index>(canonical.groups * canonical.grid.rows),
                    std::vector<Index>(inputs, 1), std::move(by_input.starts)};
-  graph.pins.reserve(frame.num_blocks);
+  graph.pins.reserve(canonical.num_blocks);
   for (const Index block : by_input.items) {
-    graph.pins.push_back(lines.output[block]);
-    ++graph.vertex_weights[lines.output[block]];
+    graph.pins.push_back(blocks.output[block]);
+    ++graph.vertex_weights[blocks.output[block]];
   }
   return graph;
 }
@@ -28,7 +28,7 @@ Hypergraph hypergraph_of_lines(const Frame& frame, const BlockLines& lines) {
 std::vector<int> partition_rows(const Pattern& pattern, const PartitionOptions& options,
                                 const Partitioner& partitioner) {
   const Problem problem = resolved({.pattern = pattern, .size = 1});
-  return partitioner(hypergraph_of_lines(frame_of(problem), lines_of(problem)), options);
+  return partitioner(hypergraph_of_rows(canonical_form(problem), coordinates_of(problem)), options);
 }
 
 }  // namespace tilemul

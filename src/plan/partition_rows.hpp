@@ -1,6 +1,6 @@
 #pragma once
 
-#include "plan/frame.hpp"
+#include "schedule/canonical.hpp"
 #include "tilemul/partition.hpp"
 
 namespace tilemul {
@@ -11,7 +11,7 @@ inline constexpr Index kMostPartitioningSteps = 8'000'000;
 
 Index partitioning_steps(Index pins, Index parts);
 
-/// A vertex for each output line, empty ones too, and a net for each input line.
-Hypergraph hypergraph_of_lines(const Frame& frame, const BlockLines& lines);
+/// A vertex for each block row, empty ones too, and a net for each block column.
+Hypergraph hypergraph_of_rows(const CanonicalProblem& canonical, const BlockCoordinates& blocks);
 
 }  // namespace tilemul

@@ -4,9 +4,11 @@
 #include <limits>
 
 #include "matrix/support.hpp"
-#include "plan/cost.hpp"
+#include "plan/chip/passes.hpp"
+#include "plan/cpu/methods.hpp"
+#include "plan/gpu/thread_blocks.hpp"
 #include "plan/partition_rows.hpp"
-#include "plan/passes.hpp"
+#include "plan/report.hpp"
 
 namespace tilemul {
 namespace {

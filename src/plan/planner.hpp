@@ -1,19 +1,9 @@
 #pragma once
 
-#include <string>
-
-#include "tilemul/report.hpp"
-#include "tilemul/schedule.hpp"
+#include "schedule/planned.hpp"
 #include "tilemul/target.hpp"
 
 namespace tilemul {
-
-/// A schedule, and what its method has to say about it.
-struct Planned {
-  Schedule schedule{};
-  std::string method{};
-  Details details{};
-};
 
 /// Checks the options, and runs the method that they name or, for "auto", the best.
 Planned make_schedule(const Problem& problem, const Target& target, const PlanOptions& options);

@@ -36,7 +36,7 @@ bool is_overloaded() {
   std::array<char, 128> buffer{};
   const int file = open("/proc/loadavg", O_RDONLY | O_CLOEXEC);
   if (file < 0) return false;
-  const auto length = read(file, buffer.data(), buffer.size());
+  const auto length = ::read(file, buffer.data(), buffer.size());
   close(file);
   std::string_view text(buffer.data(), std::max<Index>(length, 0));
   text = text.substr(0, text.find('/'));

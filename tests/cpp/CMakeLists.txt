@@ -73,7 +73,7 @@ tilemul_add_test(tests OBJECTS shared_tests kernel_tests cpu_backends distribute
   report_test.cpp
   saved_plan_test.cpp
   schedule_test.cpp
-  stack_test.cpp
+  supernode_test.cpp
   types_test.cpp)
 
 # A program of its own, so that a build with ThreadSanitizer is short.
@@ -119,7 +119,7 @@ if(TILEMUL_ZOLTAN)
   endforeach()
 endif()
 
-# This object defines the table of bfloat16 kernels, so the linker leaves the library's own out.
+# This object defines the bfloat16 kernels and the CPU's features, so the linker leaves the library's own out.
 if(TILEMUL_X86_64 AND NOT BUILD_SHARED_LIBS)
   tilemul_add_test(emulated_bf16_tests FILTER */Kernel.*/avx512bf16*:*/Pro*/avx512bf16
     OBJECTS shared_tests kernel_tests cpu_backends SOURCES support/emulated_bf16.cpp)
@@ -127,7 +127,9 @@ if(TILEMUL_X86_64 AND NOT BUILD_SHARED_LIBS)
     COMPILE_OPTIONS "${TILEMUL_KERNEL_FLAGS};${TILEMUL_AVX512_FLAGS};${TILEMUL_UNSANITIZED}")
 endif()
 
+include(docs.cmake)
+
 # A weak symbol in a kernel object could replace a function of the same name that other files call.
 add_test(NAME kernels_export_no_code
-  COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} "-DOBJECTS=$<FILTER:$<TARGET_OBJECTS:tilemul>,INCLUDE,/cpu/kernels/>"
+  COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} "-DOBJECTS=$<FILTER:$<TARGET_OBJECTS:tilemul>,INCLUDE,/cpu/model/isa/>"
           -P ${CMAKE_CURRENT_SOURCE_DIR}/support/no_exported_code.cmake)

@@ -1,7 +1,6 @@
 // Plans that time their alternatives. Which one wins is the machine's business, so each is checked.
 
-#include "api/trials.hpp"
-#include "plan/methods/methods.hpp"
+#include "plan/cpu/methods.hpp"
 #include "support/generators.hpp"
 
 namespace tilemul::test {
@@ -31,7 +30,9 @@ TEST(Effort, AMeasuredPlanIsRightAndSavedWhole) {
     const Problem problem = random_problem(random);
     const Plan plan(problem, Target::cpu(1), {.effort = Effort::measure});
     ASSERT_TRUE(runs_right(plan, random_trial(problem, random), random)) << "\n  seed " << seed;
-    EXPECT_EQ(Plan::from_bytes(plan.to_bytes()).report().details, plan.report().details);
+    const Report loaded = Plan::from_bytes(plan.to_bytes()).report();
+    EXPECT_EQ(loaded.details, plan.report().details);
+    EXPECT_EQ(loaded.kernel, plan.report().kernel);
   }
 }
 
@@ -66,16 +67,22 @@ TEST(Effort, AKeptTilingHoldsOnlyWhereTheMachineHasIt) {
   const Problem problem =
       resolved({.pattern = Pattern::random({512, 512}, {8, 8}, 0.2), .size = 256});
   const Target target = Target::cpu(1);
-  Planned planned = make_schedule(problem, target, {});
-  const Index usual = tiling_of(problem, target, planned).vectors;
+  const Schedule schedule = schedule_rows(problem, target, {});
+  const auto vectors = [&](const Details& saved) {
+    Planned planned{.details = saved};
+    take_measured_from_details(planned);
+    return cpu::choose_tiling(canonical_form(problem), target, schedule, planned.measured).vectors;
+  };
+  const Index usual = vectors({});
   ASSERT_GT(usual, 1);
-  planned.details["measured.tiling"] = std::vector<Index>{target.vector_bytes, 1, 0, 1};
-  EXPECT_EQ(tiling_of(problem, target, planned).vectors, 1);
+  const Detail narrow = std::vector<Index>{target.vector_bytes, 1, 0, 1};
+  EXPECT_EQ(vectors({{"measured.tiling", narrow}}), 1);
+  EXPECT_EQ(vectors({{"measured.tiling", narrow}, {"measured.kernel", std::string("unknown")}}),
+            usual);
   for (const Detail& foreign : std::vector<Detail>{
            std::vector<Index>{Index{2} * target.vector_bytes, 1, 0, 1},
            std::vector<Index>{target.vector_bytes, 99, 0, 1}, std::vector<Index>{}, 1.5}) {
-    planned.details["measured.tiling"] = foreign;
-    EXPECT_EQ(tiling_of(problem, target, planned).vectors, usual);
+    EXPECT_EQ(vectors({{"measured.tiling", foreign}}), usual);
   }
 }
 

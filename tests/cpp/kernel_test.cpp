@@ -2,13 +2,15 @@
 
 #include <set>
 
-#include "cpu/machine.hpp"
+#include "cpu/kernel_limits.hpp"
+#include "cpu/model/machine.hpp"
 #include "matrix/support.hpp"
-#include "plan/kernel_limits.hpp"
 #include "support/generators.hpp"
 
 namespace tilemul::test {
 namespace {
+
+using cpu::Tiling;
 
 class Kernel : public OnEachBackendAndType {
  protected:
@@ -20,34 +22,38 @@ class Kernel : public OnEachBackendAndType {
     return Pattern::random({side(block.rows), side(block.cols)}, block, 0.7, random());
   }
 
-  // Whatever the cost model would choose: the vector kernels for a few columns, and otherwise the
-  // widest panel, both packed and in place. Both sampled kernels.
+  // Whatever the cost model would choose, every row of the table that accepts the case: by column
+  // for a few columns, and otherwise in its widest panel, both packed and in place.
   testing::AssertionResult check(Op op, const Pattern& pattern, Index size,
                                  bool transpose = false) {
     const Plan plan({op, pattern, size, dtype(), transpose}, target());
-    const Frame frame = frame_of(plan.problem());
-    std::vector<Trial> trials;
+    const CanonicalProblem canonical = canonical_form(plan.problem());
+    const auto run = [&](const auto& kernel, const Trial& trial) {
+      ran.insert(name_of(kernel));
+      return runs_right(plan, trial, random) << "\n  kernel " << name_of(kernel);
+    };
     if (op == Op::sampled) {
-      const bool pairs = choose_sampled_tiling(frame, target(), size).pairs;
-      const bool dots_in_pairs = pairs && target().isa != Isa::amx;
-      for (const SampledTiling tiling : {SampledTiling{false, pairs}, {true, dots_in_pairs}})
-        trials.push_back({.size = size, .sampled_tiling = tiling});
-    } else {
-      const std::vector<Tiling> all = candidate_tilings(frame, target(), size, 1);
-      if (size <= 5) trials.push_back({.size = size, .tiling = first_of(all, true, false)});
-      for (const bool packs : {false, true}) {
-        if (size > 1) trials.push_back({.size = size, .tiling = first_of(all, false, packs)});
+      for (const auto& [kernel, cycles] :
+           cpu::candidate_sampled_tilings(canonical, target(), size)) {
+        if (auto result = run(*kernel, {.size = size, .sampled_kernel = kernel}); !result)
+          return result;
       }
+      return testing::AssertionSuccess();
     }
-    for (const Trial& trial : trials) {
-      if (auto result = runs_right(plan, trial, random); !result) return result;
+    std::set<std::pair<const cpu::SpmmKernel*, bool>> seen;
+    for (const Tiling& tiling : cpu::candidate_tilings(canonical, target(), size, 1)) {
+      if ((tiling.by_column() ? size > 5 : size == 1) ||
+          !seen.emplace(tiling.kernel, tiling.packs).second)
+        continue;
+      if (auto result = run(*tiling.kernel, {.size = size, .tiling = tiling}); !result)
+        return result;
     }
     return testing::AssertionSuccess();
   }
 
-  static Tiling first_of(const std::vector<Tiling>& all, bool vector_path, bool packs) {
+  static Tiling first_of(const std::vector<Tiling>& all, bool packs) {
     return *std::find_if(all.begin(), all.end(), [&](const Tiling& tiling) {
-      return tiling.vector_path == vector_path && tiling.packs == packs;
+      return !tiling.by_column() && tiling.packs == packs;
     });
   }
 
@@ -61,11 +67,46 @@ class Kernel : public OnEachBackendAndType {
   }
 
   Random random{1};
+  std::set<std::string> ran;
 };
+
+// A new row that none of these cases reaches needs a case here.
+TEST_P(Kernel, EveryRowOfTheTableRuns) {
+  for (const Index rows : {1, 2, 3, 4, 8, 16, 17}) {
+    for (const Index cols : {1, 2, 3, 4, 6, 8, 16}) {
+      const Pattern pattern = Pattern::random({6 * rows, 6 * cols}, {rows, cols}, 0.9);
+      for (const Index size : {Index{1}, 3 * lanes()}) ASSERT_TRUE(check_products(pattern, size));
+      ASSERT_TRUE(check(Op::sampled, pattern, 35));
+    }
+  }
+  // Rows that would widen are left to the type that they read, and to the instruction set of their
+  // own.
+  const auto expect_run = [&](const auto* kernel, DType read) {
+    const bool is_due =
+        read == dtype() && (kernel->arithmetic.isa == target().isa || size_of(read) > 2);
+    EXPECT_TRUE(!is_due || ran.contains(name_of(*kernel))) << name_of(*kernel) << " never ran";
+  };
+  for (const auto* kernel : cpu::spmm_kernels(target().isa, dtype()))
+    expect_run(kernel, kernel->weights);
+  for (const auto* kernel : cpu::sddmm_kernels(target().isa, dtype()))
+    expect_run(kernel, kernel->arithmetic.operand);
+}
+
+TEST_P(Kernel, TheReportNamesIt) {
+  const Pattern pattern = Pattern::random({64, 64}, {5, 5}, 0.5);
+  const std::string isa(
+      name(std::min(target().isa, target().isa == Isa::neon ? Isa::neon : Isa::avx512)));
+  EXPECT_EQ(Plan({Op::sparse_dense, pattern, 256, dtype()}, target()).report().kernel,
+            concat("spmm_strips_", sum_type(dtype()), "_", isa));
+  EXPECT_TRUE(
+      Plan({Op::sparse_dense, pattern, 1, dtype()}, target()).report().kernel.starts_with("spmv_"));
+  EXPECT_TRUE(
+      Plan({Op::sampled, pattern, 64, dtype()}, target()).report().kernel.starts_with("sddmm_"));
+}
 
 TEST_P(Kernel, EveryBlockHeightAtEveryPanelWidth) {
   for (const Index rows : {1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 13, 16, 17}) {
-    for (Index vectors = 1; vectors <= kMostPanelVectors + 1; ++vectors) {
+    for (Index vectors = 1; vectors <= cpu::kMostPanelVectors + 1; ++vectors) {
       for (const Index off : {-1, 0, 1}) {
         ASSERT_TRUE(check(Op::sparse_dense, ragged({rows, 4}), vectors * lanes() + off));
       }
@@ -74,10 +115,10 @@ TEST_P(Kernel, EveryBlockHeightAtEveryPanelWidth) {
 }
 
 TEST_P(Kernel, SmallBlocksAtEveryPanelWidth) {
-  for (Index side = 1; side <= kLargestSmallSide; ++side) {
+  for (Index side = 1; side <= cpu::kLargestSmallSide; ++side) {
     const Pattern pattern = Pattern::random({19, 23}, {side, side}, 0.4);
     const Index widest =
-        side == 1 ? most_element_vectors(target().vector_bytes) : kMostPanelVectors;
+        side == 1 ? cpu::most_element_vectors(target().vector_bytes) : cpu::kMostPanelVectors;
     for (Index vectors = 1; vectors <= widest + 1; ++vectors) {
       for (const Index off : {-1, 0, 1})
         ASSERT_TRUE(check_products(pattern, vectors * lanes() + off));
@@ -86,8 +127,8 @@ TEST_P(Kernel, SmallBlocksAtEveryPanelWidth) {
 }
 
 TEST_P(Kernel, ColumnBlocksAtEveryPanelWidth) {
-  for (Index rows = 2; rows <= kTallestStack + 1; ++rows) {
-    for (Index vectors = 1; vectors <= kMostPanelVectors; ++vectors)
+  for (Index rows = 2; rows <= cpu::kTallestSupernode + 1; ++rows) {
+    for (Index vectors = 1; vectors <= cpu::kMostPanelVectors; ++vectors)
       ASSERT_TRUE(check_products(ragged({rows, 1}), vectors * lanes()));
   }
 }
@@ -96,7 +137,7 @@ TEST_P(Kernel, SingleElementsOnBothSidesOfShortIndices) {
   for (const std::int32_t cols : {65536, 65537}) {
     const Pattern pattern =
         Pattern::from_bsr({0, 2, 3}, {0, cols - 1, cols - 2}, {1, 1}, {2, cols});
-    for (const Index size : {Index{1}, Index{2}, (kMostPanelVectors + 1) * lanes()})
+    for (const Index size : {Index{1}, Index{2}, (cpu::kMostPanelVectors + 1) * lanes()})
       ASSERT_TRUE(check(Op::sparse_dense, pattern, size));
   }
 }
@@ -129,7 +170,7 @@ TEST_P(Kernel, VectorsWithBlocksAroundEveryTile) {
 }
 
 TEST_P(Kernel, SmallBlocksTimesAVectorAtEveryEdge) {
-  for (Index side = 2; side <= kLargestQuadSide; ++side) {
+  for (Index side = 2; side <= 6; ++side) {
     for (Index edge = 1; edge <= side; ++edge) {
       const Shape shape{5 * side + edge, 3 * side + edge};
       ASSERT_TRUE(check_products(Pattern::random(shape, {side, side}, 0.8, random()), 1));
@@ -172,7 +213,7 @@ TEST_P(Kernel, TransposesLongRowsFromEveryPlaceInACacheLine) {
   constexpr Index kLength = 83;
   constexpr Index kStride = 100;
   const Index unit = size_of(dtype());
-  const auto copy = cpu::kernels_for(target().isa, dtype()).kernels->copy;
+  const auto copy = cpu::primitives_for(target().isa, dtype()).copy;
   for (const Index rows : {3, 8, 17, 24, 33}) {
     for (Index offset = 0; offset < 16; ++offset) {
       // These bytes make ordinary numbers in every type.
@@ -198,7 +239,7 @@ TEST_P(Kernel, TransposesLongRowsFromEveryPlaceInACacheLine) {
 TEST_P(Kernel, ABroadcastOperandWhereOthersAreReadInPlace) {
   const Plan plan({Op::sparse_dense, ragged({4, 4}), lanes(), dtype()}, target());
   const Tiling tiling =
-      first_of(candidate_tilings(frame_of(plan.problem()), target(), lanes(), 1), false, false);
+      first_of(cpu::candidate_tilings(canonical_form(plan.problem()), target(), lanes(), 1), false);
   for (const Strides strides : {Strides::one_row, Strides::one_column, Strides::reversed}) {
     EXPECT_TRUE(runs_right(plan, {.size = lanes(), .second = strides, .tiling = tiling}, random));
   }
@@ -245,12 +286,12 @@ TEST_P(Kernel, SumsLongerThanTheCaches) {
     for (const Op op : {Op::sparse_dense, Op::dense_sparse}) {
       const Plan plan({op, Pattern::random({201, 233}, {side, side}, 0.2), 40, dtype()}, target(2));
       Tiling tiling =
-          first_of(candidate_tilings(frame_of(plan.problem()), target(), 40, 1), false, true);
-      tiling.chunk_lines = 4;
-      tiling.chunked_band_lines = 5;
-      tiling.band_lines = 2;
-      for (const Index resident_lines : {4, 1000}) {
-        tiling.resident_lines = resident_lines;
+          first_of(cpu::candidate_tilings(canonical_form(plan.problem()), target(), 40, 1), true);
+      tiling.chunk_cols = 4;
+      tiling.chunked_band_rows = 5;
+      tiling.band_rows = 2;
+      for (const Index resident_cols : {4, 1000}) {
+        tiling.resident_cols = resident_cols;
         EXPECT_TRUE(runs_right(
             plan,
             {.size = 40, .epilogue = {.beta = 1}, .bias = Trial::Bias::by_row, .tiling = tiling},
@@ -288,7 +329,7 @@ TEST_P(Kernel, TallBlocksInPanelsOfThreeVectors) {
       // Two such panels, each summed where it lies in the output.
       const Plan plan({Op::sparse_dense, pattern, 6 * lanes(), dtype()}, target());
       const Tiling tiling = first_of(
-          candidate_tilings(frame_of(plan.problem()), target(), 3 * lanes(), 1), false, true);
+          cpu::candidate_tilings(canonical_form(plan.problem()), target(), 3 * lanes(), 1), true);
       EXPECT_TRUE(runs_right(plan, {.size = 6 * lanes(), .tiling = tiling}, random));
     }
   }

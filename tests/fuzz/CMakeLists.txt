@@ -5,7 +5,7 @@ set(TILEMUL_FUZZ_LIMIT "" CACHE STRING "The options that end a fuzzer's run")
 
 # What judges a file guides the search. The rest is only sanitized, and so runs faster.
 file(GLOB judges ${PROJECT_SOURCE_DIR}/src/io/*.cpp ${PROJECT_SOURCE_DIR}/src/matrix/*.cpp
-  ${PROJECT_SOURCE_DIR}/src/plan/validate.cpp ${PROJECT_SOURCE_DIR}/src/cpu/layout.cpp)
+  ${PROJECT_SOURCE_DIR}/src/schedule/validate.cpp ${PROJECT_SOURCE_DIR}/src/cpu/spmm/layout.cpp)
 set_source_files_properties(${judges} TARGET_DIRECTORY tilemul PROPERTIES
   COMPILE_OPTIONS -fsanitize=fuzzer-no-link SKIP_PRECOMPILE_HEADERS ON)
 

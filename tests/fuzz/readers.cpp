@@ -4,7 +4,7 @@
 #include <sstream>
 
 #include "io/plan_file.hpp"
-#include "plan/frame.hpp"
+#include "schedule/canonical.hpp"
 #include "support/allocations.hpp"
 #include "tilemul/tilemul.hpp"
 
@@ -60,7 +60,7 @@ void run(const Plan& plan, Index size) {
     return plan.run(ones(pattern.shape().rows, size).first, ones(size, pattern.shape().cols).first,
                     out.view());
   }
-  const Index inner = frame_of(problem).shape.cols;
+  const Index inner = canonical_form(problem).shape.cols;
   const auto [dense, owner] =
       problem.op == Op::sparse_dense ? ones(inner, size) : ones(size, inner);
   const BoundProduct bound = plan.bind(stored);

@@ -90,7 +90,7 @@ class Differentiator {
         outputs_(QueryMatrix<T>(arena, call.value_depth).across()),
         gradients_(QueryMatrix<T>(arena, kMostChunkKeys).across()),
         dq_(QueryMatrix<T>(arena, call.depth).across()),
-        shifts_(arena.take(kMostTileRows)),
+        tile_passes_(arena.take(kMostTileRows)),
         log_totals_(arena.take(kMostTileRows)),
         means_(arena.take(kMostTileRows)),
         own_sums_(arena.take(own_sums)) {}
@@ -107,7 +107,7 @@ class Differentiator {
     for_each_chunk(call_, tile, [&](const Chunk& chunk) {
       differentiate(tile, chunk, keys_.fetch(tile, chunk), false);
       tile.for_each_head([&](Index head, Index row) {
-        const Tile first = dbias.blocks.at(tile.sequence, head);
+        const MatrixRef first = dbias.blocks.at(tile.sequence, head);
         for_each_block(
             chunk, block, scorer_.position(), [&](Index number, Shape corner, Range columns) {
               algebra_.store().deliver(
@@ -127,19 +127,19 @@ class Differentiator {
     scorer_.start(tile, true);
     gather_queries(algebra_, backward_.incoming.out, tile, incoming_, call_.value_depth);
     gather_queries(algebra_, backward_.out, tile, outputs_, call_.value_depth);
-    std::fill_n(shifts_, kMostTileRows, kHidden<T>);
+    std::fill_n(tile_passes_, kMostTileRows, kHidden<T>);
     std::fill_n(log_totals_, kMostTileRows, T{0});
     std::fill_n(means_, kMostTileRows, T{0});
     const auto column = [&](const Heads<const std::byte>& from, T* to) {
       gather_queries(algebra_, from, tile, Strided<T>{to, 1, kMostTileRows}, 1);
     };
-    column(backward_.lse, shifts_);
+    column(backward_.lse, tile_passes_);
     for (Index col = 0; col < call_.value_depth; ++col) {
       const T* out = &outputs_(0, col);
       const T* incoming = &incoming_(0, col);
       for (Index row = 0; row < rows; ++row) means_[row] += out[row] * incoming[row];
     }
-    if (std::any_of(shifts_, shifts_ + rows, is_coarse<T>)) refine(tile);
+    if (std::any_of(tile_passes_, tile_passes_ + rows, is_coarse<T>)) refine(tile);
     if (!backward_.incoming.lse) return;
     // The gradient of the log-sum-exp adds to that of each weight, which is to lower their mean.
     alignas(kCacheLine) PerQuery dlse;
@@ -173,31 +173,32 @@ class Differentiator {
       }
     });
     for (Index row = 0; row < rows; ++row) {
-      if (!is_coarse(shifts_[row])) continue;
-      shifts_[row] = maxima[row];
+      if (!is_coarse(tile_passes_[row])) continue;
+      tile_passes_[row] = maxima[row];
       log_totals_[row] = std::log(totals[row]);
       if (std::isfinite(means_[row])) means_[row] = sums[row] / totals[row];
     }
   }
 
   // Leaves the scores in the scorer, and the gradients of the weights in `gradients_`.
-  void score(const QueryTile& tile, const Chunk& chunk, const ConstTile& keys, bool is_careful) {
+  void score(const QueryTile& tile, const Chunk& chunk, const ConstMatrixRef& keys,
+             bool is_careful) {
     scorer_.score(chunk, keys, is_careful);
     algebra_.multiply(incoming_.source(), values_.fetch(tile, chunk).transposed(), gradients_,
                       {tile.rows(), chunk.size}, call_.value_depth, false);
   }
 
   // Leaves the weights in the scorer, and the gradients of the scores in `gradients_`.
-  void differentiate(const QueryTile& tile, const Chunk& chunk, const ConstTile& keys,
+  void differentiate(const QueryTile& tile, const Chunk& chunk, const ConstMatrixRef& keys,
                      bool is_careful) {
     score(tile, chunk, keys, is_careful);
     algebra_.kernels().softmax.differentiate_columns(
         {algebra_.panel(scorer_.scores(), {tile.rows(), chunk.size}), bytes_at(gradients_.data),
-         bytes_at(shifts_), bytes_at(log_totals_), bytes_at(means_)});
+         bytes_at(tile_passes_), bytes_at(log_totals_), bytes_at(means_)});
   }
 
   void add_to_dq(const QueryTile& tile, const Chunk& chunk, bool is_careful) {
-    const ConstTile keys = keys_.fetch(tile, chunk);
+    const ConstMatrixRef keys = keys_.fetch(tile, chunk);
     differentiate(tile, chunk, keys, is_careful);
     algebra_.mix(gradients_, scorer_.kept_scores(), keys, dq_, {tile.rows(), call_.depth},
                  chunk.size);
@@ -258,7 +259,7 @@ class Differentiator {
   Strided<T> gradients_;
   Strided<T> dq_;
   // The log-sum-exp in two terms.
-  T* shifts_;
+  T* tile_passes_;
   T* log_totals_;
   T* means_;
   T* own_sums_;
@@ -278,12 +279,28 @@ class Backward {
 
   void run() {
     const Index key_heads = std::ssize(call_.sequences) * call_.key_heads;
-    if (key_heads == 0) return;
-    sum_keys(key_heads, runs_per_head(key_heads, team_.size()));
-    if (backward_.dbias) sum_bias(*backward_.dbias, call_.pattern.value().block());
+    if (key_heads > 0) sum_keys(key_heads, runs_per_head(key_heads, team_.size()));
+    if (!backward_.dbias) return;
+    const Pattern& pattern = call_.pattern.value();
+    const Array sums = Array::zeros(kDTypeOf<T>, backward_.dbias->shape);
+    sum_bias(bias_of(sums.view(), pattern.groups().has_value()), pattern.block());
+    copy_blocks(sums.view(), *backward_.dbias);
   }
 
  private:
+  void copy_blocks(const View& from, const View& to) const {
+    const Dims blocks = from.shape.without_last(2);
+    const auto block_of = [&](const View& values, Index number) {
+      return MatrixRef{static_cast<std::byte*>(values.data), values.dtype, values.strides[-2],
+                       values.strides[-1]}
+          .shifted(strided_offset(number, blocks, values.strides));
+    };
+    for (Index number = 0, count = blocks.product(); number < count; ++number) {
+      algebra_.kernels().copy(block_of(from, number).as_const(), block_of(to, number),
+                              from.shape[-2], from.shape[-1]);
+    }
+  }
+
   void sum_keys(Index key_heads, Index parts) const {
     std::vector<Run> runs = cut_runs(call_, tiles_, parts);
     Index kept = 0;
@@ -297,9 +314,9 @@ class Backward {
     const auto make = [&](Arena<T>& arena) {
       return Differentiator<T>(call_, backward_, algebra_, arena, largest);
     };
-    Demand demand = demand_of<T>(make);
-    demand.once = kept * Index{sizeof(T)};
-    const Workspace workspace(demand, team_.size(), 1, context_);
+    WorkspaceLayout needed = workspace_layout_of<T>(make);
+    needed.once = kept * Index{sizeof(T)};
+    const Workspace workspace(needed, team_.size(), 1, context_);
     const auto kept_sums = [&](Index run) {
       return KeySums<T>(call_, reinterpret_cast<T*>(workspace.of_run()) + runs[run].offset,
                         runs[run].keys);
@@ -326,7 +343,7 @@ class Backward {
   void deliver(Index key_head, Range keys, Index parts, const SumsOf& sums_of) const {
     const Index sequence = key_head / call_.key_heads;
     const Index head = key_head % call_.key_heads;
-    const Store& store = algebra_.store();
+    const EpilogueWriter& store = algebra_.store();
     while (keys.size() > 0) {
       const Index first = keys.begin;
       const auto holds = [&](Range own) { return own.begin <= first && first < own.end; };
@@ -372,7 +389,7 @@ class Backward {
     const auto make = [&](Arena<T>& arena) {
       return Differentiator<T>(call_, backward_, algebra_, arena, 0);
     };
-    const Workspace workspace(demand_of<T>(make), team_.size(), 1, context_);
+    const Workspace workspace(workspace_layout_of<T>(make), team_.size(), 1, context_);
     share_out<T>(std::ssize(starts) - 1, team_, workspace, make,
                  [&](Differentiator<T>& worker, Index row) {
                    for (Index i = starts[row]; i < starts[row + 1]; ++i)

@@ -14,7 +14,7 @@ struct SplitTile {
   Index first_row;
 };
 
-struct Job {
+struct Args {
   QueryTile tile;
   // In the parts' results, unless the tile is whole.
   std::optional<Index> first_row;
@@ -42,7 +42,7 @@ struct Jobs {
     }
   }
 
-  std::vector<Job> all;
+  std::vector<Args> all;
   std::vector<SplitTile> split;
   Index partial_rows = 0;
 };
@@ -198,9 +198,9 @@ void attend_in(const AttentionCall& call, const Results<std::byte>& results, con
   const Team team(cycles_of(call, tiles, 2, target), target, context);
   const auto make = [&](Arena<T>& arena) { return Attender<T>(call, algebra, arena); };
   const Index pitch = Arena<T>::pitch(call.value_depth + 2);
-  Demand demand = demand_of<T>(make);
-  demand.once = jobs.partial_rows * pitch * Index{sizeof(T)};
-  const Workspace workspace(demand, team.size(), 1, context);
+  WorkspaceLayout needed = workspace_layout_of<T>(make);
+  needed.once = jobs.partial_rows * pitch * Index{sizeof(T)};
+  const Workspace workspace(needed, team.size(), 1, context);
   const Strided<T> parts{reinterpret_cast<T*>(workspace.of_run()), pitch, 1};
 
   share_out<T>(std::ssize(jobs.all), team, workspace, make, [&](Attender<T>& worker, Index item) {

@@ -47,8 +47,8 @@ class KeyRows {
                    depth % algebra.lanes() == 0),
         copy_(arena.take(kMostChunkKeys, depth)) {}
 
-  [[nodiscard]] ConstTile fetch(const QueryTile& tile, const Chunk& chunk) const {
-    const ConstTile all = source_.at(tile.sequence, call_.key_head_of(tile.heads.begin));
+  [[nodiscard]] ConstMatrixRef fetch(const QueryTile& tile, const Chunk& chunk) const {
+    const ConstMatrixRef all = source_.at(tile.sequence, call_.key_head_of(tile.heads.begin));
     // Rows far apart would crowd a few sets of the cache, which matters once they are used again.
     const bool is_compact = all.row_stride == depth_ || 2 * tile.rows() <= algebra_.lanes();
     if (is_usable_ && is_compact && chunk.spans.size() == 1) {
@@ -110,7 +110,7 @@ class Scorer {
   [[nodiscard]] Index position() const { return position_; }
 
   /// Hidden scores become −∞. If `keeps_copy`, later steps can still tell which those were.
-  void score(const Chunk& chunk, const ConstTile& keys, bool keeps_copy) {
+  void score(const Chunk& chunk, const ConstMatrixRef& keys, bool keeps_copy) {
     if (is_across_) {
       algebra_.multiply(queries().source(), keys.transposed(), scores(), {tile_.rows(), chunk.size},
                         call_.depth, false);
@@ -135,7 +135,7 @@ class Scorer {
   }
 
  private:
-  void take_dots(const Chunk& chunk, const ConstTile& keys) const {
+  void take_dots(const Chunk& chunk, const ConstMatrixRef& keys) const {
     constexpr Index kUnit = sizeof(T);
     std::array<const std::byte*, kMostChunkKeys> rows;
     std::array<std::byte*, kMostChunkKeys> columns;
@@ -143,10 +143,9 @@ class Scorer {
       rows[key] = keys.data + key * keys.row_stride * kUnit;
       columns[key] = bytes_at(&scores()(0, key));
     }
-    algebra_.kernels().arithmetic.sample_columns(
-        {bytes_at(queries().data), queries().row_stride * kUnit, kUnit,
-         static_cast<int>(tile_.rows()), call_.depth, rows.data(), kUnit, columns.data(),
-         scores().row_stride * kUnit, static_cast<int>(chunk.size)});
+    algebra_.take_dots({bytes_at(queries().data), queries().row_stride * kUnit, kUnit,
+                        static_cast<int>(tile_.rows()), call_.depth, rows.data(), kUnit,
+                        columns.data(), scores().row_stride * kUnit, static_cast<int>(chunk.size)});
   }
 
   void add_bias(const Chunk& chunk, const Bias<const std::byte>& bias, Shape block) const {
@@ -154,7 +153,7 @@ class Scorer {
     const Shape extent{tile_.rows(), chunk.size};
     algebra_.clear_padding(terms, extent);
     tile_.for_each_head([&](Index head, Index row) {
-      const ConstTile first = bias.blocks.at(tile_.sequence, head);
+      const ConstMatrixRef first = bias.blocks.at(tile_.sequence, head);
       for_each_block(chunk, block, position_, [&](Index number, Shape corner, Range columns) {
         copy_bias(first.shifted(number * bias.block_stride).at(corner.rows, corner.cols),
                   terms.at(row, columns.begin), {tile_.queries.size(), columns.size()});
@@ -163,7 +162,7 @@ class Scorer {
     algebra_.kernels().softmax.add_bias(algebra_.panel(scores(), extent), bytes_at(terms.data));
   }
 
-  void copy_bias(const ConstTile& from, const Strided<T>& to, Shape extent) const {
+  void copy_bias(const ConstMatrixRef& from, const Strided<T>& to, Shape extent) const {
     if (size_of(from.dtype) <= Index{sizeof(T)}) {
       return algebra_.store().copy(from, to.target(), extent);
     }

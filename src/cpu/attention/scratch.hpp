@@ -5,9 +5,9 @@
 #include <algorithm>
 
 #include "cpu/attention/tiles.hpp"
-#include "cpu/store.hpp"
-#include "cpu/team.hpp"
-#include "cpu/workspace.hpp"
+#include "cpu/runtime/epilogue_writer.hpp"
+#include "cpu/runtime/team.hpp"
+#include "cpu/runtime/workspace.hpp"
 #include "support/pages.hpp"
 
 namespace tilemul::cpu {
@@ -28,10 +28,10 @@ struct Strided {
     return {&(*this)(row, col), row_stride, col_stride};
   }
   [[nodiscard]] Strided transposed() const { return {data, col_stride, row_stride}; }
-  [[nodiscard]] Tile target() const {
+  [[nodiscard]] MatrixRef target() const {
     return {bytes_at(data), kDTypeOf<T>, row_stride, col_stride};
   }
-  [[nodiscard]] ConstTile source() const { return target().as_const(); }
+  [[nodiscard]] ConstMatrixRef source() const { return target().as_const(); }
 };
 
 /// Hands out one worker's memory. Without any, it only counts.
@@ -64,12 +64,14 @@ template <class T>
 class Algebra {
  public:
   explicit Algebra(const Target& target)
-      : choice_(kernels_for(target.isa, kDTypeOf<T>)),
-        store_(choice_, kDTypeOf<T>),
-        lanes_(choice_.kernels->vector_bytes / Index{sizeof(T)}) {}
+      : primitives_(primitives_for(target.isa, kDTypeOf<T>)),
+        dots_(dots_kernel(target)),
+        writer_(primitives_, kDTypeOf<T>),
+        lanes_(primitives_.vector_bytes / Index{sizeof(T)}) {}
 
-  [[nodiscard]] const SumKernels& kernels() const { return *choice_.sums; }
-  [[nodiscard]] const Store& store() const { return store_; }
+  [[nodiscard]] const Primitives& kernels() const { return primitives_; }
+  [[nodiscard]] const EpilogueWriter& store() const { return writer_; }
+  void take_dots(const SddmmArgs& args) const { dots_.run(args); }
   [[nodiscard]] Index lanes() const { return lanes_; }
   [[nodiscard]] int vectors(Index cols) const { return static_cast<int>(ceil_div(cols, lanes_)); }
 
@@ -82,7 +84,7 @@ class Algebra {
 
   void clear(const Strided<T>& matrix, Shape extent) const {
     if (matrix.col_stride != 1) return clear(matrix.transposed(), extent.transposed());
-    store_.clear(matrix.target(), {extent.rows, round_up(extent.cols, lanes_)});
+    writer_.clear(matrix.target(), {extent.rows, round_up(extent.cols, lanes_)});
   }
 
   /// Before a matrix is filled: stale bytes in its unused lanes could be subnormal, and so slow.
@@ -93,7 +95,7 @@ class Algebra {
   }
 
   void scale(T* first, Index count, double factor) const {
-    kernels().finish(
+    kernels().apply_epilogue(
         {bytes_at(first), nullptr, nullptr, bytes_at(first), count, factor, 0, Activation::none});
   }
 
@@ -104,26 +106,32 @@ class Algebra {
 
   /// out = or += lhs·rhs. Lanes run along `out`'s contiguous side, and the operand that shares that
   /// side must be contiguous there too.
-  void multiply(const ConstTile& lhs, const ConstTile& rhs, const Strided<T>& out, Shape extent,
-                Index depth, bool accumulate) const {
-    kernels().multiply_dense(job_for(lhs, rhs, out, extent, depth, accumulate));
+  void multiply(const ConstMatrixRef& lhs, const ConstMatrixRef& rhs, const Strided<T>& out,
+                Shape extent, Index depth, bool accumulate) const {
+    kernels().multiply_dense(args_for(lhs, rhs, out, extent, depth, accumulate));
   }
 
   /// out += weights·rhs. Given `scores`, which lie as the weights do, it leaves out the hidden
   /// terms. That is slower, but their weight of zero would not keep a NaN or ∞ out.
-  void mix(const Strided<T>& weights, T* scores, const ConstTile& rhs, const Strided<T>& out,
+  void mix(const Strided<T>& weights, T* scores, const ConstMatrixRef& rhs, const Strided<T>& out,
            Shape extent, Index depth) const {
-    const DenseJob job = job_for(weights.source(), rhs, out, extent, depth, true);
-    if (scores == nullptr) return kernels().multiply_dense(job);
-    kernels().softmax.multiply_visible({job, bytes_at(scores), out.col_stride != 1});
+    const DenseArgs args = args_for(weights.source(), rhs, out, extent, depth, true);
+    if (scores == nullptr) return kernels().multiply_dense(args);
+    kernels().softmax.multiply_visible({args, bytes_at(scores), out.col_stride != 1});
   }
 
  private:
-  [[nodiscard]] DenseJob job_for(const ConstTile& lhs, const ConstTile& rhs, const Strided<T>& out,
-                                 Shape extent, Index depth, bool accumulate) const {
+  static const SddmmKernel& dots_kernel(const Target& target) {
+    const std::vector<const SddmmKernel*> all = sddmm_kernels(target.isa, kDTypeOf<T>);
+    return **std::ranges::find_if(all, &SddmmKernel::dots);
+  }
+
+  [[nodiscard]] DenseArgs args_for(const ConstMatrixRef& lhs, const ConstMatrixRef& rhs,
+                                   const Strided<T>& out, Shape extent, Index depth,
+                                   bool accumulate) const {
     if (out.col_stride != 1) {
-      return job_for(rhs.transposed(), lhs.transposed(), out.transposed(), extent.transposed(),
-                     depth, accumulate);
+      return args_for(rhs.transposed(), lhs.transposed(), out.transposed(), extent.transposed(),
+                      depth, accumulate);
     }
     constexpr Index kUnit = sizeof(T);
     return {lhs.data,
@@ -139,8 +147,9 @@ class Algebra {
             accumulate};
   }
 
-  KernelChoice choice_;
-  Store store_;
+  const Primitives& primitives_;
+  const SddmmKernel& dots_;
+  EpilogueWriter writer_;
   Index lanes_;
 };
 
@@ -151,7 +160,7 @@ void share_out(Index count, const Team& team, const Workspace& workspace, const 
   if (count == 0) return;
   const auto queue = WorkQueue::of(count, workspace.queue(0), team.size());
   team.run([&](int number) {
-    Arena<T> arena(workspace.of_worker(number, Demand::kOperand));
+    Arena<T> arena(workspace.of_worker(number, WorkspaceLayout::kOperand));
     auto worker = make(arena);
     queue.drain(number, [&](Index item) { body(worker, item); });
   });
@@ -159,12 +168,12 @@ void share_out(Index count, const Team& team, const Workspace& workspace, const 
 
 /// What share_out's workers need.
 template <class T, class MakeWorker>
-Demand demand_of(const MakeWorker& make) {
+WorkspaceLayout workspace_layout_of(const MakeWorker& make) {
   Arena<T> counter;
   make(counter);
-  Demand demand;
-  demand.per_worker[Demand::kOperand] = counter.bytes();
-  return demand;
+  WorkspaceLayout parts;
+  parts.per_worker[WorkspaceLayout::kOperand] = counter.bytes();
+  return parts;
 }
 
 }  // namespace tilemul::cpu

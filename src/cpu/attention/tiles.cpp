@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "plan/tiling.hpp"
+#include "cpu/model/tiling.hpp"
 
 namespace tilemul::cpu {
 namespace {

@@ -6,7 +6,7 @@
 #include <span>
 
 #include "cpu/attention/attend.hpp"
-#include "cpu/team.hpp"
+#include "cpu/runtime/team.hpp"
 #include "support/numbers.hpp"
 
 namespace tilemul::cpu {

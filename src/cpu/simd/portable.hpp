@@ -4,9 +4,9 @@
 // internal linkage, and so has every template that is instantiated with one: the linker can never
 // hand a function compiled with one file's instruction-set flags to another file.
 //
-// Optional members, which kernels/vectors.hpp otherwise supplies: load_first and store_first. A
+// Optional members, which vectors.hpp otherwise supplies: load_first and store_first. A
 // wrapper whose vector is a whole cache line may also have stream, a store past the caches. One
-// with pinned, which holds a value in a register at that point, gets the kernel of grouped.hpp.
+// with pinned, which holds a value in a register at that point, gets the kernel spmm_groups.
 // One whose zips stay within the halves of a vector must have low_halves and high_halves.
 
 #include "matrix/scalar.hpp"
@@ -24,6 +24,13 @@ struct Portable {
 
   static Vec splat(T value) { return value - Vec{}; }
   static Vec fma(Vec a, Vec b, Vec c) { return a * b + c; }
+
+  static Vec load(const T* source) {
+    Vec value;
+    __builtin_memcpy(&value, source, sizeof value);
+    return value;
+  }
+  static void store(T* target, Vec value) { __builtin_memcpy(target, &value, sizeof value); }
 
   template <class From>
   static Vec load(const From* source) {

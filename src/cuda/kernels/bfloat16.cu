@@ -2,7 +2,7 @@
 
 namespace tilemul::cuda {
 
-template Kernel<ProductJob> tensor_kernel<BFloat16>(int, bool, bool);
-template Kernel<AttentionJob> tensor_attention_kernel<BFloat16>(Pass, int);
+template Kernel<ProductArgs> tensor_kernel<BFloat16>(int, bool, bool);
+template Kernel<AttentionArgs> tensor_attention_kernel<BFloat16>(Pass, int);
 
 }  // namespace tilemul::cuda

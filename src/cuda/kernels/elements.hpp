@@ -5,9 +5,9 @@
 #include <cmath>
 #include <limits>
 
-#include "cuda/device.hpp"
-#include "matrix/tile.hpp"
-#include "plan/gpu_tiling.hpp"
+#include "cuda/kernels/device.hpp"
+#include "cuda/model/tiling.hpp"
+#include "matrix/matrix_ref.hpp"
 #include "support/numbers.hpp"
 
 namespace tilemul::cuda {
@@ -60,13 +60,13 @@ TILEMUL_DEVICE auto with_type(DType dtype, const Function& function) {
 
 /// The element at a tile's corner.
 template <class Sum, class Byte>
-TILEMUL_DEVICE Sum load(const BasicTile<Byte>& tile) {
+TILEMUL_DEVICE Sum load(const BasicMatrixRef<Byte>& tile) {
   return with_type(tile.dtype,
                    [&]<class T>(T) { return cast<Sum>(*reinterpret_cast<const T*>(tile.data)); });
 }
 
 template <class Sum>
-TILEMUL_DEVICE void store(const Tile& tile, Sum value) {
+TILEMUL_DEVICE void store(const MatrixRef& tile, Sum value) {
   with_type(tile.dtype, [&]<class T>(T) { *reinterpret_cast<T*>(tile.data) = cast<T>(value); });
 }
 
@@ -80,7 +80,7 @@ struct Extent {
 
 /// sums += factor × a run along the tile's first row.
 template <class Sum, int kCount, class Byte>
-TILEMUL_DEVICE void add_run(Pack<Sum, kCount>& sums, Sum factor, const BasicTile<Byte>& tile,
+TILEMUL_DEVICE void add_run(Pack<Sum, kCount>& sums, Sum factor, const BasicMatrixRef<Byte>& tile,
                             Extent extent) {
   with_type(tile.dtype, [&]<class T>(T) {
     const T* first = reinterpret_cast<const T*>(tile.data);
@@ -92,7 +92,8 @@ TILEMUL_DEVICE void add_run(Pack<Sum, kCount>& sums, Sum factor, const BasicTile
 }
 
 template <class Sum, int kCount>
-TILEMUL_DEVICE void store_run(const Tile& tile, const Pack<Sum, kCount>& values, Extent extent) {
+TILEMUL_DEVICE void store_run(const MatrixRef& tile, const Pack<Sum, kCount>& values,
+                              Extent extent) {
   with_type(tile.dtype, [&]<class T>(T) {
     Pack<T, kCount> rounded;
 #pragma unroll

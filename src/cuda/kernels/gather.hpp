@@ -4,7 +4,7 @@
 // from a row's blocks, and the sampled product gathers the columns. So each of the three axes is a
 // list of *slices*, and an element's address is the sum of two slices' offsets.
 
-#include "cuda/kernels/outlet.hpp"
+#include "cuda/kernels/epilogue_writer.hpp"
 
 namespace tilemul::cuda {
 
@@ -17,7 +17,7 @@ struct alignas(16) Slice {
 /// A factor as a tile's loader takes it.
 struct Feed {
   const Factor& factor;
-  ConstTile first;
+  ConstMatrixRef first;
   /// Of the tile's rows or columns, in shared memory.
   const Slice* outer;
 };
@@ -25,16 +25,16 @@ struct Feed {
 template <int kSlice>
 class Gather {
  public:
-  TILEMUL_DEVICE Gather(const ProductJob& job, const Segment& segment)
-      : job_(job),
-        row_(job, segment),
-        entries_(job.entries + segment.begin),
-        slices_each_(ceil_div(job.sampled ? job.size : job.block.cols, kSlice)) {
+  TILEMUL_DEVICE Gather(const ProductArgs& args, const Segment& segment)
+      : args_(args),
+        row_(args, segment),
+        entries_(args.entries + segment.begin),
+        slices_each_(ceil_div(args.sampled ? args.size : args.block.cols, kSlice)) {
     const Index blocks = segment.end - segment.begin;
     columns_ =
-        job.sampled ? Range{0, blocks * job.block.cols} : job.columns(segment.from, segment.to);
-    depth_ = job.sampled ? job.terms(segment, job.summed * slices_each_)
-                         : Range{0, blocks * slices_each_};
+        args.sampled ? Range{0, blocks * args.block.cols} : args.columns(segment.from, segment.to);
+    depth_ = args.sampled ? args.terms(segment, args.summed * slices_each_)
+                          : Range{0, blocks * slices_each_};
   }
 
   /// In a sampled product, those of the segment's blocks side by side.
@@ -42,47 +42,47 @@ class Gather {
   /// In slices.
   [[nodiscard]] TILEMUL_DEVICE Index depth() const { return depth_.size(); }
 
-  [[nodiscard]] TILEMUL_DEVICE ConstTile lhs(Index z) const {
-    if (!job_.sampled) return job_.lhs.matrices.at(job_.batch, z);
-    return job_.lhs.matrices.at(job_.batch, z, row_.group).at(row_.top, 0);
+  [[nodiscard]] TILEMUL_DEVICE ConstMatrixRef lhs(Index z) const {
+    if (!args_.sampled) return args_.lhs.matrices.at(args_.batch, z);
+    return args_.lhs.matrices.at(args_.batch, z, row_.group).at(row_.top, 0);
   }
-  [[nodiscard]] TILEMUL_DEVICE ConstTile rhs(Index z) const {
-    return job_.rhs.matrices.at(job_.batch, z, row_.group);
+  [[nodiscard]] TILEMUL_DEVICE ConstMatrixRef rhs(Index z) const {
+    return args_.rhs.matrices.at(args_.batch, z, row_.group);
   }
 
   [[nodiscard]] TILEMUL_DEVICE Slice rows_from(int row) const {
-    return {row * job_.lhs.matrices.first.row_stride, bounded(row_.rows - row, kSlice)};
+    return {row * args_.lhs.matrices.first.row_stride, bounded(row_.rows - row, kSlice)};
   }
 
   [[nodiscard]] TILEMUL_DEVICE Slice columns_from(Index col) const {
     if (col >= columns_.end) return {};
     Index end = columns_.end;
-    if (job_.sampled) {
-      col = entries_[col / job_.block.cols].column * job_.block.cols + col % job_.block.cols;
-      end = job_.shape.cols;
+    if (args_.sampled) {
+      col = entries_[col / args_.block.cols].column * args_.block.cols + col % args_.block.cols;
+      end = args_.shape.cols;
     }
-    return {col * job_.rhs.matrices.first.row_stride, bounded(end - col, kSlice)};
+    return {col * args_.rhs.matrices.first.row_stride, bounded(end - col, kSlice)};
   }
 
   [[nodiscard]] TILEMUL_DEVICE Slice depth_slice(bool of_rhs, Index number) const {
     if (number >= depth()) return {};
-    const Factor& factor = of_rhs ? job_.rhs : job_.lhs;
+    const Factor& factor = of_rhs ? args_.rhs : args_.lhs;
     const Index step = factor.matrices.first.col_stride;
     // A block of the row, or a matrix of a summed batch.
     const Index holder = (depth_.begin + number) / slices_each_;
     const Index within = (depth_.begin + number) % slices_each_ * kSlice;
-    if (job_.sampled) {
-      return {factor.summed_offset(job_.batch, holder) + within * step,
-              bounded(job_.size - within, kSlice)};
+    if (args_.sampled) {
+      return {factor.summed_offset(args_.batch, holder) + within * step,
+              bounded(args_.size - within, kSlice)};
     }
     const Entry entry = entries_[holder];
-    const Index col = entry.column * job_.block.cols + within;
+    const Index col = entry.column * args_.block.cols + within;
     return {of_rhs ? col * step : entry.block * factor.matrices.stride + within * step,
-            bounded(job_.shape.cols - col, kSlice)};
+            bounded(args_.shape.cols - col, kSlice)};
   }
 
  private:
-  const ProductJob& job_;
+  const ProductArgs& args_;
   BlockRow row_;
   const Entry* entries_;
   Index slices_each_;

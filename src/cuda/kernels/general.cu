@@ -1,9 +1,9 @@
 // Every kernel that needs no tensor cores.
 
-#include "cuda/kernels.hpp"
 #include "cuda/kernels/attention/passes.hpp"
 #include "cuda/kernels/attention/query_rows.hpp"
 #include "cuda/kernels/dots.hpp"
+#include "cuda/kernels/entry_points.hpp"
 #include "cuda/kernels/fma_core.hpp"
 #include "cuda/kernels/reduce.hpp"
 #include "cuda/kernels/rows.hpp"
@@ -15,7 +15,7 @@ namespace tilemul::cuda {
 namespace {
 
 template <class Sum, int kRows = 64>
-Kernel<ProductJob> fma_kernel_of(int rows) {
+Kernel<ProductArgs> fma_kernel_of(int rows) {
   if constexpr (kRows > 8) {
     if (rows < kRows) return fma_kernel_of<Sum, kRows / 2>(rows);
   }
@@ -23,7 +23,7 @@ Kernel<ProductJob> fma_kernel_of(int rows) {
 }
 
 template <class T, int kRows>
-Kernel<ProductJob> thin_kernel_of(const GpuTiling& tiling) {
+Kernel<ProductArgs> thin_kernel_of(const GpuTiling& tiling) {
   return tiling.cols == tiling.across ? kernel_of<Thin<T, kRows, 1>>()
                                       : kernel_of<Thin<T, kRows, kThinSide>>();
 }
@@ -35,33 +35,33 @@ auto kernel_for_sum(DType sum) {
 
 }  // namespace
 
-Kernel<ProductJob> fma_kernel(DType sum, int rows) {
+Kernel<ProductArgs> fma_kernel(DType sum, int rows) {
   return sum == DType::float64 ? fma_kernel_of<double>(rows) : fma_kernel_of<float>(rows);
 }
 
-Kernel<ProductJob> thin_kernel(DType dtype, const GpuTiling& tiling) {
+Kernel<ProductArgs> thin_kernel(DType dtype, const GpuTiling& tiling) {
   return visit_dtype(dtype, [&]<class T>(T) {
     return tiling.rows == 1 ? thin_kernel_of<T, 1>(tiling) : thin_kernel_of<T, kThinSide>(tiling);
   });
 }
 
-Kernel<ProductJob> dots_kernel(DType dtype) {
+Kernel<ProductArgs> dots_kernel(DType dtype) {
   return visit_dtype(dtype, []<class T>(T) { return kernel_of<Dots<T>>(); });
 }
 
-Kernel<TransposeJob> transpose_kernel(DType dtype) {
+Kernel<TransposeArgs> transpose_kernel(DType dtype) {
   if (size_of(dtype) == 2) return kernel_of<Transpose<std::uint16_t>>();
   return size_of(dtype) == 4 ? kernel_of<Transpose<std::uint32_t>>()
                              : kernel_of<Transpose<std::uint64_t>>();
 }
 
-Kernel<AttentionJob> fma_attention_kernel(Pass pass, DType sum) {
+Kernel<AttentionArgs> fma_attention_kernel(Pass pass, DType sum) {
   return sum == DType::float64 ? attention_kernel<FmaEngine<double>>(pass)
                                : attention_kernel<FmaEngine<float>>(pass);
 }
 
-Kernel<ProductJob> reduce_kernel(DType sum) { return kernel_for_sum<Reduce>(sum); }
-Kernel<RowsJob> rows_kernel(DType sum) { return kernel_for_sum<Row>(sum); }
-Kernel<QueryRowsJob> query_rows_kernel(DType sum) { return kernel_for_sum<QueryRows>(sum); }
+Kernel<ProductArgs> reduce_kernel(DType sum) { return kernel_for_sum<Reduce>(sum); }
+Kernel<RowsArgs> rows_kernel(DType sum) { return kernel_for_sum<Row>(sum); }
+Kernel<QueryRowsArgs> query_rows_kernel(DType sum) { return kernel_for_sum<QueryRows>(sum); }
 
 }  // namespace tilemul::cuda

@@ -3,14 +3,14 @@
 // The kernels on tensor cores. Each type has a source file of its own, so that they build side by
 // side, and the build refuses any of them that spills registers.
 
-#include "cuda/kernels.hpp"
 #include "cuda/kernels/attention/passes.hpp"
+#include "cuda/kernels/entry_points.hpp"
 #include "cuda/kernels/tensor_core.hpp"
 
 namespace tilemul::cuda {
 
 template <class Half, int kRows>
-Kernel<ProductJob> tensor_kernel_up_to(int rows, bool lhs_along_depth, bool rhs_along_depth) {
+Kernel<ProductArgs> tensor_kernel_up_to(int rows, bool lhs_along_depth, bool rhs_along_depth) {
   if constexpr (kRows > kTensorSide) {
     if (rows < kRows)
       return tensor_kernel_up_to<Half, kRows / 2>(rows, lhs_along_depth, rhs_along_depth);
@@ -24,12 +24,12 @@ Kernel<ProductJob> tensor_kernel_up_to(int rows, bool lhs_along_depth, bool rhs_
 }
 
 template <class Half>
-Kernel<ProductJob> tensor_kernel(int rows, bool lhs_along_depth, bool rhs_along_depth) {
+Kernel<ProductArgs> tensor_kernel(int rows, bool lhs_along_depth, bool rhs_along_depth) {
   return tensor_kernel_up_to<Half, 128>(rows, lhs_along_depth, rhs_along_depth);
 }
 
 template <class Half>
-Kernel<AttentionJob> tensor_attention_kernel(Pass pass, int slab) {
+Kernel<AttentionArgs> tensor_attention_kernel(Pass pass, int slab) {
   return slab == 64 ? attention_kernel<TensorEngine<Half, 64>>(pass)
                     : attention_kernel<TensorEngine<Half, 128>>(pass);
 }

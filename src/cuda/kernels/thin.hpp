@@ -3,13 +3,13 @@
 // Products that use each loaded element too few times to stage it: low blocks, and vectors. A team
 // of lanes reads straight from global memory, and adds up its lanes' sums in a fixed order.
 
-#include "cuda/kernels/outlet.hpp"
+#include "cuda/kernels/epilogue_writer.hpp"
 
 namespace tilemul::cuda {
 
 template <class T, int kRows, int kCols>
 struct Thin {
-  using Job = ProductJob;
+  using Args = ProductArgs;
   using Sum = SumOf<T>;
   using Sums = std::array<Pack<Sum, kRows>, kCols>;
   static constexpr int kThreads = kProductThreads;
@@ -17,67 +17,67 @@ struct Thin {
   // Terms whose loads are in flight together.
   static constexpr int kAhead = 4;
 
-  static TILEMUL_DEVICE void run(const Job& job, Place place) {
-    const int across = job.tiling.across;
-    const int lanes = across * job.tiling.along;
+  static TILEMUL_DEVICE void run(const Args& args, Place place) {
+    const int across = args.tiling.across;
+    const int lanes = across * args.tiling.along;
     const Index team = place.x * (kThreads / lanes) + thread_index() / lanes;
     // Lanes without work stay for the shuffles.
-    const Segment segment = job.segments[lesser(team / job.strips, job.count - 1)];
-    const int row = static_cast<int>(team % job.strips) * kRows;
-    const Range columns = job.columns(segment.from, segment.to);
-    const Index col = columns.begin + place.y * job.tiling.cols + thread_index() % across;
-    const bool has_work = team / job.strips < job.count && col < columns.end;
+    const Segment segment = args.segments[lesser(team / args.strips, args.count - 1)];
+    const int row = static_cast<int>(team % args.strips) * kRows;
+    const Range columns = args.columns(segment.from, segment.to);
+    const Index col = columns.begin + place.y * args.tiling.cols + thread_index() % across;
+    const bool has_work = team / args.strips < args.count && col < columns.end;
     const int share = thread_index() % lanes / across;
 
     Sums sums{};
-    if (has_work) sums = sum(job, segment, place.z, row, {col, columns.end}, share);
+    if (has_work) sums = sum(args, segment, place.z, row, {col, columns.end}, share);
 #pragma unroll
     for (int i = 0; i < kRows * kCols; ++i) {
       sums[i / kRows][i % kRows] = sum_of_lanes(sums[i / kRows][i % kRows], across, lanes);
     }
     if (!has_work || share != 0) return;
-    const Outlet<Sum> outlet(job, segment, place.z);
+    const EpilogueWriter<Sum> writer(args, segment, place.z);
     // The sums move up instead of an index, which would take them out of their registers.
 #pragma unroll 1
     for (Index at = col; at < lesser<Index>(columns.end, col + kCols * across); at += across) {
-      outlet.put(outlet.column(at), row, true, sums[0], {0, outlet.rows() - row});
+      writer.put(writer.column(at), row, true, sums[0], {0, writer.rows() - row});
 #pragma unroll
       for (int j = 0; j + 1 < kCols; ++j) sums[j] = sums[j + 1];
     }
   }
 
-  static TILEMUL_DEVICE Sums sum(const Job& job, const Segment& segment, Index z, int row,
+  static TILEMUL_DEVICE Sums sum(const Args& args, const Segment& segment, Index z, int row,
                                  Range columns, int share) {
-    const ConstTile lhs = job.lhs.matrices.at(job.batch, z);
-    const ConstTile rhs = job.rhs.matrices.at(job.batch, z, BlockRow(job, segment).group);
+    const ConstMatrixRef lhs = args.lhs.matrices.at(args.batch, z);
+    const ConstMatrixRef rhs = args.rhs.matrices.at(args.batch, z, BlockRow(args, segment).group);
     // Past an edge, the last row or column is summed again, and not stored.
     std::array<const T*, kRows> rows;
     std::array<const T*, kCols> cols;
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
       rows[i] = reinterpret_cast<const T*>(lhs.data) +
-                lesser<Index>(row + i, job.block.rows - 1) * lhs.row_stride;
+                lesser<Index>(row + i, args.block.rows - 1) * lhs.row_stride;
     }
 #pragma unroll
     for (int j = 0; j < kCols; ++j) {
       cols[j] = reinterpret_cast<const T*>(rhs.data) +
-                lesser(columns.begin + j * job.tiling.across, columns.end - 1) * rhs.row_stride;
+                lesser(columns.begin + j * args.tiling.across, columns.end - 1) * rhs.row_stride;
     }
 
     Sums sums{};
-    RowCursor at(segment.begin, static_cast<int>(job.block.cols), share, job.tiling.along);
+    RowCursor at(segment.begin, static_cast<int>(args.block.cols), share, args.tiling.along);
     while (at.entry < segment.end) {
       std::array<std::array<T, kRows>, kAhead> values{};
       std::array<std::array<T, kCols>, kAhead> dense{};
 #pragma unroll
       for (int term = 0; term < kAhead; ++term, at.advance()) {
-        const Entry entry = job.entries[lesser<Index>(at.entry, segment.end - 1)];
-        const Index col = entry.column * job.block.cols + at.col;
-        if (at.entry >= segment.end || col >= job.shape.cols) continue;
+        const Entry entry = args.entries[lesser<Index>(at.entry, segment.end - 1)];
+        const Index col = entry.column * args.block.cols + at.col;
+        if (at.entry >= segment.end || col >= args.shape.cols) continue;
 #pragma unroll
         for (int i = 0; i < kRows; ++i) {
           values[term][i] =
-              rows[i][entry.block * job.lhs.matrices.stride + at.col * lhs.col_stride];
+              rows[i][entry.block * args.lhs.matrices.stride + at.col * lhs.col_stride];
         }
 #pragma unroll
         for (int j = 0; j < kCols; ++j) dense[term][j] = cols[j][col * rhs.col_stride];

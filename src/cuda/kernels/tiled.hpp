@@ -35,13 +35,13 @@ class Tiled {
       (kRows * kCols + kPadding * greater(kRows, kCols)) * sizeof(Sum);
 
  public:
-  using Job = ProductJob;
+  using Args = ProductArgs;
   static constexpr int kThreads = kProductThreads;
   static constexpr int kSharedBytes = greater<int>(sizeof(Pipeline), kFinishedBytes);
 
-  static TILEMUL_DEVICE void run(const Job& job, Place place) {
-    const Corner corner(job, place);
-    const Gather<kSlice> gather(job, corner.segment);
+  static TILEMUL_DEVICE void run(const Args& args, Place place) {
+    const Corner corner(args, place);
+    const Gather<kSlice> gather(args, corner.segment);
     if (corner.col >= gather.columns().end) return;
 
     auto& pipeline = *reinterpret_cast<Pipeline*>(shared_memory());
@@ -50,24 +50,24 @@ class Tiled {
       pipeline.rows[thread] = gather.rows_from(corner.row + thread * kSlice);
     if (thread < kCols / kSlice)
       pipeline.cols[thread] = gather.columns_from(corner.col + thread * kSlice);
-    look_up(pipeline, job, place, 0);
+    look_up(pipeline, args, place, 0);
     barrier();
 
-    Core core({job.lhs, gather.lhs(place.z), pipeline.rows.data()},
-              {job.rhs, gather.rhs(place.z), pipeline.cols.data()});
-    sum(core, pipeline, job, place, ceil_div(gather.depth(), kSlicesPerStep));
-    deliver(core, job, place);
+    Core core({args.lhs, gather.lhs(place.z), pipeline.rows.data()},
+              {args.rhs, gather.rhs(place.z), pipeline.cols.data()});
+    sum(core, pipeline, args, place, ceil_div(gather.depth(), kSlicesPerStep));
+    deliver(core, args, place);
   }
 
  private:
   // Each phase finds it anew, so that it holds no registers while the sums need them all.
   struct Corner {
-    TILEMUL_DEVICE Corner(const Job& job, Place place)
-        : segment(job.segments[place.x / job.abreast / job.strips]),
-          row(static_cast<int>(place.x / job.abreast % job.strips) * kRows) {
+    TILEMUL_DEVICE Corner(const Args& args, Place place)
+        : segment(args.segments[place.x / args.abreast / args.strips]),
+          row(static_cast<int>(place.x / args.abreast % args.strips) * kRows) {
       // Panels start at multiples of their width, wherever the segment does, to keep loads aligned.
-      const Index first = Gather<kSlice>(job, segment).columns().begin / kCols;
-      col = (first + place.y * job.abreast + place.x % job.abreast) * kCols;
+      const Index first = Gather<kSlice>(args, segment).columns().begin / kCols;
+      col = (first + place.y * args.abreast + place.x % args.abreast) * kCols;
     }
 
     Segment segment;
@@ -75,15 +75,16 @@ class Tiled {
     Index col;
   };
 
-  static TILEMUL_DEVICE void look_up(Pipeline& pipeline, const Job& job, Place place, Index batch) {
+  static TILEMUL_DEVICE void look_up(Pipeline& pipeline, const Args& args, Place place,
+                                     Index batch) {
     const int side = thread_index() / kBatch;
     const int slice = thread_index() % kBatch;
     pipeline.depth[side][batch % 2 * kBatch + slice] =
-        Gather<kSlice>(job, Corner(job, place).segment)
+        Gather<kSlice>(args, Corner(args, place).segment)
             .depth_slice(side == 1, batch * kBatch + slice);
   }
 
-  static TILEMUL_DEVICE void sum(Core& core, Pipeline& pipeline, const Job& job, Place place,
+  static TILEMUL_DEVICE void sum(Core& core, Pipeline& pipeline, const Args& args, Place place,
                                  Index steps) {
     const auto following = [](int stage) { return stage + 1 == kStages ? 0 : stage + 1; };
     int stage = 0;
@@ -101,7 +102,7 @@ class Tiled {
       if (step < -1) continue;
       if (step >= 0) {
         if (step % kStepsPerBatch == 0 && step + kStepsPerBatch < steps) {
-          look_up(pipeline, job, place, step / kStepsPerBatch + 1);
+          look_up(pipeline, args, place, step / kStepsPerBatch + 1);
         }
         core.multiply(pipeline.stages[stage]);
         stage = following(stage);
@@ -114,15 +115,15 @@ class Tiled {
   }
 
   // Through shared memory, from which the lanes take runs along the output's contiguous axis.
-  static TILEMUL_DEVICE void deliver(const Core& core, const Job& job, Place place) {
-    const Corner corner(job, place);
+  static TILEMUL_DEVICE void deliver(const Core& core, const Args& args, Place place) {
+    const Corner corner(args, place);
     const Segment& segment = corner.segment;
     const int first_row = corner.row;
     const Index first_col = corner.col;
-    const Range columns = Gather<kSlice>(job, segment).columns();
+    const Range columns = Gather<kSlice>(args, segment).columns();
     constexpr int kRun = Core::kRun;
-    const Outlet<Sum> outlet(job, segment, place.z);
-    const bool down = outlet.is_column_major();
+    const EpilogueWriter<Sum> writer(args, segment, place.z);
+    const bool down = writer.is_column_major();
     const int row_step = down ? 1 : kCols + kPadding;
     const int col_step = down ? kRows + kPadding : 1;
     Sum* finished = reinterpret_cast<Sum*>(shared_memory());
@@ -133,22 +134,22 @@ class Tiled {
     const int lanes = (down ? kRows : kCols) / kRun;
     const int along = thread_index() % lanes * kRun;
     const int across = thread_index() / lanes;
-    const int rows = bounded(outlet.rows() - first_row, kRows);
+    const int rows = bounded(writer.rows() - first_row, kRows);
     const int cols = bounded(columns.end - first_col, kCols);
     const int skipped = bounded(columns.begin - first_col, kCols);
-    const int width = static_cast<int>(job.block.cols);
+    const int width = static_cast<int>(args.block.cols);
 #pragma unroll 1
     for (int col = down ? skipped + across : along; col < cols;
          col += down ? kThreads / lanes : kCols) {
-      Column column = outlet.column(first_col + col);
-      if (job.sampled) {
+      Column column = writer.column(first_col + col);
+      if (args.sampled) {
         const int position = static_cast<int>(first_col + col) / width;
-        column = outlet.column(job.entries[segment.begin + position], position,
+        column = writer.column(args.entries[segment.begin + position], position,
                                static_cast<int>(first_col + col) - position * width);
       }
 #pragma unroll 1
       for (int row = down ? along : across; row < rows; row += down ? kRows : kThreads / lanes) {
-        outlet.put(column, first_row + row, down,
+        writer.put(column, first_row + row, down,
                    load_pack<kRun>(finished + row * row_step + col * col_step),
                    down ? Extent{0, rows - row} : Extent{skipped - col, cols - col});
       }

@@ -2,27 +2,27 @@
 
 // Turns squares in shared memory, so that both the loads and the stores are contiguous.
 
-#include "cuda/jobs.hpp"
+#include "cuda/kernels/args.hpp"
 #include "cuda/kernels/elements.hpp"
 
 namespace tilemul::cuda {
 
 template <class Bits>
 struct Transpose {
-  using Job = TransposeJob;
+  using Args = TransposeArgs;
   // One more in a row, so that a column lies in all banks.
   using Square = std::array<std::array<Bits, kTransposedSide + 1>, kTransposedSide>;
   static constexpr int kThreads = 4 * kWarp;
   static constexpr int kSharedBytes = sizeof(Square);
 
-  static TILEMUL_DEVICE void run(const Job& job, Place place) {
-    const Index squares_down = ceil_div(job.shape.rows, kTransposedSide);
+  static TILEMUL_DEVICE void run(const Args& args, Place place) {
+    const Index squares_down = ceil_div(args.shape.rows, kTransposedSide);
     const Index top = place.x % squares_down * kTransposedSide;
     const Index left = place.x / squares_down * kTransposedSide;
-    const int rows = bounded(job.shape.rows - top, kTransposedSide);
-    const int cols = bounded(job.shape.cols - left, kTransposedSide);
-    const ConstTile from = job.from.at(job.batch, place.z, place.y).at(top, left);
-    const Tile to = job.to.at(job.batch, place.z, place.y).at(top, left);
+    const int rows = bounded(args.shape.rows - top, kTransposedSide);
+    const int cols = bounded(args.shape.cols - left, kTransposedSide);
+    const ConstMatrixRef from = args.from.at(args.batch, place.z, place.y).at(top, left);
+    const MatrixRef to = args.to.at(args.batch, place.z, place.y).at(top, left);
     auto& square = *reinterpret_cast<Square*>(shared_memory());
     const int lane = lane_index();
     for (int col = warp_index(); col < cols && lane < rows; col += kThreads / kWarp) {

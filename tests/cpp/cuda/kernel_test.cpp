@@ -1,6 +1,6 @@
 // Each kernel of the products around the edges of its tiles, and the schedules made for them.
 
-#include "plan/gpu_tiling.hpp"
+#include "cuda/model/tiling.hpp"
 #include "support/generators.hpp"
 
 namespace tilemul::test {
@@ -12,10 +12,10 @@ constexpr std::array kContiguous{Strides::row_major, Strides::column_major};
 class GpuProduct : public OnEachBackendAndType {
  protected:
   static GpuTiling tiling_of(const Plan& plan) {
-    const Frame frame = frame_of(plan.problem());
+    const CanonicalProblem canonical = canonical_form(plan.problem());
     return plan.problem().op == Op::sampled
-               ? choose_sampled_gpu_tiling(frame)
-               : choose_gpu_tiling(frame, plan.problem().size, plan.target().tiles);
+               ? choose_sampled_gpu_tiling(canonical)
+               : choose_gpu_tiling(canonical, plan.problem().size, plan.target().tiles);
   }
 
   Random random{5};

@@ -13,13 +13,3 @@ set_source_files_properties(${TILEMUL_CUDA_KERNELS} PROPERTIES LANGUAGE CXX
   COMPILE_OPTIONS "$<$<CONFIG:Release>:-O1>;-fno-strict-aliasing;-Wno-unknown-pragmas")
 # The imitated hardware checks its own accesses, and a sanitizer must not see a switch half done.
 set_source_files_properties(fiber.cpp warp.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-sanitize=all;-U_GLIBCXX_ASSERTIONS")
-
-# For tests/python/cuda. Its bindings compile as the real module's do, so a cache has them.
-option(TILEMUL_EMULATED_MODULE "Build the Python module on the emulator too" OFF)
-if(TILEMUL_EMULATED_MODULE)
-  include(${PROJECT_SOURCE_DIR}/python/bindings/module.cmake)
-  tilemul_add_python_module(emulated_core)
-  target_sources(emulated_core PRIVATE $<TARGET_OBJECTS:cuda_emulator>)
-  set_target_properties(emulated_core PROPERTIES SUFFIX .so DEFINE_SYMBOL _core_EXPORTS
-    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-endif()

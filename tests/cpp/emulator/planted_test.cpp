@@ -5,7 +5,7 @@
 
 #include <cmath>
 
-#include "cuda/device.hpp"
+#include "cuda/kernels/device.hpp"
 #include "support/attention_reference.hpp"
 #include "support/checks.hpp"
 

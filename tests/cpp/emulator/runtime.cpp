@@ -113,7 +113,7 @@ cudaError_t give_back(void* memory) {
 }
 
 // Last first, since no kernel may count on an order.
-cudaError_t run_grid(const Function& function, const void* job, Place origin, dim3 grid,
+cudaError_t run_grid(const Function& function, const void* args, Place origin, dim3 grid,
                      int threads, int shared_bytes) {
   static bool backwards = false;
   for (Index block = Index{grid.x} * grid.y * grid.z - 1; block >= 0; --block) {
@@ -121,7 +121,7 @@ cudaError_t run_grid(const Function& function, const void* job, Place origin, di
                       origin.z + block / grid.x / grid.y};
     backwards = !backwards;
     runtime.violation =
-        run_thread_block(threads, shared_bytes, backwards, [&] { function.run(job, place); });
+        run_thread_block(threads, shared_bytes, backwards, [&] { function.run(args, place); });
     if (!runtime.violation.empty()) return cudaErrorLaunchFailure;
   }
   return cudaSuccess;
@@ -295,9 +295,9 @@ cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 threads, void
     runtime.counts.device = current_device;
     runtime.counts.stream = stream;
     const auto* first = static_cast<const std::byte*>(arguments[0]);
-    return queue(stream, [=, job = std::vector(first, first + kernel->job_bytes),
+    return queue(stream, [=, args = std::vector(first, first + kernel->args_bytes),
                           origin = *static_cast<const Place*>(arguments[1])] {
-      return run_grid(*kernel, job.data(), origin, grid, static_cast<int>(threads.x),
+      return run_grid(*kernel, args.data(), origin, grid, static_cast<int>(threads.x),
                       static_cast<int>(shared_bytes));
     });
   });

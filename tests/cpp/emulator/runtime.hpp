@@ -6,14 +6,14 @@
 
 #include <cstddef>
 
-#include "cuda/kernel.hpp"
+#include "cuda/kernels/kernel.hpp"
 
 namespace tilemul::emulator {
 
 struct Function {
-  std::size_t job_bytes;
+  std::size_t args_bytes;
   int most_threads;
-  void (*run)(const void* job, cuda::Place place);
+  void (*run)(const void* args, cuda::Place place);
   mutable int most_shared_bytes = 48 << 10;
 };
 

@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "api/operands.hpp"
-#include "cpu/product.hpp"
-#include "cpu/sampled.hpp"
+#include "backend/operands.hpp"
+#include "cpu/sddmm/executor.hpp"
+#include "cpu/spmm/executor.hpp"
 #include "matrix/grid.hpp"
 #include "matrix/support.hpp"
 
@@ -78,9 +78,8 @@ AssertionResult product_runs_right(const Plan& plan, const Trial& trial, Random&
   const Tensor again = output_for(plan, shape, trial, seed);
   std::optional<BlockMatrix> unpacked;
   if (trial.tiling) {
-    const cpu::ProductExecutor executor(problem, plan.target(), plan.schedule(), *trial.tiling);
-    const Array packed =
-        executor.pack(blocks_of(ConstView(values.view()), trial.first_batch), trial.first_batch);
+    const cpu::SpmmExecutor executor(problem, plan.target(), plan.schedule(), *trial.tiling);
+    const Array packed = executor.pack(values.view(), {});
     executor.run(product_call(problem, values.view(), false, dense.view(), live.view(), epilogue),
                  trial.context);
     executor.run(product_call(problem, packed.view(), true, dense.view(), again.view(), epilogue),
@@ -123,8 +122,8 @@ AssertionResult sampled_runs_right(const Plan& plan, const Trial& trial, Random&
   poison_padding(out, pattern);
   const Expected expected =
       reference_sampled(problem, lhs.view(), rhs.view(), out.view(), trial.epilogue);
-  if (trial.sampled_tiling) {
-    cpu::SampledExecutor(problem, plan.target(), plan.schedule(), *trial.sampled_tiling)
+  if (trial.sampled_kernel != nullptr) {
+    cpu::SddmmExecutor(problem, plan.target(), plan.schedule(), *trial.sampled_kernel)
         .run(sampled_call(problem, lhs.view(), rhs.view(), out.view(), trial.epilogue),
              trial.context);
   } else {

@@ -5,7 +5,7 @@
 #include <functional>
 #include <string>
 
-#include "plan/tiling.hpp"
+#include "cpu/model/tiling.hpp"
 #include "support/backend.hpp"
 #include "support/reference.hpp"
 #include "support/tensor.hpp"
@@ -41,8 +41,8 @@ struct Trial {
   enum class Bias { none, by_column, by_row } bias = Bias::none;
   Context context{};
   /// Runs the plan's schedule with these instead of the cost model's choice.
-  std::optional<Tiling> tiling{};
-  std::optional<SampledTiling> sampled_tiling{};
+  std::optional<cpu::Tiling> tiling{};
+  const cpu::SddmmKernel* sampled_kernel = nullptr;
 };
 
 /// Runs the plan and judges it by the reference. Padding, and an output that must not be read, hold

@@ -1,6 +1,7 @@
 // The bfloat16 kernels with VDPBF16PS spelled out in plain AVX-512, for CPUs that lack it.
 
-#include "cpu/kernels/make_table.hpp"
+#include "cpu/model/features.hpp"
+#include "cpu/model/kernel_table.hpp"
 #include "cpu/simd/avx512bf16.hpp"
 
 namespace tilemul::cpu {
@@ -21,7 +22,12 @@ struct EmulatedDot {
 
 }  // namespace
 
-constinit const PairKernels kAvx512PairKernels =
-    kernels::make_pair_table<simd::BFloat16Pairs<EmulatedDot>>(Isa::avx512);
+// These two take the place of the library's own.
+extern constinit const KernelTable kAvx512Bf16Kernels =
+    kernels::bfloat16_kernels<simd::BFloat16Pairs<EmulatedDot>>(Isa::avx512bf16);
+
+Features detect_features() {
+  return __builtin_cpu_supports("avx512bw") ? kAvx2 | kAvx512 | kAvx512Bf16 : 0;
+}
 
 }  // namespace tilemul::cpu

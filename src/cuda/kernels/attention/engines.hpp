@@ -6,7 +6,7 @@
 // A chunk of a slab takes about 8 KB. With four of those and the own rows, two thread blocks of the
 // backward pass fit a multiprocessor, and their sums, 160 registers at most, fit a lane.
 
-#include "cuda/attention_job.hpp"
+#include "cuda/kernels/attention/args.hpp"
 #include "cuda/kernels/fragments.hpp"
 
 namespace tilemul::cuda {

@@ -47,28 +47,28 @@ TILEMUL_DEVICE typename Engine::Sum weight_from(
 
 template <class Engine>
 struct Forward {
-  using Job = AttentionJob;
+  using Args = AttentionArgs;
   using Walker = Walk<Engine, Pass::forward>;
   using Sum = typename Engine::Sum;
   static constexpr int kThreads = kMostAttentionWarps * kWarp;
   static constexpr int kSharedBytes = Walker::kSharedBytes;
 
-  static TILEMUL_DEVICE void run(const Job& job, Place place) {
-    const OwnTile tile(job, place, false);
+  static TILEMUL_DEVICE void run(const Args& args, Place place) {
+    const OwnTile tile(args, place, false);
     if (tile.rows() == 0) return;
     const Range list = tile.list(tile.at.head);
-    const Index each = round_up(ceil_div(list.size(), job.parts), Engine::kOthers);
+    const Index each = round_up(ceil_div(list.size(), args.parts), Engine::kOthers);
     const Range part = overlap_of(
         list, {list.begin + tile.at.part * each, list.begin + (tile.at.part + 1) * each});
     redo_if_spoilt([&](bool is_careful) { return attend(tile, part, is_careful); });
   }
 
   static TILEMUL_DEVICE bool attend(const OwnTile& tile, Range list, bool is_careful) {
-    const Job& job = tile.job;
+    const Args& args = tile.args;
     const Walker walk(tile, is_careful);
     typename Walker::Sums sums{};
     Streaming<Engine> softmax;
-    walk.run(tile.at.head / job.sharing, list, [&](const typename Walker::Chunk& chunk) {
+    walk.run(tile.at.head / args.sharing, list, [&](const typename Walker::Chunk& chunk) {
       const std::array<Sum, 2> factors = softmax.absorb(chunk.scores);
       for_each_in(sums, [&](int which, int, Sum& sum) { sum *= factors[which]; });
       walk.mix(sums, chunk, chunk.scores, chunk.second);
@@ -79,15 +79,15 @@ struct Forward {
     for (int which = 0; which < 2; ++which) {
       const Sum total = sum_of_lanes(softmax.totals[which], 1, 4);
       factors[which] = total == 0 ? 0 : 1 / total;
-      if (job.results[1].first.data != nullptr && tile.at.slab == 0 && lane_index() % 4 == 0 &&
+      if (args.results[1].first.data != nullptr && tile.at.slab == 0 && lane_index() % 4 == 0 &&
           Walker::row(which) < tile.rows()) {
-        const Tile lse =
-            tile.row_in(job.results[1], Walker::row(which)).shifted(tile.at.part * job.part_stride);
-        store(lse, softmax.most[which] + (job.parts == 1 ? std::log(total) : 0));
-        if (job.parts > 1) store(lse.at(0, 1), total);
+        const MatrixRef lse = tile.row_in(args.results[1], Walker::row(which))
+                                  .shifted(tile.at.part * args.part_stride);
+        store(lse, softmax.most[which] + (args.parts == 1 ? std::log(total) : 0));
+        if (args.parts > 1) store(lse.at(0, 1), total);
       }
     }
-    walk.deliver(sums, factors, job.results[0], job.others.second.width);
+    walk.deliver(sums, factors, args.results[0], args.others.second.width);
     return are_finite(sums);
   }
 };
@@ -96,17 +96,17 @@ struct Forward {
 /// scores come from huge keys, which would magnify the rounding of the output.
 template <class Engine>
 struct Refine {
-  using Job = AttentionJob;
+  using Args = AttentionArgs;
   using Walker = Walk<Engine, Pass::refine>;
   using Sum = typename Engine::Sum;
   static constexpr int kThreads = kMostAttentionWarps * kWarp;
   static constexpr int kSharedBytes = Walker::kSharedBytes;
 
-  static TILEMUL_DEVICE void run(const Job& job, Place place) {
-    const OwnTile tile(job, place, false);
+  static TILEMUL_DEVICE void run(const Args& args, Place place) {
+    const OwnTile tile(args, place, false);
     if (tile.rows() == 0) return;
     const auto statistics_of = [&](int which) {
-      return reinterpret_cast<Sum*>(tile.row_in(job.statistics, Walker::row(which)).data);
+      return reinterpret_cast<Sum*>(tile.row_in(args.statistics, Walker::row(which)).data);
     };
     const auto is_wanted = [&](int which) {
       return lane_index() % 4 == 0 && tile.is_present(Walker::row(which)) &&
@@ -117,7 +117,7 @@ struct Refine {
     const Walker walk(tile, false);
     Streaming<Engine> softmax;
     std::array<Sum, 2> sums{};
-    const Index key_head = tile.at.head / job.sharing;
+    const Index key_head = tile.at.head / args.sharing;
     walk.run(key_head, tile.list(tile.at.head), [&](const typename Walker::Chunk& chunk) {
       const std::array<Sum, 2> factors = softmax.absorb(chunk.scores);
       sums = {sums[0] * factors[0], sums[1] * factors[1]};
@@ -130,8 +130,8 @@ struct Refine {
       const Sum total = sum_of_lanes(softmax.totals[which], 1, 4);
       Sum mean = sum_of_lanes(sums[which], 1, 4) / total;
       if (!is_wanted(which)) continue;
-      if (job.dlse.first.data != nullptr)
-        mean -= load<Sum>(tile.row_in(job.dlse, Walker::row(which)));
+      if (args.dlse.first.data != nullptr)
+        mean -= load<Sum>(tile.row_in(args.dlse, Walker::row(which)));
       Sum* statistics = statistics_of(which);
       statistics[kShift] = softmax.most[which];
       statistics[kLogTotal] = std::log(total);
@@ -143,46 +143,46 @@ struct Refine {
 /// The gradients of q and of the bias.
 template <class Engine>
 struct ByQueries {
-  using Job = AttentionJob;
+  using Args = AttentionArgs;
   using Walker = Walk<Engine, Pass::by_queries>;
   using Sum = typename Engine::Sum;
   using Statistics = std::array<Sum, kStatistics>;
   static constexpr int kThreads = kMostAttentionWarps * kWarp;
   static constexpr int kSharedBytes = Walker::kSharedBytes;
 
-  static TILEMUL_DEVICE void run(const Job& job, Place place) {
-    const OwnTile tile(job, place, false);
+  static TILEMUL_DEVICE void run(const Args& args, Place place) {
+    const OwnTile tile(args, place, false);
     if (tile.rows() == 0) return;
     redo_if_spoilt([&](bool is_careful) { return differentiate(tile, is_careful); });
   }
 
   static TILEMUL_DEVICE bool differentiate(const OwnTile& tile, bool is_careful) {
-    const Job& job = tile.job;
+    const Args& args = tile.args;
     const Walker walk(tile, is_careful);
     std::array<Statistics, 2> statistics{};
 #pragma unroll
     for (int which = 0; which < 2; ++which) {
       if (!tile.is_present(Walker::row(which))) continue;
       statistics[which] = *reinterpret_cast<const Statistics*>(
-          tile.row_in(job.statistics, Walker::row(which)).data);
+          tile.row_in(args.statistics, Walker::row(which)).data);
     }
 
     typename Walker::Sums dq{};
-    const Index key_head = tile.at.head / job.sharing;
+    const Index key_head = tile.at.head / args.sharing;
     walk.run(key_head, tile.list(tile.at.head), [&](const typename Walker::Chunk& chunk) {
       for_each_pair(chunk.scores, chunk.slopes, [&](int which, int, Sum score, Sum& slope) {
         slope = weight_from<Engine>(score, statistics[which]) * (slope - statistics[which][kMean]);
         slope = score == -kInfinity<Sum> ? 0 : slope;
       });
       // The slopes are right at the first attempt.
-      if (job.dbias.blocks.first.data != nullptr && tile.at.slab == 0 && !is_careful) {
-        walk.template for_each_bias<Sum>(job.dbias, key_head, chunk.others, chunk.slopes,
+      if (args.dbias.blocks.first.data != nullptr && tile.at.slab == 0 && !is_careful) {
+        walk.template for_each_bias<Sum>(args.dbias, key_head, chunk.others, chunk.slopes,
                                          [](Sum slope, Sum& sum) { sum += slope; });
       }
       walk.mix(dq, chunk, chunk.slopes, chunk.first);
     });
-    const auto scale = static_cast<Sum>(job.scale);
-    walk.deliver(dq, {scale, scale}, job.results[0], job.own.first.width);
+    const auto scale = static_cast<Sum>(args.scale);
+    walk.deliver(dq, {scale, scale}, args.results[0], args.own.first.width);
     return are_finite(dq);
   }
 };
@@ -190,24 +190,25 @@ struct ByQueries {
 /// The gradients of k and v, summed over the heads that share them.
 template <class Engine>
 struct ByKeys {
-  using Job = AttentionJob;
+  using Args = AttentionArgs;
   using Walker = Walk<Engine, Pass::by_keys>;
   using Sum = typename Engine::Sum;
   static constexpr int kThreads = kMostAttentionWarps * kWarp;
   static constexpr int kSharedBytes = Walker::kSharedBytes;
 
-  static TILEMUL_DEVICE void run(const Job& job, Place place) {
-    const OwnTile tile(job, place, true);
+  static TILEMUL_DEVICE void run(const Args& args, Place place) {
+    const OwnTile tile(args, place, true);
     if (tile.rows() == 0) return;
     redo_if_spoilt([&](bool is_careful) { return differentiate(tile, is_careful); });
   }
 
   static TILEMUL_DEVICE bool differentiate(const OwnTile& tile, bool is_careful) {
-    const Job& job = tile.job;
+    const Args& args = tile.args;
     const Walker walk(tile, is_careful);
     typename Walker::Sums dk{};
     typename Walker::Sums dv{};
-    for (Index head = tile.at.head * job.sharing; head < (tile.at.head + 1) * job.sharing; ++head) {
+    for (Index head = tile.at.head * args.sharing; head < (tile.at.head + 1) * args.sharing;
+         ++head) {
       walk.run(head, tile.list(head), [&](const typename Walker::Chunk& chunk) {
         for_each_pair(chunk.scores, chunk.slopes, [&](int, int query, Sum& score, Sum& slope) {
           score = weight_from<Engine>(score, chunk.others[query].statistics);
@@ -217,16 +218,16 @@ struct ByKeys {
         walk.mix(dk, chunk, chunk.slopes, chunk.first);
       });
     }
-    const auto scale = static_cast<Sum>(job.scale);
+    const auto scale = static_cast<Sum>(args.scale);
     const bool is_clean = are_finite(dk) && are_finite(dv);
-    walk.deliver(dk, {scale, scale}, job.results[0], job.own.first.width);
-    walk.deliver(dv, {1, 1}, job.results[1], job.own.second.width);
+    walk.deliver(dk, {scale, scale}, args.results[0], args.own.first.width);
+    walk.deliver(dv, {1, 1}, args.results[1], args.own.second.width);
     return is_clean;
   }
 };
 
 template <class Engine>
-Kernel<AttentionJob> attention_kernel(Pass pass) {
+Kernel<AttentionArgs> attention_kernel(Pass pass) {
   if (pass == Pass::forward) return kernel_of<Forward<Engine>>();
   if (pass == Pass::refine) return kernel_of<Refine<Engine>>();
   return pass == Pass::by_queries ? kernel_of<ByQueries<Engine>>() : kernel_of<ByKeys<Engine>>();

@@ -60,7 +60,7 @@ class Walk {
 
   /// A careful walk is slower, and keeps what is hidden out of its sums even if that is not finite.
   TILEMUL_DEVICE Walk(const OwnTile& tile, bool is_careful)
-      : tile_(tile), job_(tile.job), is_careful_(is_careful) {
+      : tile_(tile), args_(tile.args), is_careful_(is_careful) {
 #pragma unroll
     for (int which = 0; which < 2; ++which) {
       if (!tile.is_present(row(which))) continue;
@@ -83,8 +83,8 @@ class Walk {
     if (list.size() == 0) return;
     Shared& shared = *reinterpret_cast<Shared*>(shared_memory() + sizeof(TilePlace));
     const auto chunks = static_cast<int>(ceil_div(list.size(), Engine::kOthers));
-    const Index widest =
-        kIsBackward ? greater(job_.own.first.width, job_.own.second.width) : job_.own.first.width;
+    const Index widest = kIsBackward ? greater(args_.own.first.width, args_.own.second.width)
+                                     : args_.own.first.width;
     const auto slabs = static_cast<int>(greater<Index>(ceil_div(widest, kSlab), 1));
     // All passes sum the slabs in one order, since they must agree on the last bit of a huge score.
     // A backward pass may then need another turn, to fetch the slab that its results take.
@@ -93,10 +93,10 @@ class Walk {
     const auto fetch_others = [&](int chunk, int turn, int buffer) {
       const Others& others = shared.others[chunk % 3];
       const auto token_of = [&](int other) { return Token{0, others[other].token}; };
-      fetch(shared.chunks[buffer][0].data(), Engine::kOthers, job_.others.first, head,
+      fetch(shared.chunks[buffer][0].data(), Engine::kOthers, args_.others.first, head,
             slab_of(turn), token_of);
       if (!kIsBackward && turn + 1 < turns) return;
-      fetch(shared.chunks[buffer][1].data(), Engine::kOthers, job_.others.second, head,
+      fetch(shared.chunks[buffer][1].data(), Engine::kOthers, args_.others.second, head,
             kIsBackward ? slab_of(turn) : tile_.at.slab, token_of);
     };
 
@@ -123,10 +123,10 @@ class Walk {
         if (turn == slabs) continue;
         const unsigned strip = Layout::position(warp_index() * kTensorSide, 0);
         Engine::score(scores, &shared.own[0][strip], shared.chunks[buffer][0].data(),
-                      width_of(job_.own.first, turn));
+                      width_of(args_.own.first, turn));
         if constexpr (kIsBackward) {
           Engine::score(slopes, &shared.own[1][strip], shared.chunks[buffer][1].data(),
-                        width_of(job_.own.second, turn));
+                        width_of(args_.own.second, turn));
         }
       }
       const Others& others = shared.others[chunk % 3];
@@ -147,9 +147,9 @@ class Walk {
   TILEMUL_DEVICE void for_each_bias(const Bias<Byte>& bias, Index head, const Others& others,
                                     Scores& scores, const Body& body) const {
     const auto corner = [&](int which) {
-      return bias.blocks.at(tile_.at.sequence,
-                            kPass == Pass::by_keys ? head : tile_.head_of(row(which)),
-                            tile_.position_of(row(which)) - tile_.at.line * job_.lines.block.rows);
+      return bias.blocks.at(
+          tile_.at.sequence, kPass == Pass::by_keys ? head : tile_.head_of(row(which)),
+          tile_.position_of(row(which)) - tile_.at.block_row * args_.block_rows.block.rows);
     };
     const std::array<Byte*, 2> rows{corner(0).data, corner(1).data};
     for_each_in(scores, [&](int which, int number, Sum& score) {
@@ -176,7 +176,7 @@ class Walk {
 #pragma unroll 1
     for (int at = thread_index() / kLanes; at < tile_.rows() && first < width;
          at += thread_count() / kLanes) {
-      store_run(tile_.row_in(to, at).shifted(tile_.at.part * job_.part_stride).at(0, first),
+      store_run(tile_.row_in(to, at).shifted(tile_.at.part * args_.part_stride).at(0, first),
                 load_pack<kChunk>(&finished[at][col]), {0, bounded(width - first, kChunk)});
     }
   }
@@ -223,7 +223,7 @@ class Walk {
     for (unsigned element = thread; element < rows * kSlab; element += threads) {
       const Token token = token_of(element / kSlab);
       const auto col = static_cast<int>(element % kSlab);
-      const ConstTile source =
+      const ConstMatrixRef source =
           from.heads.first.shifted(corner + token.head * from.heads.head_stride)
               .at(token.number, number * kSlab + col);
       slab[Layout::position(element / kSlab, col)] =
@@ -241,7 +241,7 @@ class Walk {
 #pragma unroll 1
     for (int which = 0; which < (kIsBackward ? 2 : 1); ++which) {
       fetch(shared.own[which].data(), thread_count() / kWarp * kTensorSide,
-            which == 0 ? job_.own.first : job_.own.second, tile_.at.head, slab, token_of);
+            which == 0 ? args_.own.first : args_.own.second, tile_.at.head, slab, token_of);
     }
   }
 
@@ -251,17 +251,17 @@ class Walk {
       Other other{.token = -1, .block = 0, .col = 0, .statistics = {}};
       Index position = list.begin + Index{chunk} * Engine::kOthers + number;
       if (position < list.end) {
-        if (job_.lines.starts != nullptr) {
-          const Entry entry = job_.lines.entries[position / job_.lines.block.cols];
+        if (args_.block_rows.starts != nullptr) {
+          const Entry entry = args_.block_rows.entries[position / args_.block_rows.block.cols];
           other.block = entry.block;
-          other.col = static_cast<int>(position % job_.lines.block.cols);
-          position = entry.column * job_.lines.block.cols + other.col;
+          other.col = static_cast<int>(position % args_.block_rows.block.cols);
+          position = entry.column * args_.block_rows.block.cols + other.col;
         }
         const Index token = position - tile_.at.others_offset;
         other.token = static_cast<int>(token);
         if constexpr (kPass == Pass::by_keys) {
           other.statistics = *reinterpret_cast<const std::array<Sum, kStatistics>*>(
-              job_.statistics.at(tile_.at.sequence, head, token).data);
+              args_.statistics.at(tile_.at.sequence, head, token).data);
         }
       }
       others[number] = other;
@@ -269,11 +269,11 @@ class Walk {
   }
 
   TILEMUL_DEVICE void adjust(Scores& scores, const Others& others, Index head) const {
-    const auto scale = static_cast<Sum>(job_.scale);
+    const auto scale = static_cast<Sum>(args_.scale);
     for_each_in(scores, [&](int, int, Sum& score) { score = rounded_product(score, scale); });
-    if (job_.bias.blocks.first.data != nullptr) {
-      with_type(job_.bias.blocks.first.dtype, [&]<class T>(T) {
-        for_each_bias<const T>(job_.bias, head, others, scores, [](Sum& score, T term) {
+    if (args_.bias.blocks.first.data != nullptr) {
+      with_type(args_.bias.blocks.first.dtype, [&]<class T>(T) {
+        for_each_bias<const T>(args_.bias, head, others, scores, [](Sum& score, T term) {
           Sum bias = cast<Sum>(term);
           if constexpr (sizeof(T) > sizeof(Sum)) bias = narrowed_bias<Sum>(term);
           score = bias == -kInfinity<Sum> ? bias : score + bias;
@@ -292,7 +292,7 @@ class Walk {
   }
 
   const OwnTile& tile_;
-  const AttentionJob& job_;
+  const AttentionArgs& args_;
   bool is_careful_;
   // The tokens that each of the lane's rows may see.
   std::array<Extent, 2> visible_{};

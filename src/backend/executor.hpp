@@ -1,0 +1,44 @@
+#pragma once
+
+// All that the entry points know of a back end.
+
+#include <memory>
+
+#include "backend/attention.hpp"
+#include "backend/softmax.hpp"
+#include "schedule/planned.hpp"
+#include "tilemul/array.hpp"
+#include "tilemul/run.hpp"
+#include "tilemul/target.hpp"
+
+namespace tilemul {
+
+/// Runs one valid schedule, from any number of threads at once.
+class Executor {
+ public:
+  virtual ~Executor() = default;
+
+  /// The name of the kernel that runs the planned size.
+  [[nodiscard]] virtual std::string kernel() const = 0;
+  [[nodiscard]] virtual std::size_t memory_bytes() const = 0;
+  [[nodiscard]] virtual std::size_t workspace_bytes(Index size) const = 0;
+  virtual void run(const ProductCall& call, const Context& context) const = 0;
+
+  /// A copy of a sparse operand's values, as the kernel reads them fastest; and the values again.
+  /// The sampled product has no such operand.
+  [[nodiscard]] virtual Array pack(const ConstView& /*values*/, const Context& /*context*/) const {
+    throw ArgumentError("a sampled plan has no sparse operand to bind");
+  }
+  [[nodiscard]] virtual Array unpack(const Array& packed) const { return packed; }
+};
+
+struct Backend {
+  /// The executor borrows the problem and the schedule.
+  std::unique_ptr<Executor> (*make_executor)(const Problem&, const Target&, const Planned&);
+  void (*softmax)(const SoftmaxCall&, const Target&, const Context&);
+  void (*attention)(const AttentionCall&, const Results<std::byte>&, const Target&, const Context&);
+  void (*attention_backward)(const AttentionCall&, const BackwardCall&, const Target&,
+                             const Context&);
+};
+
+}  // namespace tilemul

@@ -1,0 +1,43 @@
+#pragma once
+
+// The one place where the operands of a product are checked, and put in the executors' terms.
+
+#include "backend/product.hpp"
+#include "tilemul/block_matrix.hpp"
+#include "tilemul/problem.hpp"
+#include "tilemul/run.hpp"
+
+namespace tilemul {
+
+/// What shapes the product of a sparse operand with a dense one.
+struct SparseSide {
+  Op op;
+  /// As the matrix enters the product, so after any transposition.
+  Shape shape;
+  std::optional<Index> groups;
+  /// The leading axes of its values.
+  Dims batch;
+};
+
+SparseSide sparse_side(const Problem& problem, const ConstView& values);
+
+Dims product_shape(const SparseSide& sparse, const Dims& dense);
+Dims sampled_shape(const Dims& lhs, const Dims& rhs, const Pattern& pattern, bool sum_batch);
+
+StridedBatch<const std::byte> blocks_of(const ConstView& values, const Dims& batch);
+StridedBatch<std::byte> blocks_of(const View& values, const Dims& batch);
+
+/// `problem` has its optional types filled in.
+ProductCall product_call(const Problem& problem, const ConstView& values, bool packed,
+                         const ConstView& dense, const View& out, const Epilogue& epilogue);
+ProductCall sampled_call(const Problem& problem, const ConstView& lhs, const ConstView& rhs,
+                         const View& out, const Epilogue& epilogue);
+
+/// Moves batch axes into the free dimension where strides allow: x[8, 1, K] times one matrix is a
+/// single product of size 8.
+ProductCall with_batch_folded(ProductCall call);
+
+/// Refuses a sparse operand of another pattern, type or orientation than the planned one.
+void check_sparse(const Problem& problem, const BlockMatrix& sparse);
+
+}  // namespace tilemul

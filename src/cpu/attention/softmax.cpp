@@ -1,0 +1,153 @@
+// Each row of elements is gathered from its blocks into one contiguous row, in which the kept
+// elements are a single run. So any block shape fills the vectors, and in place needs no care.
+
+#include <limits>
+
+#include "cpu/attention/attend.hpp"
+#include "cpu/attention/column_softmax.hpp"
+#include "cpu/model/machine.hpp"
+#include "cpu/model/tiling.hpp"
+#include "cpu/runtime/team.hpp"
+#include "cpu/runtime/workspace.hpp"
+#include "matrix/block_rows.hpp"
+
+namespace tilemul::cpu {
+namespace {
+
+template <class T>
+class RowWorker {
+ public:
+  RowWorker(const SoftmaxCall& call, const BlockRows& rows, const Primitives& primitives,
+            std::byte* values, std::byte* gradients)
+      : call_(call), rows_(rows), primitives_(primitives), values_(values), gradients_(gradients) {}
+
+  // A matrix has a unit of work for each row of each block. Rows that start within `units` are
+  // done.
+  void run(Index matrix, Range units) const {
+    const Index height = rows_.block.rows;
+    const auto starts = rows_.starts;
+    Index line =
+        std::upper_bound(starts.begin(), starts.end(), units.begin / height) - starts.begin() - 1;
+    for (; starts[line] * height < units.end; ++line) {
+      const Range blocks{starts[line], starts[line + 1]};
+      for (Index row = 0; row < height && blocks.size() > 0; ++row) {
+        const Index unit = blocks.begin * height + row * blocks.size();
+        if (unit >= units.begin && unit < units.end) compute({matrix, blocks, row}, line);
+      }
+    }
+  }
+
+ private:
+  struct Row {
+    Index matrix;
+    Range blocks;
+    Index in_block;
+  };
+
+  [[nodiscard]] Range kept(const Row& row, Index line) const {
+    const Index number = line % rows_.per_group * rows_.block.rows + row.in_block;
+    if (number >= rows_.shape.rows) return {};
+    const Index cols = rows_.shape.cols;
+    const Index end = rows_.count_before(
+        row.blocks, call_.keep == Keep::lower ? std::min(cols, number + 1) : cols);
+    return {call_.keep == Keep::upper ? std::min(end, rows_.count_before(row.blocks, number)) : 0,
+            end};
+  }
+
+  // A matrix with a row for each block.
+  template <class Byte>
+  [[nodiscard]] BasicMatrixRef<Byte> pieces(const StridedBatch<Byte>& values,
+                                            const Row& row) const {
+    BasicMatrixRef<Byte> first =
+        values.at(call_.batch, row.matrix, row.blocks.begin).at(row.in_block, 0);
+    first.row_stride = values.stride;
+    return first;
+  }
+
+  [[nodiscard]] MatrixRef flat(std::byte* gathered) const {
+    return {gathered, kDTypeOf<T>, rows_.block.cols, 1};
+  }
+
+  void gather(const StridedBatch<const std::byte>& values, const Row& row,
+              std::byte* gathered) const {
+    primitives_.copy(pieces(values, row), flat(gathered), row.blocks.size(), rows_.block.cols);
+  }
+
+  void normalise(std::byte* scores, Index count) const {
+    T maximum = -std::numeric_limits<T>::infinity();
+    T total = 0;
+    T factor = 0;
+    const auto bytes = [](T& value) { return reinterpret_cast<std::byte*>(&value); };
+    primitives_.softmax.absorb_row({scores, count, bytes(maximum), bytes(total), bytes(factor)});
+    if (total == 0) return;
+    primitives_.apply_epilogue(
+        {scores, nullptr, nullptr, scores, count, 1 / double{total}, 0, Activation::none});
+  }
+
+  void compute(const Row& row, Index line) const {
+    const Range run = kept(row, line);
+    const Index offset = run.begin * Index{sizeof(T)};
+    gather(call_.input, row, values_);
+    if (call_.gradients) {
+      gather(*call_.gradients, row, gradients_);
+      primitives_.softmax.differentiate_row(values_ + offset, gradients_ + offset, run.size());
+    } else if (run.size() > 0) {
+      normalise(values_ + offset, run.size());
+    }
+    std::byte* result = call_.gradients ? gradients_ : values_;
+    T* elements = reinterpret_cast<T*>(result);
+    std::fill(elements, elements + run.begin, T{0});
+    std::fill(elements + run.end, elements + row.blocks.size() * rows_.block.cols, T{0});
+    primitives_.copy(flat(result).as_const(), pieces(call_.out, row), row.blocks.size(),
+                     rows_.block.cols);
+  }
+
+  const SoftmaxCall& call_;
+  const BlockRows& rows_;
+  const Primitives& primitives_;
+  std::byte* values_;
+  std::byte* gradients_;
+};
+
+template <class T>
+void run_in(const SoftmaxCall& call, const Target& target, const Context& context) {
+  const BlockRows rows(call.pattern, false);
+  const Index per_matrix = call.pattern.num_blocks() * rows.block.rows;
+  const Index units = call.batch.product() * per_matrix;
+  if (units == 0) return;
+  const Primitives& primitives = primitives_for(target.isa, kDTypeOf<T>);
+  constexpr double kCyclesPerElement = 2;
+  const Team team(kCyclesPerElement * real(units * rows.block.cols), target, context);
+  if (call.transposed) return run_column_softmax<T>(call, primitives, team, context);
+  WorkspaceLayout parts;
+  const Index row_bytes = rows.longest() * rows.block.cols * Index{sizeof(T)};
+  parts.per_worker[WorkspaceLayout::kOperand] = row_bytes;
+  parts.per_worker[WorkspaceLayout::kSums] = call.gradients ? row_bytes : 0;
+  const Workspace workspace(parts, team.size(), 1, context);
+
+  constexpr Index kSharesPerWorker = 8;
+  const Index share = ceil_div(units, kSharesPerWorker * team.size());
+  const auto queue = WorkQueue::of(ceil_div(units, share), workspace.queue(0), team.size());
+  team.run([&](int number) {
+    const RowWorker<T> worker(call, rows, primitives,
+                              workspace.of_worker(number, WorkspaceLayout::kOperand),
+                              workspace.of_worker(number, WorkspaceLayout::kSums));
+    queue.drain(number, [&](Index item) {
+      const Range all{item * share, std::min(units, (item + 1) * share)};
+      for (Index matrix = all.begin / per_matrix; matrix * per_matrix < all.end; ++matrix) {
+        const Index first = matrix * per_matrix;
+        worker.run(matrix,
+                   {std::max<Index>(all.begin - first, 0), std::min(all.end - first, per_matrix)});
+      }
+    });
+  });
+}
+
+}  // namespace
+
+void run_softmax(const SoftmaxCall& call, const Target& target, const Context& context) {
+  if (call.input.first.dtype == DType::float64) return run_in<double>(call, target, context);
+  run_in<float>(call, target, context);
+}
+
+}  // namespace tilemul::cpu

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstdint>
+
+namespace tilemul::cpu {
+
+/// What a CPU can do, in any mix.
+using Features = std::uint32_t;
+/// With FMA and F16C.
+inline constexpr Features kAvx2 = 1U << 0U;
+/// F, BW, DQ and VL.
+inline constexpr Features kAvx512 = 1U << 1U;
+inline constexpr Features kAvx512Bf16 = 1U << 2U;
+inline constexpr Features kAmxBf16 = 1U << 3U;
+inline constexpr Features kNeon = 1U << 4U;
+
+Features detect_features();
+
+}  // namespace tilemul::cpu

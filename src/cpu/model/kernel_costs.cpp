@@ -1,0 +1,179 @@
+#include "cpu/model/kernel_costs.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "cpu/kernel_limits.hpp"
+#include "support/numbers.hpp"
+
+namespace tilemul::cpu {
+namespace {
+
+// What a core sustains with its sibling thread busy, or an older one alone.
+constexpr double kInstructionsPerCycle = 3.6;
+constexpr double kMultiplyAddsPerCycle = 2;
+// To fetch a block's index, and find its values and its rows of the panel.
+constexpr double kBlockCycles = 3;
+// In place, a vector is likely to straddle two cache lines. A kernel's own prefetches hide most of
+// that, unless the rows lie far apart and crowd a few cache sets.
+constexpr double kSplitLoadCycles = 0.7;
+constexpr double kPrefetchedSplitLoadCycles = 0.2;
+
+// A step of the sum in a register tile has rows × vectors multiply-adds, a broadcast for each row,
+// a load for each vector, and what follows here.
+struct Loop {
+  double instructions;
+  double prefetches_per_vector;
+  // A multiply-add's latency, where the compiler cannot interleave steps.
+  double least_cycles;
+  // To start and end a segment, which includes a branch that is missed.
+  double segment_cycles;
+  // To load a vector of sums from the L2 cache, and store it again.
+  double revisit_cycles;
+};
+constexpr Loop kRolled{5, 1, 4, 20, 5};
+constexpr Loop kUnrolled{2.5, 0, 0, 4, 2.5};
+
+// Elements of a supernode share their loads, and each pays `share` of them.
+SpmmCost tile_cost(const SpmmCase& given, const Loop& loop, double strips, double share = 1,
+                   double slowdown = 1) {
+  const double vectors = given.mean_vectors;
+  const double height = given.rows / strips;
+  const bool prefetches = loop.prefetches_per_vector > 0;
+  const bool waits_for_rows = prefetches && given.is_scattered;
+
+  const double instructions =
+      height * vectors + height +
+      share * (vectors * (1 + loop.prefetches_per_vector) + loop.instructions);
+  const double split_loads = given.packs                     ? 0
+                             : prefetches && !waits_for_rows ? kPrefetchedSplitLoadCycles
+                                                             : kSplitLoadCycles;
+  const double arithmetic = std::max({height * vectors / kMultiplyAddsPerCycle * slowdown,
+                                      instructions / kInstructionsPerCycle, loop.least_cycles}) +
+                            share * split_loads * vectors;
+  // Only a block's first strip goes past L2. In place, a row touches one more cache line.
+  const double traffic = share * (vectors + (given.packs ? 0 : 1)) *
+                             (given.near_load_cycles + given.far_load_cycles / strips) +
+                         given.weight_cycles / given.depth / strips;
+
+  const double per_segment = strips * loop.segment_cycles;
+  const double sums = given.rows * vectors;
+  return {.per_block = strips * (given.depth * overlapped(arithmetic, traffic) +
+                                 (prefetches || given.depth > 1 ? kBlockCycles : 0)),
+          .per_block_row = per_segment + sums,
+          .per_revisit = per_segment + loop.revisit_cycles * sums,
+          // Pieces of long rows come no faster to a kernel than to the reading half of a copy.
+          .per_block_column = waits_for_rows ? given.depth * vectors * given.copy_cycles / 2 : 0};
+}
+
+// For one product of matrix registers: a row in each cycle, or its loads from the L1 cache.
+double matrix_cycles(Index rows) { return std::max(real(rows), 12.0); }
+
+// A block is so many runs of `length` contiguous values, and a run's last vector may be masked.
+SpmmCost runs_cost(const SpmmCase& given, int runs, int length) {
+  constexpr double kMaskedSlowdown = 1.5;
+  const double vectors = real(runs * ceil_div(length, given.lanes));
+  // Each row's sum ends in about four shuffles and additions.
+  return {2 * kBlockCycles + vectors * (length % given.lanes == 0 ? 1 : kMaskedSlowdown),
+          kRolled.segment_cycles + 4 * real(given.rows)};
+}
+
+// A step takes a multiply-add for each row, and a vector of B, from L2 or L3, for each register
+// tile.
+double sampled_step_cycles(Index rows, Index tile_rows) {
+  constexpr double kLoadCycles = 2.5;
+  return std::max(real(rows) / kMultiplyAddsPerCycle,
+                  kLoadCycles * real(ceil_div(rows, tile_rows)));
+}
+
+}  // namespace
+
+double overlapped(double a, double b) { return std::cbrt(a * a * a + b * b * b); }
+
+SpmmCost strips_cost(const SpmmCase& given) {
+  return tile_cost(given, kRolled,
+                   real(ceil_div(given.rows, most_tile_rows(given.registers, given.vectors))));
+}
+
+SpmmCost unrolled_cost(const SpmmCase& given) { return tile_cost(given, kUnrolled, 1); }
+
+// Taller ones have not been fitted, and are priced as the strips that they replace.
+SpmmCost columns_cost(const SpmmCase& given) {
+  return given.rows == 1 ? unrolled_cost(given) : strips_cost(given);
+}
+
+SpmmCost supernodes_cost(const SpmmCase& given) {
+  // Meshes mix supernodes of three and four rows.
+  constexpr double kMeanHeight = 3.5;
+  // A supernode has an index for every step, which a stored block of its height has not.
+  constexpr double kSlowdown = 1.1;
+  const double height = std::min(real(tallest_column(given.registers, given.vectors)), kMeanHeight);
+  // An element lies in a supernode if all three rows around it do.
+  const double share = 1 - std::pow(given.supernode_share, 3) * (1 - 1 / height);
+  SpmmCost cost = tile_cost(given, kUnrolled, 1, share, kSlowdown);
+  // Most rows have single elements besides, in a second segment.
+  cost.per_block_row *= 2;
+  return cost;
+}
+
+// Two strips take two vectors at a time, and one takes four. Each turn loads the values, the later
+// ones from L1 at 64 bytes a cycle, and with fewer vectors waits for as long.
+SpmmCost matrices_cost(const SpmmCase& given) {
+  const int height = matrix_register_side(given.rows);
+  const double strips = real(given.rows / height);
+  const double together = strips > 1 ? 2 : 4;
+  const double turns = std::ceil(given.mean_vectors / together);
+  const double products =
+      strips * real(given.depth / matrix_register_side(given.depth)) * turns * together;
+  const double passes = std::ceil(strips / 2);
+  const double block_bytes = real(given.rows * given.depth * given.vector_bytes / given.lanes);
+  SpmmCost cost = strips_cost(given);
+  cost.per_block = overlapped(
+      products * matrix_cycles(height),
+      given.depth * turns * together * (passes * given.near_load_cycles + given.far_load_cycles) +
+          given.weight_cycles + block_bytes * (turns - 1) / 64);
+  return cost;
+}
+
+// An index, a value and an element of the column, on two load units.
+SpmmCost vector_elements_cost(const SpmmCase& /*given*/) {
+  return {1.15, kUnrolled.segment_cycles};
+}
+
+// A load and a multiply-add for each quad; at a row's end, an addition for each element.
+SpmmCost quads_cost(const SpmmCase& given) {
+  const Index area = Index{given.rows} * given.depth;
+  return {1.8 + 0.6 * real(ceil_div(area, 4)), kUnrolled.segment_cycles + 0.6 * real(area)};
+}
+
+// The same for each vector, with a permutation; and the additions go through memory.
+SpmmCost flat_cost(const SpmmCase& given) {
+  const Index area = Index{given.rows} * given.depth;
+  return {3.5 + 1.5 * real(ceil_div(area, given.lanes)), 10 + real(area)};
+}
+
+SpmmCost dots_cost(const SpmmCase& given) { return runs_cost(given, given.rows, given.depth); }
+SpmmCost axpy_cost(const SpmmCase& given) { return runs_cost(given, given.depth, given.rows); }
+
+// Beside the steps: for each strip, two cycles to store each row and ten to list its addresses.
+double sampled_strips_cost(const SddmmCase& given) {
+  return real(ceil_div(given.cols, given.lanes)) *
+         (real(given.depth) * sampled_step_cycles(given.rows, 8) + 2 * given.rows + 10);
+}
+
+// For each column, three cycles to sum each row's lanes and five to list its addresses.
+double sampled_dots_cost(const SddmmCase& given) {
+  return given.cols *
+         (real(ceil_div(given.depth, given.lanes)) * sampled_step_cycles(given.rows, 4) +
+          3 * given.rows + 5);
+}
+
+// Loads come from L2, which doubles a product's time; a register is stored in four cycles a row.
+double sampled_matrices_cost(const SddmmCase& given) {
+  constexpr int kSide = kMatrixRegisterSide;
+  return real(ceil_div(given.rows, kSide) * ceil_div(given.cols, given.lanes)) *
+         (real(ceil_div(given.depth, kSide)) * 2 * matrix_cycles(std::min(given.rows, kSide)) +
+          4 * kSide);
+}
+
+}  // namespace tilemul::cpu

@@ -1,0 +1,179 @@
+#include "cpu/model/machine.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "cpu/model/features.hpp"
+#include "matrix/support.hpp"
+#include "support/threads.hpp"
+
+namespace tilemul {
+namespace cpu {
+
+// From the files of isa/.
+extern const KernelTable kPortableKernels, kAvx2Kernels, kAvx512Kernels, kAvx512Bf16Kernels,
+    kAmxKernels, kNeonKernels;
+extern const PrimitivesByType kPortablePrimitives, kAvx2Primitives, kAvx512Primitives,
+    kNeonPrimitives;
+
+namespace {
+
+// A target runs the kernels of every entry that shares its primitives, and so its vectors, and
+// whose features the CPU has, but for those that its name leaves out.
+struct InstructionSet {
+  Isa isa;
+  Features needs;
+  Features leaves_out;
+  const PrimitivesByType* primitives;
+  const KernelTable* kernels;
+};
+
+// The fastest last. CPUs with AMX have vector dot products that are slower than float32.
+constexpr std::array kInstructionSets {
+  InstructionSet{Isa::portable, 0, 0, &kPortablePrimitives, &kPortableKernels},
+#if defined(__x86_64__)
+      InstructionSet{Isa::avx2, kAvx2, 0, &kAvx2Primitives, &kAvx2Kernels},
+      InstructionSet{Isa::avx512, kAvx2 | kAvx512, kAvx512Bf16 | kAmxBf16, &kAvx512Primitives,
+                     &kAvx512Kernels},
+      InstructionSet{Isa::avx512bf16, kAvx2 | kAvx512 | kAvx512Bf16, kAmxBf16, &kAvx512Primitives,
+                     &kAvx512Bf16Kernels},
+      InstructionSet{Isa::amx, kAvx2 | kAvx512 | kAmxBf16, kAvx512Bf16, &kAvx512Primitives,
+                     &kAmxKernels},
+#elif defined(__aarch64__)
+      InstructionSet{Isa::neon, kNeon, 0, &kNeonPrimitives, &kNeonKernels},
+#endif
+};
+
+bool can_run(const InstructionSet& set, Features left_out = 0) {
+  static const Features detected = detect_features();
+  return (set.needs & ~(detected & ~left_out)) == 0;
+}
+
+const InstructionSet& available(Isa isa, std::string_view asker = "the target") {
+  for (const InstructionSet& set : kInstructionSets) {
+    if (set.isa == isa && can_run(set)) return set;
+  }
+  std::vector<std::string_view> known;
+  for (const Isa other : available_isas()) known.push_back(name(other));
+  fail<ArgumentError>(asker, " asks for ", name(isa), ", which this CPU lacks; it has ",
+                      joined(known));
+}
+
+DType type_read_by(const SpmmKernel& kernel) { return kernel.weights; }
+DType type_read_by(const SddmmKernel& kernel) { return kernel.arithmetic.operand; }
+
+template <class Kernel>
+std::vector<const Kernel*> kernels_for(Isa isa, DType dtype,
+                                       KernelRows<Kernel> KernelTable::*list) {
+  const InstructionSet& named = available(isa);
+  std::vector<const Kernel*> found;
+  for (const InstructionSet& set : kInstructionSets) {
+    if (set.primitives != named.primitives || !can_run(set, named.leaves_out)) continue;
+    for (const Kernel& kernel : std::span((set.kernels->*list).rows, (set.kernels->*list).count)) {
+      const DType read = type_read_by(kernel);
+      if (read == dtype || read == sum_type(dtype)) found.push_back(&kernel);
+    }
+  }
+  return found;
+}
+
+template <class Kernel>
+std::string full_name(const Kernel& kernel) {
+  std::string text = kernel.name;
+  return text.append("_")
+      .append(name(type_read_by(kernel)))
+      .append("_")
+      .append(name(kernel.arithmetic.isa));
+}
+
+Isa default_isa() {
+  const char* forced = std::getenv("TILEMUL_ISA");  // NOLINT(concurrency-mt-unsafe)
+  if (forced == nullptr || *forced == '\0') {
+    static const Isa fastest = available_isas().back();
+    return fastest;
+  }
+  Isa isa{};
+  try {
+    isa = parse_isa(forced);
+  } catch (const ArgumentError& error) {
+    fail<ArgumentError>("TILEMUL_ISA: ", error.what());
+  }
+  return available(isa, "TILEMUL_ISA").isa;
+}
+
+// Asked once: under a hypervisor, each query traps.
+const Target& with_cache_sizes() {
+  static const Target target = [] {
+    Target found;
+#ifdef _SC_LEVEL1_DCACHE_SIZE
+    if (const Index bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0) found.l1_bytes = bytes;
+    if (const Index bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) found.l2_bytes = bytes;
+#endif
+    return found;
+  }();
+  return target;
+}
+
+}  // namespace
+
+std::vector<const SpmmKernel*> spmm_kernels(Isa isa, DType dtype) {
+  return kernels_for(isa, dtype, &KernelTable::spmm);
+}
+
+std::vector<const SddmmKernel*> sddmm_kernels(Isa isa, DType dtype) {
+  return kernels_for(isa, dtype, &KernelTable::sddmm);
+}
+
+std::string name_of(const SpmmKernel& kernel) { return full_name(kernel); }
+std::string name_of(const SddmmKernel& kernel) { return full_name(kernel); }
+
+const Primitives& primitives_for(Isa isa, DType dtype) {
+  const PrimitivesByType& both = *available(isa).primitives;
+  return dtype == DType::float64 ? both.float64 : both.float32;
+}
+
+void check_target(const Target& target) {
+  const Target real = Target::cpu(target.tiles, target.isa);
+  if (target.vector_bytes != real.vector_bytes ||
+      target.vector_registers != real.vector_registers) {
+    fail<ArgumentError>("the target's vectors are not those of ", name(target.isa),
+                        "; make it with Target::cpu");
+  }
+  if (std::min(target.l1_bytes, target.l2_bytes) < 1 ||
+      std::max(target.l1_bytes, target.l2_bytes) > kMaxSide) {
+    fail<ArgumentError>("the target's cache sizes must be from 1 to ", kMaxSide, " bytes");
+  }
+}
+
+Target host_of(const Target& target) {
+  Target host = target;
+  if (target.chip) host.tiles = std::min(target.tiles, available_threads());
+  host.chip.reset();
+  return host;
+}
+
+}  // namespace cpu
+
+std::vector<Isa> available_isas() {
+  std::vector<Isa> isas;
+  for (const cpu::InstructionSet& set : cpu::kInstructionSets) {
+    if (can_run(set)) isas.push_back(set.isa);
+  }
+  return isas;
+}
+
+Target Target::cpu(std::optional<int> threads, std::optional<Isa> isa) {
+  check_between("threads", threads.value_or(1), 1, kMaxTiles);
+  Target target = cpu::with_cache_sizes();
+  target.tiles = threads ? *threads : std::min(available_threads(), kMaxTiles);
+  target.isa = isa ? *isa : cpu::default_isa();
+  target.insists_on_isa = isa.has_value();
+  const cpu::Primitives& primitives = cpu::primitives_for(target.isa, DType::float32);
+  target.vector_bytes = primitives.vector_bytes;
+  target.vector_registers = primitives.vector_registers;
+  return target;
+}
+
+}  // namespace tilemul

@@ -1,0 +1,35 @@
+#pragma once
+
+// Which kernels this machine runs. All of it is an error if this build or this CPU lacks the
+// instruction set.
+
+#include <string>
+#include <vector>
+
+#include "cpu/kernel.hpp"
+#include "cpu/primitives.hpp"
+
+namespace tilemul::cpu {
+
+/// The rows of the kernel table that serve this type, in its order.
+std::vector<const SpmmKernel*> spmm_kernels(Isa isa, DType dtype);
+std::vector<const SddmmKernel*> sddmm_kernels(Isa isa, DType dtype);
+
+/// The row's name, the type that it reads, and its instruction set: "spmm_strips_float32_avx2".
+std::string name_of(const SpmmKernel& kernel);
+std::string name_of(const SddmmKernel& kernel);
+
+const Primitives& primitives_for(Isa isa, DType dtype);
+
+/// What turns rows of an operand into rows of units.
+inline auto packer_of(const Arithmetic& arithmetic, const Primitives& primitives) {
+  return arithmetic.pack != nullptr ? arithmetic.pack : primitives.copy;
+}
+
+/// Refuses a target that this machine cannot run, such as an edited one.
+void check_target(const Target& target);
+
+/// The CPU that runs a target's plans. A model's tiles take turns on its threads.
+Target host_of(const Target& target);
+
+}  // namespace tilemul::cpu

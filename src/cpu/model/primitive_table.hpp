@@ -1,0 +1,25 @@
+#pragma once
+
+#include "cpu/attention/kernels/dense.hpp"
+#include "cpu/attention/kernels/softmax.hpp"
+#include "cpu/simd/copy.hpp"
+#include "cpu/simd/epilogue.hpp"
+
+namespace tilemul::cpu::kernels {
+
+template <class F32, class F64>
+static constexpr PrimitivesByType make_primitives() {
+  const auto of = []<class V>(V) -> Primitives {
+    return {sizeof(typename V::Vec),
+            V::kRegisters,
+            copy<F32, F64>,
+            gather<F32, F64>,
+            stream<V>,
+            apply_epilogue<V>,
+            multiply_dense<V>,
+            make_softmax_kernels<V>()};
+  };
+  return {of(F32{}), of(F64{})};
+}
+
+}  // namespace tilemul::cpu::kernels

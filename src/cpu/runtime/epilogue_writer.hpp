@@ -1,0 +1,64 @@
+#pragma once
+
+#include <algorithm>
+
+#include "backend/product.hpp"
+#include "cpu/model/machine.hpp"
+
+namespace tilemul::cpu {
+
+/// Moves rectangles of sums to where they belong, through the epilogue.
+class EpilogueWriter {
+ public:
+  EpilogueWriter(const Primitives& primitives, DType sum) : primitives_(primitives), sum_(sum) {}
+
+  void copy(const ConstMatrixRef& from, const MatrixRef& to, Shape extent) const {
+    primitives_.copy(from, to, extent.rows, extent.cols);
+  }
+  void clear(const MatrixRef& to, Shape extent) const { copy(zeros(), to, extent); }
+  [[nodiscard]] ConstMatrixRef zeros() const;
+
+  /// out = epilogue(sums), where the sums may have any type and strides.
+  void deliver(const ConstMatrixRef& sums, const MatrixRef& out, Shape extent,
+               const EpilogueArgs& epilogue) const;
+
+  /// out = epilogue(source(0) + … + source(count − 1)), added in that order.
+  template <class Source>
+  void reduce(Index count, const Source& source, const MatrixRef& out, Shape extent,
+              const EpilogueArgs& epilogue) const {
+    if (count <= 1) return deliver(count == 0 ? zeros() : source(0), out, extent, epilogue);
+    for_each_patch(extent, [&](Index row, Index col, Shape patch) {
+      Patch memory;
+      const MatrixRef total{memory.bytes, sum_, patch.cols, 1};
+      copy(source(0).at(row, col), total, patch);
+      for (Index i = 1; i < count; ++i) deliver(source(i).at(row, col), total, patch, {.beta = 1});
+      deliver(total.as_const(), out.at(row, col), patch, epilogue.at(row, col));
+    });
+  }
+
+ private:
+  // Three of these stay in any L1 cache.
+  static constexpr Index kPatchElements = 1024;
+  struct Patch {
+    alignas(64) std::byte bytes[kPatchElements * sizeof(double)];  // NOLINT(*-avoid-c-arrays)
+  };
+
+  // At least 16 rows where there are as many, so that transposing fills its vectors.
+  template <class Body>
+  static void for_each_patch(Shape extent, const Body& body) {
+    if (extent.area() == 0) return;
+    const Index cols =
+        std::min(extent.cols, kPatchElements / std::min<Index>(extent.rows, 16) / 16 * 16);
+    const Index rows = kPatchElements / cols;
+    for (Index row = 0; row < extent.rows; row += rows) {
+      for (Index col = 0; col < extent.cols; col += cols) {
+        body(row, col, Shape{std::min(rows, extent.rows - row), std::min(cols, extent.cols - col)});
+      }
+    }
+  }
+
+  const Primitives& primitives_;
+  DType sum_;
+};
+
+}  // namespace tilemul::cpu

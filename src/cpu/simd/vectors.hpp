@@ -1,0 +1,129 @@
+#pragma once
+
+// What all kernels build on a wrapper V. Kernel headers call no function with external linkage, not
+// even std::min: its one surviving copy might hold instructions that the CPU lacks.
+
+#include <cstddef>
+#include <utility>
+
+#include "cpu/kernel_limits.hpp"
+#include "tilemul/types.hpp"
+
+namespace tilemul::cpu::kernels {
+
+inline constexpr Index kCacheLine = 64;
+
+template <class T>
+static constexpr T smaller(T a, T b) {
+  return a < b ? a : b;
+}
+
+template <int kValue>
+struct Constant {
+  static constexpr int value = kValue;
+};
+
+/// Calls body(0) … body(kCount − 1) with constants, so that arrays of vectors stay in registers.
+template <int kCount, class Body>
+[[gnu::always_inline]] static inline void unrolled(const Body& body) {
+#ifndef __SANITIZE_ADDRESS__  // Instrumenting every copy takes minutes a file.
+#pragma GCC unroll 32
+#endif
+  for (int i = 0; i < kCount; ++i) body(i);
+}
+
+/// Calls body(Constant<value>) for a value from 1 to kMost.
+template <int kMost, class Body>
+[[gnu::always_inline]] static inline void with_constant(int value, const Body& body) {
+  if constexpr (kMost > 1) {
+    if (value < kMost) return with_constant<kMost - 1>(value, body);
+  }
+  body(Constant<kMost>{});
+}
+
+/// The next of the fewest, most even parts of at most `most` that make up `remaining`.
+static constexpr int even_part(int remaining, int most) {
+  if (remaining <= most) return remaining;
+  const int parts = (remaining + most - 1) / most;
+  return (remaining + parts - 1) / parts;
+}
+
+template <class V, class T = typename V::Scalar>
+[[gnu::always_inline]] static inline typename V::Vec load(const std::byte* source) {
+  return V::load(reinterpret_cast<const T*>(source));
+}
+
+template <class V>
+[[gnu::always_inline]] static inline void store(std::byte* target, typename V::Vec value) {
+  V::store(reinterpret_cast<typename V::Scalar*>(target), value);
+}
+
+/// Through memcpy, because a pair of bfloat16 is no float and may lie at any even address.
+template <class V>
+[[gnu::always_inline]] static inline typename V::Vec load_splat(const std::byte* source) {
+  typename V::Scalar unit;
+  __builtin_memcpy(&unit, source, sizeof unit);
+  return V::splat(unit);
+}
+
+/// Touches only `count` elements, and leaves the other lanes zero.
+template <class V, class T>
+[[gnu::always_inline]] static inline typename V::Vec load_first(const T* source, int count) {
+  if constexpr (requires { V::load_first(source, count); }) {
+    return V::load_first(source, count);
+  } else {
+    if (count == V::kLanes) return V::load(source);
+    T lanes[V::kLanes] = {};
+    unrolled<V::kLanes>([&](int i) {
+      if (i < count) lanes[i] = source[i];
+    });
+    return V::load(static_cast<const T*>(lanes));
+  }
+}
+
+template <class V, class T>
+[[gnu::always_inline]] static inline void store_first(T* target, typename V::Vec value, int count) {
+  if constexpr (requires { V::store_first(target, value, count); }) {
+    V::store_first(target, value, count);
+  } else {
+    if (count == V::kLanes) return V::store(target, value);
+    T lanes[V::kLanes];
+    V::store(static_cast<T*>(lanes), value);
+    unrolled<V::kLanes>([&](int i) {
+      if (i < count) target[i] = lanes[i];
+    });
+  }
+}
+
+/// log2(kSide) perfect shuffles transpose kSide vectors, in squares of that many lanes.
+template <class V, int kSide>
+[[gnu::always_inline]] static inline void shuffle_rows(typename V::Vec* rows) {
+  constexpr int kHalf = kSide / 2;
+  unrolled<__builtin_ctz(kSide)>([&](int) __attribute__((always_inline)) {
+    typename V::Vec next[kSide];
+    unrolled<kHalf>([&](int i) {
+      next[2 * i] = V::zip_low(rows[i], rows[i + kHalf]);
+      next[2 * i + 1] = V::zip_high(rows[i], rows[i + kHalf]);
+    });
+    unrolled<kSide>([&](int i) { rows[i] = next[i]; });
+  });
+}
+
+/// Where zips stay within the halves of a vector, the square's two far quarters swap first.
+template <class V>
+[[gnu::always_inline]] static inline void transpose(typename V::Vec (&rows)[V::kLanes]) {
+  if constexpr (requires { V::low_halves(rows[0], rows[0]); }) {
+    constexpr int kHalf = V::kLanes / 2;
+    unrolled<kHalf>([&](int i) {
+      const typename V::Vec upper = rows[i];
+      rows[i] = V::low_halves(upper, rows[i + kHalf]);
+      rows[i + kHalf] = V::high_halves(upper, rows[i + kHalf]);
+    });
+    shuffle_rows<V, kHalf>(rows);
+    shuffle_rows<V, kHalf>(rows + kHalf);
+  } else {
+    shuffle_rows<V, V::kLanes>(rows);
+  }
+}
+
+}  // namespace tilemul::cpu::kernels

@@ -1,0 +1,118 @@
+#include "cpu/spmm/executor.hpp"
+
+#include "backend/operands.hpp"
+#include "matrix/grid.hpp"
+
+namespace tilemul::cpu {
+
+SpmmExecutor::SpmmExecutor(const Problem& problem, const Target& target, const Schedule& schedule,
+                           const Tiling& tiling)
+    : problem_(problem),
+      target_(target),
+      schedule_(schedule),
+      canonical_(canonical_form(problem)),
+      tiling_(tiling),
+      kernel_(*tiling.kernel),
+      sum_(sum_type(problem.dtype)),
+      lanes_(target.vector_bytes / size_of(sum_)),
+      primitives_(primitives_for(target.isa, problem.dtype)),
+      writer_(primitives_, sum_),
+      packer_(canonical_, kernel_, primitives_),
+      layout_(problem, schedule, tiling_),
+      phases_(schedule, layout_.task_outputs, layout_.absorbed),
+      cycles_per_column_(choose_tiling(canonical_, target, problem.size, 1).cycles /
+                         static_cast<double>(std::max<Index>(problem.size, 1))) {}
+
+std::size_t SpmmExecutor::memory_bytes() const {
+  return layout_.memory_bytes() + phases_.memory_bytes();
+}
+
+bool SpmmExecutor::affords_packing(Index size) const {
+  if (tiling_.by_column() || size <= tiling_.vectors * lanes_) return false;
+  // Scratch memory stays below the size of the dense operands, of which a shared copy may take one.
+  const Index rows = canonical_.shape.rows + (tiling_.packs ? canonical_.shape.cols : 0);
+  constexpr Index kSpareBytes = Index{2} << 20;
+  return (layout_.num_blocks * packer_.block_bytes() - kSpareBytes) / size / canonical_.groups <
+         rows * size_of(sum_);
+}
+
+SpmmExecutor::Widths SpmmExecutor::widths(Index size) const {
+  Widths widest;
+  for (const Task& task : schedule_.tasks) {
+    const Index width = schedule_.extent(task.pieces, size).size();
+    widest.task = std::max(widest.task, width);
+    if (task.sink == Sink::partial) widest.partial = std::max(widest.partial, width);
+  }
+  return widest;
+}
+
+WorkspaceLayout SpmmExecutor::parts(Index size, const Widths& widths, bool stages_dense,
+                                    PackTime packing) const {
+  const Index unit = size_of(sum_);
+  const Index row_bytes = tiling_.vectors * (tiling_.by_column() ? unit : target_.vector_bytes);
+  const auto whole = [&](Index rows) {
+    return Dims{canonical_.groups, rows, size, unit}.product();
+  };
+  WorkspaceLayout parts;
+  parts.per_worker[WorkspaceLayout::kOperand] =
+      units(layout_.panel_cols * canonical_.block.cols) * row_bytes;
+  parts.per_worker[WorkspaceLayout::kValues] =
+      packing == PackTime::by_step ? layout_.step_blocks * packer_.block_bytes() : 0;
+  parts.per_worker[WorkspaceLayout::kSums] = layout_.band_rows * canonical_.block.rows * row_bytes;
+  parts.once = packing == PackTime::once ? layout_.num_blocks * packer_.block_bytes() : 0;
+  parts.per_matrix[WorkspaceLayout::kStaged] =
+      stages_dense ? whole(units(canonical_.shape.cols)) : 0;
+  parts.per_matrix[WorkspaceLayout::kPartials] = phases_.num_slots() * canonical_.block.rows *
+                                                 widths.partial * size_of(*problem_.partial_dtype);
+  parts.per_matrix[WorkspaceLayout::kCarry] = phases_.has_adds() ? whole(canonical_.shape.rows) : 0;
+  return parts;
+}
+
+std::size_t SpmmExecutor::workspace_bytes(Index size) const {
+  const auto bytes = [&](PackTime packing) {
+    return parts(size, widths(size), !tiling_.packs, packing).bytes(target_.tiles);
+  };
+  return std::max(bytes(PackTime::by_step), affords_packing(size) ? bytes(PackTime::once) : 0);
+}
+
+void SpmmExecutor::pack_into(std::byte* packed, const StridedBatch<const std::byte>& values,
+                             const Dims& batch, const Team& team) const {
+  const Index steps = std::ssize(layout_.steps);
+  team.split(batch.product() * steps, [&](int /*worker*/, Index begin, Index end) {
+    for (Index i = begin; i < end; ++i) {
+      const Step& step = layout_.steps[i % steps];
+      packer_.pack(
+          values.at(batch, i / steps, 0), values.stride, layout_, step,
+          packed + (i / steps * layout_.num_blocks + step.blocks.begin) * packer_.block_bytes());
+    }
+  });
+}
+
+Array SpmmExecutor::pack(const ConstView& values, const Context& /*context*/) const {
+  const Dims batch = values.shape.without_last(3);
+  Dims shape = batch;
+  for (const Index extent : {layout_.num_blocks, canonical_.block.rows, canonical_.block.cols})
+    shape.push_back(extent);
+  Array packed = Array::uninitialized(packer_.dtype(), shape);
+  const Context context;
+  const Team team(real(shape.product()) / 4, target_, context);
+  pack_into(static_cast<std::byte*>(packed.view().data), blocks_of(values, batch), batch, team);
+  return packed;
+}
+
+Array SpmmExecutor::unpack(const Array& packed) const {
+  const Dims batch = packed.view().shape.without_last(3);
+  Array values = Array::uninitialized(problem_.dtype, values_shape(batch, problem_.pattern));
+  const Shape block = problem_.pattern.block();
+  const MatrixRef first{static_cast<std::byte*>(values.view().data), problem_.dtype, block.cols, 1};
+  const auto* from = static_cast<const std::byte*>(packed.view().data);
+  for (Index matrix = 0; matrix < batch.product(); ++matrix) {
+    for (const Index place : std::span(layout_.places).first(layout_.num_blocks)) {
+      packer_.unpack(from, first.shifted((matrix * canonical_.num_blocks + place) * block.area()));
+      from += packer_.block_bytes();
+    }
+  }
+  return values;
+}
+
+}  // namespace tilemul::cpu

@@ -1,0 +1,65 @@
+#pragma once
+
+#include "backend/executor.hpp"
+#include "cpu/runtime/epilogue_writer.hpp"
+#include "cpu/spmm/layout.hpp"
+#include "cpu/spmm/weight_packer.hpp"
+
+namespace tilemul::cpu {
+
+/// Runs any valid schedule of sparse_dense or dense_sparse. It borrows the first three arguments.
+class SpmmExecutor : public Executor {
+ public:
+  SpmmExecutor(const Problem& problem, const Target& target, const Schedule& schedule,
+               const Tiling& tiling);
+
+  [[nodiscard]] std::string kernel() const override { return name_of(kernel_); }
+  [[nodiscard]] std::size_t memory_bytes() const override;
+  [[nodiscard]] std::size_t workspace_bytes(Index size) const override;
+  void run(const ProductCall& call, const Context& context) const override;
+
+  /// [batch..., blocks in the order of use, block rows, block cols]
+  [[nodiscard]] Array pack(const ConstView& values, const Context& context) const override;
+  [[nodiscard]] Array unpack(const Array& packed) const override;
+
+ private:
+  class Run;
+
+  /// The most columns that a task has at this size: of all tasks, and of those that make partials.
+  struct Widths {
+    Index task = 0;
+    Index partial = 0;
+  };
+
+  /// When values are brought into the order and type that the kernels read.
+  enum class PackTime { bound, by_step, once };
+
+  [[nodiscard]] Widths widths(Index size) const;
+  /// Whether a run of this size uses values often enough to pack them all, and has the memory.
+  [[nodiscard]] bool affords_packing(Index size) const;
+  [[nodiscard]] WorkspaceLayout parts(Index size, const Widths& widths, bool stages_dense,
+                                      PackTime packing) const;
+  void pack_into(std::byte* packed, const StridedBatch<const std::byte>& values, const Dims& batch,
+                 const Team& team) const;
+  /// Rows of the dense operand, in the kernels' units.
+  [[nodiscard]] Index units(Index elements) const {
+    return kernel_.arithmetic.steps == 1 ? elements : ceil_div(elements, kernel_.arithmetic.steps);
+  }
+
+  const Problem& problem_;
+  const Target& target_;
+  const Schedule& schedule_;
+  CanonicalProblem canonical_;
+  Tiling tiling_;
+  const SpmmKernel& kernel_;
+  DType sum_;
+  Index lanes_;
+  const Primitives& primitives_;
+  EpilogueWriter writer_;
+  WeightPacker packer_;
+  Layout layout_;
+  TaskPhases phases_;
+  double cycles_per_column_;
+};
+
+}  // namespace tilemul::cpu

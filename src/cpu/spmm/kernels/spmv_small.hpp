@@ -1,0 +1,198 @@
+#pragma once
+
+// Small square blocks times one column, where the loop around a block costs as much as the block.
+
+#include "cpu/spmm/kernels/blocks.hpp"
+
+namespace tilemul::cpu::kernels {
+
+template <class T>
+using Quad [[gnu::vector_size(4 * sizeof(T))]] = T;
+
+/// memcpy would take a vector of 32 bytes through the stack.
+template <class T>
+struct [[gnu::packed, gnu::may_alias]] Unaligned {
+  Quad<T> quad;
+};
+
+template <class T>
+static const Unaligned<T>& four_at(const T* first) {
+  return *reinterpret_cast<const Unaligned<T>*>(first);
+}
+
+namespace {
+
+/// The sums of one block row, in vectors of four whatever the machine's are: at most 9 of 16
+/// registers, beside 3 for the column. A block of even side is read as it lies. One of 3×3 is read
+/// at its elements 0, 3 and 5, and a lane that strays into another row or column, or past the
+/// block's piece of the column, is left out of the totals.
+template <class T, int kSide, bool kByColumns>
+struct QuadSums {
+  static constexpr int kQuads = kSide == 3 ? 3 : kSide * kSide / 4;
+  Quad<T> quads[kQuads] = {};
+
+  /// For 3×3, four elements of `x` must be readable.
+  void add(const T* block, const T* x) {
+    const auto add_quad = [&](int quad, int offset, const Quad<T>& factors) {
+      quads[quad] += four_at(block + offset).quad * factors;
+    };
+    if constexpr (kSide != 3) {
+      unrolled<kQuads>([&](int quad) {
+        const int at = 4 * quad;
+        const auto factor = [&](int lane) { return x[step_of(at + lane)]; };
+        if (!kByColumns && at % kSide + 4 <= kSide) {
+          // A copy, since a reference would promise alignment.
+          const Quad<T> piece = four_at(x + at % kSide).quad;
+          return add_quad(quad, at, piece);
+        }
+        add_quad(quad, at, Quad<T>{factor(0), factor(1), factor(2), factor(3)});
+      });
+    } else if constexpr (kByColumns) {
+      unrolled<3>([&](int k) { add_quad(k, k < 2 ? 3 * k : 5, Quad<T>{x[k], x[k], x[k], x[k]}); });
+    } else {
+      const Quad<T> piece = four_at(x).quad;
+      add_quad(0, 0, piece);
+      add_quad(1, 3, piece);
+      add_quad(2, 5, Quad<T>{piece[0], piece[0], piece[1], piece[2]});
+    }
+  }
+
+  /// In the last block column, which may be ragged, and beyond which nothing may be read.
+  void add_edge(const T* block, const T* x, int depth) {
+    T values[kSide * kSide];
+    T piece[kSide + 1] = {};
+    __builtin_memcpy(values, block, sizeof values);
+    unrolled<kSide>([&](int k) {
+      if (k < depth) {
+        piece[k] = x[k];
+      } else {
+        unrolled<kSide>([&](int i) { values[kByColumns ? k * kSide + i : i * kSide + k] = 0; });
+      }
+    });
+    add(values, piece);
+  }
+
+  [[nodiscard]] T total(int row) const {
+    const auto product = [&](int k) {
+      const int at = kByColumns ? k * kSide + row : row * kSide + k;
+      const int quad = kSide == 3 ? at / 3 : at / 4;
+      const int lane = kSide == 3 ? at % 3 + at / 6 : at % 4;
+      return quads[quad][lane];
+    };
+    T sum = product(0);
+    unrolled<kSide - 1>([&](int k) { sum += product(k + 1); });
+    return sum;
+  }
+
+  /// Which element of the column an element of the block meets.
+  static constexpr int step_of(int at) { return kByColumns ? at / kSide : at % kSide; }
+};
+
+}  // namespace
+
+/// From memory, speed depends on how many blocks the core has in flight, so every instruction
+/// between two counts.
+template <class T, int kSide, bool kByColumns, bool kScattered>
+[[gnu::flatten, gnu::noinline]] static void multiply_in_quads(const SpmmArgs& args) {
+  const auto* const column = reinterpret_cast<const T*>(args.dense);
+  auto* const all_sums = reinterpret_cast<T*>(args.sums);
+  const std::uint32_t* input = args.inputs;
+  const Index* place = args.places;
+  const std::byte* values = args.values;
+  const Index stride = args.block_stride;
+  const auto next_block = [&] {
+    if constexpr (kScattered) {
+      __builtin_prefetch(values + place[args.values_ahead] * stride);
+      return reinterpret_cast<const T*>(values + *place++ * stride);
+    }
+    values += stride;
+    return reinterpret_cast<const T*>(values - stride);
+  };
+  const Segment* const last = args.segments + args.num_segments;
+  for (const Segment* segment = args.segments; segment != last; ++segment) {
+    QuadSums<T, kSide, kByColumns> products;
+    // Inputs ascend, so only the last can be on the edge.
+    const std::uint32_t* end = input + segment->count;
+    const bool ends_on_edge = end != input && end[-1] == args.edge_input;
+    if (ends_on_edge) [[unlikely]] {
+      --end;
+    }
+    for (; input != end; ++input) products.add(next_block(), column + Index{*input} * kSide);
+    if (ends_on_edge) [[unlikely]] {
+      products.add_edge(next_block(), column + Index{*input++} * kSide, args.edge_depth);
+    }
+    T* sums = all_sums + Index{segment->row} * kSide;
+    if (args.accumulate) {
+      unrolled<kSide>([&](int i) { sums[i] += products.total(i); });
+    } else {
+      unrolled<kSide>([&](int i) { sums[i] = products.total(i); });
+    }
+  }
+}
+
+inline constexpr int kLargestQuadSide = 6;
+
+/// The blocks of finite elements.
+static constexpr bool is_quad_side(int side) {
+  return side > 1 && side <= kLargestQuadSide && side != 5;
+}
+
+[[maybe_unused]] static bool accepts_quads(const SpmmCase& given) {
+  return given.rows == given.depth && is_quad_side(given.rows);
+}
+
+template <class T>
+static void multiply_quads(const SpmmArgs& args) {
+  const int kind = (args.depth_stride == sizeof(T) ? 1 : 3) + (args.places == nullptr ? 0 : 1);
+  with_constant<kLargestQuadSide>(args.rows, [&](auto side) {
+    with_constant<4>(kind, [&](auto constant) {
+      constexpr int kSide = decltype(side)::value;
+      constexpr int kKind = decltype(constant)::value;
+      if constexpr (is_quad_side(kSide))
+        multiply_in_quads<T, kSide, (kKind > 2), kKind % 2 == 0>(args);
+    });
+  });
+}
+
+/// 1×1 blocks, in order. Scalar loads of the column beat gathers.
+template <class V, class Input>
+[[gnu::noinline]] static void dot_elements(const SpmmArgs& args, const Input* inputs) {
+  using T = typename V::Scalar;
+  constexpr Index kLongRow = 8;
+  const auto* values = reinterpret_cast<const T*>(args.values);
+  const auto* x = reinterpret_cast<const T*>(args.dense);
+  auto* sums = reinterpret_cast<T*>(args.sums);
+  const Segment* const last = args.segments + args.num_segments;
+  const bool accumulate = args.accumulate;
+  for (const Segment* segment = args.segments; segment != last; ++segment) {
+    const Index count = segment->count;
+    T sum = accumulate ? sums[segment->row] : 0;
+    Index i = 0;
+    if (count >= kLongRow) {
+      // The values of a long row are loaded as vectors, which leaves more loads for the column.
+      Quad<T> quad{};
+      for (; i + 4 <= count; i += 4) {
+        quad += four_at(values + i).quad *
+                Quad<T>{x[inputs[i]], x[inputs[i + 1]], x[inputs[i + 2]], x[inputs[i + 3]]};
+      }
+      sum += (quad[0] + quad[2]) + (quad[1] + quad[3]);
+    }
+    // Unrolled, a short row takes one jump rather than one for each element.
+#pragma GCC unroll 8
+    for (Index rest = 0; rest < kLongRow - 1; ++rest) {
+      if (i + rest >= count) break;
+      sum += values[i + rest] * x[inputs[i + rest]];
+    }
+    sums[segment->row] = sum;
+    values += count;
+    inputs += count;
+  }
+}
+
+template <class V>
+static void multiply_elements_by_vector(const SpmmArgs& args) {
+  if (args.short_inputs == nullptr) return dot_elements<V>(args, args.inputs);
+  dot_elements<V>(args, args.short_inputs);
+}
+
+}  // namespace tilemul::cpu::kernels

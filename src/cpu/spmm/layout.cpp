@@ -1,0 +1,372 @@
+#include "cpu/spmm/layout.hpp"
+
+#include <algorithm>
+#include <limits>
+#include <span>
+#include <tuple>
+#include <utility>
+
+#include "cpu/spmm/supernodes.hpp"
+#include "support/progress.hpp"
+
+namespace tilemul::cpu {
+namespace {
+
+// Longer gaps between block rows are cheaper to clear directly.
+constexpr Index kLongestAbsorbedGap = 64;
+// Shorter gaps between input elements are packed too, since a transposition moves this many anyway.
+constexpr Index kShortestSkippedGap = 16;
+
+// The part of a strand that lies in one chunk of the block columns.
+struct Piece : Strand {
+  std::int32_t chunk;
+};
+
+class Builder {
+ public:
+  Builder(Layout& layout, const Problem& problem, const Tiling& tiling)
+      : layout_(layout),
+        canonical_(canonical_form(problem)),
+        tiling_(tiling),
+        of_block_(coordinates_of(problem)),
+        most_blocks_(std::max<Index>(1, tiling.step_elements / canonical_.block.area())),
+        needs_writer_(canonical_.groups * canonical_.grid.rows, true),
+        is_empty_(needs_writer_) {
+    for (const std::int32_t output : of_block_.output) is_empty_[output] = false;
+    layout_.inputs.reserve(canonical_.num_blocks);
+    layout_.places.reserve(canonical_.num_blocks);
+  }
+
+  // Returns the number of outputs that the run stores.
+  Index add_run(std::span<const Index> blocks, bool absorb_gaps) {
+    sort_run(blocks);
+    const std::vector<BlockRow> rows = rows_of_run(absorb_gaps);
+    stored_ = 0;
+    for (auto first = rows.begin(); first != rows.end();) {
+      group_ = first->output / canonical_.grid.rows;
+      const auto last = std::partition_point(first, rows.end(), [&](const BlockRow& row) {
+        return row.output < (group_ + 1) * canonical_.grid.rows;
+      });
+      add_group({first, last});
+      first = last;
+    }
+    return stored_;
+  }
+
+  [[nodiscard]] bool was_absorbed(Index output) const { return !needs_writer_[output]; }
+
+ private:
+  void sort_run(std::span<const Index> blocks) {
+    // Within one block row, blocks ascend with their block column.
+    const auto before = [&](Index a, Index b) {
+      return std::tie(of_block_.output[a], a) < std::tie(of_block_.output[b], b);
+    };
+    run_.places.assign(blocks.begin(), blocks.end());
+    if (!std::is_sorted(run_.places.begin(), run_.places.end(), before))
+      std::sort(run_.places.begin(), run_.places.end(), before);
+    run_.inputs.resize(run_.places.size());
+    for (std::size_t at = 0; at < run_.places.size(); ++at)
+      run_.inputs[at] = of_block_.input[run_.places[at]];
+  }
+
+  std::vector<BlockRow> rows_of_run(bool absorb_gaps) {
+    std::vector<BlockRow> rows;
+    for (Index at = 0; at < std::ssize(run_.places); ++at) {
+      const std::int32_t output = of_block_.output[run_.places[at]];
+      if (rows.empty() || rows.back().output != output) {
+        if (absorb_gaps && !rows.empty()) absorb_gap(rows, output);
+        rows.push_back({output, {at, at}});
+      }
+      ++rows.back().blocks.end;
+    }
+    return rows;
+  }
+
+  void absorb_gap(std::vector<BlockRow>& rows, std::int32_t end) {
+    const std::int32_t begin = rows.back().output + 1;
+    const Index at = rows.back().blocks.end;
+    if (end - begin > kLongestAbsorbedGap) return;
+    for (std::int32_t output = begin; output < end; ++output) {
+      if (!is_empty_[output]) return;
+    }
+    for (std::int32_t output = begin; output < end; ++output) {
+      needs_writer_[output] = false;
+      rows.push_back({output, {at, at}});
+    }
+  }
+
+  void add_group(std::span<const BlockRow> rows) {
+    const Range blocks{rows.front().blocks.begin, rows.back().blocks.end};
+    Range window;
+    if (tiling_.packs && blocks.size() > 0) {
+      const auto [low, high] =
+          std::minmax_element(run_.inputs.begin() + blocks.begin, run_.inputs.begin() + blocks.end);
+      window = {*low, *high + Index{1}};
+    }
+    const Index chunks = std::max<Index>(1, ceil_div(window.size(), tiling_.chunk_cols));
+    const Index chunk_cols = tiling_.packs ? ceil_div(window.size(), chunks) : kMaxSide;
+    const Index tallest = chunks > 1 ? tiling_.chunked_band_rows : tiling_.band_rows;
+    const Index bands = ceil_div(std::ssize(rows), tallest);
+    // Whole multiples of 16 rows keep the transposing stores full.
+    const Index band_rows = std::min(tallest, round_up(ceil_div(std::ssize(rows), bands), 16));
+
+    // A panel that several bands use is packed once if it fits; otherwise each chunk as it comes.
+    packs_chunks_ = tiling_.packs && (bands == 1 || window.size() > tiling_.resident_cols);
+    origin_ = window.begin;
+    if (tiling_.packs && !packs_chunks_) {
+      touched_.assign(run_.inputs.begin() + blocks.begin, run_.inputs.begin() + blocks.end);
+      add_packs(window.size());
+    }
+    const Index first_step = std::ssize(layout_.steps);
+    for (Index first = 0; first < std::ssize(rows); first += band_rows) {
+      const Index step = std::ssize(layout_.steps);
+      add_band(rows.subspan(first, std::min(band_rows, std::ssize(rows) - first)), window.begin,
+               chunk_cols, chunks);
+      layout_.steps[step].resumes_after = tiling_.packs && !packs_chunks_ ? first_step : step;
+    }
+  }
+
+  void add_band(std::span<const BlockRow> band, Index first_input, Index chunk_cols, Index chunks) {
+    note_progress(band.back().blocks.end - band.front().blocks.begin);
+    const auto first_row =
+        static_cast<std::int32_t>(band.front().output - group_ * canonical_.grid.rows);
+    const std::int32_t count = band.back().output + 1 - band.front().output;
+    const bool is_whole =
+        count == std::ssize(band) &&
+        (Index{first_row} + count) * canonical_.block.rows <= canonical_.shape.rows;
+    whole_band_ = {first_row, is_whole ? count : 0};
+    cut_into_pieces(strands_of(band, run_, tiling_.tallest_supernode, chunks), first_input,
+                    chunk_cols);
+    for (auto first = pieces_.begin(); first != pieces_.end();) {
+      const auto last = std::partition_point(
+          first, pieces_.end(), [&](const Piece& piece) { return piece.chunk == first->chunk; });
+      if (packs_chunks_) {
+        origin_ = first_input + first->chunk * chunk_cols;
+        touched_.clear();
+        for (const Piece& piece : std::span(first, last)) {
+          touched_.insert(touched_.end(), run_.inputs.begin() + piece.blocks.begin,
+                          run_.inputs.begin() + piece.blocks.end);
+        }
+        add_packs(chunk_cols);
+      }
+      const bool accumulate = first != pieces_.begin();
+      if (last == pieces_.end()) {
+        add_last_chunk({first, last}, band, accumulate);
+      } else {
+        add_pieces({first, last}, accumulate, packs_chunks_ || !accumulate);
+      }
+      first = last;
+    }
+    stored_ += static_cast<std::int32_t>(band.size());
+    layout_.band_rows = std::max(layout_.band_rows, std::ssize(band));
+  }
+
+  // Stores a few rows at a time, while their sums are in the L1 cache.
+  void add_last_chunk(std::span<Piece> pieces, std::span<const BlockRow> band, bool accumulate) {
+    auto first = pieces.begin();
+    for (Index begin = 0; begin < std::ssize(band); begin += tiling_.band_rows) {
+      const Index end = std::min(std::ssize(band), begin + tiling_.band_rows);
+      const auto last =
+          std::find_if(first, pieces.end(), [&](const Piece& piece) { return piece.row >= end; });
+      add_pieces({first, last}, accumulate, true);
+      add_stores(band, {begin, end});
+      first = last;
+    }
+  }
+
+  void add_pieces(std::span<Piece> pieces, bool accumulate, bool new_step) {
+    // A step has one kernel. Chunks make segments short, and the branch that ends each is predicted
+    // only if its neighbours are as long.
+    const auto rank = [&](const Piece& piece) {
+      return std::tuple(piece.is_rest && !accumulate, piece.height,
+                        is_chunked_ ? piece.blocks.size() : 0);
+    };
+    if (is_chunked_ || tiling_.tallest_supernode > 1) {
+      std::stable_sort(pieces.begin(), pieces.end(),
+                       [&](const Piece& a, const Piece& b) { return rank(a) < rank(b); });
+    }
+    if (new_step) begin_step(accumulate, pieces.empty() ? 1 : pieces.front().height);
+    for (const Piece& piece : pieces) add_segment(piece, accumulate || piece.is_rest);
+  }
+
+  // Sorts by chunk. Every row has a piece in the first one, if only to clear its sums.
+  void cut_into_pieces(const std::vector<Strand>& strands, Index first_input, Index chunk_cols) {
+    const auto chunk_at = [&](Index at) {
+      return static_cast<std::int32_t>((run_.inputs[at] - first_input) / chunk_cols);
+    };
+    std::int32_t first_chunk = std::numeric_limits<std::int32_t>::max();
+    for (const Strand& strand : strands) {
+      if (strand.blocks.size() > 0)
+        first_chunk = std::min(first_chunk, chunk_at(strand.blocks.begin));
+    }
+    pieces_.clear();
+    is_chunked_ = false;
+    for (const Strand& strand : strands) {
+      const Range blocks = strand.blocks;
+      Index at = blocks.begin;
+      for (std::int32_t chunk = strand.is_rest ? chunk_at(at) : first_chunk;;
+           chunk = chunk_at(at)) {
+        const Index begin = at;
+        const Index end_input = first_input + (chunk + Index{1}) * chunk_cols;
+        while (at < blocks.end && run_.inputs[at] < end_input) ++at;
+        pieces_.push_back({{strand.row, strand.height, strand.is_rest, {begin, at}}, chunk});
+        is_chunked_ |= chunk != first_chunk;
+        if (at == blocks.end) break;
+      }
+    }
+    if (!is_chunked_) return;
+    std::stable_sort(pieces_.begin(), pieces_.end(),
+                     [](const Piece& a, const Piece& b) { return a.chunk < b.chunk; });
+  }
+
+  // Has the next step pack the columns in `touched_`, which lie within `columns` of the origin.
+  void add_packs(Index columns) {
+    if (touched_.empty()) return;
+    seen_.resize(std::max<std::size_t>(seen_.size(), columns));
+    std::erase_if(touched_, [&](std::int32_t column) {
+      return std::exchange(seen_[column - origin_], 1) != 0;
+    });
+    std::sort(touched_.begin(), touched_.end());
+    std::vector<BlockSpan>& packs = layout_.packs;
+    const std::size_t first = packs.size();
+    for (const std::int32_t column : touched_) {
+      seen_[column - origin_] = 0;
+      if (packs.size() == first ||
+          (column - packs.back().first - packs.back().count) * canonical_.block.cols >=
+              kShortestSkippedGap) {
+        packs.push_back({column, 0});
+      }
+      packs.back().count = column + 1 - packs.back().first;
+    }
+    layout_.panel_cols = std::max(layout_.panel_cols, touched_.back() + 1 - origin_);
+  }
+
+  void begin_step(bool accumulate, int height) {
+    const auto empty_at_end = [](const auto& all) {
+      return Range{std::ssize(all), std::ssize(all)};
+    };
+    const Index packed = layout_.steps.empty() ? 0 : layout_.steps.back().packs.end;
+    layout_.steps.push_back({.group = group_,
+                             .origin = origin_,
+                             .packs = {packed, std::ssize(layout_.packs)},
+                             .segments = empty_at_end(layout_.segments),
+                             .blocks = empty_at_end(layout_.places),
+                             .stores = empty_at_end(layout_.stores),
+                             .first_input = std::ssize(layout_.inputs),
+                             .whole_band = whole_band_,
+                             .resumes_after = std::nullopt,
+                             .height = height,
+                             .accumulate = accumulate,
+                             .in_order = true});
+  }
+
+  void add_segment(const Piece& piece, bool accumulate) {
+    Index at = piece.blocks.begin;
+    do {
+      const Index supernodes =
+          std::min(piece.blocks.end - at, std::max<Index>(most_blocks_, piece.height)) /
+          piece.height;
+      const Index count = supernodes * piece.height;
+      const Step& last = layout_.steps.back();
+      if (last.accumulate != accumulate || last.height != piece.height ||
+          last.blocks.size() + count > most_blocks_) {
+        begin_step(accumulate, piece.height);
+      }
+      Step& step = layout_.steps.back();
+      layout_.segments.push_back({piece.row, static_cast<std::uint32_t>(supernodes)});
+      for (Index top = at; top < at + count; top += piece.height)
+        layout_.inputs.push_back(static_cast<std::uint32_t>(run_.inputs[top] - origin_));
+      ++step.segments.end;
+      for (const Index end = at + count; at < end; ++at, ++step.blocks.end) {
+        if (step.blocks.size() > 0 && layout_.places.back() + 1 != run_.places[at])
+          step.in_order = false;
+        if (step.blocks.size() == 0) step.first_place = run_.places[at];
+        layout_.places.push_back(run_.places[at]);
+      }
+      layout_.step_blocks = std::max(layout_.step_blocks, step.blocks.size());
+      accumulate = true;
+    } while (at < piece.blocks.end);
+  }
+
+  void add_stores(std::span<const BlockRow> band, Range rows) {
+    for (auto i = static_cast<std::int32_t>(rows.begin); i < rows.end; ++i) {
+      if (i == rows.begin || band[i].output != band[i - 1].output + 1) {
+        const auto row = static_cast<std::int32_t>(band[i].output - group_ * canonical_.grid.rows);
+        layout_.stores.push_back({{row, 0}, i, stored_ + i});
+      }
+      ++layout_.stores.back().rows.count;
+    }
+    layout_.steps.back().stores.end = std::ssize(layout_.stores);
+  }
+
+  Layout& layout_;
+  const CanonicalProblem canonical_;
+  const Tiling& tiling_;
+  const BlockCoordinates of_block_;
+  const Index most_blocks_;
+  std::vector<bool> needs_writer_;
+  std::vector<bool> is_empty_;
+
+  SortedRun run_;
+  std::int32_t stored_ = 0;
+  Index group_ = 0;
+  Index origin_ = 0;
+  BlockSpan whole_band_{};
+  bool packs_chunks_ = false;
+  bool is_chunked_ = false;
+
+  std::vector<Piece> pieces_;
+  std::vector<std::int32_t> touched_;
+  std::vector<std::uint8_t> seen_;
+};
+
+}  // namespace
+
+Layout::Layout(const Problem& problem, const Schedule& schedule, const Tiling& tiling) {
+  const DistinctRuns distinct(schedule);
+  std::vector<Index> pieces_written(distinct.runs.size());
+  for (std::size_t i = 0; i < schedule.tasks.size(); ++i) {
+    const Task& task = schedule.tasks[i];
+    if (task.sink == Sink::write) pieces_written[distinct.of_task[i]] += task.pieces.size();
+  }
+  const bool has_adds = adds_to_output(schedule);
+
+  Builder builder(*this, problem, tiling);
+  std::vector<Range> run_steps;
+  std::vector<Index> run_outputs;
+  for (std::size_t i = 0; i < distinct.runs.size(); ++i) {
+    const Range run = distinct.runs[i];
+    const Index first_step = std::ssize(steps);
+    // A run that alone writes its rows, in every piece, can write the empty ones between them too.
+    const bool absorb_gaps = !has_adds && pieces_written[i] == schedule.num_pieces();
+    run_outputs.push_back(
+        builder.add_run(std::span(schedule.order).subspan(run.begin, run.size()), absorb_gaps));
+    run_steps.push_back({first_step, std::ssize(steps)});
+  }
+  in_order =
+      std::all_of(steps.begin(), steps.end(), [](const Step& step) { return step.in_order; });
+  num_blocks = std::ssize(places);
+  inputs.resize(inputs.size() + kMostAhead);
+  places.resize(num_blocks + kMostAhead);
+  if (tiling.kernel->packing == Packing::elements &&
+      std::in_range<std::uint16_t>(*std::max_element(inputs.begin(), inputs.end()))) {
+    short_inputs.assign(inputs.begin(), inputs.end());
+    inputs = std::vector<std::uint32_t>();
+  }
+  for (const Index run : distinct.of_task) {
+    task_steps.push_back(run_steps[run]);
+    task_outputs.push_back(run_outputs[run]);
+  }
+  for (const Reduction& reduction : schedule.reductions) {
+    absorbed.push_back(reduction.outputs.size() == 0 ||
+                       builder.was_absorbed(reduction.outputs.begin));
+  }
+}
+
+std::size_t Layout::memory_bytes() const {
+  return bytes_of(task_steps) + bytes_of(task_outputs) + bytes_of(steps) + bytes_of(packs) +
+         bytes_of(segments) + bytes_of(stores) + bytes_of(inputs) + bytes_of(short_inputs) +
+         bytes_of(places);
+}
+
+}  // namespace tilemul::cpu

@@ -1,0 +1,450 @@
+// One call of S·D or D·S.
+
+#include <utility>
+
+#include "cpu/kernel_limits.hpp"
+#include "cpu/spmm/executor.hpp"
+#include "support/pages.hpp"
+
+namespace tilemul::cpu {
+namespace {
+
+// A thread that finishes early takes over slices of another's panel, which it then packs as well.
+constexpr Index kSlices = 8;
+
+// What a worker's panel holds.
+struct PanelLabel {
+  Index step = -1;
+  Index matrix = 0;
+  Range columns{};
+
+  friend bool operator==(const PanelLabel&, const PanelLabel&) = default;
+};
+static_assert(sizeof(PanelLabel) <= Workspace::kNoteBytes);
+
+}  // namespace
+
+/// The state of one call.
+class SpmmExecutor::Run {
+ public:
+  Run(const SpmmExecutor& plan, const ProductCall& call, const Context& context)
+      : plan_(plan),
+        canonical_(plan.canonical_),
+        tiling_(plan.tiling_),
+        layout_(plan.layout_),
+        call_(call),
+        matrices_(call.batch.product()),
+        widths_(plan.widths(call.size)),
+        stages_dense_(!tiling_.packs && !can_read_dense_in_place()),
+        packing_(choose_packing()),
+        team_(plan.cycles_per_column_ * real(call.size * matrices_), plan.target_, context),
+        streams_(outgrows_caches()),
+        workspace_(plan.parts(call.size, widths_, stages_dense_, packing_), team_.size(), matrices_,
+                   context) {}
+
+  void run() {
+    if (packing_ == PackTime::once) plan_.pack_into(workspace_.of_run(), call_.lhs, {}, team_);
+    const Index panels = tiling_.by_column() ? 1 : panels_in(widths_.task);
+    const Index slices = tiling_.packs && team_.size() > 1 && matrices_ == 1 ? kSlices : 1;
+    for (int worker = 0; tiling_.packs && worker < team_.size(); ++worker)
+      new (&label_of(worker)) PanelLabel;
+    for (; first_matrix_ < matrices_; first_matrix_ += workspace_.wave()) {
+      const Index wave = std::min(workspace_.wave(), matrices_ - first_matrix_);
+      if (stages_dense_) stage_dense(wave);
+      plan_.phases_.run(
+          team_, workspace_, wave, panels * slices,
+          [&](int worker, Index task, Index matrix, Index item) {
+            compute({worker, task, matrix, slice_of(task, item % slices, slices)}, item / slices);
+          },
+          [&](Index reduction, Index matrix) {
+            reduce(plan_.schedule_.reductions[reduction], matrix);
+          });
+      if (plan_.phases_.has_adds()) store_carry(wave);
+    }
+  }
+
+ private:
+  // Some steps of a task, on one panel of one matrix.
+  struct Item {
+    int worker;
+    Index task;
+    Index matrix;
+    Range steps;
+    Range columns{};
+    Range task_columns{};
+  };
+
+  [[nodiscard]] bool can_read_dense_in_place() const {
+    const ConstMatrixRef& dense = call_.rhs.first;
+    if (dense.dtype != plan_.sum_) return false;
+    if (tiling_.by_column()) return dense.row_stride == 1;
+    // Kernels count rows by their addresses, and read whole vectors, so no panel may end within
+    // one.
+    return dense.row_stride != 0 && dense.col_stride == 1 && call_.size % plan_.lanes_ == 0 &&
+           (plan_.schedule_.grain % plan_.lanes_ == 0 || plan_.schedule_.num_pieces() == 1);
+  }
+
+  [[nodiscard]] PackTime choose_packing() const {
+    if (call_.packed) return PackTime::bound;
+    const StridedBatch<const std::byte>& values = call_.lhs;
+    const bool is_single = std::all_of(values.batch_strides.begin(), values.batch_strides.end(),
+                                       [](Index stride) { return stride == 0; });
+    return is_single && !plan_.packer_.is_readable(values.first, values.stride, layout_.in_order) &&
+                   plan_.affords_packing(call_.size)
+               ? PackTime::once
+               : PackTime::by_step;
+  }
+
+  // Such an output would only evict the panel, and be fetched just to be overwritten.
+  [[nodiscard]] bool outgrows_caches() const {
+    return !tiling_.by_column() && call_.epilogue.is_identity() && !plan_.phases_.has_adds() &&
+           share_of_l2(canonical_.shape.rows) >= 2;
+  }
+
+  // A dense operand with so many rows, over the whole team's caches.
+  [[nodiscard]] double share_of_l2(Index rows) const {
+    return real(matrices_ * canonical_.groups * rows * call_.size) * real(size_of(plan_.sum_)) /
+           real(plan_.target_.l2_bytes * team_.size());
+  }
+
+  [[nodiscard]] Index panels_in(Index width) const {
+    return ceil_div(width, tiling_.vectors * plan_.lanes_);
+  }
+
+  [[nodiscard]] ConstMatrixRef dense(Index matrix, Index group) const {
+    return call_.rhs.at(call_.batch, first_matrix_ + matrix, group);
+  }
+
+  [[nodiscard]] MatrixRef staged(Index matrix, Index group) const {
+    const Index rows = plan_.units(canonical_.shape.cols);
+    const MatrixRef first{workspace_.of_matrix(matrix, WorkspaceLayout::kStaged), plan_.sum_,
+                          tiling_.by_column() ? 1 : call_.size, tiling_.by_column() ? rows : 1};
+    return first.shifted(group * rows * call_.size);
+  }
+
+  [[nodiscard]] MatrixRef carry(Index matrix, Index group) const {
+    return MatrixRef{workspace_.of_matrix(matrix, WorkspaceLayout::kCarry), plan_.sum_, call_.size,
+                     1}
+        .at(group * canonical_.shape.rows, 0);
+  }
+
+  [[nodiscard]] MatrixRef partial(Index matrix, Index slot) const {
+    return MatrixRef{workspace_.of_matrix(matrix, WorkspaceLayout::kPartials),
+                     *plan_.problem_.partial_dtype, widths_.partial, 1}
+        .at(slot * canonical_.block.rows, 0);
+  }
+
+  void pack(const ConstMatrixRef& from, const MatrixRef& to, Shape extent) const {
+    packer_of(plan_.kernel_.arithmetic, plan_.primitives_)(from, to, extent.rows, extent.cols);
+  }
+
+  // Calls body(matrix, group, rows) on all workers, for the `rows` of every group of a wave.
+  template <class Body>
+  void for_all_rows(Index wave, Index rows, const Body& body) const {
+    // Even, for pairs, and enough for a transposition to fill its vectors.
+    constexpr Index kStep = 32;
+    const Index steps = ceil_div(rows, kStep);
+    const auto walk = [&](int /*worker*/, Index begin, Index end) {
+      while (begin < end) {
+        const Index which = begin / steps;
+        const Index stop = std::min(end, (which + 1) * steps);
+        body(which / canonical_.groups, which % canonical_.groups,
+             Range{begin % steps * kStep, std::min(rows, (stop - which * steps) * kStep)});
+        begin = stop;
+      }
+    };
+    // Below this many elements, waking the team takes longer than the copy.
+    constexpr Index kFewElements = 16384;
+    const Index count = wave * canonical_.groups * steps;
+    if (count * kStep * call_.size < kFewElements) return walk(0, 0, count);
+    team_.split(count, walk);
+  }
+
+  void stage_dense(Index wave) const {
+    for_all_rows(wave, canonical_.shape.cols, [&](Index matrix, Index group, Range rows) {
+      pack(dense(matrix, group).at(rows.begin, 0),
+           staged(matrix, group).at(plan_.units(rows.begin), 0), {rows.size(), call_.size});
+    });
+  }
+
+  void store_carry(Index wave) const {
+    for_all_rows(wave, canonical_.shape.rows, [&](Index matrix, Index group, Range rows) {
+      plan_.writer_.deliver(
+          carry(matrix, group).at(rows.begin, 0).as_const(),
+          call_.out.at(call_.batch, first_matrix_ + matrix, group).at(rows.begin, 0),
+          {rows.size(), call_.size}, call_.epilogue.at(rows.begin, 0));
+    });
+  }
+
+  // Where the sum for an element of the output goes, and what happens to it on the way.
+  [[nodiscard]] std::pair<MatrixRef, EpilogueArgs> destination(Sink sink, Index matrix, Index group,
+                                                               Index row, Index col) const {
+    if (plan_.phases_.has_adds()) {
+      return {carry(matrix, group).at(row, col), {.beta = sink == Sink::add ? 1.0 : 0.0}};
+    }
+    return {call_.out.at(call_.batch, first_matrix_ + matrix, group).at(row, col),
+            call_.epilogue.at(row, col)};
+  }
+
+  [[nodiscard]] Range output_rows(BlockSpan span) const {
+    return output_rows(span.first, span.count);
+  }
+  [[nodiscard]] Range output_rows(Index first, Index count) const {
+    return {first * canonical_.block.rows,
+            std::min(canonical_.shape.rows, (first + count) * canonical_.block.rows)};
+  }
+
+  [[nodiscard]] PanelLabel& label_of(int worker) const {
+    return *reinterpret_cast<PanelLabel*>(workspace_.note_of(worker));
+  }
+
+  // Whole bands of a task.
+  [[nodiscard]] Range slice_of(Index task, Index slice, Index slices) const {
+    const Range all = layout_.task_steps[task];
+    const auto boundary = [&](Index number) {
+      Index step = all.begin + all.size() * number / slices;
+      while (step < all.end && !layout_.steps[step].resumes_after) ++step;
+      return step;
+    };
+    return slices == 1 ? all : Range{boundary(slice), boundary(slice + 1)};
+  }
+
+  void compute(Item item, Index panel) const {
+    if (item.steps.size() == 0) return;
+    const Range all = plan_.schedule_.extent(plan_.schedule_.tasks[item.task].pieces, call_.size);
+    item.task_columns = all;
+    if (tiling_.by_column()) {
+      for (Index begin = all.begin; begin < all.end; begin += tiling_.vectors) {
+        item.columns = {begin, std::min(all.end, begin + tiling_.vectors)};
+        walk_steps(item);
+      }
+      return;
+    }
+    // Even panels: five vectors become three and two, not four and one.
+    const Index panels = panels_in(all.size());
+    if (panel >= panels) return;
+    // Where the widest is whole cache lines, all are, or their rows would straddle one more.
+    const Index per_line = kCacheLine / plan_.target_.vector_bytes;
+    const Index grain = plan_.lanes_ * (tiling_.vectors % per_line == 0 ? per_line : 1);
+    const auto boundary = [&](Index number) {
+      const Index grains = ceil_div(ceil_div(all.size(), grain) * number, panels);
+      return std::min(all.end, all.begin + grains * grain);
+    };
+    item.columns = {boundary(panel), boundary(panel + 1)};
+    walk_steps(item);
+  }
+
+  [[nodiscard]] bool prefers_strided_sums() const {
+    // In the smaller caches of CPUs with AVX2 alone, they do not last from one chunk to the next.
+    if (plan_.target_.vector_bytes == 32) return canonical_.grid.cols <= tiling_.chunk_cols;
+    // AMX's kernel keeps its sums together, and streaming needs a copy.
+    return !streams_ && !plan_.kernel_.arithmetic.in_matrix_registers;
+  }
+
+  // A copy for each band would wait for the output's cache lines, with nothing to do meanwhile.
+  [[nodiscard]] bool can_sum_in_output(const Item& item, Index padded_width) const {
+    const MatrixRef& out = call_.out.first;
+    const bool lies_as_sums =
+        tiling_.by_column()
+            ? out.row_stride == 1
+            : out.col_stride == 1 && (out.row_stride == padded_width || prefers_strided_sums()) &&
+                  item.columns.size() == padded_width;
+    return lies_as_sums && out.dtype == plan_.sum_ && call_.epilogue.is_identity() &&
+           !plan_.phases_.has_adds() && plan_.schedule_.tasks[item.task].sink == Sink::write;
+  }
+
+  void walk_steps(const Item& item) const {
+    const Index width = item.columns.size();
+    const Index vectors = ceil_div(width, plan_.lanes_);
+    const Index padded = vectors * plan_.lanes_;
+    const Index tallest = layout_.band_rows * canonical_.block.rows;
+    const MatrixRef sums{workspace_.of_worker(item.worker, WorkspaceLayout::kSums), plan_.sum_,
+                         tiling_.by_column() ? 1 : padded, tiling_.by_column() ? tallest : 1};
+    const MatrixRef panel{workspace_.of_worker(item.worker, WorkspaceLayout::kOperand), plan_.sum_,
+                          padded, 1};
+    const ConstMatrixRef values = call_.lhs.at(call_.batch, first_matrix_ + item.matrix, 0);
+    const std::byte* packed = packing_ == PackTime::once ? workspace_.of_run() : values.data;
+    const Index edge_col = canonical_.grid.cols - 1;
+    const bool sums_in_output = can_sum_in_output(item, padded);
+
+    SpmmArgs args{};
+    args.rows = static_cast<int>(canonical_.block.rows);
+    args.depth = static_cast<int>(plan_.units(canonical_.block.cols));
+    args.edge_depth =
+        static_cast<int>(plan_.units(canonical_.shape.cols - edge_col * canonical_.block.cols));
+    args.vectors = static_cast<int>(vectors);
+    // Far enough to cover the latency of memory for the values, and of the L3 cache for the panel.
+    constexpr Index kValueBytesAhead = 16384;
+    constexpr Index kPanelRowsAhead = 16;
+    args.values_ahead = static_cast<int>(
+        std::min(Layout::kMostAhead, ceil_div(kValueBytesAhead, plan_.packer_.block_bytes())));
+    const bool is_near = args.depth <= kLargestSmallSide &&
+                         (tiling_.packs || share_of_l2(canonical_.shape.cols) < 4);
+    args.dense_ahead = is_near ? 0 : static_cast<int>(ceil_div(kPanelRowsAhead, args.depth));
+
+    for (Index number = item.steps.begin; number < item.steps.end; ++number) {
+      stop_if_interrupted();
+      const Step& step = layout_.steps[number];
+      ConstMatrixRef source = stages_dense_ ? staged(item.matrix, step.group).as_const()
+                                            : dense(item.matrix, step.group);
+      source = source.at(0, item.columns.begin);
+      if (tiling_.packs) {
+        pack_panel(item, source, panel, step.resumes_after.value_or(number));
+        source = panel.as_const();
+      }
+      if (packing_ != PackTime::by_step) {
+        plan_.packer_.use_packed(args, packed + step.blocks.begin * plan_.packer_.block_bytes());
+      } else {
+        plan_.packer_.use_live(args, values, call_.lhs.stride, layout_, step,
+                               workspace_.of_worker(item.worker, WorkspaceLayout::kValues));
+      }
+      args.segments = layout_.segments.data() + step.segments.begin;
+      args.num_segments = step.segments.size();
+      if (layout_.short_inputs.empty()) {
+        args.inputs = layout_.inputs.data() + step.first_input;
+      } else {
+        args.short_inputs = layout_.short_inputs.data() + step.first_input;
+      }
+      args.supernode_height = step.height;
+      args.edge_input = static_cast<std::uint32_t>(edge_col - step.origin);
+      args.accumulate = step.accumulate;
+      if (tiling_.packs) {
+        args.hints[0] = sums_in_output ? PrefetchHint{} : upcoming_output(item, step);
+        args.hints[1] = upcoming_operand(item, number);
+      }
+      if (sums_in_output && step.whole_band.count > 0) {
+        const Index row = step.whole_band.first * canonical_.block.rows;
+        multiply(args, source,
+                 destination(Sink::write, item.matrix, step.group, row, item.columns.begin).first,
+                 width);
+      } else {
+        multiply(args, source, sums, width);
+        store_band(item, step, sums.as_const());
+      }
+    }
+    if (streams_) std::atomic_thread_fence(std::memory_order_seq_cst);
+  }
+
+  // Short pieces of rows that lie far apart come slowly, and only the multiplication can hide that.
+  [[nodiscard]] static PrefetchHint hint(const ConstMatrixRef& rows, Index count) {
+    return {rows.data, rows.row_stride * size_of(rows.dtype), rows.col_stride == 1 ? count : 0};
+  }
+
+  [[nodiscard]] PrefetchHint upcoming_output(const Item& item, const Step& step) const {
+    const Sink sink = plan_.schedule_.tasks[item.task].sink;
+    if (step.stores.size() == 0 || sink == Sink::partial) return {};
+    const Range rows = output_rows(layout_.stores[step.stores.begin].rows);
+    const MatrixRef first =
+        destination(sink, item.matrix, step.group, rows.begin, item.columns.begin).first;
+    return hint(first.as_const(), rows.size());
+  }
+
+  // This step's share of the next panel.
+  [[nodiscard]] PrefetchHint upcoming_operand(const Item& item, Index number) const {
+    if (item.columns.end == item.task_columns.end) return {};
+    const Range steps = layout_.task_steps[item.task];
+    const Index share = canonical_.shape.cols / steps.size();
+    const ConstMatrixRef all = dense(item.matrix, layout_.steps[number].group);
+    return hint(all.at((number - steps.begin) * share, item.columns.end), share);
+  }
+
+  // Does the packing of step `number`, unless the panel holds that already.
+  void pack_panel(const Item& item, const ConstMatrixRef& source, const MatrixRef& panel,
+                  Index number) const {
+    const Step& step = layout_.steps[number];
+    const PanelLabel label{number, first_matrix_ + item.matrix, item.columns};
+    if (step.packs.size() == 0 || std::exchange(label_of(item.worker), label) == label) return;
+    const Index width = item.columns.size();
+    const Index depth = canonical_.block.cols;
+    for (Index at = step.packs.begin; at < step.packs.end; ++at) {
+      const BlockSpan inputs = layout_.packs[at];
+      const Index row = inputs.first * depth;
+      const Index rows = std::min(inputs.count * depth, canonical_.shape.cols - row);
+      const MatrixRef to = panel.at(plan_.units(row - step.origin * depth), 0);
+      // Stale bytes in the unused lanes could be subnormal, which slows some CPUs a hundredfold.
+      if (width < panel.row_stride) {
+        plan_.writer_.clear(to.at(0, panel.row_stride - plan_.lanes_),
+                            {plan_.units(rows), plan_.lanes_});
+      }
+      pack(source.at(row, 0), to, {rows, width});
+    }
+  }
+
+  void multiply(SpmmArgs& args, const ConstMatrixRef& source, const MatrixRef& sums,
+                Index width) const {
+    if (tiling_.by_column()) {
+      for (Index column = 0; column < width; ++column) {
+        args.dense = source.at(0, column).data;
+        args.sums = sums.at(0, column).data;
+        plan_.kernel_.run(args);
+      }
+      return;
+    }
+    args.dense = source.data;
+    args.dense_stride = source.row_stride * size_of(plan_.sum_);
+    args.sums = sums.data;
+    args.sums_stride = sums.row_stride * size_of(plan_.sum_);
+    plan_.kernel_.run(args);
+  }
+
+  void store_band(const Item& item, const Step& step, const ConstMatrixRef& sums) const {
+    const Sink sink = plan_.schedule_.tasks[item.task].sink;
+    for (Index at = step.stores.begin; at < step.stores.end; ++at) {
+      const OutputSpan span = layout_.stores[at];
+      const Range rows = output_rows(span.rows);
+      const ConstMatrixRef from = sums.at(span.in_band * canonical_.block.rows, 0);
+      const Shape extent{rows.size(), item.columns.size()};
+      if (sink == Sink::partial) {
+        const MatrixRef to =
+            partial(item.matrix, plan_.phases_.first_slot(item.task) + span.in_run);
+        plan_.writer_.copy(from, to.at(0, item.columns.begin - item.task_columns.begin), extent);
+      } else {
+        const auto [to, epilogue] =
+            destination(sink, item.matrix, step.group, rows.begin, item.columns.begin);
+        if (streams_ && plan_.primitives_.stream(from, to, extent.rows, extent.cols)) continue;
+        plan_.writer_.deliver(from, to, extent, epilogue);
+      }
+    }
+  }
+
+  void reduce(const Reduction& reduction, Index matrix) const {
+    const Schedule& schedule = plan_.schedule_;
+    const Range columns = schedule.extent(reduction.pieces, call_.size);
+    if (columns.size() == 0) return;
+    const auto source = [&](Index i) {
+      const auto [task, slot] = plan_.phases_.source(reduction.sources.begin + i);
+      const Index task_begin = schedule.extent(schedule.tasks[task].pieces, call_.size).begin;
+      return partial(matrix, slot).at(0, columns.begin - task_begin).as_const();
+    };
+    for (Index output = reduction.outputs.begin; output < reduction.outputs.end;) {
+      const Index group = output / canonical_.grid.rows;
+      const Index end = std::min(reduction.outputs.end, (group + 1) * canonical_.grid.rows);
+      const Range rows = output_rows(output - group * canonical_.grid.rows, end - output);
+      const auto [to, epilogue] =
+          destination(reduction.sink, matrix, group, rows.begin, columns.begin);
+      plan_.writer_.reduce(reduction.sources.size(), source, to, {rows.size(), columns.size()},
+                           epilogue);
+      output = end;
+    }
+  }
+
+  const SpmmExecutor& plan_;
+  const CanonicalProblem& canonical_;
+  const Tiling& tiling_;
+  const Layout& layout_;
+  const ProductCall& call_;
+  const Index matrices_;
+  const Widths widths_;
+  const bool stages_dense_;
+  const PackTime packing_;
+  const Team team_;
+  const bool streams_;
+  const Workspace workspace_;
+  Index first_matrix_ = 0;
+};
+
+void SpmmExecutor::run(const ProductCall& call, const Context& context) const {
+  Run(*this, call, context).run();
+}
+
+}  // namespace tilemul::cpu

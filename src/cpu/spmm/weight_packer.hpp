@@ -1,0 +1,53 @@
+#pragma once
+
+#include "cpu/model/machine.hpp"
+#include "cpu/spmm/layout.hpp"
+
+namespace tilemul::cpu {
+
+/// Brings a matrix's values to the kernels of a product. Packed blocks keep their stored
+/// orientation and lie in the order of use, so live values and bound ones give the same bits.
+class WeightPacker {
+ public:
+  WeightPacker(const CanonicalProblem& canonical, const SpmmKernel& kernel,
+               const Primitives& primitives);
+
+  /// The type of packed values.
+  [[nodiscard]] DType dtype() const { return dtype_; }
+  [[nodiscard]] Index block_bytes() const { return stored_.area() * size_of(dtype_); }
+
+  /// Blocks of `values`, `stride` elements apart, with the layout's `blocks` of them going to `to`.
+  void pack(const ConstMatrixRef& values, Index stride, const Layout& layout, const Step& step,
+            std::byte* to) const;
+
+  void unpack(const std::byte* packed, const MatrixRef& block) const;
+
+  /// Whether the kernels can read these live values where they lie.
+  [[nodiscard]] bool is_readable(const ConstMatrixRef& values, Index stride, bool in_order) const;
+
+  /// Points the arguments at the step's packed values.
+  void use_packed(SpmmArgs& args, const std::byte* packed) const;
+
+  /// Points the arguments at live values: where they lie if possible, or else packed into
+  /// `scratch`.
+  void use_live(SpmmArgs& args, const ConstMatrixRef& values, Index stride, const Layout& layout,
+                const Step& step, std::byte* scratch) const;
+
+ private:
+  [[nodiscard]] bool is_contiguous(const ConstMatrixRef& block) const;
+  void set_strides(SpmmArgs& args, const ConstMatrixRef& block, Index stride) const;
+
+  CanonicalProblem canonical_;
+  const Primitives& primitives_;
+  const SpmmKernel& kernel_;
+  Shape stored_;
+  DType dtype_;
+
+  bool pairs_;
+  /// Whether packing transposes blocks after all, since matrix registers load them by rows.
+  bool turns_;
+  /// Whether the last pair of an edge block is half padding, which must then be cleared.
+  bool split_pair_;
+};
+
+}  // namespace tilemul::cpu

@@ -1,0 +1,26 @@
+#pragma once
+
+// The kernels that the host can launch. All else in kernels/ is templates.
+
+#include "cuda/kernels/args.hpp"
+#include "cuda/kernels/attention/args.hpp"
+
+namespace tilemul::cuda {
+
+/// Built for each layout of the two factors.
+template <class Half>
+Kernel<ProductArgs> tensor_kernel(int rows, bool lhs_along_depth, bool rhs_along_depth);
+Kernel<ProductArgs> fma_kernel(DType sum, int rows);
+Kernel<ProductArgs> thin_kernel(DType dtype, const GpuTiling& tiling);
+Kernel<ProductArgs> dots_kernel(DType dtype);
+Kernel<ProductArgs> reduce_kernel(DType sum);
+Kernel<TransposeArgs> transpose_kernel(DType dtype);
+Kernel<RowsArgs> rows_kernel(DType sum);
+
+/// These may be launched with fewer warps.
+template <class Half>
+Kernel<AttentionArgs> tensor_attention_kernel(Pass pass, int slab);
+Kernel<AttentionArgs> fma_attention_kernel(Pass pass, DType sum);
+Kernel<QueryRowsArgs> query_rows_kernel(DType sum);
+
+}  // namespace tilemul::cuda

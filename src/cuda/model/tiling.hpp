@@ -1,0 +1,50 @@
+#pragma once
+
+// Which GPU kernel runs a product, and in what tiles. The method, the cost model and the back end
+// all ask here, and the kernels are built from these constants.
+
+#include "schedule/canonical.hpp"
+
+namespace tilemul {
+
+inline constexpr int kWarp = 32;
+inline constexpr int kProductThreads = 4 * kWarp;
+/// The side of the squares that tensor cores multiply.
+inline constexpr int kTensorSide = 16;
+/// The rows and the columns that one lane of a thin kernel sums, where there are more than one.
+inline constexpr int kThinSide = 4;
+
+enum class GpuKernel : std::uint8_t {
+  tensor,  ///< a tile in shared memory, on tensor cores
+  fma,     ///< a tile in shared memory, by multiply-adds
+  thin,    ///< a team of lanes, straight from global memory: for low blocks, and for vectors
+};
+
+struct GpuTiling {
+  GpuKernel kernel;
+  /// The outputs of one thread block; or if thin, of one team.
+  int rows;
+  int cols;
+  /// A team's lanes: side by side along the columns, and sharing each sum.
+  int across = 1;
+  int along = 1;
+
+  /// How many tiles of outputs a thread block holds.
+  [[nodiscard]] constexpr int teams() const {
+    return kernel == GpuKernel::thin ? kProductThreads / (across * along) : 1;
+  }
+};
+
+/// 128 threads with 128 sums each are the most that registers hold. Tiles of 16 and 32 rows are
+/// bound by loading the dense operand at any width, and stay narrow to be more.
+constexpr int tile_cols(GpuKernel kernel, int rows) {
+  return kernel == GpuKernel::tensor && rows == 64 ? 256 : 128;
+}
+
+GpuTiling choose_gpu_tiling(const CanonicalProblem& canonical, Index size, int multiprocessors);
+GpuTiling choose_sampled_gpu_tiling(const CanonicalProblem& canonical);
+
+/// The least power of two that is at least `value`, but at most `most`.
+int lanes_for(Index value, int most = kWarp);
+
+}  // namespace tilemul

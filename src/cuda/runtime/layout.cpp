@@ -1,0 +1,156 @@
+#include "cuda/runtime/layout.hpp"
+
+#include <algorithm>
+
+#include "schedule/runs.hpp"
+
+namespace tilemul::cuda {
+namespace {
+
+class Builder {
+ public:
+  Builder(Layout& layout, const Problem& problem, const Schedule& schedule, Index bunch)
+      : layout_(layout),
+        problem_(problem),
+        schedule_(schedule),
+        canonical_(canonical_form(problem)),
+        lines_(coordinates_of(problem)),
+        sampled_(problem.op == Op::sampled),
+        bunch_(bunch),
+        segments_(schedule.passes),
+        totals_(schedule.passes),
+        slots_(schedule.passes) {}
+
+  void build() {
+    narrow(canonical_.num_blocks);
+    const DistinctRuns distinct(schedule_);
+    std::vector<std::vector<Segment>> runs;
+    runs.reserve(distinct.runs.size());
+    for (const Range run : distinct.runs) runs.push_back(add_run(run));
+    for (std::size_t task = 0; task < schedule_.tasks.size(); ++task)
+      add_task(schedule_.tasks[task], runs[distinct.of_task[task]]);
+    sources_.resize(schedule_.sources.size());
+    for (const Reduction& reduction : schedule_.reductions)
+      add_reduction(reduction, totals_[reduction.pass]);
+
+    std::vector<Segment> segments;
+    std::vector<Total> totals;
+    for (int pass = 0; pass < schedule_.passes; ++pass) {
+      // Whatever the method, the longest sums start first.
+      if (!sampled_) {
+        std::stable_sort(
+            segments_[pass].begin(), segments_[pass].end(),
+            [](const Segment& a, const Segment& b) { return a.end - a.begin > b.end - b.begin; });
+      }
+      layout_.passes.push_back({append(segments, segments_[pass]), append(totals, totals_[pass])});
+      layout_.slots = std::max(layout_.slots, slots_[pass]);
+    }
+    if (adds_to_output(schedule_)) {
+      const Index outputs =
+          sampled_ ? canonical_.num_blocks : canonical_.groups * canonical_.grid.rows;
+      layout_.finish = {std::ssize(totals), std::ssize(totals) + outputs};
+      add_reduction({{0, outputs}, {0, schedule_.num_pieces()}}, totals);
+    }
+    layout_.segments = layout_.memory.add(segments);
+    layout_.entries = layout_.memory.add(entries_);
+    layout_.totals = layout_.memory.add(totals);
+    layout_.sources = layout_.memory.add(sources_);
+  }
+
+ private:
+  template <class T>
+  static Range append(std::vector<T>& all, const std::vector<T>& more) {
+    all.insert(all.end(), more.begin(), more.end());
+    return {std::ssize(all) - std::ssize(more), std::ssize(all)};
+  }
+
+  [[nodiscard]] std::int32_t boundary(Index number) const {
+    return number == 0 ? kFirstBoundary : static_cast<std::int32_t>(schedule_.boundaries[number]);
+  }
+
+  [[nodiscard]] bool is_computed(Index block) const {
+    return reaches_triangle(problem_.keep, canonical_.block,
+                            lines_.output[block] % canonical_.grid.rows, lines_.input[block]);
+  }
+
+  // Its segments come by ascending output, as partials are numbered, and lack all but their place.
+  std::vector<Segment> add_run(Range run) {
+    std::vector<Index> blocks(schedule_.order.begin() + run.begin,
+                              schedule_.order.begin() + run.end);
+    std::sort(blocks.begin(), blocks.end(), [&](Index a, Index b) {
+      return std::pair(lines_.output[a], a) < std::pair(lines_.output[b], b);
+    });
+    std::vector<Segment> segments;
+    for (const Index block : blocks) {
+      const auto joins = [&](const Segment& last) {
+        return last.block_row == lines_.output[block] &&
+               (!sampled_ || (last.end - last.begin < bunch_ &&
+                              is_computed(entries_.back().block) == is_computed(block)));
+      };
+      if (segments.empty() || !joins(segments.back())) {
+        segments.push_back(
+            {.begin = narrow(std::ssize(entries_)), .block_row = lines_.output[block]});
+      }
+      entries_.push_back({static_cast<std::int32_t>(block), lines_.input[block]});
+      segments.back().end = narrow(std::ssize(entries_));
+    }
+    return segments;
+  }
+
+  void add_task(const Task& task, const std::vector<Segment>& run) {
+    const std::pair span(boundary(task.pieces.begin), boundary(task.pieces.end));
+    const bool is_partial = task.sink == Sink::partial;
+    layout_.task_spans.insert(span);
+    if (is_partial) layout_.partial_spans.insert(span);
+    Index& slot = slots_[task.pass];
+    for (Segment segment : run) {
+      segment.from = span.first;
+      // Outside the triangle, the sum is empty.
+      segment.to = is_computed(entries_[segment.begin].block) ? span.second : span.first;
+      segment.sink = task.sink;
+      segment.slot = narrow(slot);
+      segments_[task.pass].push_back(segment);
+      const int outputs = sampled_ ? segment.end - segment.begin : 1;
+      for (int i = 0; is_partial && i < outputs; ++i)
+        partials_.push_back({narrow(slot++), span.first});
+    }
+  }
+
+  void add_reduction(const Reduction& reduction, std::vector<Total>& totals) {
+    Segment segment{.begin = narrow(reduction.sources.begin),
+                    .end = narrow(reduction.sources.end),
+                    .from = boundary(reduction.pieces.begin),
+                    .to = boundary(reduction.pieces.end),
+                    .sink = reduction.sink};
+    for (Index at = segment.begin; at < segment.end; ++at)
+      sources_[at] = partials_[schedule_.sources[at]];
+    layout_.total_spans.emplace(segment.from, segment.to);
+    for (Index output = reduction.outputs.begin; output < reduction.outputs.end; ++output) {
+      segment.block_row = sampled_ ? lines_.output[output] : narrow(output);
+      totals.push_back({segment, sampled_ ? Entry{narrow(output), lines_.input[output]} : Entry{}});
+    }
+  }
+
+  Layout& layout_;
+  const Problem& problem_;
+  const Schedule& schedule_;
+  CanonicalProblem canonical_;
+  BlockCoordinates lines_;
+  bool sampled_;
+  Index bunch_;
+  // By pass.
+  std::vector<std::vector<Segment>> segments_;
+  std::vector<std::vector<Total>> totals_;
+  std::vector<Index> slots_;
+  std::vector<Entry> entries_;
+  std::vector<Source> partials_;
+  std::vector<Source> sources_;
+};
+
+}  // namespace
+
+Layout::Layout(const Problem& problem, const Schedule& schedule, Index bunch) {
+  Builder(*this, problem, schedule, bunch).build();
+}
+
+}  // namespace tilemul::cuda

@@ -1,0 +1,44 @@
+#pragma once
+
+// The back end's operations, and their operands in the kernels' terms.
+
+#include <algorithm>
+#include <cstdint>
+
+#include "backend/executor.hpp"
+#include "cuda/kernels/args.hpp"
+
+namespace tilemul::cuda {
+
+inline Batch batch_of(const Dims& shape) {
+  // Nothing is read from an empty batch, and its extents must not become divisors.
+  Batch batch{.rank = shape.product() == 0 ? 0 : shape.size()};
+  std::copy(shape.begin(), shape.end(), batch.extents.begin());
+  return batch;
+}
+
+template <class Byte>
+Matrices<Byte> matrices_of(const StridedBatch<Byte>& batch, bool transposed = false) {
+  Matrices<Byte> matrices{transposed ? batch.first.transposed() : batch.first, batch.stride};
+  std::copy(batch.batch_strides.begin(), batch.batch_strides.end(), matrices.batch_strides.begin());
+  return matrices;
+}
+
+/// Whether the rows of a matrix can be copied 16 bytes at a time, wherever `strides` move it.
+template <class Strides>
+bool has_aligned_rows(const ConstMatrixRef& matrix, const Strides& strides) {
+  const auto is_whole = [&](Index stride) { return stride % (16 / size_of(matrix.dtype)) == 0; };
+  return matrix.col_stride == 1 && reinterpret_cast<std::uintptr_t>(matrix.data) % 16 == 0 &&
+         is_whole(matrix.row_stride) && std::all_of(strides.begin(), strides.end(), is_whole);
+}
+
+void run_softmax(const SoftmaxCall& call, const Target& target, const Context& context);
+/// Converted, and with zeros in the padding.
+void copy_values(const Pattern& pattern, const ConstView& from, const View& to,
+                 const Context& context);
+void attend(const AttentionCall& call, const Results<std::byte>& results, const Target& target,
+            const Context& context);
+void attend_backward(const AttentionCall& call, const BackwardCall& backward, const Target& target,
+                     const Context& context);
+
+}  // namespace tilemul::cuda

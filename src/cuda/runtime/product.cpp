@@ -1,0 +1,283 @@
+// Launches the kernels of the three products.
+
+#include "cuda/kernels/entry_points.hpp"
+#include "cuda/runtime/layout.hpp"
+#include "cuda/runtime/operations.hpp"
+#include "tilemul/block_matrix.hpp"
+
+namespace tilemul::cuda {
+namespace {
+
+// Thread blocks that start together share these many panels of the dense operand, which stay in
+// the L2 cache while the sparse one streams past them.
+constexpr Index kPanelsAbreast = 4;
+
+Factor factor_of(const Matrices<const std::byte>& matrices, Index rows) {
+  const ConstMatrixRef& tile = matrices.first;
+  const bool along_depth =
+      tile.col_stride == 1 ||
+      (tile.row_stride != 1 && std::abs(tile.col_stride) < std::abs(tile.row_stride));
+  const ConstMatrixRef lying = along_depth ? tile : tile.transposed();
+  const bool is_near =
+      real(rows) * std::abs(real(tile.row_stride)) + kTensorSide * std::abs(real(tile.col_stride)) <
+      0x1p34;
+  return {matrices, along_depth,
+          is_near && has_aligned_rows(lying, matrices.batch_strides) &&
+              has_aligned_rows(lying, std::array{matrices.stride})};
+}
+
+// The most of measure(columns) over the spans.
+template <class Measure>
+Index most_over(const Layout::Spans& spans, const ProductArgs& args, const Measure& measure) {
+  Index most = 0;
+  for (const auto& [from, to] : spans) most = std::max(most, measure(args.columns(from, to)));
+  return most;
+}
+
+Index widest_of(const Layout::Spans& spans, const ProductArgs& args) {
+  return args.sampled ? args.block.cols
+                      : most_over(spans, args, [](Range columns) { return columns.size(); });
+}
+
+// A list of matrices in scratch memory, for each matrix of a launch.
+struct Room {
+  Index count = 0;
+  Shape shape{};
+  DType dtype = DType::float32;
+
+  [[nodiscard]] Index bytes() const {
+    return round_up(Dims{count, shape.rows, shape.cols}.product() * size_of(dtype),
+                    Scratch::kAlignment);
+  }
+  [[nodiscard]] Matrices<std::byte> at(std::byte* memory, Index matrix_bytes,
+                                       bool column_major) const {
+    return {.first = {memory, dtype, column_major ? 1 : shape.cols, column_major ? shape.rows : 1},
+            .stride = shape.area(),
+            .launch_stride = matrix_bytes / size_of(dtype)};
+  }
+};
+
+struct Rooms {
+  Room partials;
+  Room carry{};
+  Room staged{};
+
+  [[nodiscard]] Index bytes() const { return partials.bytes() + carry.bytes() + staged.bytes(); }
+};
+
+class ProductExecutor : public Executor {
+ public:
+  ProductExecutor(const Problem& problem, const Gpu& gpu, const Schedule& schedule)
+      : problem_(problem),
+        canonical_(canonical_form(problem)),
+        device_(gpu.device),
+        multiprocessors_(gpu.multiprocessors),
+        grain_(schedule.grain),
+        bunch_(
+            std::max<Index>(1, choose_sampled_gpu_tiling(canonical_).cols / canonical_.block.cols)),
+        layout_(problem, schedule, bunch_) {
+    static_cast<void>(layout_.memory.on(gpu.device));
+  }
+
+  [[nodiscard]] std::size_t memory_bytes() const override { return layout_.memory.bytes(); }
+
+  [[nodiscard]] std::size_t workspace_bytes(Index size) const override {
+    return Scratch::workspace_for(rooms_for(args_for(size)).bytes());
+  }
+
+  [[nodiscard]] std::string kernel() const override {
+    const ProductArgs args = args_for(problem_.size);
+    constexpr std::array kNames{"tensor", "fma", "thin"};
+    return concat(args.sampled ? "sddmm_" : "spmm_", kNames[static_cast<int>(args.tiling.kernel)],
+                  "_", problem_.dtype, "_cuda");
+  }
+
+  void run(const ProductCall& call, const Context& context) const override {
+    ProductArgs args = args_for(call.size);
+    args.batch = batch_of(call.batch);
+    args.summed = call.sum_batch ? call.batch.product() : 1;
+    args.lhs = factor_of(matrices_of(call.lhs, canonical_.by_columns), canonical_.block.rows);
+    args.rhs =
+        factor_of(matrices_of(call.rhs, true), args.sampled ? canonical_.shape.cols : call.size);
+    // Dot products: lanes share a sum only if that makes their loads contiguous.
+    if (args.sampled) args.tiling.along = args.rhs.along_depth ? lanes_for(call.size / 4) : 1;
+    run(args, call.sum_batch ? 1 : call.batch.product(), call.out, call.epilogue,
+        Stream(call.device, context), context);
+  }
+
+  // The kernels read blocks in their stored order, so a packed copy is a compact one.
+  [[nodiscard]] Array pack(const ConstView& values, const Context& context) const override {
+    const int device = values.device == kHost ? device_ : values.device;
+    Array copy = Array::uninitialized_on_cuda(values.dtype, values.shape, device);
+    if (values.device == kHost) {
+      tilemul::transfer(BlockMatrix(problem_.pattern, values).astype(values.dtype).values(),
+                        copy.view(), context);
+    } else {
+      copy_values(problem_.pattern, values, copy.view(), context);
+      cuda::synchronize(device, context);
+    }
+    return copy;
+  }
+
+ private:
+  [[nodiscard]] ProductArgs args_for(Index size) const {
+    ProductArgs args{};
+    args.sampled = problem_.op == Op::sampled;
+    args.keep = problem_.keep;
+    args.shape = canonical_.shape;
+    args.block = canonical_.block;
+    args.block_rows_per_group = static_cast<int>(canonical_.grid.rows);
+    args.size = size;
+    args.planned_size = problem_.size;
+    args.grain = grain_;
+    args.tiling = args.sampled ? choose_sampled_gpu_tiling(canonical_)
+                               : choose_gpu_tiling(canonical_, size, multiprocessors_);
+    args.strips = static_cast<int>(ceil_div(canonical_.block.rows, args.tiling.rows));
+    return args;
+  }
+
+  [[nodiscard]] Rooms rooms_for(const ProductArgs& args) const {
+    Rooms rooms{.partials = {layout_.slots,
+                             {canonical_.block.rows, widest_of(layout_.partial_spans, args)},
+                             *problem_.partial_dtype}};
+    if (layout_.finish.size() > 0) {
+      rooms.carry = args.sampled
+                        ? Room{canonical_.num_blocks, canonical_.block, sum_type(canonical_.dtype)}
+                        : Room{canonical_.groups,
+                               {canonical_.shape.rows, args.size},
+                               sum_type(canonical_.dtype)};
+    }
+    // A thin kernel's lanes read along the rows of the dense operand. If those are not contiguous
+    // and are read more than once, a transposed copy pays.
+    if (args.tiling.across >= 8 && args.rhs.along_depth &&
+        canonical_.num_blocks > canonical_.groups * canonical_.grid.cols) {
+      rooms.staged = {canonical_.groups, {canonical_.shape.cols, args.size}, canonical_.dtype};
+    }
+    return rooms;
+  }
+
+  void run(ProductArgs& args, Index matrices, const StridedBatch<std::byte>& out,
+           const EpilogueArgs& epilogue, const Stream& stream, const Context& context) const {
+    const Rooms rooms = rooms_for(args);
+    const Index each = rooms.bytes();
+    const Index room = context.workspace.empty()
+                           ? kKeptScratchBytes
+                           : std::ssize(context.workspace) - Scratch::kAlignment;
+    const Index wave = each == 0 ? matrices : std::clamp<Index>(room / each, 1, matrices);
+    const std::byte* indices = layout_.memory.on(stream);
+    const Scratch scratch(stream, wave * each, context.workspace);
+    args.entries = layout_.entries.at(indices);
+    args.sources = layout_.sources.at(indices);
+
+    const bool column_major = out.first.row_stride == 1 && out.first.col_stride != 1;
+    const Destination stored{matrices_of(out), epilogue.alpha, epilogue.beta, epilogue.activation,
+                             epilogue.bias};
+    const Destination partials{rooms.partials.at(scratch.data(), each, column_major)};
+    const Destination carried{
+        rooms.carry.at(scratch.data() + rooms.partials.bytes(), each, column_major)};
+    const Destination added{.matrices = carried.matrices, .beta = 1};
+    const bool carries = layout_.finish.size() > 0;
+
+    TransposeArgs staging{
+        args.batch, args.rhs.matrices,
+        rooms.staged.at(scratch.data() + each - rooms.staged.bytes(), each, false),
+        rooms.staged.shape};
+    staging.from.first = staging.from.first.transposed();
+    if (rooms.staged.count > 0) {
+      args.rhs = factor_of({staging.to.first.as_const().transposed(),
+                            staging.to.stride,
+                            {},
+                            staging.to.launch_stride},
+                           args.size);
+    }
+
+    for (Index first = 0; first < matrices; first += wave) {
+      const Index count = std::min(wave, matrices - first);
+      args.batch.first = staging.batch.first = first;
+      if (rooms.staged.count > 0) {
+        const Index squares = ceil_div(staging.shape.rows, kTransposedSide) *
+                              ceil_div(staging.shape.cols, kTransposedSide);
+        stream.launch(transpose_kernel(canonical_.dtype), {squares, canonical_.groups, count},
+                      staging);
+      }
+      args.destinations = {carries ? carried : stored, added, partials};
+      args.reads_carry = false;
+      for (const Layout::Pass& pass : layout_.passes) {
+        multiply(args, layout_.segments.at(indices), pass.segments, count, stream);
+        reduce(args, layout_.totals.at(indices), pass.totals, count, stream);
+      }
+      args.destinations[0] = stored;
+      args.reads_carry = true;
+      reduce(args, layout_.totals.at(indices), layout_.finish, count, stream);
+    }
+  }
+
+  void multiply(ProductArgs& args, const Segment* segments, Range range, Index matrices,
+                const Stream& stream) const {
+    if (range.size() == 0) return;
+    args.segments = segments + range.begin;
+    args.count = range.size();
+    const GpuTiling& tiling = args.tiling;
+    if (tiling.kernel == GpuKernel::thin && args.sampled) {
+      return stream.launch(dots_kernel(canonical_.dtype),
+                           {ceil_div(args.count, kProductThreads / kWarp), 1, matrices}, args);
+    }
+    if (tiling.kernel == GpuKernel::thin) {
+      return stream.launch(thin_kernel(canonical_.dtype, tiling),
+                           {ceil_div(args.count * args.strips, tiling.teams()),
+                            ceil_div(widest_of(layout_.task_spans, args), tiling.cols), matrices},
+                           args);
+    }
+    const Index panels =
+        args.sampled ? ceil_div(bunch_ * canonical_.block.cols, tiling.cols)
+                     : most_over(layout_.task_spans, args, [&](Range columns) {
+                         return ceil_div(columns.end, tiling.cols) - columns.begin / tiling.cols;
+                       });
+    const Index groups = ceil_div(panels, kPanelsAbreast);
+    args.abreast = static_cast<int>(ceil_div(panels, std::max<Index>(groups, 1)));
+    stream.launch(tiled_kernel(args), {args.count * args.strips * args.abreast, groups, matrices},
+                  args);
+  }
+
+  [[nodiscard]] Kernel<ProductArgs> tiled_kernel(const ProductArgs& args) const {
+    if (args.tiling.kernel == GpuKernel::fma)
+      return fma_kernel(sum_type(canonical_.dtype), args.tiling.rows);
+    const auto kernel =
+        canonical_.dtype == DType::float16 ? tensor_kernel<Float16> : tensor_kernel<BFloat16>;
+    return kernel(args.tiling.rows, args.lhs.along_depth, args.rhs.along_depth);
+  }
+
+  void reduce(ProductArgs& args, const Total* totals, Range range, Index matrices,
+              const Stream& stream) const {
+    if (range.size() == 0) return;
+    args.totals = totals + range.begin;
+    args.count = range.size();
+    const Index elements = canonical_.block.rows * widest_of(layout_.total_spans, args);
+    stream.launch(reduce_kernel(sum_type(canonical_.dtype)),
+                  {ceil_div(args.count, kProductThreads / kWarp),
+                   ceil_div(elements, kReducedByWarp), matrices},
+                  args);
+  }
+
+  const Problem& problem_;
+  CanonicalProblem canonical_;
+  int device_;
+  int multiprocessors_;
+  Index grain_;
+  Index bunch_;
+  Layout layout_;
+};
+
+std::unique_ptr<Executor> make_executor(const Problem& problem, const Target& target,
+                                        const Planned& planned) {
+  return std::make_unique<ProductExecutor>(problem, *target.gpu, planned.schedule);
+}
+
+}  // namespace
+
+const Backend& backend() {
+  static constexpr Backend kBackend{make_executor, run_softmax, attend, attend_backward};
+  return kBackend;
+}
+
+}  // namespace tilemul::cuda

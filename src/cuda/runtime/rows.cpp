@@ -1,0 +1,46 @@
+// Launches the kernel that works on each row of a block matrix.
+
+#include "backend/operands.hpp"
+#include "cuda/kernels/entry_points.hpp"
+#include "cuda/runtime/operations.hpp"
+#include "cuda/runtime/resident_pattern.hpp"
+
+namespace tilemul::cuda {
+namespace {
+
+void queue_rows(const SoftmaxCall& call, RowsArgs::Operation operation, const Stream& stream) {
+  if (call.batch.product() == 0 || call.pattern.num_blocks() == 0) return;
+  const ResidentPattern& kept = ResidentPattern::of(call.pattern, call.transposed);
+  const BlockRowList block_rows = kept.on(stream);
+  const Index num_block_rows = call.pattern.num_masks() * block_rows.per_group;
+  const RowsArgs args{
+      .operation = operation,
+      .keep = call.keep,
+      .block_rows = block_rows,
+      .rows = num_block_rows * block_rows.block.rows,
+      // About four elements of a mean row for each, but few of the longest.
+      .lanes = lanes_for(std::max(call.pattern.num_blocks() / num_block_rows, kept.longest() / 64) *
+                         block_rows.block.cols / 4),
+      .batch = batch_of(call.batch),
+      .input = matrices_of(call.input, call.transposed),
+      .gradients = matrices_of(call.gradients.value_or(call.input), call.transposed),
+      .out = matrices_of(call.out, call.transposed)};
+  stream.launch(rows_kernel(sum_type(call.input.first.dtype)),
+                {ceil_div(args.rows, kProductThreads / args.lanes), 1, call.batch.product()}, args);
+}
+
+}  // namespace
+
+void run_softmax(const SoftmaxCall& call, const Target& /*target*/, const Context& context) {
+  queue_rows(call, call.gradients ? RowsArgs::softmax_gradient : RowsArgs::softmax,
+             Stream(call.device, context));
+}
+
+void copy_values(const Pattern& pattern, const ConstView& from, const View& to,
+                 const Context& context) {
+  const Dims batch = from.shape.without_last(3);
+  queue_rows({to.device, pattern, false, batch, blocks_of(from, batch), blocks_of(to, batch)},
+             RowsArgs::copy, Stream(to.device, context));
+}
+
+}  // namespace tilemul::cuda

@@ -1,0 +1,135 @@
+#include <cmath>
+#include <numeric>
+
+#include "partition/balance.hpp"
+#include "plan/chip/chunks.hpp"
+#include "plan/chip/methods.hpp"
+#include "support/numbers.hpp"
+#include "support/progress.hpp"
+
+namespace tilemul {
+namespace {
+
+// The vertices are the tasks, and then the blocks of the two inputs. Each block of each operand has
+// a net that joins it to its tasks; an output has no vertex, since it goes with its tasks. A net
+// weighs what it costs to cut, so the volume is in proportion to the bytes that are exchanged.
+class GraphBuilder {
+ public:
+  GraphBuilder(const Slice& slice, const Cutting& cutting)
+      : slice_(slice),
+        space_(slice.space),
+        cutting_(cutting),
+        widths_(slice.widths(cutting.pieces)) {
+    for (int operand = 0; operand < 3; ++operand) {
+      const Part part = space_.operands[operand];
+      first_net_[part] = std::ssize(bytes_);
+      for (Index piece = 0; piece < (part == kBlock ? 1 : cutting.pieces); ++piece) {
+        const Index width = widths_[piece];
+        bytes_.insert(bytes_.end(), count_of(part),
+                      operand == 2 ? space_.partial_bytes(width) : space_.bytes(part, width));
+      }
+    }
+  }
+
+  [[nodiscard]] Hypergraph build() const {
+    Hypergraph graph{.vertex_weights = vertex_weights(), .net_weights = bytes_};
+    Index unit = 0;
+    for (const Index bytes : bytes_) unit = std::gcd(unit, bytes);
+    unit = std::max(unit, sum_of(bytes_) >> 40);
+    for (Index& weight : graph.net_weights) weight = ceil_div(weight, unit);
+
+    // Counted two places up, so that filling moves each start into its own place.
+    std::vector<Index>& starts = graph.net_starts;
+    starts.assign(bytes_.size() + 2, 0);
+    for_each_pin([&](Index net, Index /*vertex*/) { ++starts[net + 2]; });
+    std::partial_sum(starts.begin(), starts.end(), starts.begin());
+    graph.pins.resize(starts.back());
+    for_each_pin([&](Index net, Index vertex) {
+      graph.pins[starts[net + 1]++] = static_cast<std::int32_t>(vertex);
+    });
+    starts.pop_back();
+    return graph;
+  }
+
+  [[nodiscard]] Range vertices_of(Part input) const {
+    const Index first = std::ssize(cutting_.tasks) + first_net_[input];
+    return {first, first + count_of(input) * (input == kBlock ? 1 : cutting_.pieces)};
+  }
+
+ private:
+  [[nodiscard]] Index count_of(Part part) const {
+    return part == kBlock ? slice_.num_blocks() : slice_.lines(part).count();
+  }
+  [[nodiscard]] Index num_inputs() const { return first_net_[space_.operands[2]]; }
+
+  // A task is one row in one piece, or one block in some pieces: so no pin comes twice.
+  template <class Body>
+  void for_each_pin(const Body& body) const {
+    for (Index number = 0; number < std::ssize(cutting_.tasks); ++number) {
+      note_progress(cutting_.tasks[number].blocks.size());
+      const auto [blocks, pieces] =
+          std::pair(cutting_.tasks[number].blocks, cutting_.tasks[number].pieces);
+      const auto join = [&](Part part, Index block, Index piece) {
+        body(first_net_[part] + piece * count_of(part) + slice_.lines(part).of_block[block],
+             number);
+      };
+      for (Index piece = pieces.begin; piece < pieces.end; ++piece) join(kRow, blocks.begin, piece);
+      for (Index block = blocks.begin; block < blocks.end; ++block) {
+        body(first_net_[kBlock] + block, number);
+        for (Index piece = pieces.begin; piece < pieces.end; ++piece) join(kCol, block, piece);
+      }
+    }
+    for (Index input = 0; input < num_inputs(); ++input)
+      body(input, std::ssize(cutting_.tasks) + input);
+  }
+
+  // Shares of all memory and of all work, mixed by the ratio.
+  [[nodiscard]] std::vector<Index> vertex_weights() const {
+    constexpr double kTotal = 0x1p32;
+    std::vector<Index> bytes;
+    bytes.reserve(cutting_.tasks.size() + num_inputs());
+    for (const Task& task : cutting_.tasks)
+      bytes.push_back(space_.partial_bytes(widths_[task.pieces.begin]));
+    bytes.insert(bytes.end(), bytes_.begin(), bytes_.begin() + num_inputs());
+    std::vector<Index> weights = work_of_tasks(slice_, cutting_);
+    weights.resize(bytes.size());
+    const double ratio = slice_.options.memory_cycle_ratio;
+    const double per_byte = kTotal * ratio / real(sum_of(bytes));
+    const double per_work = kTotal * (1 - ratio) / real(sum_of(weights));
+    for (std::size_t vertex = 0; vertex < weights.size(); ++vertex) {
+      weights[vertex] =
+          std::llround(per_byte * real(bytes[vertex]) + per_work * real(weights[vertex]));
+    }
+    return weights;
+  }
+
+  const Slice& slice_;
+  const Space& space_;
+  const Cutting& cutting_;
+  std::vector<Index> widths_;
+  // For each Part; and for each net, the bytes of one copy.
+  std::array<Index, 3> first_net_{};
+  std::vector<Index> bytes_;
+};
+
+}  // namespace
+
+Cutting cut_block(const Slice& slice) {
+  Cutting cutting = chunk_outputs(slice);
+  const GraphBuilder builder(slice, cutting);
+  const Hypergraph graph = builder.build();
+  const std::vector<int> tiles =
+      slice.options.partitioner(graph, {slice.target.tiles, kMethodTolerance, slice.options.seed});
+  for (std::size_t task = 0; task < cutting.tasks.size(); ++task)
+    cutting.tasks[task].tile = tiles[task];
+  for (const Part input : std::span(slice.space.operands).first(2)) {
+    const Range vertices = builder.vertices_of(input);
+    cutting.homes[input].assign(tiles.begin() + vertices.begin, tiles.begin() + vertices.end);
+  }
+  cutting.details["vertices"] = graph.num_vertices();
+  cutting.details["nets"] = graph.num_nets();
+  cutting.details["pins"] = std::ssize(graph.pins);
+  return cutting;
+}
+
+}  // namespace tilemul

@@ -1,0 +1,131 @@
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "partition/balance.hpp"
+#include "plan/chip/methods.hpp"
+#include "plan/chip/teams.hpp"
+#include "support/numbers.hpp"
+
+namespace tilemul {
+namespace {
+
+// The plan of one team, on tiles numbered from 0. A strip is an output line of S·D, or a block
+// column of a sampled product.
+class TeamPlanner {
+ public:
+  TeamPlanner(const Slice& slice, Index tiles)
+      : slice_(slice),
+        strips_(slice.lines(slice.space.sampled ? kCol : kRow)),
+        lengths_(strips_.lengths()),
+        tiles_(tiles),
+        split_factor_(std::clamp<Index>(2 * tiles / strips_.count(), 1, tiles)) {}
+
+  [[nodiscard]] Index split_factor() const { return split_factor_; }
+  // Cutting a strip makes partials only where it is an output.
+  [[nodiscard]] std::span<const std::int32_t> output_lines() const {
+    return slice_.space.sampled ? std::span<const std::int32_t>() : strips_.of_block;
+  }
+
+  [[nodiscard]] Cutting cut() const {
+    const std::vector<int> part_of = group_strips();
+    const Index parts = *std::max_element(part_of.begin(), part_of.end()) + 1;
+    const Buckets members =
+        sort_into_buckets(strips_.count(), parts, [&](Index strip) { return part_of[strip]; });
+    const std::vector<Index> seats = apportion(part_weights(lengths_, part_of, parts), tiles_);
+    Cutting cutting;
+    for (Index part = 0, first = 0; part < parts; first += seats[part++]) {
+      if (seats[part] > 0) cut_part(cutting, members[part], {first, first + seats[part]});
+    }
+    return cutting;
+  }
+
+ private:
+  // Parts of about `split_factor_` tiles. A strip that fills more than one is a part by itself, and
+  // will get as many tiles as it takes.
+  [[nodiscard]] std::vector<int> group_strips() const {
+    const double per_tile = real(slice_.num_blocks()) / real(tiles_);
+    const double too_long = per_tile * real(split_factor_) * (1 + kMethodTolerance);
+    std::vector<int> part_of(strips_.count());
+    std::vector<std::int32_t> short_strips;
+    std::vector<std::int32_t> crossings;
+    const Lines& across = slice_.lines(slice_.space.sampled ? kRow : kCol);
+    int long_strips = 0;
+    Index tiles_left = tiles_;
+    for (std::int32_t strip = 0; strip < strips_.count(); ++strip) {
+      const auto seats = static_cast<Index>(std::ceil(real(lengths_[strip]) / per_tile - 0.25));
+      if (real(lengths_[strip]) > too_long && seats > 1 && seats < tiles_left) {
+        part_of[strip] = long_strips++;
+        tiles_left -= seats;
+        continue;
+      }
+      for (const Index block : strips_.blocks[strip]) {
+        short_strips.push_back(strip);
+        crossings.push_back(across.of_block[block]);
+      }
+    }
+    if (short_strips.empty()) return part_of;
+    const Lines vertices(std::move(short_strips));
+    const Index parts = std::clamp<Index>(tiles_left / split_factor_, 1, vertices.count());
+    const std::vector<int> found = slice_.options.partitioner(
+        line_graph(vertices, Lines(std::move(crossings))),
+        {static_cast<int>(parts), kMethodTolerance, slice_.options.seed});
+    for (Index i = 0; i < vertices.count(); ++i) {
+      part_of[vertices.old_numbers[i]] = long_strips + found[i];
+    }
+    return part_of;
+  }
+
+  void cut_part(Cutting& cutting, std::span<const Index> strips, Range tiles) const {
+    std::vector<Index> lengths;
+    for (const Index strip : strips) lengths.push_back(lengths_[strip]);
+    const PartitionOptions among_tiles{static_cast<int>(tiles.size()), kMethodTolerance};
+    const std::vector<int> tile_of = deal_heaviest_first(lengths, among_tiles.parts);
+    const std::vector<Index> loads = part_weights(lengths, tile_of, tiles.size());
+    if (*std::max_element(loads.begin(), loads.end()) > weight_limit(sum_of(loads), among_tiles)) {
+      return cutting.share_out(append_lines(cutting, strips_, strips), 0, tiles, output_lines());
+    }
+    Buckets dealt =
+        sort_into_buckets(std::ssize(strips), tiles.size(), [&](Index i) { return tile_of[i]; });
+    for (Index& strip : dealt.items) strip = strips[strip];
+    for (Index i = 0; i < tiles.size(); ++i) {
+      const Index tile = tiles.begin + i;
+      cutting.share_out(append_lines(cutting, strips_, dealt[i]), 0, {tile, tile + 1});
+    }
+  }
+
+  const Slice& slice_;
+  const Lines& strips_;
+  std::vector<Index> lengths_;
+  Index tiles_;
+  Index split_factor_;
+};
+
+}  // namespace
+
+Cutting cut_strip(const Slice& slice) {
+  const Teams teams(slice, slice.num_blocks());
+  const TeamPlanner planner(slice, teams.size);
+  Cutting cutting = planner.cut();
+  const std::vector<Task> team_tasks = std::exchange(cutting.tasks, {});
+  cutting.pieces = teams.count();
+  for (Index team = 0; team < teams.count(); ++team) {
+    const Range tiles = teams.tiles[team];
+    if (tiles.size() > teams.size) {
+      cutting.share_out({0, slice.num_blocks()}, team, tiles, planner.output_lines());
+      continue;
+    }
+    for (const Task& task : team_tasks) {
+      cutting.tasks.push_back(
+          {task.blocks, {team, team + 1}, static_cast<int>(tiles.begin + task.tile)});
+    }
+  }
+  std::vector<Index> loads(teams.size);
+  for (const Task& task : team_tasks) loads[task.tile] += task.blocks.size();
+  cutting.details = teams.details(score_of(loads));
+  cutting.details["split_factor"] = planner.split_factor();
+  cutting.details["strips"] = slice.name_of(slice.space.sampled ? kCol : kRow);
+  return cutting;
+}
+
+}  // namespace tilemul

@@ -1,0 +1,287 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <set>
+
+#include "cpu/model/tiling.hpp"
+#include "matrix/support.hpp"
+#include "plan/cpu/methods.hpp"
+#include "schedule/canonical.hpp"
+#include "schedule/runs.hpp"
+#include "support/buckets.hpp"
+
+namespace tilemul {
+namespace {
+
+// A cut moves to the end of a row if that shifts at most this share of a task's work.
+constexpr double kTolerance = 1.0 / 32;
+// When threads write parts of one row of the output, their prefetchers take each other's cache
+// lines.
+constexpr double kSharedRowCycles = 120;
+// Up to this, estimates of time decide. Beyond it, balance does.
+constexpr double kMostImbalance = 1.08;
+
+// A place in the order: before block `at`, with `row` the first row that is not wholly before it.
+struct Cut {
+  Index row;
+  Index at;
+};
+
+// Cuts of equal work, where a row costs its blocks and `row_cost` more for being stored.
+std::vector<Cut> cut_rows(const std::vector<Index>& starts, Index parts, double row_cost) {
+  const Index num_rows = std::ssize(starts) - 1;
+  const auto work_before = [&](Index row) {
+    return static_cast<double>(starts[row]) + row_cost * static_cast<double>(row);
+  };
+  const double share = work_before(num_rows) / static_cast<double>(parts);
+  // Fewer blocks than this are not worth a partial of their own.
+  const Index fewest_split = std::max<Index>(1, static_cast<Index>(row_cost / 2));
+  std::vector<Cut> cuts{{0, 0}};
+  Index row = 0;
+  for (Index part = 1; part < parts; ++part) {
+    const double goal = share * static_cast<double>(part);
+    while (row + 1 < num_rows && work_before(row + 1) <= goal) ++row;
+    const double before = goal - work_before(row);
+    const double after = work_before(row + 1) - goal;
+    const Index at = starts[row] + static_cast<Index>(before);
+    const Index shorter_side =
+        std::min(at - std::max(starts[row], cuts.back().at), starts[row + 1] - at);
+    if (std::min(before, after) > kTolerance * share && shorter_side >= fewest_split) {
+      cuts.push_back({row, at});
+    } else if (before <= after && cuts.back().at <= starts[row] && cuts.back().row <= row) {
+      cuts.push_back({row, starts[row]});
+    } else if (before <= after) {
+      cuts.push_back(cuts.back());
+    } else {
+      cuts.push_back({row + 1, starts[row + 1]});
+    }
+  }
+  cuts.push_back({num_rows, starts.back()});
+  return cuts;
+}
+
+class RowScheduler {
+ public:
+  RowScheduler(Schedule& schedule, const std::vector<Index>& starts)
+      : schedule_(schedule), starts_(starts) {}
+
+  // The rows between two cuts: the end of a split row, whole rows, and the start of another.
+  void add_part(Cut from, Cut to, Index piece, int tile) {
+    piece_ = {piece, piece + 1};
+    tile_ = tile;
+    if (from.at > starts_[from.row]) {
+      add_partial(from.row, {from.at, std::min(to.at, starts_[from.row + 1])});
+      if (to.row == from.row) return;
+      ++from.row;
+    }
+    if (starts_[from.row] < starts_[to.row]) {
+      schedule_.tasks.push_back({{starts_[from.row], starts_[to.row]}, piece_, tile_});
+    }
+    add_zeros({from.row, to.row});
+    add_partial(to.row, {starts_[to.row], to.at});
+  }
+
+ private:
+  void add_partial(Index row, Range blocks) {
+    if (blocks.size() == 0) return;
+    schedule_.tasks.push_back({blocks, piece_, tile_, 0, Sink::partial});
+    const Index partial = std::ssize(schedule_.sources);
+    schedule_.sources.push_back(partial);
+    if (blocks.begin == starts_[row]) first_partial_ = partial;
+    if (blocks.end == starts_[row + 1]) {
+      schedule_.reductions.push_back(
+          {{row, row + 1}, piece_, {first_partial_, partial + 1}, tile_});
+    }
+  }
+
+  void add_zeros(Range rows) {
+    for (Index row = rows.begin; row < rows.end; ++row) {
+      const Index first = row;
+      while (row < rows.end && starts_[row] == starts_[row + 1]) ++row;
+      if (row > first) schedule_.reductions.push_back({{first, row}, piece_, {}, tile_});
+    }
+  }
+
+  Schedule& schedule_;
+  const std::vector<Index>& starts_;
+  Range piece_;
+  int tile_ = 0;
+  Index first_partial_ = 0;
+};
+
+// The imbalance beyond what is tolerated, if all tiles had the work of the fullest. Few blocks
+// cannot be dealt evenly, unless pieces make more units of them.
+double excess(double padded_work, Index blocks, Index size) {
+  return std::max(padded_work / std::max(real(blocks) * real(size), 1.0) - kMostImbalance, 0.0);
+}
+
+// Every thread that shares a piece of the free dimension packs it, while narrow pieces waste
+// registers: the cost model weighs one against the other.
+Index best_piece_count(const CanonicalProblem& canonical, const Target& target, Index size,
+                       Index grain, Index tiles) {
+  Index best = 1;
+  std::pair<double, double> least;
+  for (Index pieces = 1; pieces <= std::min(tiles, ceil_div(size, grain)); ++pieces) {
+    if (tiles % pieces != 0) continue;
+    const Index width = std::min(size, ceil_div(ceil_div(size, grain), pieces) * grain);
+    const bool shares_rows = pieces > 1 && !canonical.dense_transposed;
+    const Index shared_rows =
+        shares_rows ? canonical.groups * canonical.shape.rows * pieces / tiles : 0;
+    const double cycles = cpu::choose_tiling(canonical, target, width, tiles / pieces).cycles +
+                          kSharedRowCycles * static_cast<double>(shared_rows);
+    const Index most_blocks = ceil_div(canonical.num_blocks, tiles / pieces);
+    const std::pair rank{
+        excess(real(most_blocks * tiles) * real(width), canonical.num_blocks, size), cycles};
+    if (pieces == 1 || rank < least) {
+      best = pieces;
+      least = rank;
+    }
+  }
+  return best;
+}
+
+// The price of a row is only an estimate, and gives way where it would unbalance the blocks.
+std::vector<Cut> balanced_cuts(const std::vector<Index>& starts, Index tiles, Index parts_per_tile,
+                               double row_cost) {
+  for (;; row_cost = row_cost < 1 ? 0 : row_cost / 2) {
+    std::vector<Cut> cuts = cut_rows(starts, tiles * parts_per_tile, row_cost);
+    Index most = 0;
+    for (Index part = 0; part < tiles * parts_per_tile; part += parts_per_tile)
+      most = std::max(most, cuts[part + parts_per_tile].at - cuts[part].at);
+    const double mean = real(starts.back()) / real(tiles);
+    if (row_cost == 0 || real(most) <= std::max(kMostImbalance * mean, std::ceil(mean)))
+      return cuts;
+  }
+}
+
+Schedule schedule_product(const Problem& problem, const Target& target, const PlanOptions& options,
+                          Index tiles, Index pieces) {
+  const CanonicalProblem canonical = canonical_form(problem);
+  const Index tiles_per_piece = tiles / pieces;
+  const cpu::Tiling tiling =
+      cpu::choose_tiling(canonical, target, ceil_div(problem.size, pieces), tiles_per_piece);
+  const Index parts_per_tile = tiling.packs || tiles == 1 ? 1 : options.tasks_per_tile;
+
+  const std::vector<std::int32_t> output_of = coordinates_of(problem).output;
+  Buckets rows = sort_into_buckets(canonical.num_blocks, canonical.groups * canonical.grid.rows,
+                                   [&](Index block) { return output_of[block]; });
+  Schedule schedule{.tiles = static_cast<int>(tiles),
+                    .grain = options.grain,
+                    .order = std::move(rows.items),
+                    .boundaries = even_boundaries(problem.size, pieces, options.grain)};
+  if (canonical.grid.rows == 0) return schedule;
+
+  const auto cuts = balanced_cuts(rows.starts, tiles_per_piece, parts_per_tile, tiling.row_cost);
+  RowScheduler scheduler(schedule, rows.starts);
+  for (Index piece = 0; piece < pieces; ++piece) {
+    for (Index part = 0; part + 1 < std::ssize(cuts); ++part) {
+      scheduler.add_part(cuts[part], cuts[part + 1], piece,
+                         static_cast<int>(piece * tiles_per_piece + part / parts_per_tile));
+    }
+  }
+  return schedule;
+}
+
+// Runs of blocks with equal work, where a block outside the triangle is only cleared.
+std::vector<Index> cut_blocks(const Problem& problem, Index parts) {
+  const CanonicalProblem canonical = canonical_form(problem);
+  const BlockCoordinates rows = coordinates_of(problem);
+  const auto work = [&](Index block) {
+    const bool computed =
+        problem.keep == Keep::all ||
+        reaches_triangle(problem.keep, canonical.block, rows.output[block] % canonical.grid.rows,
+                         rows.input[block]);
+    return computed ? 1 + static_cast<double>(problem.size) / 16 : 1;
+  };
+  double total = 0;
+  for (Index block = 0; block < canonical.num_blocks; ++block) total += work(block);
+  std::vector<Index> cuts{0};
+  double done = 0;
+  Index block = 0;
+  for (Index part = 1; part < parts; ++part) {
+    const double goal = total * static_cast<double>(part) / static_cast<double>(parts);
+    while (block < canonical.num_blocks && done + work(block) / 2 < goal) done += work(block++);
+    cuts.push_back(block);
+  }
+  cuts.push_back(canonical.num_blocks);
+  return cuts;
+}
+
+Index fewest_even_pieces(Index blocks, Index size, Index grain, Index tiles) {
+  const Index grains = ceil_div(size, grain);
+  std::pair best{std::numeric_limits<double>::infinity(), Index{1}};
+  for (Index pieces = 1; pieces <= std::min(grains, tiles) && best.first > 0; ++pieces) {
+    const Index width = std::min(size, ceil_div(grains, pieces) * grain);
+    const Index most_units = ceil_div(blocks * pieces, tiles);
+    best = std::min(best, {excess(real(most_units * tiles) * real(width), blocks, size), pieces});
+  }
+  return best.second;
+}
+
+Schedule schedule_sampled(const Problem& problem, const Target& target,
+                          const PlanOptions& options) {
+  const CanonicalProblem canonical = canonical_form(problem);
+  const Index blocks = canonical.num_blocks;
+  const Index tiles = cpu::useful_threads(
+      cpu::choose_sampled_tiling(canonical, target, problem.size).cycles, target);
+  const Index pieces = fewest_even_pieces(blocks, problem.size, options.grain, tiles);
+  const Index parts = std::min(blocks, tiles == 1 ? 1 : tiles * options.tasks_per_tile);
+
+  Schedule schedule{.tiles = static_cast<int>(tiles),
+                    .grain = options.grain,
+                    .order = identity_order(blocks),
+                    .boundaries = even_boundaries(problem.size, pieces, options.grain)};
+  if (pieces == 1) {
+    const std::vector<Index> cuts = cut_blocks(problem, parts);
+    for (Index part = 0; part < parts; ++part) {
+      schedule.tasks.push_back(
+          {{cuts[part], cuts[part + 1]}, {0, 1}, static_cast<int>(part * tiles / parts)});
+    }
+    return schedule;
+  }
+  // Tiles take equal runs of units, and share the blocks in which a run ends.
+  const auto tile_of = [&](Index block, Index piece) {
+    return static_cast<int>((block * pieces + piece) * tiles / (blocks * pieces));
+  };
+  for (Index block = 0; block < blocks; ++block) {
+    const int home = tile_of(block, 0);
+    if (home == tile_of(block, pieces - 1)) {
+      schedule.tasks.push_back({{block, block + 1}, {0, pieces}, home});
+      continue;
+    }
+    const Index first_source = std::ssize(schedule.sources);
+    for (Range own{0, 0}; own.end < pieces; own.begin = own.end) {
+      const int tile = tile_of(block, own.begin);
+      while (own.end < pieces && tile_of(block, own.end) == tile) ++own.end;
+      schedule.sources.push_back(std::ssize(schedule.sources));
+      schedule.tasks.push_back({{block, block + 1}, own, tile, 0, Sink::partial});
+    }
+    schedule.reductions.push_back(
+        {{block, block + 1}, {0, 1}, {first_source, std::ssize(schedule.sources)}, home});
+  }
+  return schedule;
+}
+
+}  // namespace
+
+Schedule schedule_rows(const Problem& problem, const Target& target, const PlanOptions& options) {
+  if (problem.op == Op::sampled) return schedule_sampled(problem, target, options);
+  const CanonicalProblem canonical = canonical_form(problem);
+  const Index tiles =
+      cpu::useful_threads(cpu::choose_tiling(canonical, target, problem.size, 1).cycles, target);
+  return schedule_product(problem, target, options, tiles,
+                          best_piece_count(canonical, target, problem.size, options.grain, tiles));
+}
+
+void for_other_rows(const Problem& problem, const Target& target, const PlanOptions& options,
+                    const Schedule& usual, const std::function<void(Schedule)>& take) {
+  for (const Index tiles : std::set{std::max(1, usual.tiles / 2), usual.tiles, target.tiles}) {
+    for (Index pieces = 1; pieces <= std::min(tiles, ceil_div(problem.size, options.grain));
+         ++pieces) {
+      if (tiles % pieces == 0 && (tiles != usual.tiles || pieces != usual.num_pieces()))
+        take(schedule_product(problem, target, options, tiles, pieces));
+    }
+  }
+}
+
+}  // namespace tilemul

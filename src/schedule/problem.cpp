@@ -1,0 +1,55 @@
+#include <bit>
+
+#include "matrix/support.hpp"
+#include "schedule/canonical.hpp"
+
+namespace tilemul {
+namespace {
+
+constexpr std::array<std::string_view, 3> kOpNames{"sparse_dense", "dense_sparse", "sampled"};
+constexpr std::array<std::string_view, 2> kEffortNames{"estimate", "measure"};
+
+}  // namespace
+
+std::string_view name(Op op) { return kOpNames.at(static_cast<std::size_t>(op)); }
+Op parse_op(std::string_view text) { return parse_name<Op>(text, kOpNames, "op"); }
+
+std::string_view name(Effort effort) { return kEffortNames.at(static_cast<std::size_t>(effort)); }
+Effort parse_effort(std::string_view text) {
+  return parse_name<Effort>(text, kEffortNames, "effort");
+}
+
+void check_size(Index size) {
+  if (size < 0 || size > kMaxSide) {
+    fail<ShapeError>("size is ", size, "; it must be from 0 to ", kMaxSide);
+  }
+}
+
+Index size_class(Index size) {
+  constexpr Index kLargest = 8192;
+  if (size > 4 && size <= 8) return 8;
+  if (size > 8 && size <= 128) return round_up(size, 16);
+  if (size <= 4) return size;
+  return static_cast<Index>(std::bit_ceil(static_cast<std::uint64_t>(std::min(size, kLargest))));
+}
+
+Problem resolved(Problem problem) {
+  check_size(problem.size);
+  if (problem.op == Op::sampled && problem.transpose) {
+    fail<ArgumentError>("transpose does not apply to the sampled product; pass transposed views");
+  }
+  if (problem.op != Op::sampled && problem.keep != Keep::all) {
+    fail<ArgumentError>("keep applies only to the sampled product, not to ", name(problem.op));
+  }
+  const DType sum = sum_type(problem.dtype);
+  const DType partial = problem.partial_dtype.value_or(sum);
+  if (partial != sum && partial != problem.dtype) {
+    fail<DTypeError>("partial_dtype is ", partial, "; for ", problem.dtype, " it must be ", sum,
+                     sum == problem.dtype ? "" : concat(" or ", problem.dtype));
+  }
+  problem.partial_dtype = partial;
+  problem.out_dtype = problem.out_dtype.value_or(problem.dtype);
+  return problem;
+}
+
+}  // namespace tilemul

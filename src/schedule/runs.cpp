@@ -1,0 +1,41 @@
+#include "schedule/runs.hpp"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+#include "support/numbers.hpp"
+
+namespace tilemul {
+
+DistinctRuns::DistinctRuns(const Schedule& schedule) {
+  std::map<std::pair<Index, Index>, Index> numbers;
+  for (const Task& task : schedule.tasks) {
+    const auto [found, is_new] =
+        numbers.try_emplace({task.blocks.begin, task.blocks.end}, std::ssize(runs));
+    if (is_new) runs.push_back(task.blocks);
+    of_task.push_back(found->second);
+  }
+}
+
+bool adds_to_output(const Schedule& schedule) {
+  const auto adds = [](const auto& work) { return work.sink == Sink::add; };
+  return std::any_of(schedule.tasks.begin(), schedule.tasks.end(), adds) ||
+         std::any_of(schedule.reductions.begin(), schedule.reductions.end(), adds);
+}
+
+std::vector<Index> even_boundaries(Index size, Index pieces, Index grain) {
+  std::vector<Index> boundaries(pieces + 1);
+  for (Index piece = 0; piece <= pieces; ++piece) {
+    boundaries[piece] = std::min(size, ceil_div(size, grain) * piece / pieces * grain);
+  }
+  return boundaries;
+}
+
+std::vector<Index> identity_order(Index count) {
+  std::vector<Index> order(count);
+  std::iota(order.begin(), order.end(), 0);
+  return order;
+}
+
+}  // namespace tilemul

@@ -1,0 +1,100 @@
+#pragma once
+
+// What the units of a product read and write, and how many bytes that is.
+
+#include <array>
+#include <vector>
+
+#include "schedule/canonical.hpp"
+#include "tilemul/report.hpp"
+#include "tilemul/schedule.hpp"
+
+namespace tilemul {
+
+/// A unit touches one of each: its stored block, and a dense block at each of that block's lines.
+/// The output is the row's in S·D, and the block in a sampled product.
+enum Part : std::uint8_t { kBlock, kRow, kCol };
+
+/// A problem's canonical form with its groups laid along the diagonal of one matrix.
+struct Space {
+  explicit Space(const Problem& problem);
+
+  /// False for a block of a sampled product that lies outside the triangle, and reads nothing.
+  [[nodiscard]] bool is_computed(Index block) const {
+    return keep == Keep::all ||
+           reaches_triangle(keep, canonical.block, rows[block] % canonical.grid.rows,
+                            cols[block] % canonical.grid.cols);
+  }
+  /// Of one block of an operand, in a piece of this width. Edge blocks count whole.
+  [[nodiscard]] Index bytes(Part part, Index width) const {
+    return unit_bytes[part] * (part == kBlock ? 1 : width);
+  }
+  [[nodiscard]] Index partial_bytes(Index width) const {
+    return unit_partial_bytes * (sampled ? 1 : width);
+  }
+  /// Of all three operands.
+  [[nodiscard]] Index total_bytes() const;
+  /// Each dense block gets a home, even one that nothing uses. Refuses millions of those.
+  void check_homes(Index pieces) const;
+
+  const Problem& problem;
+  CanonicalProblem canonical;
+  Keep keep;
+  bool sampled;
+  /// What lhs, rhs and out are.
+  std::array<Part, 3> operands;
+  /// How many blocks, rows and columns there are.
+  std::array<Index, 3> counts;
+  std::array<Index, 3> unit_bytes{};
+  Index unit_partial_bytes = 0;
+  /// The lines of each stored block.
+  std::vector<std::int32_t> rows;
+  std::vector<std::int32_t> cols;
+};
+
+/// Where each operand's blocks start in Schedule::homes, and where the last ends.
+std::array<Index, 4> operand_starts(const Problem& problem, Index pieces);
+
+/// The blocks of all three operands under one cutting of the free dimension. Each is a *datum*,
+/// numbered as in Schedule::homes.
+class DataMap {
+ public:
+  /// Of the schedule it borrows the order and the boundaries.
+  DataMap(const Space& space, const Schedule& schedule);
+
+  [[nodiscard]] const Space& space() const { return space_; }
+  [[nodiscard]] Index count() const { return starts_[3]; }
+  [[nodiscard]] Range range(int operand) const { return {starts_[operand], starts_[operand + 1]}; }
+  [[nodiscard]] Range outputs() const { return range(2); }
+  [[nodiscard]] int operand_of(Index datum) const {
+    return static_cast<int>(datum >= starts_[1]) + static_cast<int>(datum >= starts_[2]);
+  }
+  [[nodiscard]] Index datum(Part part, Index number, Index piece) const {
+    return first_[part] + number + (part == kBlock ? 0 : piece * space_.counts[part]);
+  }
+  [[nodiscard]] Index width(Range pieces) const {
+    return schedule_.boundaries[pieces.end] - schedule_.boundaries[pieces.begin];
+  }
+  [[nodiscard]] Index bytes(Index datum) const;
+  /// Of one partial of an output.
+  [[nodiscard]] Index partial_bytes(Index datum) const;
+
+  /// Each datum once. The next call overwrites the list.
+  const std::vector<Index>& reads(const Task& task);
+  /// Likewise, and ascending.
+  const std::vector<Index>& writes(const Task& task);
+
+ private:
+  [[nodiscard]] Index width_of(Index datum) const;
+  void list(Part part, const Task& task, bool is_output);
+
+  const Space& space_;
+  const Schedule& schedule_;
+  std::array<Index, 4> starts_;
+  std::array<Index, 3> first_{};
+  std::vector<Index> listed_;
+  std::vector<std::int32_t> lines_;
+  std::vector<bool> is_listed_;
+};
+
+}  // namespace tilemul
