@@ -21,18 +21,16 @@ using Executors = std::map<std::string, std::unique_ptr<Executor>>;
 // Each kernel in the tiling that the cost model likes best for it.
 Executors executors_for(const Plan& plan) {
   const Problem& problem = plan.problem();
-  const CanonicalProblem canonical = canonical_form(problem);
+  const CanonicalProblem form = canonical_form(problem);
   Executors all;
   if (problem.op == Op::sampled) {
-    for (const auto& each :
-         cpu::candidate_sampled_tilings(canonical, plan.target(), problem.size)) {
+    for (const auto& each : cpu::candidate_sampled_tilings(form, plan.target(), problem.size)) {
       all[name_of(*each.kernel)] = std::make_unique<cpu::SddmmExecutor>(
           problem, plan.target(), plan.schedule(), *each.kernel);
     }
     return all;
   }
-  std::vector<cpu::Tiling> tilings =
-      cpu::candidate_tilings(canonical, plan.target(), plan.schedule());
+  std::vector<cpu::Tiling> tilings = cpu::candidate_tilings(form, plan.target(), plan.schedule());
   std::ranges::stable_sort(tilings, {}, &cpu::Tiling::cycles);
   for (const cpu::Tiling& tiling : tilings) {
     if (tiling.by_column() != (problem.size == 1) && tiling.kernel != tilings[0].kernel) continue;

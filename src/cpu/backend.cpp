@@ -9,15 +9,15 @@ namespace {
 
 std::unique_ptr<Executor> make_executor(const Problem& problem, const Target& target,
                                         const Planned& planned) {
-  const CanonicalProblem canonical = canonical_form(problem);
+  const CanonicalProblem form = canonical_form(problem);
   if (problem.op == Op::sampled) {
     return std::make_unique<SddmmExecutor>(
         problem, target, planned.schedule,
-        *choose_sampled_tiling(canonical, target, problem.size).kernel);
+        *choose_sampled_tiling(form, target, problem.size).kernel);
   }
   return std::make_unique<SpmmExecutor>(
       problem, target, planned.schedule,
-      choose_tiling(canonical, target, planned.schedule, planned.measured));
+      choose_tiling(form, target, planned.schedule, planned.measured));
 }
 
 }  // namespace

@@ -90,13 +90,13 @@ CanonicalProblem scattered_problem(const Entries& entries, Index side) {
                         0);
 }
 
-double estimated_time(CanonicalProblem canonical, const Workload& workload) {
-  canonical.dtype = workload.dtype;
+double estimated_time(CanonicalProblem form, const Workload& workload) {
+  form.dtype = workload.dtype;
   const auto cycles = [&](Index size) {
-    const cpu::Tiling tiling = cpu::choose_tiling(canonical, workload.target, size, 1);
+    const cpu::Tiling tiling = cpu::choose_tiling(form, workload.target, size, 1);
     // Near ties go to the larger block, which is quicker to plan. Stacks must win clearly, since
     // values that are not bound are gathered for them on every call.
-    const double halvings = std::log2(real(kSides.back()) / real(canonical.block.rows));
+    const double halvings = std::log2(real(kSides.back()) / real(form.block.rows));
     return tiling.cycles * (1 + 0.015 * halvings) * (tiling.tallest_supernode > 1 ? 1.1 : 1);
   };
   if (workload.size) return cycles(*workload.size);
@@ -190,11 +190,11 @@ class Survey {
     std::erase_if(candidates_, [&](const BlockCandidate& each) { return bytes(each) > most; });
   }
 
-  [[nodiscard]] BlockCandidate candidate_of(CanonicalProblem canonical) const {
-    canonical.num_blocks = std::llround(real(canonical.num_blocks) * weight_);
-    return {.block = canonical.block,
-            .num_blocks = canonical.num_blocks,
-            .estimated_time = estimated_time(canonical, workload_)};
+  [[nodiscard]] BlockCandidate candidate_of(CanonicalProblem form) const {
+    form.num_blocks = std::llround(real(form.num_blocks) * weight_);
+    return {.block = form.block,
+            .num_blocks = form.num_blocks,
+            .estimated_time = estimated_time(form, workload_)};
   }
 
   void count(const std::vector<Index>& sides) {

@@ -10,14 +10,14 @@ Index partitioning_steps(Index pins, Index parts) {
   return pins * static_cast<Index>(std::bit_width(static_cast<std::uint64_t>(parts - 1)));
 }
 
-Hypergraph hypergraph_of_rows(const CanonicalProblem& canonical, const BlockCoordinates& blocks) {
-  const Index inputs = canonical.groups * canonical.grid.cols;
-  Buckets by_input = sort_into_buckets(canonical.num_blocks, inputs, [&](Index block) {
-    return blocks.output[block] / canonical.grid.rows * canonical.grid.cols + blocks.input[block];
+Hypergraph hypergraph_of_rows(const CanonicalProblem& form, const BlockCoordinates& blocks) {
+  const Index inputs = form.groups * form.grid.cols;
+  Buckets by_input = sort_into_buckets(form.num_blocks, inputs, [&](Index block) {
+    return blocks.output[block] / form.grid.rows * form.grid.cols + blocks.input[block];
   });
-  Hypergraph graph{std::vector<Index>(canonical.groups * canonical.grid.rows),
-                   std::vector<Index>(inputs, 1), std::move(by_input.starts)};
-  graph.pins.reserve(canonical.num_blocks);
+  Hypergraph graph{std::vector<Index>(form.groups * form.grid.rows), std::vector<Index>(inputs, 1),
+                   std::move(by_input.starts)};
+  graph.pins.reserve(form.num_blocks);
   for (const Index block : by_input.items) {
     graph.pins.push_back(blocks.output[block]);
     ++graph.vertex_weights[blocks.output[block]];

@@ -12,6 +12,6 @@ inline constexpr Index kMostPartitioningSteps = 8'000'000;
 Index partitioning_steps(Index pins, Index parts);
 
 /// A vertex for each block row, empty ones too, and a net for each block column.
-Hypergraph hypergraph_of_rows(const CanonicalProblem& canonical, const BlockCoordinates& blocks);
+Hypergraph hypergraph_of_rows(const CanonicalProblem& form, const BlockCoordinates& blocks);
 
 }  // namespace tilemul

@@ -98,7 +98,7 @@ class ReportBuilder {
                                          [&](Index block) { return space_.is_computed(block); });
     shift.multiply_cycles += rates_.multiply(computed, data_.width(task.pieces), stored);
     TileReport& tile = report_.per_tile[task.tile];
-    tile.work += task.blocks.size() * space_.canonical.block.area() * data_.width(task.pieces);
+    tile.work += task.blocks.size() * space_.form.block.area() * data_.width(task.pieces);
     ++tile.tasks;
     has_adds_ = has_adds_ || task.sink == Sink::add;
   }

@@ -13,9 +13,8 @@ std::array<Part, 3> operands_of(Op op) {
   return op == Op::sparse_dense ? std::array{kBlock, kCol, kRow} : std::array{kCol, kBlock, kRow};
 }
 
-std::array<Index, 3> counts_of(const CanonicalProblem& canonical) {
-  return {canonical.num_blocks, canonical.groups * canonical.grid.rows,
-          canonical.groups * canonical.grid.cols};
+std::array<Index, 3> counts_of(const CanonicalProblem& form) {
+  return {form.num_blocks, form.groups * form.grid.rows, form.groups * form.grid.cols};
 }
 
 }  // namespace
@@ -26,12 +25,12 @@ Operand parse_operand(std::string_view text) {
 
 Space::Space(const Problem& problem_to_map)
     : problem(problem_to_map),
-      canonical(canonical_form(problem)),
+      form(canonical_form(problem)),
       keep(problem.keep),
       sampled(problem.op == Op::sampled),
       operands(operands_of(problem.op)),
-      counts(counts_of(canonical)) {
-  const std::array elements{canonical.block.area(), canonical.block.rows, canonical.block.cols};
+      counts(counts_of(form)) {
+  const std::array elements{form.block.area(), form.block.rows, form.block.cols};
   // No count of work or bytes passes a small multiple of this.
   const double extent = (real(counts[kBlock]) + real(counts[kRow]) + real(counts[kCol])) *
                         real(elements[kBlock]) * real(problem.size);
@@ -47,9 +46,8 @@ Space::Space(const Problem& problem_to_map)
   BlockCoordinates lines = coordinates_of(problem);
   rows = std::move(lines.output);
   cols = std::move(lines.input);
-  for (std::size_t block = 0; canonical.groups > 1 && block < cols.size(); ++block) {
-    cols[block] +=
-        static_cast<std::int32_t>(rows[block] / canonical.grid.rows * canonical.grid.cols);
+  for (std::size_t block = 0; form.groups > 1 && block < cols.size(); ++block) {
+    cols[block] += static_cast<std::int32_t>(rows[block] / form.grid.rows * form.grid.cols);
   }
 }
 

@@ -21,9 +21,8 @@ struct Space {
 
   /// False for a block of a sampled product that lies outside the triangle, and reads nothing.
   [[nodiscard]] bool is_computed(Index block) const {
-    return keep == Keep::all ||
-           reaches_triangle(keep, canonical.block, rows[block] % canonical.grid.rows,
-                            cols[block] % canonical.grid.cols);
+    return keep == Keep::all || reaches_triangle(keep, form.block, rows[block] % form.grid.rows,
+                                                 cols[block] % form.grid.cols);
   }
   /// Of one block of an operand, in a piece of this width. Edge blocks count whole.
   [[nodiscard]] Index bytes(Part part, Index width) const {
@@ -38,7 +37,7 @@ struct Space {
   void check_homes(Index pieces) const;
 
   const Problem& problem;
-  CanonicalProblem canonical;
+  CanonicalProblem form;
   Keep keep;
   bool sampled;
   /// What lhs, rhs and out are.

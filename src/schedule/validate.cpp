@@ -56,8 +56,8 @@ class Validator {
  public:
   Validator(const Schedule& schedule, const Problem& problem)
       : schedule_(schedule), problem_(problem), sampled_(problem.op == Op::sampled) {
-    const CanonicalProblem canonical = canonical_form(problem);
-    num_outputs_ = sampled_ ? canonical.num_blocks : canonical.groups * canonical.grid.rows;
+    const CanonicalProblem form = canonical_form(problem);
+    num_outputs_ = sampled_ ? form.num_blocks : form.groups * form.grid.rows;
     output_pieces_ = {0, sampled_ ? 1 : schedule.num_pieces()};
     if (!sampled_) output_of_ = coordinates_of(problem).output;
   }

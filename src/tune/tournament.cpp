@@ -70,13 +70,13 @@ class Tournament {
 };
 
 // By ascending estimate, without the lowest. Chunks that hold all the block columns are alike.
-std::vector<cpu::Tiling> runners_up(const CanonicalProblem& canonical, const Target& target,
+std::vector<cpu::Tiling> runners_up(const CanonicalProblem& form, const Target& target,
                                     const Schedule& schedule) {
-  std::vector<cpu::Tiling> all = cpu::candidate_tilings(canonical, target, schedule);
+  std::vector<cpu::Tiling> all = cpu::candidate_tilings(form, target, schedule);
   std::stable_sort(all.begin(), all.end(),
                    [](const cpu::Tiling& a, const cpu::Tiling& b) { return a.cycles < b.cycles; });
   const auto kind_of = [&](cpu::Tiling tiling) {
-    tiling.chunk_cols = std::min(tiling.chunk_cols, canonical.grid.cols);
+    tiling.chunk_cols = std::min(tiling.chunk_cols, form.grid.cols);
     return record_of(tiling, target);
   };
   std::vector<cpu::Tiling> distinct;

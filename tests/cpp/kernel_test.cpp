@@ -27,21 +27,20 @@ class Kernel : public OnEachBackendAndType {
   testing::AssertionResult check(Op op, const Pattern& pattern, Index size,
                                  bool transpose = false) {
     const Plan plan({op, pattern, size, dtype(), transpose}, target());
-    const CanonicalProblem canonical = canonical_form(plan.problem());
+    const CanonicalProblem form = canonical_form(plan.problem());
     const auto run = [&](const auto& kernel, const Trial& trial) {
       ran.insert(name_of(kernel));
       return runs_right(plan, trial, random) << "\n  kernel " << name_of(kernel);
     };
     if (op == Op::sampled) {
-      for (const auto& [kernel, cycles] :
-           cpu::candidate_sampled_tilings(canonical, target(), size)) {
+      for (const auto& [kernel, cycles] : cpu::candidate_sampled_tilings(form, target(), size)) {
         if (auto result = run(*kernel, {.size = size, .sampled_kernel = kernel}); !result)
           return result;
       }
       return testing::AssertionSuccess();
     }
     std::set<std::pair<const cpu::SpmmKernel*, bool>> seen;
-    for (const Tiling& tiling : cpu::candidate_tilings(canonical, target(), size, 1)) {
+    for (const Tiling& tiling : cpu::candidate_tilings(form, target(), size, 1)) {
       if ((tiling.by_column() ? size > 5 : size == 1) ||
           !seen.emplace(tiling.kernel, tiling.packs).second)
         continue;

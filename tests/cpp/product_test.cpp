@@ -92,12 +92,12 @@ TEST_P(Property, AnyValidScheduleIsRightWithAnyTiling) {
     Target target = GetParam().target(3);
     if (chance(random, 0.5)) target.l1_bytes = target.l2_bytes = 4096;
     const Plan plan = Plan::from_schedule(problem, target, random_schedule(problem, random));
-    const CanonicalProblem canonical = canonical_form(problem);
+    const CanonicalProblem form = canonical_form(problem);
     Trial trial = random_trial(problem, random);
     if (!target.gpu) {
-      trial.tiling = pick(random, cpu::candidate_tilings(canonical, target, problem.size, 1));
+      trial.tiling = pick(random, cpu::candidate_tilings(form, target, problem.size, 1));
       trial.sampled_kernel =
-          pick(random, cpu::candidate_sampled_tilings(canonical, target, problem.size)).kernel;
+          pick(random, cpu::candidate_sampled_tilings(form, target, problem.size)).kernel;
     }
     ASSERT_TRUE(runs_right(plan, trial, random)) << "\n  seed " << seed;
   }

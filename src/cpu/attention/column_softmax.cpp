@@ -136,17 +136,15 @@ class ColumnSoftmax {
  private:
   static constexpr T kHidden = -std::numeric_limits<T>::infinity();
   // Each has a T for each column. The shifts are maxima, or the gradients' means.
-  static constexpr WorkspaceLayout::Shared kShifts = WorkspaceLayout::kStaged;
-  static constexpr WorkspaceLayout::Shared kTotals = WorkspaceLayout::kCarry;
+  static constexpr WorkspaceLayout::Shared kShifts = kStaged;
+  static constexpr WorkspaceLayout::Shared kTotals = kCarry;
 
   [[nodiscard]] WorkspaceLayout parts() const {
     constexpr Index kUnit = sizeof(T);
     WorkspaceLayout parts;
-    parts.per_worker[WorkspaceLayout::kOperand] =
-        Piece::most_blocks(block_) * block_.area() * kUnit;
-    parts.per_worker[WorkspaceLayout::kSums] =
-        call_.gradients ? parts.per_worker[WorkspaceLayout::kOperand] : 0;
-    parts.per_matrix[WorkspaceLayout::kPartials] = parts_.partials * Index{sizeof(double)};
+    parts.per_worker[kOperand] = Piece::most_blocks(block_) * block_.area() * kUnit;
+    parts.per_worker[kSums] = call_.gradients ? parts.per_worker[kOperand] : 0;
+    parts.per_matrix[kPartials] = parts_.partials * Index{sizeof(double)};
     parts.per_matrix[kShifts] = columns_ * kUnit;
     parts.per_matrix[kTotals] = call_.gradients ? 0 : columns_ * kUnit;
     return parts;
@@ -223,7 +221,7 @@ class ColumnSoftmax {
   void reduce(Range wave, WorkspaceLayout::Shared result, Partial start, const Join& join,
               const TermsOf& terms_of) const {
     const auto partials_of = [&](Index matrix, const Part& part) {
-      return of_matrix<Partial>(matrix, WorkspaceLayout::kPartials) + part.first_partial;
+      return of_matrix<Partial>(matrix, kPartials) + part.first_partial;
     };
     for_each_part(wave, 1, [&](int worker, Index matrix, const Part& part, Range blocks) {
       Partial* partials = partials_of(matrix, part);
@@ -285,8 +283,8 @@ class ColumnSoftmax {
       body(Piece{matrix,
                  {first, std::min(blocks.end, first + step)},
                  part.origin,
-                 workspace_.of_worker(worker, WorkspaceLayout::kOperand),
-                 workspace_.of_worker(worker, WorkspaceLayout::kSums)});
+                 workspace_.of_worker(worker, kOperand),
+                 workspace_.of_worker(worker, kSums)});
     }
   }
 

@@ -160,7 +160,7 @@ void share_out(Index count, const Team& team, const Workspace& workspace, const 
   if (count == 0) return;
   const auto queue = WorkQueue::of(count, workspace.queue(0), team.size());
   team.run([&](int number) {
-    Arena<T> arena(workspace.of_worker(number, WorkspaceLayout::kOperand));
+    Arena<T> arena(workspace.of_worker(number, kOperand));
     auto worker = make(arena);
     queue.drain(number, [&](Index item) { body(worker, item); });
   });
@@ -172,7 +172,7 @@ WorkspaceLayout workspace_layout_of(const MakeWorker& make) {
   Arena<T> counter;
   make(counter);
   WorkspaceLayout parts;
-  parts.per_worker[WorkspaceLayout::kOperand] = counter.bytes();
+  parts.per_worker[kOperand] = counter.bytes();
   return parts;
 }
 

@@ -121,17 +121,16 @@ void run_in(const SoftmaxCall& call, const Target& target, const Context& contex
   if (call.transposed) return run_column_softmax<T>(call, primitives, team, context);
   WorkspaceLayout parts;
   const Index row_bytes = rows.longest() * rows.block.cols * Index{sizeof(T)};
-  parts.per_worker[WorkspaceLayout::kOperand] = row_bytes;
-  parts.per_worker[WorkspaceLayout::kSums] = call.gradients ? row_bytes : 0;
+  parts.per_worker[kOperand] = row_bytes;
+  parts.per_worker[kSums] = call.gradients ? row_bytes : 0;
   const Workspace workspace(parts, team.size(), 1, context);
 
   constexpr Index kSharesPerWorker = 8;
   const Index share = ceil_div(units, kSharesPerWorker * team.size());
   const auto queue = WorkQueue::of(ceil_div(units, share), workspace.queue(0), team.size());
   team.run([&](int number) {
-    const RowWorker<T> worker(call, rows, primitives,
-                              workspace.of_worker(number, WorkspaceLayout::kOperand),
-                              workspace.of_worker(number, WorkspaceLayout::kSums));
+    const RowWorker<T> worker(call, rows, primitives, workspace.of_worker(number, kOperand),
+                              workspace.of_worker(number, kSums));
     queue.drain(number, [&](Index item) {
       const Range all{item * share, std::min(units, (item + 1) * share)};
       for (Index matrix = all.begin / per_matrix; matrix * per_matrix < all.end; ++matrix) {

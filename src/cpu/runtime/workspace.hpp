@@ -9,11 +9,12 @@
 
 namespace tilemul::cpu {
 
+/// What each worker has, and what each matrix of a batch has.
+enum PrivatePart : int { kOperand, kValues, kSums, kPrivateParts };
+enum SharedPart : int { kStaged, kPartials, kCarry, kSharedParts };
+
 /// The scratch memory that a run needs, in bytes.
 struct WorkspaceLayout {
-  enum Private : int { kOperand, kValues, kSums, kPrivateParts };
-  enum Shared : int { kStaged, kPartials, kCarry, kSharedParts };
-
   /// For each worker.
   std::array<Index, kPrivateParts> per_worker{};
   /// For each matrix of a batch that is in progress.
@@ -27,7 +28,7 @@ struct WorkspaceLayout {
 };
 
 /// Cuts the caller's workspace, or memory that this thread keeps between runs, into the parts of a
-/// demand. Each part starts on a cache line, and one vector may be read past its end.
+/// layout. Each part starts on a cache line, and one vector may be read past its end.
 class Workspace {
  public:
   static constexpr int kQueues = 2;
@@ -49,17 +50,17 @@ class Workspace {
     return queue(kQueues) + worker * kNoteBytes;
   }
   [[nodiscard]] std::byte* of_run() const { return note_of(workers_); }
-  [[nodiscard]] std::byte* of_worker(int worker, WorkspaceLayout::Private part) const {
+  [[nodiscard]] std::byte* of_worker(int worker, PrivatePart part) const {
     return workers_start_ + worker * worker_offsets_.back() + worker_offsets_[part];
   }
-  [[nodiscard]] std::byte* of_matrix(Index matrix, WorkspaceLayout::Shared part) const {
+  [[nodiscard]] std::byte* of_matrix(Index matrix, SharedPart part) const {
     return matrices_start_ + matrix * matrix_offsets_.back() + matrix_offsets_[part];
   }
 
  private:
   std::optional<Array> owned_;
-  std::array<Index, WorkspaceLayout::kPrivateParts + 1> worker_offsets_;
-  std::array<Index, WorkspaceLayout::kSharedParts + 1> matrix_offsets_;
+  std::array<Index, kPrivateParts + 1> worker_offsets_;
+  std::array<Index, kSharedParts + 1> matrix_offsets_;
   int workers_;
   Index wave_ = 1;
   std::byte* start_ = nullptr;

@@ -17,14 +17,14 @@ SddmmExecutor::SddmmExecutor(const Problem& problem, const Target& target, const
     : problem_(problem),
       target_(target),
       schedule_(schedule),
-      canonical_(canonical_form(problem)),
+      form_(canonical_form(problem)),
       kernel_(kernel),
       sum_(sum_type(problem.dtype)),
       lanes_(target.vector_bytes / size_of(sum_)),
       primitives_(primitives_for(target.isa, problem.dtype)),
       writer_(primitives_, sum_),
-      strips_(kernel_.dots ? canonical_.block.cols : ceil_div(canonical_.block.cols, lanes_)),
-      sums_width_(kernel_.dots ? canonical_.block.cols : strips_ * lanes_),
+      strips_(kernel_.dots ? form_.block.cols : ceil_div(form_.block.cols, lanes_)),
+      sums_width_(kernel_.dots ? form_.block.cols : strips_ * lanes_),
       bunch_(std::max<Index>(1, kBunchStrips / strips_)) {
   const BlockCoordinates coordinates = coordinates_of(problem);
   const DistinctRuns distinct(schedule);
@@ -42,18 +42,17 @@ SddmmExecutor::SddmmExecutor(const Problem& problem, const Target& target, const
   phases_ = TaskPhases(schedule, outputs, std::vector<bool>(schedule.reductions.size()));
 
   const auto column_of = [&](Index block) {
-    return coordinates.output[block] / canonical_.grid.rows * canonical_.grid.cols +
-           coordinates.input[block];
+    return coordinates.output[block] / form_.grid.rows * form_.grid.cols + coordinates.input[block];
   };
-  std::vector<std::int32_t> place(canonical_.groups * canonical_.grid.cols, -1);
-  for (Index block = 0; block < canonical_.num_blocks; ++block) place[column_of(block)] = 0;
+  std::vector<std::int32_t> place(form_.groups * form_.grid.cols, -1);
+  for (Index block = 0; block < form_.num_blocks; ++block) place[column_of(block)] = 0;
   for (std::int32_t column = 0; column < std::ssize(place); ++column) {
     if (place[column] < 0) continue;
     place[column] = static_cast<std::int32_t>(used_columns_.size());
     used_columns_.push_back(column);
   }
-  column_place_.resize(canonical_.num_blocks);
-  for (Index block = 0; block < canonical_.num_blocks; ++block)
+  column_place_.resize(form_.num_blocks);
+  for (Index block = 0; block < form_.num_blocks; ++block)
     column_place_[block] = place[column_of(block)];
 }
 
@@ -70,7 +69,7 @@ void SddmmExecutor::add_run(Range run, const BlockCoordinates& coordinates) {
       rows_.push_back({block_row, {at, at}, {at, at}});
     Row& row = rows_.back();
     row.blocks.end = at + 1;
-    if (reaches_triangle(problem_.keep, canonical_.block, block_row % canonical_.grid.rows,
+    if (reaches_triangle(problem_.keep, form_.block, block_row % form_.grid.rows,
                          coordinates.input[block])) {
       row.computed = {row.computed.size() == 0 ? at : row.computed.begin, at + 1};
     }
@@ -78,7 +77,7 @@ void SddmmExecutor::add_run(Range run, const BlockCoordinates& coordinates) {
 }
 
 Index SddmmExecutor::packed_columns() const {
-  return std::max<Index>(1, std::ssize(used_columns_) * canonical_.block.cols);
+  return std::max<Index>(1, std::ssize(used_columns_) * form_.block.cols);
 }
 
 Index SddmmExecutor::longest_round() const {
@@ -87,7 +86,7 @@ Index SddmmExecutor::longest_round() const {
 }
 
 Index SddmmExecutor::depth_of_carry() const {
-  return ceil_div(canonical_.num_blocks * canonical_.block.area(), packed_columns());
+  return ceil_div(form_.num_blocks * form_.block.area(), packed_columns());
 }
 
 Index SddmmExecutor::round_depth(Index depth) const {
@@ -99,14 +98,13 @@ Index SddmmExecutor::round_depth(Index depth) const {
 
 WorkspaceLayout SddmmExecutor::parts(Index round, bool carries) const {
   const Index unit = size_of(sum_);
-  const Index area = canonical_.block.area();
+  const Index area = form_.block.area();
   WorkspaceLayout parts;
-  parts.per_worker[WorkspaceLayout::kOperand] = canonical_.block.rows * round * unit;
-  parts.per_worker[WorkspaceLayout::kSums] = bunch_ * canonical_.block.rows * sums_width_ * unit;
-  parts.per_matrix[WorkspaceLayout::kStaged] = Dims{packed_columns(), round, unit}.product();
-  parts.per_matrix[WorkspaceLayout::kPartials] =
-      phases_.num_slots() * area * size_of(*problem_.partial_dtype);
-  parts.per_matrix[WorkspaceLayout::kCarry] = carries ? canonical_.num_blocks * area * unit : 0;
+  parts.per_worker[kOperand] = form_.block.rows * round * unit;
+  parts.per_worker[kSums] = bunch_ * form_.block.rows * sums_width_ * unit;
+  parts.per_matrix[kStaged] = Dims{packed_columns(), round, unit}.product();
+  parts.per_matrix[kPartials] = phases_.num_slots() * area * size_of(*problem_.partial_dtype);
+  parts.per_matrix[kCarry] = carries ? form_.num_blocks * area * unit : 0;
   return parts;
 }
 

@@ -42,7 +42,7 @@ class SddmmExecutor : public Executor {
   const Problem& problem_;
   const Target& target_;
   const Schedule& schedule_;
-  CanonicalProblem canonical_;
+  CanonicalProblem form_;
   const SddmmKernel& kernel_;
   DType sum_;
   Index lanes_;

@@ -19,7 +19,7 @@ class SddmmExecutor::Run {
  public:
   Run(const SddmmExecutor& plan, const ProductCall& call, const Context& context)
       : plan_(plan),
-        canonical_(plan.canonical_),
+        form_(plan.form_),
         call_(call),
         unit_(size_of(plan.sum_)),
         steps_per_unit_(plan.kernel_.arithmetic.steps),
@@ -27,11 +27,10 @@ class SddmmExecutor::Run {
         inner_units_(ceil_div(call.size, steps_per_unit_)),
         depth_(inner_units_ * (call.sum_batch ? call.batch.product() : 1)),
         round_depth_(plan.round_depth(depth_)),
-        packed_width_(!plan.kernel_.dots && canonical_.block.cols % plan.lanes_ == 0
-                          ? plan.lanes_
-                          : canonical_.block.cols),
+        packed_width_(!plan.kernel_.dots && form_.block.cols % plan.lanes_ == 0 ? plan.lanes_
+                                                                                : form_.block.cols),
         carries_(plan.phases_.has_adds() || round_depth_ < depth_),
-        team_(sampled_cycles(plan.kernel_, canonical_, plan.target_, depth_ * steps_per_unit_) *
+        team_(sampled_cycles(plan.kernel_, form_, plan.target_, depth_ * steps_per_unit_) *
                   static_cast<double>(matrices_),
               plan.target_, context),
         streams_(outgrows_caches()),
@@ -74,7 +73,7 @@ class SddmmExecutor::Run {
     const MatrixRef& out = call_.out.first;
     const Index per_line = kCacheLine / unit_;
     const Dims& batch_strides = call_.out.batch_strides;
-    return real(matrices_ * canonical_.num_blocks * canonical_.block.area() * unit_) >=
+    return real(matrices_ * form_.num_blocks * form_.block.area() * unit_) >=
                real(2 * plan_.target_.l2_bytes * team_.size()) &&
            reinterpret_cast<std::uintptr_t>(out.data) % kCacheLine == 0 &&
            out.row_stride % per_line == 0 && call_.out.stride % per_line == 0 &&
@@ -108,9 +107,9 @@ class SddmmExecutor::Run {
   // One block column of the packed B, with its rows along the round.
   [[nodiscard]] MatrixRef packed_rhs(Index matrix, Index place) const {
     const bool dots = plan_.kernel_.dots;
-    const Index width = canonical_.block.cols;
-    return MatrixRef{workspace_.of_matrix(matrix, WorkspaceLayout::kStaged), plan_.sum_,
-                     dots ? 1 : packed_width_, dots ? round_depth_ : 1}
+    const Index width = form_.block.cols;
+    return MatrixRef{workspace_.of_matrix(matrix, kStaged), plan_.sum_, dots ? 1 : packed_width_,
+                     dots ? round_depth_ : 1}
         .shifted(place * width * round_depth_);
   }
 
@@ -123,12 +122,12 @@ class SddmmExecutor::Run {
       for (Index top = round_.begin; top < round_.end; top += slab) {
         for (Index at = first; at < end;) {
           const Index place = at % count;
-          const Index block_col = used[place] % canonical_.grid.cols;
+          const Index block_col = used[place] % form_.grid.cols;
           // Packed along the depth, neighbouring block columns form a single matrix.
           Index block_cols = 1;
           while (plan_.kernel_.dots && at + block_cols < end && place + block_cols < count &&
                  used[place + block_cols] == used[place] + block_cols &&
-                 block_col + block_cols < canonical_.grid.cols) {
+                 block_col + block_cols < form_.grid.cols) {
             ++block_cols;
           }
           pack_columns(at / count, place, block_cols, {top, std::min(round_.end, top + slab)});
@@ -139,13 +138,12 @@ class SddmmExecutor::Run {
   }
 
   void pack_columns(Index matrix, Index place, Index block_cols, Range depth) const {
-    const Index group = plan_.used_columns_[place] / canonical_.grid.cols;
-    const Index first = plan_.used_columns_[place] % canonical_.grid.cols * canonical_.block.cols;
+    const Index group = plan_.used_columns_[place] / form_.grid.cols;
+    const Index first = plan_.used_columns_[place] % form_.grid.cols * form_.block.cols;
     const Index width = block_cols * packed_width_;
-    for (Index col = 0;
-         col < block_cols * canonical_.block.cols && first + col < canonical_.shape.cols;
+    for (Index col = 0; col < block_cols * form_.block.cols && first + col < form_.shape.cols;
          col += width) {
-      const Index cols = std::min(width, canonical_.shape.cols - first - col);
+      const Index cols = std::min(width, form_.shape.cols - first - col);
       const MatrixRef to =
           packed_rhs(matrix, place).shifted(col * round_depth_).at(depth.begin - round_.begin, 0);
       pack([&](Index item) { return call_.rhs.at(call_.batch, item, group).at(0, first + col); },
@@ -155,17 +153,15 @@ class SddmmExecutor::Run {
   }
 
   [[nodiscard]] MatrixRef block_in(std::byte* memory, DType dtype, Index position) const {
-    return MatrixRef{memory, dtype, canonical_.block.cols, 1}.shifted(position *
-                                                                      canonical_.block.area());
+    return MatrixRef{memory, dtype, form_.block.cols, 1}.shifted(position * form_.block.area());
   }
 
   [[nodiscard]] MatrixRef partial(Index matrix, Index slot) const {
-    return block_in(workspace_.of_matrix(matrix, WorkspaceLayout::kPartials),
-                    *plan_.problem_.partial_dtype, slot);
+    return block_in(workspace_.of_matrix(matrix, kPartials), *plan_.problem_.partial_dtype, slot);
   }
 
   [[nodiscard]] MatrixRef carry(Index matrix, Index block) const {
-    return block_in(workspace_.of_matrix(matrix, WorkspaceLayout::kCarry), plan_.sum_, block);
+    return block_in(workspace_.of_matrix(matrix, kCarry), plan_.sum_, block);
   }
 
   [[nodiscard]] MatrixRef out(Index matrix, Index block) const {
@@ -189,8 +185,8 @@ class SddmmExecutor::Run {
       const Item item{worker,
                       task,
                       matrix,
-                      row.block_row / canonical_.grid.rows,
-                      row.block_row % canonical_.grid.rows * canonical_.block.rows,
+                      row.block_row / form_.grid.rows,
+                      row.block_row % form_.grid.rows * form_.block.rows,
                       depth};
       const Range computed =
           depth.size() > 0 ? row.computed : Range{row.blocks.end, row.blocks.end};
@@ -206,7 +202,7 @@ class SddmmExecutor::Run {
   }
 
   [[nodiscard]] SddmmArgs args_with_lhs(const Item& item) const {
-    const Index rows = std::min(canonical_.block.rows, canonical_.shape.rows - item.first_row);
+    const Index rows = std::min(form_.block.rows, form_.shape.rows - item.first_row);
     const auto lhs = [&](Index number) {
       return call_.lhs.at(call_.batch, number, item.group).at(item.first_row, 0).transposed();
     };
@@ -224,7 +220,7 @@ class SddmmExecutor::Run {
     // Where the kernel leaves the choice, the copy does not transpose.
     const bool along_depth = plan_.kernel_.dots || call_.lhs.first.row_stride != 1 ||
                              plan_.kernel_.arithmetic.in_matrix_registers;
-    const MatrixRef packed{workspace_.of_worker(item.worker, WorkspaceLayout::kOperand), plan_.sum_,
+    const MatrixRef packed{workspace_.of_worker(item.worker, kOperand), plan_.sum_,
                            along_depth ? 1 : rows, along_depth ? args.depth : 1};
     pack(lhs, item.matrix, item.depth, packed, rows);
     args.lhs = packed.data;
@@ -236,7 +232,7 @@ class SddmmExecutor::Run {
   // `blocks` is a range of the plan's sorted blocks, all in the item's row.
   void multiply(const Item& item, SddmmArgs& args, Range blocks) const {
     const bool dots = plan_.kernel_.dots;
-    const Index width = canonical_.block.cols;
+    const Index width = form_.block.cols;
     const Index strip_width = dots ? 1 : plan_.lanes_;
     const bool rhs_in_place = dots && reads_in_place(call_.rhs.first.transposed());
     const ConstMatrixRef rhs =
@@ -250,11 +246,10 @@ class SddmmExecutor::Run {
     const bool direct = !carries_ && plan_.schedule_.tasks[item.task].sink == Sink::write &&
                         call_.epilogue.is_identity() && first_out.dtype == plan_.sum_ &&
                         (dots || (first_out.col_stride == 1 && width == plan_.sums_width_));
-    const MatrixRef sums =
-        direct ? first_out
-               : MatrixRef{workspace_.of_worker(item.worker, WorkspaceLayout::kSums), plan_.sum_,
-                           plan_.sums_width_, 1};
-    const Index sums_stride = direct ? call_.out.stride : canonical_.block.rows * plan_.sums_width_;
+    const MatrixRef sums = direct ? first_out
+                                  : MatrixRef{workspace_.of_worker(item.worker, kSums), plan_.sum_,
+                                              plan_.sums_width_, 1};
+    const Index sums_stride = direct ? call_.out.stride : form_.block.rows * plan_.sums_width_;
 
     std::array<const std::byte*, kMaxBlockSide> strips;  // NOLINT(*-member-init)
     std::array<std::byte*, kMaxBlockSide> targets;       // NOLINT(*-member-init)
@@ -265,7 +260,7 @@ class SddmmExecutor::Run {
       const ConstMatrixRef from = rhs.shifted(
           (rhs_in_place ? columns[block] : plan_.column_place_[block]) * rhs_block_stride);
       const MatrixRef to = sums.shifted((direct ? block : at - blocks.begin) * sums_stride);
-      const Index cols = std::min(width, canonical_.shape.cols - columns[block] * width);
+      const Index cols = std::min(width, form_.shape.cols - columns[block] * width);
       for (Index col = 0; col < cols; col += strip_width, ++args.count) {
         strips[args.count] =
             (packed_width_ == width ? from.at(0, col) : from.shifted(col * round_depth_)).data;
@@ -291,7 +286,7 @@ class SddmmExecutor::Run {
     if (blocks.size() == 0) return;
     const Sink sink = plan_.schedule_.tasks[item.task].sink;
     const Index first_of_task = plan_.rows_[plan_.task_rows_[item.task].begin].blocks.begin;
-    const Shape block = canonical_.block;
+    const Shape block = form_.block;
     for (Index at = blocks.begin; at < blocks.end;) {
       const auto [to, epilogue] =
           sink == Sink::partial
@@ -320,7 +315,7 @@ class SddmmExecutor::Run {
     };
     for (Index block = reduction.outputs.begin; block < reduction.outputs.end; ++block) {
       const auto [to, epilogue] = destination(reduction.sink, matrix, block);
-      plan_.writer_.reduce(reduction.sources.size(), source, to, canonical_.block, epilogue);
+      plan_.writer_.reduce(reduction.sources.size(), source, to, form_.block, epilogue);
     }
   }
 
@@ -334,10 +329,10 @@ class SddmmExecutor::Run {
         const Index block_row = i % block_rows;
         for (Index block = indptr[block_row]; block < indptr[block_row + 1]; ++block) {
           if (carries_) {
-            plan_.writer_.deliver(carry(matrix, block).as_const(), out(matrix, block),
-                                  canonical_.block, call_.epilogue);
+            plan_.writer_.deliver(carry(matrix, block).as_const(), out(matrix, block), form_.block,
+                                  call_.epilogue);
           }
-          mask_block(matrix, block_row % canonical_.grid.rows * canonical_.block.rows, block);
+          mask_block(matrix, block_row % form_.grid.rows * form_.block.rows, block);
         }
       }
     });
@@ -345,8 +340,8 @@ class SddmmExecutor::Run {
 
   void mask_blocks(const Item& item, Range blocks) const {
     // Without a triangle and above the bottom edge, only a row's last block can be ragged.
-    const bool only_last = plan_.problem_.keep == Keep::all &&
-                           item.first_row + canonical_.block.rows <= canonical_.shape.rows;
+    const bool only_last =
+        plan_.problem_.keep == Keep::all && item.first_row + form_.block.rows <= form_.shape.rows;
     for (Index at = only_last ? blocks.end - 1 : blocks.begin; at < blocks.end; ++at) {
       mask_block(item.matrix, item.first_row, plan_.blocks_[at]);
     }
@@ -354,12 +349,12 @@ class SddmmExecutor::Run {
 
   // Sets padding, and elements outside the triangle, to zero.
   void mask_block(Index matrix, Index first_row, Index number) const {
-    const Shape block = canonical_.block;
+    const Shape block = form_.block;
     const Index first_col = plan_.problem_.pattern.indices()[number] * block.cols;
-    const Index cols = std::min(block.cols, canonical_.shape.cols - first_col);
+    const Index cols = std::min(block.cols, form_.shape.cols - first_col);
     const auto kept = [&](Index i) -> Range {
       const Index diagonal = first_row + i - first_col;
-      if (first_row + i >= canonical_.shape.rows) return {0, 0};
+      if (first_row + i >= form_.shape.rows) return {0, 0};
       if (plan_.problem_.keep == Keep::lower) return {0, std::clamp<Index>(diagonal + 1, 0, cols)};
       if (plan_.problem_.keep == Keep::upper) return {std::clamp<Index>(diagonal, 0, cols), cols};
       return {0, cols};
@@ -374,7 +369,7 @@ class SddmmExecutor::Run {
   }
 
   const SddmmExecutor& plan_;
-  const CanonicalProblem& canonical_;
+  const CanonicalProblem& form_;
   const ProductCall& call_;
   const Index unit_;
   const Index steps_per_unit_;

@@ -10,17 +10,17 @@ SpmmExecutor::SpmmExecutor(const Problem& problem, const Target& target, const S
     : problem_(problem),
       target_(target),
       schedule_(schedule),
-      canonical_(canonical_form(problem)),
+      form_(canonical_form(problem)),
       tiling_(tiling),
       kernel_(*tiling.kernel),
       sum_(sum_type(problem.dtype)),
       lanes_(target.vector_bytes / size_of(sum_)),
       primitives_(primitives_for(target.isa, problem.dtype)),
       writer_(primitives_, sum_),
-      packer_(canonical_, kernel_, primitives_),
+      packer_(form_, kernel_, primitives_),
       layout_(problem, schedule, tiling_),
       phases_(schedule, layout_.task_outputs, layout_.absorbed),
-      cycles_per_column_(choose_tiling(canonical_, target, problem.size, 1).cycles /
+      cycles_per_column_(choose_tiling(form_, target, problem.size, 1).cycles /
                          static_cast<double>(std::max<Index>(problem.size, 1))) {}
 
 std::size_t SpmmExecutor::memory_bytes() const {
@@ -30,9 +30,9 @@ std::size_t SpmmExecutor::memory_bytes() const {
 bool SpmmExecutor::affords_packing(Index size) const {
   if (tiling_.by_column() || size <= tiling_.vectors * lanes_) return false;
   // Scratch memory stays below the size of the dense operands, of which a shared copy may take one.
-  const Index rows = canonical_.shape.rows + (tiling_.packs ? canonical_.shape.cols : 0);
+  const Index rows = form_.shape.rows + (tiling_.packs ? form_.shape.cols : 0);
   constexpr Index kSpareBytes = Index{2} << 20;
-  return (layout_.num_blocks * packer_.block_bytes() - kSpareBytes) / size / canonical_.groups <
+  return (layout_.num_blocks * packer_.block_bytes() - kSpareBytes) / size / form_.groups <
          rows * size_of(sum_);
 }
 
@@ -50,21 +50,17 @@ WorkspaceLayout SpmmExecutor::parts(Index size, const Widths& widths, bool stage
                                     PackTime packing) const {
   const Index unit = size_of(sum_);
   const Index row_bytes = tiling_.vectors * (tiling_.by_column() ? unit : target_.vector_bytes);
-  const auto whole = [&](Index rows) {
-    return Dims{canonical_.groups, rows, size, unit}.product();
-  };
+  const auto whole = [&](Index rows) { return Dims{form_.groups, rows, size, unit}.product(); };
   WorkspaceLayout parts;
-  parts.per_worker[WorkspaceLayout::kOperand] =
-      units(layout_.panel_cols * canonical_.block.cols) * row_bytes;
-  parts.per_worker[WorkspaceLayout::kValues] =
+  parts.per_worker[kOperand] = units(layout_.panel_cols * form_.block.cols) * row_bytes;
+  parts.per_worker[kValues] =
       packing == PackTime::by_step ? layout_.step_blocks * packer_.block_bytes() : 0;
-  parts.per_worker[WorkspaceLayout::kSums] = layout_.band_rows * canonical_.block.rows * row_bytes;
+  parts.per_worker[kSums] = layout_.band_rows * form_.block.rows * row_bytes;
   parts.once = packing == PackTime::once ? layout_.num_blocks * packer_.block_bytes() : 0;
-  parts.per_matrix[WorkspaceLayout::kStaged] =
-      stages_dense ? whole(units(canonical_.shape.cols)) : 0;
-  parts.per_matrix[WorkspaceLayout::kPartials] = phases_.num_slots() * canonical_.block.rows *
-                                                 widths.partial * size_of(*problem_.partial_dtype);
-  parts.per_matrix[WorkspaceLayout::kCarry] = phases_.has_adds() ? whole(canonical_.shape.rows) : 0;
+  parts.per_matrix[kStaged] = stages_dense ? whole(units(form_.shape.cols)) : 0;
+  parts.per_matrix[kPartials] =
+      phases_.num_slots() * form_.block.rows * widths.partial * size_of(*problem_.partial_dtype);
+  parts.per_matrix[kCarry] = phases_.has_adds() ? whole(form_.shape.rows) : 0;
   return parts;
 }
 
@@ -91,7 +87,7 @@ void SpmmExecutor::pack_into(std::byte* packed, const StridedBatch<const std::by
 Array SpmmExecutor::pack(const ConstView& values, const Context& /*context*/) const {
   const Dims batch = values.shape.without_last(3);
   Dims shape = batch;
-  for (const Index extent : {layout_.num_blocks, canonical_.block.rows, canonical_.block.cols})
+  for (const Index extent : {layout_.num_blocks, form_.block.rows, form_.block.cols})
     shape.push_back(extent);
   Array packed = Array::uninitialized(packer_.dtype(), shape);
   const Context context;
@@ -108,7 +104,7 @@ Array SpmmExecutor::unpack(const Array& packed) const {
   const auto* from = static_cast<const std::byte*>(packed.view().data);
   for (Index matrix = 0; matrix < batch.product(); ++matrix) {
     for (const Index place : std::span(layout_.places).first(layout_.num_blocks)) {
-      packer_.unpack(from, first.shifted((matrix * canonical_.num_blocks + place) * block.area()));
+      packer_.unpack(from, first.shifted((matrix * form_.num_blocks + place) * block.area()));
       from += packer_.block_bytes();
     }
   }

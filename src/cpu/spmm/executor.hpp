@@ -49,7 +49,7 @@ class SpmmExecutor : public Executor {
   const Problem& problem_;
   const Target& target_;
   const Schedule& schedule_;
-  CanonicalProblem canonical_;
+  CanonicalProblem form_;
   Tiling tiling_;
   const SpmmKernel& kernel_;
   DType sum_;

@@ -26,15 +26,15 @@ class Builder {
  public:
   Builder(Layout& layout, const Problem& problem, const Tiling& tiling)
       : layout_(layout),
-        canonical_(canonical_form(problem)),
+        form_(canonical_form(problem)),
         tiling_(tiling),
         of_block_(coordinates_of(problem)),
-        most_blocks_(std::max<Index>(1, tiling.step_elements / canonical_.block.area())),
-        needs_writer_(canonical_.groups * canonical_.grid.rows, true),
+        most_blocks_(std::max<Index>(1, tiling.step_elements / form_.block.area())),
+        needs_writer_(form_.groups * form_.grid.rows, true),
         is_empty_(needs_writer_) {
     for (const std::int32_t output : of_block_.output) is_empty_[output] = false;
-    layout_.inputs.reserve(canonical_.num_blocks);
-    layout_.places.reserve(canonical_.num_blocks);
+    layout_.inputs.reserve(form_.num_blocks);
+    layout_.places.reserve(form_.num_blocks);
   }
 
   // Returns the number of outputs that the run stores.
@@ -43,9 +43,9 @@ class Builder {
     const std::vector<BlockRow> rows = rows_of_run(absorb_gaps);
     stored_ = 0;
     for (auto first = rows.begin(); first != rows.end();) {
-      group_ = first->output / canonical_.grid.rows;
+      group_ = first->output / form_.grid.rows;
       const auto last = std::partition_point(first, rows.end(), [&](const BlockRow& row) {
-        return row.output < (group_ + 1) * canonical_.grid.rows;
+        return row.output < (group_ + 1) * form_.grid.rows;
       });
       add_group({first, last});
       first = last;
@@ -129,11 +129,10 @@ class Builder {
   void add_band(std::span<const BlockRow> band, Index first_input, Index chunk_cols, Index chunks) {
     note_progress(band.back().blocks.end - band.front().blocks.begin);
     const auto first_row =
-        static_cast<std::int32_t>(band.front().output - group_ * canonical_.grid.rows);
+        static_cast<std::int32_t>(band.front().output - group_ * form_.grid.rows);
     const std::int32_t count = band.back().output + 1 - band.front().output;
-    const bool is_whole =
-        count == std::ssize(band) &&
-        (Index{first_row} + count) * canonical_.block.rows <= canonical_.shape.rows;
+    const bool is_whole = count == std::ssize(band) &&
+                          (Index{first_row} + count) * form_.block.rows <= form_.shape.rows;
     whole_band_ = {first_row, is_whole ? count : 0};
     cut_into_pieces(strands_of(band, run_, tiling_.tallest_supernode, chunks), first_input,
                     chunk_cols);
@@ -232,7 +231,7 @@ class Builder {
     for (const std::int32_t column : touched_) {
       seen_[column - origin_] = 0;
       if (packs.size() == first ||
-          (column - packs.back().first - packs.back().count) * canonical_.block.cols >=
+          (column - packs.back().first - packs.back().count) * form_.block.cols >=
               kShortestSkippedGap) {
         packs.push_back({column, 0});
       }
@@ -291,7 +290,7 @@ class Builder {
   void add_stores(std::span<const BlockRow> band, Range rows) {
     for (auto i = static_cast<std::int32_t>(rows.begin); i < rows.end; ++i) {
       if (i == rows.begin || band[i].output != band[i - 1].output + 1) {
-        const auto row = static_cast<std::int32_t>(band[i].output - group_ * canonical_.grid.rows);
+        const auto row = static_cast<std::int32_t>(band[i].output - group_ * form_.grid.rows);
         layout_.stores.push_back({{row, 0}, i, stored_ + i});
       }
       ++layout_.stores.back().rows.count;
@@ -300,7 +299,7 @@ class Builder {
   }
 
   Layout& layout_;
-  const CanonicalProblem canonical_;
+  const CanonicalProblem form_;
   const Tiling& tiling_;
   const BlockCoordinates of_block_;
   const Index most_blocks_;

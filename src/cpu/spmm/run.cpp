@@ -29,7 +29,7 @@ class SpmmExecutor::Run {
  public:
   Run(const SpmmExecutor& plan, const ProductCall& call, const Context& context)
       : plan_(plan),
-        canonical_(plan.canonical_),
+        form_(plan.form_),
         tiling_(plan.tiling_),
         layout_(plan.layout_),
         call_(call),
@@ -98,12 +98,12 @@ class SpmmExecutor::Run {
   // Such an output would only evict the panel, and be fetched just to be overwritten.
   [[nodiscard]] bool outgrows_caches() const {
     return !tiling_.by_column() && call_.epilogue.is_identity() && !plan_.phases_.has_adds() &&
-           share_of_l2(canonical_.shape.rows) >= 2;
+           share_of_l2(form_.shape.rows) >= 2;
   }
 
   // A dense operand with so many rows, over the whole team's caches.
   [[nodiscard]] double share_of_l2(Index rows) const {
-    return real(matrices_ * canonical_.groups * rows * call_.size) * real(size_of(plan_.sum_)) /
+    return real(matrices_ * form_.groups * rows * call_.size) * real(size_of(plan_.sum_)) /
            real(plan_.target_.l2_bytes * team_.size());
   }
 
@@ -116,22 +116,21 @@ class SpmmExecutor::Run {
   }
 
   [[nodiscard]] MatrixRef staged(Index matrix, Index group) const {
-    const Index rows = plan_.units(canonical_.shape.cols);
-    const MatrixRef first{workspace_.of_matrix(matrix, WorkspaceLayout::kStaged), plan_.sum_,
+    const Index rows = plan_.units(form_.shape.cols);
+    const MatrixRef first{workspace_.of_matrix(matrix, kStaged), plan_.sum_,
                           tiling_.by_column() ? 1 : call_.size, tiling_.by_column() ? rows : 1};
     return first.shifted(group * rows * call_.size);
   }
 
   [[nodiscard]] MatrixRef carry(Index matrix, Index group) const {
-    return MatrixRef{workspace_.of_matrix(matrix, WorkspaceLayout::kCarry), plan_.sum_, call_.size,
-                     1}
-        .at(group * canonical_.shape.rows, 0);
+    return MatrixRef{workspace_.of_matrix(matrix, kCarry), plan_.sum_, call_.size, 1}.at(
+        group * form_.shape.rows, 0);
   }
 
   [[nodiscard]] MatrixRef partial(Index matrix, Index slot) const {
-    return MatrixRef{workspace_.of_matrix(matrix, WorkspaceLayout::kPartials),
-                     *plan_.problem_.partial_dtype, widths_.partial, 1}
-        .at(slot * canonical_.block.rows, 0);
+    return MatrixRef{workspace_.of_matrix(matrix, kPartials), *plan_.problem_.partial_dtype,
+                     widths_.partial, 1}
+        .at(slot * form_.block.rows, 0);
   }
 
   void pack(const ConstMatrixRef& from, const MatrixRef& to, Shape extent) const {
@@ -148,27 +147,27 @@ class SpmmExecutor::Run {
       while (begin < end) {
         const Index which = begin / steps;
         const Index stop = std::min(end, (which + 1) * steps);
-        body(which / canonical_.groups, which % canonical_.groups,
+        body(which / form_.groups, which % form_.groups,
              Range{begin % steps * kStep, std::min(rows, (stop - which * steps) * kStep)});
         begin = stop;
       }
     };
     // Below this many elements, waking the team takes longer than the copy.
     constexpr Index kFewElements = 16384;
-    const Index count = wave * canonical_.groups * steps;
+    const Index count = wave * form_.groups * steps;
     if (count * kStep * call_.size < kFewElements) return walk(0, 0, count);
     team_.split(count, walk);
   }
 
   void stage_dense(Index wave) const {
-    for_all_rows(wave, canonical_.shape.cols, [&](Index matrix, Index group, Range rows) {
+    for_all_rows(wave, form_.shape.cols, [&](Index matrix, Index group, Range rows) {
       pack(dense(matrix, group).at(rows.begin, 0),
            staged(matrix, group).at(plan_.units(rows.begin), 0), {rows.size(), call_.size});
     });
   }
 
   void store_carry(Index wave) const {
-    for_all_rows(wave, canonical_.shape.rows, [&](Index matrix, Index group, Range rows) {
+    for_all_rows(wave, form_.shape.rows, [&](Index matrix, Index group, Range rows) {
       plan_.writer_.deliver(
           carry(matrix, group).at(rows.begin, 0).as_const(),
           call_.out.at(call_.batch, first_matrix_ + matrix, group).at(rows.begin, 0),
@@ -190,8 +189,8 @@ class SpmmExecutor::Run {
     return output_rows(span.first, span.count);
   }
   [[nodiscard]] Range output_rows(Index first, Index count) const {
-    return {first * canonical_.block.rows,
-            std::min(canonical_.shape.rows, (first + count) * canonical_.block.rows)};
+    return {first * form_.block.rows,
+            std::min(form_.shape.rows, (first + count) * form_.block.rows)};
   }
 
   [[nodiscard]] PanelLabel& label_of(int worker) const {
@@ -236,7 +235,7 @@ class SpmmExecutor::Run {
 
   [[nodiscard]] bool prefers_strided_sums() const {
     // In the smaller caches of CPUs with AVX2 alone, they do not last from one chunk to the next.
-    if (plan_.target_.vector_bytes == 32) return canonical_.grid.cols <= tiling_.chunk_cols;
+    if (plan_.target_.vector_bytes == 32) return form_.grid.cols <= tiling_.chunk_cols;
     // AMX's kernel keeps its sums together, and streaming needs a copy.
     return !streams_ && !plan_.kernel_.arithmetic.in_matrix_registers;
   }
@@ -257,29 +256,27 @@ class SpmmExecutor::Run {
     const Index width = item.columns.size();
     const Index vectors = ceil_div(width, plan_.lanes_);
     const Index padded = vectors * plan_.lanes_;
-    const Index tallest = layout_.band_rows * canonical_.block.rows;
-    const MatrixRef sums{workspace_.of_worker(item.worker, WorkspaceLayout::kSums), plan_.sum_,
+    const Index tallest = layout_.band_rows * form_.block.rows;
+    const MatrixRef sums{workspace_.of_worker(item.worker, kSums), plan_.sum_,
                          tiling_.by_column() ? 1 : padded, tiling_.by_column() ? tallest : 1};
-    const MatrixRef panel{workspace_.of_worker(item.worker, WorkspaceLayout::kOperand), plan_.sum_,
-                          padded, 1};
+    const MatrixRef panel{workspace_.of_worker(item.worker, kOperand), plan_.sum_, padded, 1};
     const ConstMatrixRef values = call_.lhs.at(call_.batch, first_matrix_ + item.matrix, 0);
     const std::byte* packed = packing_ == PackTime::once ? workspace_.of_run() : values.data;
-    const Index edge_col = canonical_.grid.cols - 1;
+    const Index edge_col = form_.grid.cols - 1;
     const bool sums_in_output = can_sum_in_output(item, padded);
 
     SpmmArgs args{};
-    args.rows = static_cast<int>(canonical_.block.rows);
-    args.depth = static_cast<int>(plan_.units(canonical_.block.cols));
-    args.edge_depth =
-        static_cast<int>(plan_.units(canonical_.shape.cols - edge_col * canonical_.block.cols));
+    args.rows = static_cast<int>(form_.block.rows);
+    args.depth = static_cast<int>(plan_.units(form_.block.cols));
+    args.edge_depth = static_cast<int>(plan_.units(form_.shape.cols - edge_col * form_.block.cols));
     args.vectors = static_cast<int>(vectors);
     // Far enough to cover the latency of memory for the values, and of the L3 cache for the panel.
     constexpr Index kValueBytesAhead = 16384;
     constexpr Index kPanelRowsAhead = 16;
     args.values_ahead = static_cast<int>(
         std::min(Layout::kMostAhead, ceil_div(kValueBytesAhead, plan_.packer_.block_bytes())));
-    const bool is_near = args.depth <= kLargestSmallSide &&
-                         (tiling_.packs || share_of_l2(canonical_.shape.cols) < 4);
+    const bool is_near =
+        args.depth <= kLargestSmallSide && (tiling_.packs || share_of_l2(form_.shape.cols) < 4);
     args.dense_ahead = is_near ? 0 : static_cast<int>(ceil_div(kPanelRowsAhead, args.depth));
 
     for (Index number = item.steps.begin; number < item.steps.end; ++number) {
@@ -296,7 +293,7 @@ class SpmmExecutor::Run {
         plan_.packer_.use_packed(args, packed + step.blocks.begin * plan_.packer_.block_bytes());
       } else {
         plan_.packer_.use_live(args, values, call_.lhs.stride, layout_, step,
-                               workspace_.of_worker(item.worker, WorkspaceLayout::kValues));
+                               workspace_.of_worker(item.worker, kValues));
       }
       args.segments = layout_.segments.data() + step.segments.begin;
       args.num_segments = step.segments.size();
@@ -313,7 +310,7 @@ class SpmmExecutor::Run {
         args.hints[1] = upcoming_operand(item, number);
       }
       if (sums_in_output && step.whole_band.count > 0) {
-        const Index row = step.whole_band.first * canonical_.block.rows;
+        const Index row = step.whole_band.first * form_.block.rows;
         multiply(args, source,
                  destination(Sink::write, item.matrix, step.group, row, item.columns.begin).first,
                  width);
@@ -343,7 +340,7 @@ class SpmmExecutor::Run {
   [[nodiscard]] PrefetchHint upcoming_operand(const Item& item, Index number) const {
     if (item.columns.end == item.task_columns.end) return {};
     const Range steps = layout_.task_steps[item.task];
-    const Index share = canonical_.shape.cols / steps.size();
+    const Index share = form_.shape.cols / steps.size();
     const ConstMatrixRef all = dense(item.matrix, layout_.steps[number].group);
     return hint(all.at((number - steps.begin) * share, item.columns.end), share);
   }
@@ -355,11 +352,11 @@ class SpmmExecutor::Run {
     const PanelLabel label{number, first_matrix_ + item.matrix, item.columns};
     if (step.packs.size() == 0 || std::exchange(label_of(item.worker), label) == label) return;
     const Index width = item.columns.size();
-    const Index depth = canonical_.block.cols;
+    const Index depth = form_.block.cols;
     for (Index at = step.packs.begin; at < step.packs.end; ++at) {
       const BlockSpan inputs = layout_.packs[at];
       const Index row = inputs.first * depth;
-      const Index rows = std::min(inputs.count * depth, canonical_.shape.cols - row);
+      const Index rows = std::min(inputs.count * depth, form_.shape.cols - row);
       const MatrixRef to = panel.at(plan_.units(row - step.origin * depth), 0);
       // Stale bytes in the unused lanes could be subnormal, which slows some CPUs a hundredfold.
       if (width < panel.row_stride) {
@@ -392,7 +389,7 @@ class SpmmExecutor::Run {
     for (Index at = step.stores.begin; at < step.stores.end; ++at) {
       const OutputSpan span = layout_.stores[at];
       const Range rows = output_rows(span.rows);
-      const ConstMatrixRef from = sums.at(span.in_band * canonical_.block.rows, 0);
+      const ConstMatrixRef from = sums.at(span.in_band * form_.block.rows, 0);
       const Shape extent{rows.size(), item.columns.size()};
       if (sink == Sink::partial) {
         const MatrixRef to =
@@ -417,9 +414,9 @@ class SpmmExecutor::Run {
       return partial(matrix, slot).at(0, columns.begin - task_begin).as_const();
     };
     for (Index output = reduction.outputs.begin; output < reduction.outputs.end;) {
-      const Index group = output / canonical_.grid.rows;
-      const Index end = std::min(reduction.outputs.end, (group + 1) * canonical_.grid.rows);
-      const Range rows = output_rows(output - group * canonical_.grid.rows, end - output);
+      const Index group = output / form_.grid.rows;
+      const Index end = std::min(reduction.outputs.end, (group + 1) * form_.grid.rows);
+      const Range rows = output_rows(output - group * form_.grid.rows, end - output);
       const auto [to, epilogue] =
           destination(reduction.sink, matrix, group, rows.begin, columns.begin);
       plan_.writer_.reduce(reduction.sources.size(), source, to, {rows.size(), columns.size()},
@@ -429,7 +426,7 @@ class SpmmExecutor::Run {
   }
 
   const SpmmExecutor& plan_;
-  const CanonicalProblem& canonical_;
+  const CanonicalProblem& form_;
   const Tiling& tiling_;
   const Layout& layout_;
   const ProductCall& call_;

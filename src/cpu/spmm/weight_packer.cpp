@@ -4,16 +4,16 @@
 
 namespace tilemul::cpu {
 
-WeightPacker::WeightPacker(const CanonicalProblem& canonical, const SpmmKernel& kernel,
+WeightPacker::WeightPacker(const CanonicalProblem& form, const SpmmKernel& kernel,
                            const Primitives& primitives)
-    : canonical_(canonical),
+    : form_(form),
       primitives_(primitives),
       kernel_(kernel),
-      stored_(canonical.by_columns ? canonical.block.transposed() : canonical.block),
+      stored_(form.by_columns ? form.block.transposed() : form.block),
       dtype_(kernel.weights),
       pairs_(kernel.arithmetic.steps == 2),
-      turns_(kernel.arithmetic.in_matrix_registers && canonical.by_columns),
-      split_pair_(pairs_ && canonical.shape.cols % 2 != 0) {}
+      turns_(kernel.arithmetic.in_matrix_registers && form.by_columns),
+      split_pair_(pairs_ && form.shape.cols % 2 != 0) {}
 
 bool WeightPacker::is_contiguous(const ConstMatrixRef& block) const {
   return (stored_.cols == 1 || block.col_stride == 1) &&
@@ -22,7 +22,7 @@ bool WeightPacker::is_contiguous(const ConstMatrixRef& block) const {
 
 bool WeightPacker::is_readable(const ConstMatrixRef& values, Index stride, bool in_order) const {
   if (values.dtype != dtype_) return false;
-  if (pairs_ && (canonical_.by_columns || split_pair_ || values.col_stride != 1)) return false;
+  if (pairs_ && (form_.by_columns || split_pair_ || values.col_stride != 1)) return false;
   if (kernel_.packing == Packing::strided) return true;
   return is_contiguous(values) &&
          (kernel_.packing == Packing::contiguous || (in_order && stride == stored_.area()));
@@ -33,7 +33,7 @@ void WeightPacker::pack(const ConstMatrixRef& values, Index stride, const Layout
   const Index* places = layout.places.data() + step.blocks.begin;
   const Index count = step.blocks.size();
   const Index area = stored_.area();
-  const bool interleaves = pairs_ && canonical_.by_columns;
+  const bool interleaves = pairs_ && form_.by_columns;
   if (is_contiguous(values) && !interleaves) {
     primitives_.gather({values.data, values.dtype, stride, 1}, places, {to, dtype_, area, 1}, count,
                        area);
@@ -47,12 +47,12 @@ void WeightPacker::pack(const ConstMatrixRef& values, Index stride, const Layout
   }
   if (!split_pair_) return;
 
-  const Index padding = canonical_.shape.cols % canonical_.block.cols;
+  const Index padding = form_.shape.cols % form_.block.cols;
   for (Index i = 0; i < count; ++i) {
-    if (step.origin + layout.inputs[step.first_input + i] != canonical_.grid.cols - 1) continue;
-    for (Index row = 0; row < canonical_.block.rows; ++row) {
+    if (step.origin + layout.inputs[step.first_input + i] != form_.grid.cols - 1) continue;
+    for (Index row = 0; row < form_.block.rows; ++row) {
       const Index element = interleaves && !turns_ ? (padding - 1) * stored_.cols + 2 * row + 1
-                                                   : row * canonical_.block.cols + padding;
+                                                   : row * form_.block.cols + padding;
       std::memset(to + (i * area + element) * sizeof(BFloat16), 0, sizeof(BFloat16));
     }
   }
@@ -61,7 +61,7 @@ void WeightPacker::pack(const ConstMatrixRef& values, Index stride, const Layout
 void WeightPacker::unpack(const std::byte* packed, const MatrixRef& block) const {
   if (turns_)
     return primitives_.copy({packed, dtype_, 1, stored_.rows}, block, stored_.rows, stored_.cols);
-  const Index ways = pairs_ && canonical_.by_columns ? 2 : 1;
+  const Index ways = pairs_ && form_.by_columns ? 2 : 1;
   const ConstMatrixRef from{packed, dtype_, ways * stored_.cols, ways};
   const MatrixRef to{block.data, block.dtype, ways * block.row_stride, block.col_stride};
   for (Index row = 0; row < ways; ++row) {
@@ -72,11 +72,11 @@ void WeightPacker::unpack(const std::byte* packed, const MatrixRef& block) const
 
 void WeightPacker::set_strides(SpmmArgs& args, const ConstMatrixRef& block, Index stride) const {
   const Index bytes = size_of(dtype_);
-  const ConstMatrixRef turned = canonical_.by_columns ? block.transposed() : block;
+  const ConstMatrixRef turned = form_.by_columns ? block.transposed() : block;
   args.values = block.data;
 
   args.block_stride = stride * bytes;
-  args.row_stride = turned.row_stride * bytes * (pairs_ && canonical_.by_columns ? 2 : 1);
+  args.row_stride = turned.row_stride * bytes * (pairs_ && form_.by_columns ? 2 : 1);
   args.depth_stride = turned.col_stride * bytes * (pairs_ ? 2 : 1);
 }
 
@@ -84,7 +84,7 @@ void WeightPacker::use_packed(SpmmArgs& args, const std::byte* packed) const {
   set_strides(args, {packed, dtype_, stored_.cols, 1}, stored_.area());
   args.places = nullptr;
   if (!turns_) return;
-  args.row_stride = canonical_.block.cols * size_of(dtype_);
+  args.row_stride = form_.block.cols * size_of(dtype_);
   args.depth_stride = 2 * size_of(dtype_);
 }
 

@@ -9,7 +9,7 @@ namespace tilemul::cpu {
 /// orientation and lie in the order of use, so live values and bound ones give the same bits.
 class WeightPacker {
  public:
-  WeightPacker(const CanonicalProblem& canonical, const SpmmKernel& kernel,
+  WeightPacker(const CanonicalProblem& form, const SpmmKernel& kernel,
                const Primitives& primitives);
 
   /// The type of packed values.
@@ -37,7 +37,7 @@ class WeightPacker {
   [[nodiscard]] bool is_contiguous(const ConstMatrixRef& block) const;
   void set_strides(SpmmArgs& args, const ConstMatrixRef& block, Index stride) const;
 
-  CanonicalProblem canonical_;
+  CanonicalProblem form_;
   const Primitives& primitives_;
   const SpmmKernel& kernel_;
   Shape stored_;

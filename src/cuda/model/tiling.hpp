@@ -41,8 +41,8 @@ constexpr int tile_cols(GpuKernel kernel, int rows) {
   return kernel == GpuKernel::tensor && rows == 64 ? 256 : 128;
 }
 
-GpuTiling choose_gpu_tiling(const CanonicalProblem& canonical, Index size, int multiprocessors);
-GpuTiling choose_sampled_gpu_tiling(const CanonicalProblem& canonical);
+GpuTiling choose_gpu_tiling(const CanonicalProblem& form, Index size, int multiprocessors);
+GpuTiling choose_sampled_gpu_tiling(const CanonicalProblem& form);
 
 /// The least power of two that is at least `value`, but at most `most`.
 int lanes_for(Index value, int most = kWarp);

@@ -13,7 +13,7 @@ class Builder {
       : layout_(layout),
         problem_(problem),
         schedule_(schedule),
-        canonical_(canonical_form(problem)),
+        form_(canonical_form(problem)),
         lines_(coordinates_of(problem)),
         sampled_(problem.op == Op::sampled),
         bunch_(bunch),
@@ -22,7 +22,7 @@ class Builder {
         slots_(schedule.passes) {}
 
   void build() {
-    narrow(canonical_.num_blocks);
+    narrow(form_.num_blocks);
     const DistinctRuns distinct(schedule_);
     std::vector<std::vector<Segment>> runs;
     runs.reserve(distinct.runs.size());
@@ -46,8 +46,7 @@ class Builder {
       layout_.slots = std::max(layout_.slots, slots_[pass]);
     }
     if (adds_to_output(schedule_)) {
-      const Index outputs =
-          sampled_ ? canonical_.num_blocks : canonical_.groups * canonical_.grid.rows;
+      const Index outputs = sampled_ ? form_.num_blocks : form_.groups * form_.grid.rows;
       layout_.finish = {std::ssize(totals), std::ssize(totals) + outputs};
       add_reduction({{0, outputs}, {0, schedule_.num_pieces()}}, totals);
     }
@@ -69,8 +68,8 @@ class Builder {
   }
 
   [[nodiscard]] bool is_computed(Index block) const {
-    return reaches_triangle(problem_.keep, canonical_.block,
-                            lines_.output[block] % canonical_.grid.rows, lines_.input[block]);
+    return reaches_triangle(problem_.keep, form_.block, lines_.output[block] % form_.grid.rows,
+                            lines_.input[block]);
   }
 
   // Its segments come by ascending output, as partials are numbered, and lack all but their place.
@@ -134,7 +133,7 @@ class Builder {
   Layout& layout_;
   const Problem& problem_;
   const Schedule& schedule_;
-  CanonicalProblem canonical_;
+  CanonicalProblem form_;
   BlockCoordinates lines_;
   bool sampled_;
   Index bunch_;

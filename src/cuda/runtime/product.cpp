@@ -69,12 +69,11 @@ class ProductExecutor : public Executor {
  public:
   ProductExecutor(const Problem& problem, const Gpu& gpu, const Schedule& schedule)
       : problem_(problem),
-        canonical_(canonical_form(problem)),
+        form_(canonical_form(problem)),
         device_(gpu.device),
         multiprocessors_(gpu.multiprocessors),
         grain_(schedule.grain),
-        bunch_(
-            std::max<Index>(1, choose_sampled_gpu_tiling(canonical_).cols / canonical_.block.cols)),
+        bunch_(std::max<Index>(1, choose_sampled_gpu_tiling(form_).cols / form_.block.cols)),
         layout_(problem, schedule, bunch_) {
     static_cast<void>(layout_.memory.on(gpu.device));
   }
@@ -96,9 +95,8 @@ class ProductExecutor : public Executor {
     ProductArgs args = args_for(call.size);
     args.batch = batch_of(call.batch);
     args.summed = call.sum_batch ? call.batch.product() : 1;
-    args.lhs = factor_of(matrices_of(call.lhs, canonical_.by_columns), canonical_.block.rows);
-    args.rhs =
-        factor_of(matrices_of(call.rhs, true), args.sampled ? canonical_.shape.cols : call.size);
+    args.lhs = factor_of(matrices_of(call.lhs, form_.by_columns), form_.block.rows);
+    args.rhs = factor_of(matrices_of(call.rhs, true), args.sampled ? form_.shape.cols : call.size);
     // Dot products: lanes share a sum only if that makes their loads contiguous.
     if (args.sampled) args.tiling.along = args.rhs.along_depth ? lanes_for(call.size / 4) : 1;
     run(args, call.sum_batch ? 1 : call.batch.product(), call.out, call.epilogue,
@@ -124,34 +122,32 @@ class ProductExecutor : public Executor {
     ProductArgs args{};
     args.sampled = problem_.op == Op::sampled;
     args.keep = problem_.keep;
-    args.shape = canonical_.shape;
-    args.block = canonical_.block;
-    args.block_rows_per_group = static_cast<int>(canonical_.grid.rows);
+    args.shape = form_.shape;
+    args.block = form_.block;
+    args.block_rows_per_group = static_cast<int>(form_.grid.rows);
     args.size = size;
     args.planned_size = problem_.size;
     args.grain = grain_;
-    args.tiling = args.sampled ? choose_sampled_gpu_tiling(canonical_)
-                               : choose_gpu_tiling(canonical_, size, multiprocessors_);
-    args.strips = static_cast<int>(ceil_div(canonical_.block.rows, args.tiling.rows));
+    args.tiling = args.sampled ? choose_sampled_gpu_tiling(form_)
+                               : choose_gpu_tiling(form_, size, multiprocessors_);
+    args.strips = static_cast<int>(ceil_div(form_.block.rows, args.tiling.rows));
     return args;
   }
 
   [[nodiscard]] Rooms rooms_for(const ProductArgs& args) const {
     Rooms rooms{.partials = {layout_.slots,
-                             {canonical_.block.rows, widest_of(layout_.partial_spans, args)},
+                             {form_.block.rows, widest_of(layout_.partial_spans, args)},
                              *problem_.partial_dtype}};
     if (layout_.finish.size() > 0) {
       rooms.carry = args.sampled
-                        ? Room{canonical_.num_blocks, canonical_.block, sum_type(canonical_.dtype)}
-                        : Room{canonical_.groups,
-                               {canonical_.shape.rows, args.size},
-                               sum_type(canonical_.dtype)};
+                        ? Room{form_.num_blocks, form_.block, sum_type(form_.dtype)}
+                        : Room{form_.groups, {form_.shape.rows, args.size}, sum_type(form_.dtype)};
     }
     // A thin kernel's lanes read along the rows of the dense operand. If those are not contiguous
     // and are read more than once, a transposed copy pays.
     if (args.tiling.across >= 8 && args.rhs.along_depth &&
-        canonical_.num_blocks > canonical_.groups * canonical_.grid.cols) {
-      rooms.staged = {canonical_.groups, {canonical_.shape.cols, args.size}, canonical_.dtype};
+        form_.num_blocks > form_.groups * form_.grid.cols) {
+      rooms.staged = {form_.groups, {form_.shape.cols, args.size}, form_.dtype};
     }
     return rooms;
   }
@@ -197,8 +193,7 @@ class ProductExecutor : public Executor {
       if (rooms.staged.count > 0) {
         const Index squares = ceil_div(staging.shape.rows, kTransposedSide) *
                               ceil_div(staging.shape.cols, kTransposedSide);
-        stream.launch(transpose_kernel(canonical_.dtype), {squares, canonical_.groups, count},
-                      staging);
+        stream.launch(transpose_kernel(form_.dtype), {squares, form_.groups, count}, staging);
       }
       args.destinations = {carries ? carried : stored, added, partials};
       args.reads_carry = false;
@@ -219,17 +214,17 @@ class ProductExecutor : public Executor {
     args.count = range.size();
     const GpuTiling& tiling = args.tiling;
     if (tiling.kernel == GpuKernel::thin && args.sampled) {
-      return stream.launch(dots_kernel(canonical_.dtype),
+      return stream.launch(dots_kernel(form_.dtype),
                            {ceil_div(args.count, kProductThreads / kWarp), 1, matrices}, args);
     }
     if (tiling.kernel == GpuKernel::thin) {
-      return stream.launch(thin_kernel(canonical_.dtype, tiling),
+      return stream.launch(thin_kernel(form_.dtype, tiling),
                            {ceil_div(args.count * args.strips, tiling.teams()),
                             ceil_div(widest_of(layout_.task_spans, args), tiling.cols), matrices},
                            args);
     }
     const Index panels =
-        args.sampled ? ceil_div(bunch_ * canonical_.block.cols, tiling.cols)
+        args.sampled ? ceil_div(bunch_ * form_.block.cols, tiling.cols)
                      : most_over(layout_.task_spans, args, [&](Range columns) {
                          return ceil_div(columns.end, tiling.cols) - columns.begin / tiling.cols;
                        });
@@ -241,9 +236,9 @@ class ProductExecutor : public Executor {
 
   [[nodiscard]] Kernel<ProductArgs> tiled_kernel(const ProductArgs& args) const {
     if (args.tiling.kernel == GpuKernel::fma)
-      return fma_kernel(sum_type(canonical_.dtype), args.tiling.rows);
+      return fma_kernel(sum_type(form_.dtype), args.tiling.rows);
     const auto kernel =
-        canonical_.dtype == DType::float16 ? tensor_kernel<Float16> : tensor_kernel<BFloat16>;
+        form_.dtype == DType::float16 ? tensor_kernel<Float16> : tensor_kernel<BFloat16>;
     return kernel(args.tiling.rows, args.lhs.along_depth, args.rhs.along_depth);
   }
 
@@ -252,15 +247,15 @@ class ProductExecutor : public Executor {
     if (range.size() == 0) return;
     args.totals = totals + range.begin;
     args.count = range.size();
-    const Index elements = canonical_.block.rows * widest_of(layout_.total_spans, args);
-    stream.launch(reduce_kernel(sum_type(canonical_.dtype)),
+    const Index elements = form_.block.rows * widest_of(layout_.total_spans, args);
+    stream.launch(reduce_kernel(sum_type(form_.dtype)),
                   {ceil_div(args.count, kProductThreads / kWarp),
                    ceil_div(elements, kReducedByWarp), matrices},
                   args);
   }
 
   const Problem& problem_;
-  CanonicalProblem canonical_;
+  CanonicalProblem form_;
   int device_;
   int multiprocessors_;
   Index grain_;

@@ -97,9 +97,8 @@ class Walker {
     const Part shared = space_.sampled ? (by_rows ? kRow : kCol) : (by_rows ? kBlock : kCol);
     const Part own = space_.operands[space_.operands[0] == shared ? 1 : 0];
     const double shared_blocks = space_.sampled ? real(pieces_)
-                                 : by_rows
-                                     ? blocks / real(slice_.rows.count())
-                                     : real(slice_.cols.count()) / real(space_.canonical.groups);
+                                 : by_rows      ? blocks / real(slice_.rows.count())
+                                           : real(slice_.cols.count()) / real(space_.form.groups);
     const double outputs = space_.sampled ? blocks : real(slice_.rows.count() * pieces_);
     const double partials = ranges == 1 ? 0
                                         : real(space_.partial_bytes(widths_[0]) * ranges) *
@@ -191,7 +190,7 @@ class Walker {
   void walk_rows_and_pieces(Filler& filler, Walk walk, Index ranges) const {
     // For each range of the summed side, the run that each row has in it, if any.
     std::vector<std::vector<Range>> runs(ranges);
-    const Index side = space_.canonical.grid.cols;
+    const Index side = space_.form.grid.cols;
     for (Index block = 0; block < slice_.num_blocks(); ++block) {
       const Index col = slice_.cols.old_numbers[slice_.cols.of_block[block]] % side;
       std::vector<Range>& rows = runs[col * ranges / side];

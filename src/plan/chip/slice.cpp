@@ -36,7 +36,7 @@ std::vector<Index> Slice::widths(Index count) const {
 }
 
 std::string Slice::name_of(Part part) const {
-  return (part == kRow) != space.canonical.by_columns ? "rows" : "columns";
+  return (part == kRow) != space.form.by_columns ? "rows" : "columns";
 }
 
 void Cutting::share_out(Range run, Index piece, Range tiles,

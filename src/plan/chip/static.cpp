@@ -53,7 +53,7 @@ Lines columns_within_groups(const Slice& slice) {
   columns.reserve(slice.num_blocks());
   for (const std::int32_t col : slice.cols.of_block) {
     columns.push_back(
-        static_cast<std::int32_t>(slice.cols.old_numbers[col] % slice.space.canonical.grid.cols));
+        static_cast<std::int32_t>(slice.cols.old_numbers[col] % slice.space.form.grid.cols));
   }
   return Lines(std::move(columns));
 }
@@ -67,7 +67,7 @@ class Search {
         rates_(space_, slice.target),
         columns_(columns_within_groups(slice)),
         row_order_(permutation_of(slice.rows, space_.counts[kRow], options_.permute)),
-        column_order_(permutation_of(columns_, space_.canonical.grid.cols, options_.permute)),
+        column_order_(permutation_of(columns_, space_.form.grid.cols, options_.permute)),
         last_run_(slice.cols.count(), -1) {
     const Index tiles = slice.target.tiles;
     const Index forced = Index{options_.bands.value_or(1)} * options_.size_split.value_or(1);
@@ -250,7 +250,7 @@ class Search {
   }
 
   [[nodiscard]] Details details(const Bands& bands, Index split) const {
-    const Index side = space_.canonical.grid.cols;
+    const Index side = space_.form.grid.cols;
     std::vector<Index> boundaries = bands.cuts;
     for (std::size_t i = 1; !options_.permute && i + 1 < boundaries.size(); ++i) {
       boundaries[i] = columns_.old_numbers[boundaries[i]];

@@ -10,24 +10,22 @@ namespace tilemul {
 
 std::optional<Schedule> schedule_regrouped(const Problem& problem, const Target& target,
                                            const PlanOptions& options, int tiles) {
-  const CanonicalProblem canonical = canonical_form(problem);
-  const cpu::Tiling tiling = cpu::choose_tiling(canonical, target, problem.size, tiles);
-  const Index row_bytes = tiling.vectors * (tiling.by_column() ? size_of(sum_type(canonical.dtype))
-                                                               : target.vector_bytes);
-  const Index caches =
-      ceil_div(canonical.groups * canonical.shape.cols * row_bytes, target.l2_bytes / 2);
+  const CanonicalProblem form = canonical_form(problem);
+  const cpu::Tiling tiling = cpu::choose_tiling(form, target, problem.size, tiles);
+  const Index row_bytes =
+      tiling.vectors * (tiling.by_column() ? size_of(sum_type(form.dtype)) : target.vector_bytes);
+  const Index caches = ceil_div(form.groups * form.shape.cols * row_bytes, target.l2_bytes / 2);
   // The partitioner's time grows with the number of parts.
   constexpr Index kMostPartsPerTile = 64;
   const Index parts = tiles * std::clamp<Index>(ceil_div(caches, tiles), 1, kMostPartsPerTile);
-  if (parts == 1 || partitioning_steps(canonical.num_blocks, parts) > kMostPartitioningSteps)
-    return {};
+  if (parts == 1 || partitioning_steps(form.num_blocks, parts) > kMostPartitioningSteps) return {};
 
   const BlockCoordinates rows = coordinates_of(problem);
-  const Hypergraph graph = hypergraph_of_rows(canonical, rows);
+  const Hypergraph graph = hypergraph_of_rows(form, rows);
   const std::vector<int> part_of =
       options.partitioner(graph, {.parts = static_cast<int>(parts), .seed = options.seed});
 
-  Buckets by_part = sort_into_buckets(canonical.num_blocks, parts,
+  Buckets by_part = sort_into_buckets(form.num_blocks, parts,
                                       [&](Index block) { return part_of[rows.output[block]]; });
   Schedule schedule{.tiles = tiles,
                     .grain = options.grain,

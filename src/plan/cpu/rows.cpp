@@ -117,21 +117,20 @@ double excess(double padded_work, Index blocks, Index size) {
 
 // Every thread that shares a piece of the free dimension packs it, while narrow pieces waste
 // registers: the cost model weighs one against the other.
-Index best_piece_count(const CanonicalProblem& canonical, const Target& target, Index size,
-                       Index grain, Index tiles) {
+Index best_piece_count(const CanonicalProblem& form, const Target& target, Index size, Index grain,
+                       Index tiles) {
   Index best = 1;
   std::pair<double, double> least;
   for (Index pieces = 1; pieces <= std::min(tiles, ceil_div(size, grain)); ++pieces) {
     if (tiles % pieces != 0) continue;
     const Index width = std::min(size, ceil_div(ceil_div(size, grain), pieces) * grain);
-    const bool shares_rows = pieces > 1 && !canonical.dense_transposed;
-    const Index shared_rows =
-        shares_rows ? canonical.groups * canonical.shape.rows * pieces / tiles : 0;
-    const double cycles = cpu::choose_tiling(canonical, target, width, tiles / pieces).cycles +
+    const bool shares_rows = pieces > 1 && !form.dense_transposed;
+    const Index shared_rows = shares_rows ? form.groups * form.shape.rows * pieces / tiles : 0;
+    const double cycles = cpu::choose_tiling(form, target, width, tiles / pieces).cycles +
                           kSharedRowCycles * static_cast<double>(shared_rows);
-    const Index most_blocks = ceil_div(canonical.num_blocks, tiles / pieces);
-    const std::pair rank{
-        excess(real(most_blocks * tiles) * real(width), canonical.num_blocks, size), cycles};
+    const Index most_blocks = ceil_div(form.num_blocks, tiles / pieces);
+    const std::pair rank{excess(real(most_blocks * tiles) * real(width), form.num_blocks, size),
+                         cycles};
     if (pieces == 1 || rank < least) {
       best = pieces;
       least = rank;
@@ -156,20 +155,20 @@ std::vector<Cut> balanced_cuts(const std::vector<Index>& starts, Index tiles, In
 
 Schedule schedule_product(const Problem& problem, const Target& target, const PlanOptions& options,
                           Index tiles, Index pieces) {
-  const CanonicalProblem canonical = canonical_form(problem);
+  const CanonicalProblem form = canonical_form(problem);
   const Index tiles_per_piece = tiles / pieces;
   const cpu::Tiling tiling =
-      cpu::choose_tiling(canonical, target, ceil_div(problem.size, pieces), tiles_per_piece);
+      cpu::choose_tiling(form, target, ceil_div(problem.size, pieces), tiles_per_piece);
   const Index parts_per_tile = tiling.packs || tiles == 1 ? 1 : options.tasks_per_tile;
 
   const std::vector<std::int32_t> output_of = coordinates_of(problem).output;
-  Buckets rows = sort_into_buckets(canonical.num_blocks, canonical.groups * canonical.grid.rows,
+  Buckets rows = sort_into_buckets(form.num_blocks, form.groups * form.grid.rows,
                                    [&](Index block) { return output_of[block]; });
   Schedule schedule{.tiles = static_cast<int>(tiles),
                     .grain = options.grain,
                     .order = std::move(rows.items),
                     .boundaries = even_boundaries(problem.size, pieces, options.grain)};
-  if (canonical.grid.rows == 0) return schedule;
+  if (form.grid.rows == 0) return schedule;
 
   const auto cuts = balanced_cuts(rows.starts, tiles_per_piece, parts_per_tile, tiling.row_cost);
   RowScheduler scheduler(schedule, rows.starts);
@@ -184,26 +183,25 @@ Schedule schedule_product(const Problem& problem, const Target& target, const Pl
 
 // Runs of blocks with equal work, where a block outside the triangle is only cleared.
 std::vector<Index> cut_blocks(const Problem& problem, Index parts) {
-  const CanonicalProblem canonical = canonical_form(problem);
+  const CanonicalProblem form = canonical_form(problem);
   const BlockCoordinates rows = coordinates_of(problem);
   const auto work = [&](Index block) {
-    const bool computed =
-        problem.keep == Keep::all ||
-        reaches_triangle(problem.keep, canonical.block, rows.output[block] % canonical.grid.rows,
-                         rows.input[block]);
+    const bool computed = problem.keep == Keep::all ||
+                          reaches_triangle(problem.keep, form.block,
+                                           rows.output[block] % form.grid.rows, rows.input[block]);
     return computed ? 1 + static_cast<double>(problem.size) / 16 : 1;
   };
   double total = 0;
-  for (Index block = 0; block < canonical.num_blocks; ++block) total += work(block);
+  for (Index block = 0; block < form.num_blocks; ++block) total += work(block);
   std::vector<Index> cuts{0};
   double done = 0;
   Index block = 0;
   for (Index part = 1; part < parts; ++part) {
     const double goal = total * static_cast<double>(part) / static_cast<double>(parts);
-    while (block < canonical.num_blocks && done + work(block) / 2 < goal) done += work(block++);
+    while (block < form.num_blocks && done + work(block) / 2 < goal) done += work(block++);
     cuts.push_back(block);
   }
-  cuts.push_back(canonical.num_blocks);
+  cuts.push_back(form.num_blocks);
   return cuts;
 }
 
@@ -220,10 +218,10 @@ Index fewest_even_pieces(Index blocks, Index size, Index grain, Index tiles) {
 
 Schedule schedule_sampled(const Problem& problem, const Target& target,
                           const PlanOptions& options) {
-  const CanonicalProblem canonical = canonical_form(problem);
-  const Index blocks = canonical.num_blocks;
-  const Index tiles = cpu::useful_threads(
-      cpu::choose_sampled_tiling(canonical, target, problem.size).cycles, target);
+  const CanonicalProblem form = canonical_form(problem);
+  const Index blocks = form.num_blocks;
+  const Index tiles =
+      cpu::useful_threads(cpu::choose_sampled_tiling(form, target, problem.size).cycles, target);
   const Index pieces = fewest_even_pieces(blocks, problem.size, options.grain, tiles);
   const Index parts = std::min(blocks, tiles == 1 ? 1 : tiles * options.tasks_per_tile);
 
@@ -266,11 +264,11 @@ Schedule schedule_sampled(const Problem& problem, const Target& target,
 
 Schedule schedule_rows(const Problem& problem, const Target& target, const PlanOptions& options) {
   if (problem.op == Op::sampled) return schedule_sampled(problem, target, options);
-  const CanonicalProblem canonical = canonical_form(problem);
+  const CanonicalProblem form = canonical_form(problem);
   const Index tiles =
-      cpu::useful_threads(cpu::choose_tiling(canonical, target, problem.size, 1).cycles, target);
+      cpu::useful_threads(cpu::choose_tiling(form, target, problem.size, 1).cycles, target);
   return schedule_product(problem, target, options, tiles,
-                          best_piece_count(canonical, target, problem.size, options.grain, tiles));
+                          best_piece_count(form, target, problem.size, options.grain, tiles));
 }
 
 void for_other_rows(const Problem& problem, const Target& target, const PlanOptions& options,

@@ -52,19 +52,19 @@ void add_split_row(Schedule& schedule, Index row, Range blocks, Index parts) {
 }
 
 Schedule schedule_product(const Problem& problem, const Target& target, Index grain) {
-  const CanonicalProblem canonical = canonical_form(problem);
-  const GpuTiling tiling = choose_gpu_tiling(canonical, problem.size, target.tiles);
-  const Index strips = ceil_div(canonical.block.rows, tiling.rows);
-  const double fair_share = real(canonical.num_blocks) *
+  const CanonicalProblem form = canonical_form(problem);
+  const GpuTiling tiling = choose_gpu_tiling(form, problem.size, target.tiles);
+  const Index strips = ceil_div(form.block.rows, tiling.rows);
+  const double fair_share = real(form.num_blocks) *
                             real(strips * ceil_div(problem.size, tiling.cols)) /
                             tiles_at_once(tiling, target);
   const Index longest = std::max(static_cast<Index>(std::min(std::ceil(fair_share), 0x1p60)),
-                                 ceil_div(shortest_sum(tiling), canonical.block.cols));
+                                 ceil_div(shortest_sum(tiling), form.block.cols));
 
-  const Index num_rows = canonical.groups * canonical.grid.rows;
+  const Index num_rows = form.groups * form.grid.rows;
   const std::vector<std::int32_t> output_of = coordinates_of(problem).output;
-  const Buckets rows = sort_into_buckets(canonical.num_blocks, num_rows,
-                                         [&](Index block) { return output_of[block]; });
+  const Buckets rows =
+      sort_into_buckets(form.num_blocks, num_rows, [&](Index block) { return output_of[block]; });
   Schedule schedule{.grain = grain, .boundaries = {0, problem.size}};
   std::vector<Index> busy;
   for (Index row = 0; row < num_rows; ++row) {
@@ -111,20 +111,20 @@ std::vector<Range> bunches_of(const Pattern& pattern, Index blocks) {
 }
 
 Schedule schedule_sampled(const Problem& problem, const Target& target, Index grain) {
-  const CanonicalProblem canonical = canonical_form(problem);
-  const GpuTiling tiling = choose_sampled_gpu_tiling(canonical);
+  const CanonicalProblem form = canonical_form(problem);
+  const GpuTiling tiling = choose_sampled_gpu_tiling(form);
   const std::vector<Range> bunches =
-      bunches_of(problem.pattern, std::max<Index>(1, tiling.cols / canonical.block.cols));
+      bunches_of(problem.pattern, std::max<Index>(1, tiling.cols / form.block.cols));
   const Index count = std::ssize(bunches);
   // All bunches have sums of one length, which are cut only if there are too few to fill the GPU.
-  const double tiles = real(count * ceil_div(canonical.block.rows, tiling.rows) *
-                            ceil_div(canonical.block.cols, tiling.cols));
+  const double tiles =
+      real(count * ceil_div(form.block.rows, tiling.rows) * ceil_div(form.block.cols, tiling.cols));
   const Index pieces = std::max<Index>(
       1, std::min(static_cast<Index>(tiles_at_once(tiling, target) / std::max(tiles, 1.0)),
                   problem.size / std::max(shortest_sum(tiling), grain)));
 
   Schedule schedule{.grain = grain,
-                    .order = identity_order(canonical.num_blocks),
+                    .order = identity_order(form.num_blocks),
                     .boundaries = even_boundaries(problem.size, pieces, grain)};
   if (pieces == 1) {
     const Index step = std::max<Index>(tiling.teams(), ceil_div(count, kMaxTiles));

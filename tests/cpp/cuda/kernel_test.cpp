@@ -12,10 +12,10 @@ constexpr std::array kContiguous{Strides::row_major, Strides::column_major};
 class GpuProduct : public OnEachBackendAndType {
  protected:
   static GpuTiling tiling_of(const Plan& plan) {
-    const CanonicalProblem canonical = canonical_form(plan.problem());
+    const CanonicalProblem form = canonical_form(plan.problem());
     return plan.problem().op == Op::sampled
-               ? choose_sampled_gpu_tiling(canonical)
-               : choose_gpu_tiling(canonical, plan.problem().size, plan.target().tiles);
+               ? choose_sampled_gpu_tiling(form)
+               : choose_gpu_tiling(form, plan.problem().size, plan.target().tiles);
   }
 
   Random random{5};

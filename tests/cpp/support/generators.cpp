@@ -22,12 +22,12 @@ class RandomScheduler {
   RandomScheduler(const Problem& problem, Random& random)
       : random_(random),
         sampled_(problem.op == Op::sampled),
-        canonical_(canonical_form(problem)),
+        form_(canonical_form(problem)),
         lines_(coordinates_of(problem)) {
     schedule_ = {.tiles = static_cast<int>(uniform(random, 1, 7)),
                  .passes = static_cast<int>(uniform(random, 1, 3)),
                  .grain = pick(random, std::array<Index, 4>{1, 3, 16, 32}),
-                 .order = std::vector<Index>(canonical_.num_blocks),
+                 .order = std::vector<Index>(form_.num_blocks),
                  .boundaries = random_cuts(problem.size, 4, random)};
     std::iota(schedule_.order.begin(), schedule_.order.end(), 0);
     if (chance(random, 0.7)) std::shuffle(schedule_.order.begin(), schedule_.order.end(), random);
@@ -41,8 +41,7 @@ class RandomScheduler {
       });
     }
     for (Task& task : schedule_.tasks) choose_sink(task);
-    const Index outputs =
-        sampled_ ? canonical_.num_blocks : canonical_.groups * canonical_.grid.rows;
+    const Index outputs = sampled_ ? form_.num_blocks : form_.groups * form_.grid.rows;
     for (Index output = 0; output < outputs; ++output) {
       for (Index piece = 0; piece < (sampled_ ? 1 : schedule_.num_pieces()); ++piece)
         add_reductions(output, piece);
@@ -63,7 +62,7 @@ class RandomScheduler {
     const std::vector<Index> bands = random_cuts(schedule_.num_pieces(), 3, random_);
     for (std::size_t band = 0; band + 1 < bands.size(); ++band) {
       if (bands[band] == bands[band + 1]) continue;
-      const std::vector<Index> runs = random_cuts(canonical_.num_blocks, 5, random_);
+      const std::vector<Index> runs = random_cuts(form_.num_blocks, 5, random_);
       for (std::size_t run = 0; run + 1 < runs.size(); ++run) {
         const int pass = static_cast<int>(std::ssize(schedule_.tasks) % schedule_.passes);
         schedule_.tasks.push_back(
@@ -126,7 +125,7 @@ class RandomScheduler {
 
   Random& random_;
   bool sampled_;
-  CanonicalProblem canonical_;
+  CanonicalProblem form_;
   BlockCoordinates lines_;
   Schedule schedule_;
   std::map<std::pair<Index, Index>, std::map<int, Visit>> cells_;
