@@ -79,7 +79,7 @@ format: .venv/group-lint
 	$(BIN)/ruff format
 
 # These would repeat the same executors on kernels that only `make release-check` instruments.
-SANITIZE_TESTS := -E '/(portable|avx512)(_|$$)|/(avx512bf16|amx)_float|^emulated_bf16'
+SANITIZE_TESTS := -E '/(portable|avx512)(_|$$)|/(avx512bf16|amx)_float'
 sanitize: .venv/group-build
 	$(call cpp_tests,sanitize,$(SANITIZE_OPTIONS),$(SANITIZE_TESTS))
 

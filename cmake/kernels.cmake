@@ -11,8 +11,8 @@ list(APPEND TILEMUL_KERNEL_FLAGS $<$<CONFIG:Sanitize>:-fno-sanitize-address-use-
 
 # Even so, each instruction set takes minutes under the sanitizers, for the same templates.
 option(TILEMUL_SANITIZE_ALL_KERNELS "Sanitize the kernels of every instruction set, not only of one" OFF)
-if(NOT TILEMUL_SANITIZE_ALL_KERNELS)
-  set(TILEMUL_UNSANITIZED $<$<CONFIG:Sanitize>:-fno-sanitize=all>)
+if(CMAKE_BUILD_TYPE STREQUAL Sanitize AND NOT TILEMUL_SANITIZE_ALL_KERNELS)
+  set(TILEMUL_UNSANITIZED -fno-sanitize=all -Og -g0)
 endif()
 
 function(tilemul_add_kernels name)

@@ -26,11 +26,12 @@ target_precompile_headers(test_support PRIVATE <gtest/gtest.h> <tilemul/tilemul.
 
 # Tests take longer to compile than to run, but for the references, which are in test_support.
 function(tilemul_compile_quickly target)
-  target_precompile_headers(${target} REUSE_FROM test_support)
-  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
-  # At that level, GCC 12 sees overflows in every sum of strings.
-  target_compile_options(${target} PRIVATE
-    $<$<CXX_COMPILER_ID:GNU>:-Wno-array-bounds -Wno-stringop-overflow -Wno-stringop-overread>)
+  target_compile_options(${target} PRIVATE -O0)
+  if(target STREQUAL shared_tests)
+    target_precompile_headers(${target} PRIVATE <gtest/gtest.h> <tilemul/tilemul.hpp>)
+  else()
+    target_precompile_headers(${target} REUSE_FROM shared_tests)
+  endif()
 endfunction()
 
 function(tilemul_add_test_objects name)
@@ -120,7 +121,7 @@ if(TILEMUL_ZOLTAN)
 endif()
 
 # This object defines the bfloat16 kernels and the CPU's features, so the linker leaves the library's own out.
-if(TILEMUL_X86_64 AND NOT BUILD_SHARED_LIBS)
+if(TILEMUL_X86_64 AND NOT BUILD_SHARED_LIBS AND NOT TILEMUL_UNSANITIZED)
   tilemul_add_test(emulated_bf16_tests FILTER */Kernel.*/avx512bf16*:*/Pro*/avx512bf16
     OBJECTS shared_tests kernel_tests cpu_backends SOURCES support/emulated_bf16.cpp)
   set_source_files_properties(support/emulated_bf16.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON

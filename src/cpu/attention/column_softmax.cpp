@@ -136,8 +136,8 @@ class ColumnSoftmax {
  private:
   static constexpr T kHidden = -std::numeric_limits<T>::infinity();
   // Each has a T for each column. The shifts are maxima, or the gradients' means.
-  static constexpr WorkspaceLayout::Shared kShifts = kStaged;
-  static constexpr WorkspaceLayout::Shared kTotals = kCarry;
+  static constexpr SharedPart kShifts = kStaged;
+  static constexpr SharedPart kTotals = kCarry;
 
   [[nodiscard]] WorkspaceLayout parts() const {
     constexpr Index kUnit = sizeof(T);
@@ -151,7 +151,7 @@ class ColumnSoftmax {
   }
 
   template <class Element = T>
-  [[nodiscard]] Element* of_matrix(Index matrix, WorkspaceLayout::Shared which) const {
+  [[nodiscard]] Element* of_matrix(Index matrix, SharedPart which) const {
     return reinterpret_cast<Element*>(workspace_.of_matrix(matrix % workspace_.wave(), which));
   }
 
@@ -218,7 +218,7 @@ class ColumnSoftmax {
 
   // Joins the terms of each column in order. Long sums need a Partial of double.
   template <class Partial, class Join, class TermsOf>
-  void reduce(Range wave, WorkspaceLayout::Shared result, Partial start, const Join& join,
+  void reduce(Range wave, SharedPart result, Partial start, const Join& join,
               const TermsOf& terms_of) const {
     const auto partials_of = [&](Index matrix, const Part& part) {
       return of_matrix<Partial>(matrix, kPartials) + part.first_partial;
