@@ -10,9 +10,9 @@ import torch
 
 import tilemul as tm
 from native import Library
-from tilemul import _arrays as arrays
-from tilemul import _dtypes as dtypes
-from tilemul._dtypes import NumPyArray
+from tilemul._base import dtypes
+from tilemul._base.dtypes import NumPyArray
+from tilemul._interop import arrays
 from tilemul.cli import peers, timing
 from tilemul.cli.verify import Reference
 

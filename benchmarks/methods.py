@@ -11,7 +11,7 @@ import numpy as np
 import tilemul as tm
 from memory import resident_bytes
 from tables import print_header, print_line
-from tilemul._units import duration, memory
+from tilemul._base.units import duration, memory
 
 METHODS = ("strip", "stripv0", "block", "block-naive", "block-group2", "static", "auto")
 SIDE = 4096

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 import tilemul as tm
-from tilemul import _arrays as arrays
-from tilemul import _dtypes as dtypes
-from tilemul._dtypes import NumPyArray
+from tilemul._base import dtypes
+from tilemul._base.dtypes import NumPyArray
+from tilemul._interop import arrays
 
 _PEERS = ("mkl", "eigen", "libxsmm", "onednn")
 _NUMBERS = ("rows", "cols", "block", "size", "dtype", "dense_first", "threads")

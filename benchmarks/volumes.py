@@ -8,7 +8,7 @@ import scipy.sparse
 
 import tilemul as tm
 from tables import print_header, print_line
-from tilemul._units import memory
+from tilemul._base.units import memory
 from tilemul.distributed import predict_distribution
 
 RANKS = (2, 4, 16, 64, 256, 1024)

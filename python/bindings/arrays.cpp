@@ -19,7 +19,7 @@ ViewType make_view(const std::variant<CudaView, Array>& either) {
 }
 
 template <class... Access>
-std::optional<std::pair<nb::object, bool>> reexport(nb::handle source) {
+std::optional<std::pair<AnyArray, bool>> reexport(nb::handle source) {
   using Imported = nb::ndarray<nb::device::cpu, Access...>;
   auto array = std::make_unique<Imported>();
   if (!nb::try_cast(source, *array, false)) return std::nullopt;
@@ -31,7 +31,7 @@ std::optional<std::pair<nb::object, bool>> reexport(nb::handle source) {
   nb::ndarray<nb::numpy, Access...> exported(
       held.data(), held.ndim(), shape.data(), owner, held.stride_ptr(),
       is_bfloat16 ? nb::dtype<std::uint16_t>() : held.dtype());
-  return std::pair(exported.cast(), is_bfloat16);
+  return std::pair(nb::borrow<AnyArray>(exported.cast()), is_bfloat16);
 }
 
 }  // namespace
@@ -51,7 +51,7 @@ Dims to_dims(const nb::tuple& shape) {
   return dims;
 }
 
-nb::object to_tuple(const Dims& dims) {
+Axes to_tuple(const Dims& dims) {
   nb::list extents;
   for (const Index extent : dims) extents.append(extent);
   return nb::tuple(extents);
@@ -63,14 +63,14 @@ nb::capsule to_capsule(std::shared_ptr<const void> owner) {
           [](void* held) noexcept { delete static_cast<Owner*>(held); }};
 }
 
-nb::object to_numpy(const ConstView& view, std::shared_ptr<const void> owner) {
+AnyArray to_numpy(const ConstView& view, std::shared_ptr<const void> owner) {
   const nb::capsule capsule = to_capsule(std::move(owner));
   const std::vector<std::size_t> shape(view.shape.begin(), view.shape.end());
   // The memory is new, and now Python's alone.
   void* data = const_cast<void*>(view.data);  // NOLINT(*-const-cast)
-  return nb::ndarray<nb::numpy>(data, shape.size(), shape.data(), capsule, nullptr,
-                                kCrossingTypes.at(static_cast<std::size_t>(view.dtype)))
-      .cast();
+  nb::ndarray<nb::numpy> array(data, shape.size(), shape.data(), capsule, nullptr,
+                               kCrossingTypes.at(static_cast<std::size_t>(view.dtype)));
+  return nb::borrow<AnyArray>(array.cast());
 }
 
 void bind_arrays(nb::module_& module) {

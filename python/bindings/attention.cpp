@@ -6,7 +6,7 @@ namespace {
 using Positions = std::vector<Index>;
 
 // The options, and the array that they borrow their bias from, if any.
-struct Attending {
+struct Attention {
   AttentionOptions options;
   std::optional<Matrix> bias;
 };
@@ -66,20 +66,20 @@ void bind_attention(nb::module_& module) {
   module.def("attention_shape", [](const nb::tuple& q, const nb::tuple& k, const nb::tuple& v) {
     return to_tuple(attention_shape(to_dims(q), to_dims(k), to_dims(v)));
   });
-  nb::class_<Attending>(module, "Attending")
+  nb::class_<Attention>(module, "Attention")
       .def(
           "__init__",
-          [](Attending* self, const std::optional<Pattern>& pattern, std::string_view causal,
+          [](Attention* self, const std::optional<Pattern>& pattern, std::string_view causal,
              Sides window, std::optional<double> scale, const std::optional<Matrix>& bias,
              const Positions& q_offset, const Positions& key_starts, const Positions& key_lengths) {
-            new (self) Attending{{pattern, parse_causal(causal), to_window(window), scale,
+            new (self) Attention{{pattern, parse_causal(causal), to_window(window), scale,
                                   bias ? std::optional(bias->matrix) : std::nullopt, q_offset,
                                   key_starts, key_lengths},
                                  bias};
           })
       .def(
           "forward",
-          [](const Attending& self, const Input& q, const Input& k, const Input& v,
+          [](const Attention& self, const Input& q, const Input& k, const Input& v,
              const Output& out, const std::optional<Output>& lse) {
             attention({view_of(q), view_of(k), view_of(v)}, {view_of(out), optional_view(lse)},
                       self.options, Target::cpu(), context_of(out));
@@ -87,7 +87,7 @@ void bind_attention(nb::module_& module) {
           WithoutGil())
       .def(
           "backward",
-          [](const Attending& self, const Input& q, const Input& k, const Input& v,
+          [](const Attention& self, const Input& q, const Input& k, const Input& v,
              const Input& out, const Input& lse, const Input& dout, const Input& dlse,
              const Output& dq, const Output& dk, const Output& dv,
              const std::optional<Output>& dbias) {

@@ -33,6 +33,9 @@ using HostOutput = nb::ndarray<nb::device::cpu>;
 using Input = std::variant<CudaView, HostInput>;
 using Output = std::variant<CudaView, HostOutput>;
 using Sides = std::pair<Index, Index>;
+using Axes = nb::typed<nb::tuple, Index, nb::ellipsis>;
+/// To the type stubs, this is Any.
+using AnyArray = nb::any;
 using Name = std::optional<std::string_view>;
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
@@ -46,7 +49,7 @@ struct Matrix {
 };
 
 /// An epilogue, and the array that it borrows its bias from, if any.
-struct Store {
+struct HeldEpilogue {
   Epilogue epilogue;
   std::optional<Input> bias;
 };
@@ -58,6 +61,12 @@ auto without_gil(const Body& body) {
 }
 
 inline Shape to_shape(Sides sides) { return {sides.first, sides.second}; }
+inline std::optional<Shape> to_shape(const std::optional<Sides>& sides) {
+  return sides ? std::optional(to_shape(*sides)) : std::nullopt;
+}
+inline std::optional<DType> to_dtype(Name name) {
+  return name ? std::optional(parse_dtype(*name)) : std::nullopt;
+}
 inline Sides to_sides(Shape shape) { return {shape.rows, shape.cols}; }
 
 template <class T>
@@ -105,14 +114,14 @@ void copy_axes(const Array& array, Dims& shape, Dims& strides) {
 }
 
 Dims to_dims(const nb::tuple& shape);
-nb::object to_tuple(const Dims& dims);
+Axes to_tuple(const Dims& dims);
 
 nb::capsule to_capsule(std::shared_ptr<const void> owner);
 /// A writable NumPy array on row-major memory that `owner` keeps alive.
-nb::object to_numpy(const ConstView& view, std::shared_ptr<const void> owner);
-inline nb::object to_numpy(const Array& array) { return to_numpy(array.view(), array.owner()); }
+AnyArray to_numpy(const ConstView& view, std::shared_ptr<const void> owner);
+inline AnyArray to_numpy(const Array& array) { return to_numpy(array.view(), array.owner()); }
 /// The same for memory on a GPU: an object that has only DLPack.
-nb::object to_dlpack(const ConstView& view, std::shared_ptr<const void> owner);
+AnyArray to_dlpack(const ConstView& view, std::shared_ptr<const void> owner);
 
 /// Tasks and reductions become rows of integers, in the order of their members.
 nb::tuple flat_schedule(const Schedule& schedule);

@@ -24,13 +24,13 @@ std::optional<CudaView> from_capsule(nb::handle capsule, std::uintptr_t stream) 
 
 }  // namespace
 
-nb::object to_dlpack(const ConstView& view, std::shared_ptr<const void> owner) {
+AnyArray to_dlpack(const ConstView& view, std::shared_ptr<const void> owner) {
   const std::vector<std::size_t> shape(view.shape.begin(), view.shape.end());
   void* data = const_cast<void*>(view.data);  // NOLINT(*-const-cast): it is now Python's alone
-  return nb::ndarray<nb::array_api>(data, shape.size(), shape.data(), to_capsule(std::move(owner)),
-                                    nullptr, kDlpackTypes.at(static_cast<std::size_t>(view.dtype)),
-                                    nb::device::cuda::value, view.device)
-      .cast();
+  nb::ndarray<nb::array_api> array(data, shape.size(), shape.data(), to_capsule(std::move(owner)),
+                                   nullptr, kDlpackTypes.at(static_cast<std::size_t>(view.dtype)),
+                                   nb::device::cuda::value, view.device);
+  return nb::borrow<AnyArray>(array.cast());
 }
 
 void bind_cuda(nb::module_& module) {

@@ -172,9 +172,9 @@ void bind_operations(nb::class_<DistributedMatrix>& matrix) {
       .def(
           "matmul",
           [](Self self, const Input& values, const Input& operand, const Output& out,
-             const Store& store) {
+             const HeldEpilogue& held) {
             self.with_local_values(view_of(values))
-                .matmul(view_of(operand), view_of(out), store.epilogue);
+                .matmul(view_of(operand), view_of(out), held.epilogue);
           },
           WithoutGil())
       .def(
@@ -194,7 +194,7 @@ void bind_operations(nb::class_<DistributedMatrix>& matrix) {
            })
       .def("gather_result", [](Self self, const Input& local) {
         const auto whole = without_gil([&] { return self.gather_result(view_of(local)); });
-        return whole ? to_numpy(*whole) : nb::none();
+        return whole ? std::optional(to_numpy(*whole)) : std::nullopt;
       });
 }
 

@@ -1,5 +1,6 @@
 #include <sstream>
 
+#include "../../src/io/storage.hpp"
 #include "bindings.hpp"
 
 namespace tilemul::python {
@@ -13,7 +14,8 @@ bool holds(const List<T>& list, std::span<const T> values) {
 }
 
 void bind_pattern(nb::module_& module) {
-  nb::class_<Pattern>(module, "Pattern")
+  nb::class_<Pattern>(module, "Pattern", nb::is_weak_referenceable())
+      .def(nb::init<const Pattern&>())
       .def_static(
           "from_bsr",
           [](const List<Index>& indptr, const List<std::int32_t>& indices, Sides block, Sides shape,
@@ -27,9 +29,8 @@ void bind_pattern(nb::module_& module) {
                      std::optional<Sides> shape) {
                     const Dims dims = to_dims(mask_shape);
                     const nb::gil_scoped_release released;
-                    return Pattern::from_mask(
-                        {mask.data(), mask.size()}, dims, to_shape(block),
-                        shape ? std::optional(to_shape(*shape)) : std::nullopt);
+                    return Pattern::from_mask({mask.data(), mask.size()}, dims, to_shape(block),
+                                              to_shape(shape));
                   })
       .def_static(
           "random",
@@ -169,19 +170,31 @@ using TextReader = Result (*)(std::istream&, TextFormat, std::string_view, const
 template <class Result, class Wrapped = Result>
 auto from_file(TextReader<Result> reader) {
   return [reader](nb::handle file, TextFormat format, std::string_view source,
-                  std::optional<Sides> block, std::optional<std::string_view> dtype,
-                  std::optional<Index> size) {
+                  std::optional<Sides> block, Name dtype, std::optional<Index> size) {
     FileBuffer buffer(file);
     std::istream stream(&buffer);
     stream.exceptions(std::ios::badbit);
     const nb::gil_scoped_release released;
-    return Wrapped{reader(stream, format, source,
-                          {block ? std::optional(to_shape(*block)) : std::nullopt,
-                           dtype ? std::optional(parse_dtype(*dtype)) : std::nullopt, size})};
+    return Wrapped{reader(stream, format, source, {to_shape(block), to_dtype(dtype), size})};
   };
 }
 
-void bind_text_formats(nb::module_& module) {
+// Python puts the name before the cause itself, since a path need not be valid text.
+void write_file(const nb::bytes& name, const std::vector<List<std::uint8_t>>& chunks) {
+  const std::string path(name.c_str(), name.size());
+  try {
+    const nb::gil_scoped_release released;
+    replace_file(path, [&](std::ostream& file) {
+      for (const auto& chunk : chunks)
+        file.write(reinterpret_cast<const char*>(chunk.data()), static_cast<Index>(chunk.size()));
+    });
+  } catch (const FileError& error) {
+    throw FileError(std::string(error.what()).substr((path + ": ").size()));
+  }
+}
+
+void bind_files(nb::module_& module) {
+  module.def("write_file", write_file);
   nb::enum_<TextFormat>(module, "TextFormat")
       .value("matrix_market", TextFormat::matrix_market)
       .value("smtx", TextFormat::smtx)
@@ -206,7 +219,7 @@ void bind_matrices(nb::module_& module) {
   bind_pattern(module);
   bind_entries(module);
   bind_matrix(module);
-  bind_text_formats(module);
+  bind_files(module);
 }
 
 }  // namespace tilemul::python

@@ -10,7 +10,6 @@ constexpr const char* kNoMemory = "there is not enough memory";
 template <class ErrorType>
 nb::object add_error(nb::module_& module, const char* name, nb::handle base, const char* doc) {
   nb::object type = nb::exception<ErrorType>(module, name, base);
-  type.attr("__module__") = "tilemul";
   type.attr("__doc__") = doc;
   return type;
 }
@@ -27,6 +26,7 @@ void bind_errors(nb::module_& module) {
   add_error<FileError>(module, "FileError", base, "A file that cannot be read or written.");
   const nb::object capacity = add_error<CapacityError>(
       module, "CapacityError", base, "A plan that needs `needed_bytes` on a tile, and has less.");
+  capacity.attr("needed_bytes") = 0;
   nb::register_exception_translator(
       [](const std::exception_ptr& error, void* capacity_type) {
         try {
@@ -43,6 +43,14 @@ void bind_errors(nb::module_& module) {
         }
       },
       capacity.ptr());
+}
+
+// So that Python's signatures need not repeat them.
+void bind_defaults(nb::module_& module) {
+  module.attr("default_size") = Problem{.pattern = Pattern::random({1, 1}, {1, 1}, 0)}.size;
+  module.attr("default_tolerance") = PartitionOptions{}.tolerance;
+  module.attr("default_random_blocks") = BigBirdOptions{}.random_blocks;
+  module.attr("max_block_side") = kMaxBlockSide;
 }
 
 // Python handles signals on its main thread alone. Taking the lock may cost 5 ms, hence the pause.
@@ -73,6 +81,7 @@ NB_MODULE(_core, module) {
   });
   tilemul::python::stop_at_signals();
   tilemul::python::bind_errors(module);
+  tilemul::python::bind_defaults(module);
   tilemul::python::bind_arrays(module);
   tilemul::python::bind_cuda(module);
   tilemul::python::bind_matrices(module);

@@ -8,8 +8,9 @@ namespace {
 using ChipFields =
     std::tuple<std::string, std::optional<Index>, double, double, double, double, int>;
 using GraphFields = std::tuple<List<Index>, List<Index>, List<Index>, List<std::int32_t>>;
+using Graph = nb::typed<nb::tuple, nb::any, nb::any, nb::any, nb::any>;
 using Callback =
-    std::function<List<int>(nb::tuple graph, int parts, double tolerance, std::uint64_t seed)>;
+    std::function<List<int>(Graph graph, int parts, double tolerance, std::uint64_t seed)>;
 
 Target make_target(std::optional<int> tiles, Name isa, const std::optional<ChipFields>& chip) {
   if (!chip) return Target::cpu(tiles, isa ? std::optional(parse_isa(*isa)) : std::nullopt);
@@ -67,8 +68,9 @@ void bind_target(nb::module_& module) {
   });
   module.def(
       "measure_peak_gflops",
-      [](std::string_view dtype, const Target& target, double seconds) {
-        return measure_peak_gflops(parse_dtype(dtype), target, seconds);
+      [](std::string_view dtype, const Target& target, std::optional<double> seconds) {
+        return seconds ? measure_peak_gflops(parse_dtype(dtype), target, *seconds)
+                       : measure_peak_gflops(parse_dtype(dtype), target);
       },
       WithoutGil());
 }

@@ -3,10 +3,6 @@
 namespace tilemul::python {
 namespace {
 
-std::optional<DType> to_dtype(Name name) {
-  return name ? std::optional(parse_dtype(*name)) : std::nullopt;
-}
-
 // A NumPy array through the buffer protocol, which takes a fraction of DLPack's time.
 class Buffer {
  public:
@@ -53,8 +49,8 @@ nb::object run_small(const BoundProduct& product, nb::handle array, nb::handle e
   if (!dense) return nb::none();
   const Dims shape = product.result_shape(dense->shape);
   if (shape.product() == 0 || shape.product() > kMostElements) return nb::none();
-  nb::object result =
-      empty(shape.size() == 1 ? nb::int_(shape[0]) : to_tuple(shape), Buffer::code_of(out_dtype));
+  nb::object result = empty(shape.size() == 1 ? nb::object(nb::int_(shape[0])) : to_tuple(shape),
+                            Buffer::code_of(out_dtype));
   const Buffer filled(result);
   const View out = filled.view(out_dtype).value();
   without_gil([&] { product.run(*dense, out); });
@@ -84,12 +80,13 @@ void bind_problem(nb::module_& module) {
       .def_prop_ro("out_dtype",
                    [](const Problem& self) { return name(self.out_dtype.value_or(self.dtype)); })
       .def_prop_ro("keep", [](const Problem& self) { return name(self.keep); });
-  nb::class_<Store>(module, "Store")
-      .def("__init__", [](Store* self, double alpha, double beta, const std::optional<Input>& bias,
-                          std::string_view activation, bool sum_batch, Name out_dtype) {
-        new (self) Store{{alpha, beta, bias ? std::optional(view_of(*bias)) : std::nullopt,
-                          parse_activation(activation), sum_batch, to_dtype(out_dtype)},
-                         bias};
+  nb::class_<HeldEpilogue>(module, "Epilogue")
+      .def("__init__", [](HeldEpilogue* self, double alpha, double beta,
+                          const std::optional<Input>& bias, std::string_view activation,
+                          bool sum_batch, Name out_dtype) {
+        new (self) HeldEpilogue{{alpha, beta, bias ? std::optional(view_of(*bias)) : std::nullopt,
+                                 parse_activation(activation), sum_batch, to_dtype(out_dtype)},
+                                bias};
       });
 }
 
@@ -121,30 +118,6 @@ void bind_plan(nb::module_& module) {
                     const std::string_view bytes(saved.c_str(), saved.size());
                     return without_gil([&] { return Plan::from_bytes(bytes, source); });
                   })
-      .def("result_shape",
-           [](const Plan& self, const Matrix& sparse, const nb::tuple& dense) {
-             return to_tuple(self.result_shape(sparse.matrix, to_dims(dense)));
-           })
-      .def(
-          "run_product",
-          [](const Plan& self, const Matrix& sparse, const Input& dense, const Output& out,
-             const Store& store) {
-            if (self.problem().op == Op::sparse_dense) {
-              self.run(sparse.matrix, view_of(dense), view_of(out), store.epilogue,
-                       context_of(out));
-            } else {
-              self.run(view_of(dense), sparse.matrix, view_of(out), store.epilogue,
-                       context_of(out));
-            }
-          },
-          WithoutGil())
-      .def(
-          "run_sampled",
-          [](const Plan& self, const Input& lhs, const Input& rhs, const Output& out,
-             const Store& store) {
-            self.run(view_of(lhs), view_of(rhs), view_of(out), store.epilogue, context_of(out));
-          },
-          WithoutGil())
       .def(
           "bind",
           [](const Plan& self, const Matrix& sparse) {
@@ -163,8 +136,9 @@ void bind_plan(nb::module_& module) {
           "matrix", [](const BoundProduct& self) { return Matrix{self.matrix()}; }, WithoutGil())
       .def(
           "run",
-          [](const BoundProduct& self, const Input& dense, const Output& out, const Store& store) {
-            self.run(view_of(dense), view_of(out), store.epilogue, context_of(out));
+          [](const BoundProduct& self, const Input& dense, const Output& out,
+             const HeldEpilogue& held) {
+            self.run(view_of(dense), view_of(out), held.epilogue, context_of(out));
           },
           WithoutGil());
 
@@ -178,20 +152,24 @@ void bind_plan(nb::module_& module) {
       .def_prop_ro("misses", [](const PlanCache& self) { return self.statistics().misses; });
 }
 
+// Without a plan, these take one from the shared cache.
 void bind_products(nb::module_& module) {
-  module.def("matmul_shape", [](const Matrix& sparse, const nb::tuple& dense, bool sparse_first) {
-    return to_tuple(sparse_first ? matmul_shape(sparse.matrix, to_dims(dense))
-                                 : matmul_shape(to_dims(dense), sparse.matrix));
-  });
+  using MaybePlan = const std::optional<Plan>&;
+  module.def("matmul_shape",
+             [](MaybePlan plan, const Matrix& sparse, const nb::tuple& dense, bool sparse_first) {
+               if (plan) return to_tuple(plan->result_shape(sparse.matrix, to_dims(dense)));
+               return to_tuple(sparse_first ? matmul_shape(sparse.matrix, to_dims(dense))
+                                            : matmul_shape(to_dims(dense), sparse.matrix));
+             });
   module.def(
       "matmul",
-      [](const Matrix& sparse, const Input& dense, bool sparse_first, const Output& out,
-         const Store& store) {
-        if (sparse_first) {
-          matmul(sparse.matrix, view_of(dense), view_of(out), store.epilogue, context_of(out));
-        } else {
-          matmul(view_of(dense), sparse.matrix, view_of(out), store.epilogue, context_of(out));
-        }
+      [](MaybePlan plan, const Matrix& sparse, const Input& dense, bool sparse_first,
+         const Output& out, const HeldEpilogue& held) {
+        const auto run = [&](const auto& a, const auto& b) {
+          if (plan) return plan->run(a, b, view_of(out), held.epilogue, context_of(out));
+          return matmul(a, b, view_of(out), held.epilogue, context_of(out));
+        };
+        sparse_first ? run(sparse.matrix, view_of(dense)) : run(view_of(dense), sparse.matrix);
       },
       WithoutGil());
   module.def("sampled_matmul_shape", [](const nb::tuple& lhs, const nb::tuple& rhs,
@@ -200,10 +178,13 @@ void bind_products(nb::module_& module) {
   });
   module.def(
       "sampled_matmul",
-      [](const Input& lhs, const Input& rhs, const Pattern& pattern, std::string_view keep,
-         const Output& out, const Store& store) {
+      [](MaybePlan plan, const Input& lhs, const Input& rhs, const Pattern& pattern,
+         std::string_view keep, const Output& out, const HeldEpilogue& held) {
+        if (plan)
+          return plan->run(view_of(lhs), view_of(rhs), view_of(out), held.epilogue,
+                           context_of(out));
         sampled_matmul(view_of(lhs), view_of(rhs), pattern, view_of(out), parse_keep(keep),
-                       store.epilogue, context_of(out));
+                       held.epilogue, context_of(out));
       },
       WithoutGil());
 }

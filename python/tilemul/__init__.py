@@ -1,8 +1,7 @@
 """Block-sparse matrix products whose time falls with density."""
 
 from tilemul import patterns
-from tilemul._attention import attention
-from tilemul._bound import BoundProduct
+from tilemul._base import pickles as _pickles
 from tilemul._core import (
     ArgumentError,
     CapacityError,
@@ -15,16 +14,20 @@ from tilemul._core import (
     ShapeError,
 )
 from tilemul._core import version as __version__
-from tilemul._files import read, write
-from tilemul._machine import Chip, Target, info, measure_peak_gflops
+from tilemul._dispatch.products import matmul
+from tilemul._io.files import read, write
 from tilemul._matrix import BlockMatrix
-from tilemul._partition import Hypergraph, partition_rows
+from tilemul._ops.attention import attention
+from tilemul._ops.sampled import sampled_matmul
+from tilemul._ops.softmax import softmax, softmax_grad
 from tilemul._pattern import Pattern
-from tilemul._plan import Plan, PlanCache, load_plan, plan
-from tilemul._products import matmul, sampled_matmul
-from tilemul._report import Report
-from tilemul._schedule import Schedule
-from tilemul._softmax import softmax, softmax_grad
+from tilemul._planning.hypergraph import Hypergraph
+from tilemul._planning.partitioners import partition_rows
+from tilemul._planning.plan import BoundProduct, Plan
+from tilemul._planning.planner import PlanCache, load_plan, plan
+from tilemul._planning.schedule import Schedule
+from tilemul._planning.targets import Chip, Target, info, measure_peak_gflops
+from tilemul._report.report import Report
 
 __all__ = [
     "ArgumentError",
@@ -62,17 +65,15 @@ __all__ = [
     "write",
 ]
 
-# Pickles name a class by its module, and only this one is promised to stay.
-for _public in (
-    BlockMatrix,
-    BoundProduct,
-    Chip,
-    Hypergraph,
-    Pattern,
-    Plan,
-    PlanCache,
-    Report,
-    Schedule,
-    Target,
-):
-    _public.__module__ = __name__
+_pickles.publish(
+    __name__,
+    formerly={
+        "_attention": ["attention"],
+        "_files": ["read", "write"],
+        "_machine": ["info", "measure_peak_gflops"],
+        "_partition": ["partition_rows"],
+        "_plan": ["load_plan", "plan"],
+        "_products": ["matmul", "sampled_matmul"],
+        "_softmax": ["softmax", "softmax_grad"],
+    },
+)

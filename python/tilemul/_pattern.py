@@ -5,21 +5,15 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tilemul import _arguments as arguments
-from tilemul import _core
-from tilemul._arguments import Block, Sides
-from tilemul._arrays import Array, as_numpy, is_traced
-from tilemul._not_an_array import NotAnArray
+from tilemul._base import _core, arguments
+from tilemul._base.arguments import Block, Sides
+from tilemul._base.not_an_array import NotAnArray
+from tilemul._interop.arrays import as_numpy
+from tilemul._interop.call import Array
+from tilemul._interop.tensors import is_traced, untraced_property
 
 if TYPE_CHECKING:
-    from tilemul.torch._indices import Indices
-
-    untraced_property = property
-else:
-
-    def untraced_property(getter: Any) -> property:
-        """torch.compile cannot trace into the core, but it calls a getter that seems to be C."""
-        return property(_core.opaque(getter), doc=getter.__doc__)
+    from tilemul._torch_ops.indices import Indices
 
 
 class Pattern(NotAnArray):
@@ -29,14 +23,13 @@ class Pattern(NotAnArray):
     Make one with `from_mask`, `from_bsr` or `random`.
     """
 
-    __slots__ = ("__weakref__", "_core", "_tensors")
+    __slots__ = ("__weakref__", "_core")
     _TO_ARRAY = "use to_mask() for its blocks, or to_dense() of a matrix on it"
 
     def __init__(self, core: _core.Pattern) -> None:
         if not isinstance(core, _core.Pattern):
             raise _core.ArgumentError("make a Pattern with from_mask, from_bsr or random")
         self._core = core
-        self._tensors: Indices | None = None
 
     @classmethod
     def from_mask(cls, mask: Array, block: Block = (32, 32), shape: Sides | None = None) -> Self:
@@ -118,12 +111,10 @@ class Pattern(NotAnArray):
 
     @untraced_property
     def _indices(self) -> "Indices":
-        """As PyTorch's operators take it."""
-        if self._tensors is None:
-            from tilemul.torch._indices import indices_of
+        """As PyTorch's operators take it. A compiled graph takes its inputs from attributes."""
+        from tilemul._torch_ops.indices import indices_of
 
-            self._tensors = indices_of(self)
-        return self._tensors
+        return indices_of(self._core)
 
     @untraced_property
     def _digest(self) -> str:

@@ -4,9 +4,8 @@ Each has exactly the blocks that hold a pair of tokens that it describes. Combin
 `&`. Attention sees whole blocks, unless its `causal` or `window` says otherwise.
 """
 
-from tilemul import _arguments as arguments
-from tilemul import _core
-from tilemul._arguments import Block, Sides
+from tilemul._base import _core, arguments
+from tilemul._base.arguments import Block, Sides
 from tilemul._pattern import Pattern
 
 __all__ = ["bigbird", "causal", "global_tokens", "strided", "window"]
@@ -44,7 +43,7 @@ def bigbird(
     *,
     window: int | None = None,
     global_tokens: int | None = None,
-    random_blocks: int = 3,
+    random_blocks: int = _core.default_random_blocks,
     seed: int = 0,
 ) -> Pattern:
     """`window` tokens on each side, `global_tokens`, and further random blocks in each row.

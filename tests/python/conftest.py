@@ -22,6 +22,8 @@ if emulator := os.environ.get("TILEMUL_EMULATOR"):
     spec.loader.exec_module(sys.modules[spec.name])
 
 NO_DATA = "TILEMUL_DATA does not name the folder of real matrices"
+# The start of the only reasons to skip that TILEMUL_REQUIRE_ALL=1 accepts.
+HARDWARE = "hardware: "
 
 
 @pytest.fixture
@@ -42,6 +44,24 @@ def tilemul(tmp_path, monkeypatch, capsys):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "data(*globs): run on each matching file in TILEMUL_DATA")
+
+
+def refuse_skip(report):
+    if os.environ.get("TILEMUL_REQUIRE_ALL") == "1" and report.skipped:
+        reason = str(report.longrepr[-1] if isinstance(report.longrepr, tuple) else report.longrepr)
+        if not reason.removeprefix("Skipped: ").startswith(HARDWARE):
+            report.outcome, report.longrepr = "failed", f"TILEMUL_REQUIRE_ALL=1, but: {reason}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return refuse_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return refuse_skip((yield))
 
 
 def pytest_report_header():

@@ -47,8 +47,6 @@ def from_tensor(array, **options):
 
 
 def from_sparse_tensor(array, **options):
-    if array.dtype == np.uint64:
-        pytest.skip("PyTorch has no such sparse tensors")
     tensor = pytest.importorskip("torch").from_numpy(array)
     return tm.BlockMatrix.from_torch(tensor.to_sparse(), **options)
 
@@ -75,8 +73,14 @@ def in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("source", INTEGER_SOURCES)
-@pytest.mark.parametrize("value", [ODD, -ODD, 2**63 - 1, 2**64 - 1])
+def from_each_source(*values):
+    # PyTorch has no sparse tensors of uint64.
+    cases = [(source, value) for source in INTEGER_SOURCES for value in values]
+    possible = [case for case in cases if case[0] != "sparse tensor" or case[1] < 2**63]
+    return pytest.mark.parametrize(("source", "value"), possible)
+
+
+@from_each_source(ODD, -ODD, 2**63 - 1, 2**64 - 1)
 def test_an_integer_is_rounded_only_on_request(source, value):
     convert, array = INTEGER_SOURCES[source], np.array([[value]])
     with pytest.raises(tm.Error, match=f"{value}.*name a dtype"):
@@ -87,13 +91,14 @@ def test_an_integer_is_rounded_only_on_request(source, value):
         convert(array, dtype="float16")
 
 
-@pytest.mark.parametrize("source", INTEGER_SOURCES)
-@pytest.mark.parametrize("value", [2**53, 2**53 + 2, -(2**63), 2**64 - 2**11])
+@from_each_source(2**53, 2**53 + 2, -(2**63), 2**64 - 2**11)
 def test_a_large_integer_that_fits_is_kept(source, value):
     assert INTEGER_SOURCES[source](np.array([[value]])).to_dense().tolist() == [[value]]
 
 
-@pytest.mark.skipif(np.finfo(np.longdouble).nmant <= 52, reason="long double is double here")
+@pytest.mark.skipif(
+    np.finfo(np.longdouble).nmant <= 52, reason="hardware: long double is double here"
+)
 @pytest.mark.parametrize("source", SOURCES)
 def test_a_long_double_is_rounded_only_on_request(source):
     convert, one = SOURCES[source], np.ones((1, 1), np.longdouble)

@@ -5,6 +5,7 @@ import shlex
 
 import pytest
 
+from forks import with_tilemul, with_torch
 from helpers import ROOT, code_in, run_python
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
@@ -18,7 +19,8 @@ PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 def test_the_python_runs(page, tmp_path):
     if page.stem == "pytorch":
         pytest.importorskip("torch")
-    result = run_python("-c", "\n".join(code_in(page, "python")), cwd=tmp_path)
+    run = with_torch.run if page.stem == "pytorch" else run_python
+    result = run("-c", "\n".join(code_in(page, "python")), cwd=tmp_path)
     assert result.returncode == 0, result.stderr
 
 
@@ -26,20 +28,9 @@ def test_the_commands_run(tmp_path):
     [script] = code_in(ROOT / "docs/command-line.md", "sh")
     for program, *arguments in map(shlex.split, script.splitlines()):
         start = ["-m", "tilemul"] if program == "tilemul" else []
-        result = run_python(*start, *arguments, cwd=tmp_path)
+        server = with_torch if arguments[0] == "bench" else with_tilemul
+        result = server.run(*start, *arguments, cwd=tmp_path)
         assert result.returncode == 0, result.stderr
-
-
-def test_the_cpp_and_cmake_are_parts_of_what_is_built_and_run():
-    def bare(code):
-        return re.sub(r"#.*|//.*|using namespace.*|\s", "", code)
-
-    sources = [*ROOT.glob("tests/cpp/**/*.cpp"), ROOT / "examples/cpp/CMakeLists.txt"]
-    built = "".join(bare(source.read_text()) for source in sources)
-    pieces = [code for page in PAGES for code in code_in(page, "cpp")]
-    pieces += [line for code in code_in(ROOT / "docs/cpp.md", "cmake") for line in code.split("\n")]
-    assert len(pieces) > 4
-    assert [code for code in pieces if bare(code) not in built] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -6,13 +6,14 @@ import pytest
 import scipy.sparse.linalg
 
 import tilemul as tm
-from helpers import ROOT, read_independently, run_python
+from forks import with_tilemul, with_torch
+from helpers import ROOT, read_independently
 
 SOLVER = ROOT / "examples" / "conjugate_gradients.py"
 
 
 def residual_printed_by(*arguments):
-    result = run_python(SOLVER, *arguments)
+    result = with_tilemul.run(SOLVER, *arguments)
     assert result.returncode == 0, result.stderr
     return float(re.search(r"tilemul.*residual (\S+)", result.stdout)[1])
 
@@ -39,7 +40,7 @@ def test_cg_takes_the_matrix_itself(path):
 
 def test_the_attention_example_learns_what_only_the_global_block_shows():
     pytest.importorskip("torch")
-    result = run_python(ROOT / "examples/long_attention.py", "--length", 1024)
+    result = with_torch.run(ROOT / "examples/long_attention.py", "--length", 1024)
     assert result.returncode == 0, result.stderr
     with_global, without = map(int, re.findall(r"(\d+)% right", result.stdout))
     assert with_global > 90
@@ -58,7 +59,16 @@ def test_the_pruning_example_on_a_tiny_model(tmp_path):
     transformers.GPT2LMHeadModel(config).save_pretrained(tmp_path)
     (tmp_path / "text").write_text("abcd" * 500, encoding="utf-8-sig")
     options = "--model", tmp_path, "--steps", 40, "--block", 8, "--save", tmp_path / "m.safetensors"
-    result = run_python(ROOT / "examples/prune_gpt2.py", tmp_path / "text", *options)
+    # The example repeats each model for seconds to time it, and no speed is checked here.
+    script = f"""
+import runpy
+from tilemul.cli import timing
+median_seconds = timing.median_seconds
+timing.median_seconds = lambda action, seconds: median_seconds(action, seconds / 100)
+runpy.run_path({str(ROOT / "examples/prune_gpt2.py")!r}, run_name="__main__")
+"""
+    imports = ["transformers.models.gpt2.modeling_gpt2"]
+    result = with_torch.run("-c", script, tmp_path / "text", *options, imports=imports)
     assert result.returncode == 0, result.stderr
     _, pruned, tuned = map(float, re.findall(r"\d+\.\d+", result.stdout))
     assert tuned < 0.9 * pruned

@@ -223,14 +223,35 @@ def test_a_missing_file_and_a_value_beyond_the_type(tmp_path, name):
 
 @pytest.mark.parametrize("error", [OSError(28, "No space left on device"), KeyboardInterrupt()])
 def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch, error):
-    def fail(_descriptor):
+    """test_limits.py has a disk that fills up while the core writes."""
+
+    def fail(file, _matrix):
+        file.write(b"half")
         raise error
 
-    (tmp_path / "a.npy").write_bytes(b"old")
-    monkeypatch.setattr(os, "fsync", fail)
+    (tmp_path / "a.npz").write_bytes(b"old")
+    monkeypatch.setattr(scipy.sparse, "save_npz", fail)
     with pytest.raises(tm.FileError if isinstance(error, OSError) else KeyboardInterrupt):
-        tm.write(tmp_path / "a.npy", random_matrix())
+        tm.write(tmp_path / "a.npz", random_matrix())
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("folder.npy", "directory"),
+        ("pipe.npy", "not a regular file"),
+        ("a\0.npy", "null"),
+        ("\udcff/a.npy", "No such file"),
+    ],
+)
+def test_a_path_that_takes_no_file_is_named_once(tmp_path, name, cause):
+    (tmp_path / "folder.npy").mkdir()
+    os.mkfifo(tmp_path / "pipe.npy")
+    with pytest.raises(tm.FileError, match=cause) as raised:
+        tm.write(tmp_path / name, random_matrix())
+    assert str(raised.value).count(".npy") == 1
+    assert len(list(tmp_path.iterdir())) == 2
 
 
 def test_a_write_keeps_links_and_permissions(tmp_path):

@@ -2,16 +2,13 @@
 
 import gzip
 import io
-import os
 import signal
-import subprocess
-import sys
 import zipfile
 
 import numpy as np
 import pytest
 
-from helpers import run_python
+from forks import with_tilemul
 
 BANNER = b"%%MatrixMarket matrix coordinate real general\n"
 CAPPED = """
@@ -30,8 +27,7 @@ except (tm.Error, MemoryError) as error:
 
 
 def under_one_gigabyte(code):
-    # Each thread reserves address space, which the cap counts.
-    result = run_python("-c", CAPPED, code, env=os.environ | {"OMP_NUM_THREADS": "2"})
+    result = with_tilemul.run("-c", CAPPED, code)
     assert (result.returncode, result.stderr) == (0, "")
     return result.stdout
 
@@ -117,13 +113,8 @@ def test_a_small_file_that_promises_a_huge_matrix(tmp_path, name, content, answe
 
 def run_capped(folder, command):
     """What the command printed, with its error."""
-    result = run_python(
-        "-c",
-        CAPPED,
-        f"from tilemul import cli; sys.argv[1:] = {command.split()}; cli.main()",
-        env=os.environ | {"OMP_NUM_THREADS": "2", "OPENBLAS_NUM_THREADS": "1"},
-        cwd=folder,
-    )
+    code = f"from tilemul import cli; sys.argv[1:] = {command.split()}; cli.main()"
+    result = with_tilemul.run("-c", CAPPED, code, cwd=folder)
     return result.stdout + result.stderr
 
 
@@ -217,8 +208,8 @@ signal.signal(signal.SIGALRM, signal.default_int_handler)
 signal.setitimer(signal.ITIMER_REAL, 1)
 {call}
 """
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)
-    assert result.stderr.endswith(b"KeyboardInterrupt\n")
+    result = with_tilemul.run("-c", script, seconds=60)
+    assert result.stderr.endswith("KeyboardInterrupt\n")
 
 
 def test_ctrl_c_ends_planning():
@@ -231,6 +222,6 @@ signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
 signal.setitimer(signal.ITIMER_REAL, 0.5)
 tm.partition_rows(p, 65536)
 """
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)
+    result = with_tilemul.run("-c", script, seconds=60)
     assert result.returncode == -signal.SIGINT
-    assert result.stderr.endswith(b"KeyboardInterrupt\n")
+    assert result.stderr.endswith("KeyboardInterrupt\n")

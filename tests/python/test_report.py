@@ -6,8 +6,8 @@ import pytest
 
 import tilemul as tm
 from helpers import METHODS, OPS
-from tilemul._histograms import histograms_of
-from tilemul._report_views import _text_histogram
+from tilemul._report.histograms import histograms_of
+from tilemul._report.views import _text_histogram
 
 P = tm.Pattern.random((24, 45), (2, 3), 0.3, groups=2)
 

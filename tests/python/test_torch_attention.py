@@ -3,7 +3,7 @@
 import pytest
 
 import tilemul as tm
-from helpers import run_python
+from forks import with_torch
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("tilemul.torch")
@@ -95,4 +95,4 @@ signal.signal(signal.SIGALRM, signal.default_int_handler)
 signal.setitimer(signal.ITIMER_REAL, 1)
 torch.ops.tilemul.attention_grad(q, lse, q, lse, False, q, q, q, *options)
 """
-    assert run_python("-c", script).stderr.endswith("KeyboardInterrupt\n")
+    assert with_torch.run("-c", script).stderr.endswith("KeyboardInterrupt\n")

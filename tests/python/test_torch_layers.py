@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tilemul as tm
-from helpers import run_python
+from forks import with_torch
 
 torch = pytest.importorskip("torch")
 layers = pytest.importorskip("tilemul.torch")
@@ -224,7 +224,7 @@ import torch, tilemul.torch
 x, y = torch.load("xy.pt")
 print(torch.equal(torch.export.load("m.pt2").module()(x), y))
 """
-    result = run_python("-c", script, cwd=tmp_path)
+    result = with_torch.run("-c", script, cwd=tmp_path)
     assert result.stdout == "True\n", result.stderr
 
 
@@ -266,10 +266,9 @@ def test_an_encoder_layer_in_eval_mode_leaves_its_fused_path(compiles):
 
 
 def test_two_processes_and_forked_loaders(tmp_path):
-    result = run_python(Path(__file__).with_name("torch_processes.py"), tmp_path)
-    # Some versions of Gloo print between the two.
-    assert result.stdout.startswith("loaders\n"), result.stderr
-    assert result.stdout.endswith("ranks\n"), result.stderr
+    result = with_torch.run(Path(__file__).with_name("torch_processes.py"), tmp_path)
+    # Some versions of Gloo print before these.
+    assert result.stdout.endswith("ranks\nloaders\n"), result.stderr
 
 
 def write_through_numpy(values):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tilemul as tm
+from forks import with_torch
 from helpers import element_mask, random_matrix, run_python
 
 torch = pytest.importorskip("torch")
@@ -309,7 +310,8 @@ w, x = tm.BlockMatrix.from_dense(torch.arange(4.0).view(2, 2), 1), torch.ones(2)
 both = lambda x: torch.cat([w @ x, x @ w, torch.matmul(w, x), x.matmul(w)])
 print(torch.compile(both, fullgraph={fullgraph}, backend="eager")(x).int().tolist())
 """
-    result = run_python("-c", script)
+    # The compiler is imported after tilemul in one case, and before it in the other.
+    result = (run_python if fullgraph else with_torch.run)("-c", script)
     assert result.stdout == "[1, 5, 2, 4, 1, 5, 2, 4]\n", result.stderr
 
 
@@ -325,7 +327,7 @@ w, x = tm.BlockMatrix.from_dense(torch.arange(4.0).view(2, 2), 1), torch.ones(2)
 for product in lambda x: tm.matmul(w, x), lambda x: w @ x:
     print(torch.compile(product, fullgraph={fullgraph}, backend="eager")(x).int().tolist())
 """
-    result = run_python("-c", script)
+    result = with_torch.run("-c", script)
     assert result.stdout == "[1, 5]\n" * (1 if fullgraph else 2), result.stderr
     assert ("write tilemul.matmul" in result.stderr) == fullgraph
 

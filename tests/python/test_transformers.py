@@ -6,7 +6,7 @@ import pickle
 import pytest
 
 import tilemul as tm
-from helpers import run_python
+from forks import with_torch
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -218,7 +218,9 @@ def test_a_process_without_tilemul_refuses_the_folder(load, tmp_path):
     layers.sparsify_(model, 4, 0.5)
     model.save_pretrained(tmp_path)
     script = "import transformers; transformers.AutoModel.from_pretrained('.'); print('loaded')"
-    result = run_python("-c", script, cwd=tmp_path)
+    result = with_torch.run(
+        "-c", script, cwd=tmp_path, imports=["transformers.models.gpt2.modeling_gpt2"]
+    )
     assert result.stdout == ""
     assert "mismatch" in result.stderr
 

@@ -7,7 +7,7 @@ import tilemul as tm
 PATTERN = tm.Pattern.random((20, 20), 8, 0.7)
 
 
-@pytest.mark.skipif(tm.info()["cuda"], reason="there is a GPU")
+@pytest.mark.skipif(tm.info()["cuda"], reason="hardware: there is a GPU")
 def test_the_target_cuda_says_at_once_what_is_missing():
     info = tm.info()
     assert info["cuda_devices"] == []
@@ -22,7 +22,7 @@ def test_gradients_and_layers_keep_every_tensor_on_its_device():
     torch = pytest.importorskip("torch")
     from torch._subclasses import FakeTensorMode
 
-    from tilemul.torch import _gradients, _indices
+    from tilemul._torch_ops import blocks, gradients
 
     class Context:
         needs_input_grad = (True,) * 3
@@ -34,10 +34,13 @@ def test_gradients_and_layers_keep_every_tensor_on_its_device():
         x = torch.empty(20, 20, device="cuda")
         values = torch.empty(PATTERN.num_blocks, 8, 8, device="cuda")
         Context.saved_tensors = x, x
-        found = [*_gradients.sampled_backward(Context, values)[:2]]
+        found = [*gradients.sampled_backward(Context, values)[:2]]
         Context.saved_tensors = values, values
-        found += _gradients._softmax_grad_backward(Context, values)[:2]
-        found += _indices.gather_blocks(x, PATTERN), _indices.without_padding(values, PATTERN)
+        found += gradients._softmax_grad_backward(Context, values)[:2]
+        found += (
+            blocks.gather_blocks(x, Context.sparse),
+            blocks.without_padding(values, Context.sparse),
+        )
         with pytest.raises(tm.ArgumentError, match=r"values is on cpu, but the dense .* cuda:0"):
             on_host @ x
     assert [each.device.type for each in found] == ["cuda"] * 6

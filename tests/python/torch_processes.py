@@ -74,7 +74,10 @@ def check_forked_loaders():
 
 
 if __name__ == "__main__":
+    # First, since PyTorch's own threads would not survive the fork.
+    torch.multiprocessing.start_processes(
+        train_on_a_rank, (Path(sys.argv[1]),), 2, start_method="fork"
+    )
+    print("ranks", flush=True)
     check_forked_loaders()
-    print("loaders", flush=True)
-    torch.multiprocessing.spawn(train_on_a_rank, (Path(sys.argv[1]),), nprocs=2)
-    print("ranks")
+    print("loaders")

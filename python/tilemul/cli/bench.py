@@ -10,25 +10,21 @@ import numpy as np
 import typer
 
 import tilemul as tm
-from tilemul import _arrays as arrays
-from tilemul import _dtypes as dtypes
-from tilemul._storage import printable
-from tilemul._units import duration
+from tilemul._base import dtypes
+from tilemul._base.storage import printable
+from tilemul._base.units import duration
+from tilemul._interop import arrays
 from tilemul.cli import guards, peers, plots, timing
-from tilemul.cli.common import (
+from tilemul.cli.console import progress, say, say_json, say_table, times
+from tilemul.cli.entries import contents_of
+from tilemul.cli.options import (
     BlockOption,
     DTypeOption,
     JsonOption,
     PlotOption,
     parse_block,
     parse_sides,
-    progress,
-    say,
-    say_json,
-    say_table,
-    times,
 )
-from tilemul.cli.entries import contents_of
 from tilemul.cli.verify import Reference
 
 _BOUND, _LIVE, _DENSE, _PEAK = "tilemul (bound)", "tilemul (w @ x)", "NumPy dense", "peak"
@@ -50,10 +46,7 @@ def _default_size(csr: Any) -> int:
 
 
 def _random_matrix(shape: str, density: float, block: str, dtype: str) -> tm.BlockMatrix:
-    sides = parse_block(block)
-    pattern = tm.Pattern.random(
-        parse_sides(shape, "--random"), 32 if sides == "auto" else sides, density
-    )
+    pattern = tm.Pattern.random(parse_sides(shape, "--random"), parse_block(block) or 32, density)
     values = np.random.default_rng(0).standard_normal(
         (pattern.num_blocks, *pattern.block), np.float32
     )
@@ -78,7 +71,7 @@ def _from_file(
         )
     csr = scipy.sparse.csr_array((entries.values, (entries.rows, entries.cols)), shape=stored.shape)
     size = size or _default_size(csr)
-    matrix = tm.read(file, parse_block(block), dtype, size=size)
+    matrix = tm.read(file, parse_block(block) or "auto", dtype, size=size)
     # The peers get the same rounded values, and only the file's own entries.
     csr.data = (
         tm.BlockMatrix.from_scipy(csr, 1).astype(matrix.dtype).values.ravel().astype(np.float64)

@@ -7,21 +7,13 @@ import numpy as np
 import typer
 
 import tilemul as tm
-from tilemul import _core
-from tilemul._dtypes import NumPyArray
-from tilemul._storage import naming, printable
+from tilemul._base import _core
+from tilemul._base.dtypes import NumPyArray
+from tilemul._base.storage import naming, printable
 from tilemul.cli import guards, plots
-from tilemul.cli.common import (
-    BlockOption,
-    JsonOption,
-    PlotOption,
-    progress,
-    say,
-    say_json,
-    say_table,
-    times,
-)
+from tilemul.cli.console import progress, say, say_json, say_table, times
 from tilemul.cli.entries import contents_of
+from tilemul.cli.options import BlockOption, JsonOption, PlotOption
 
 _SHADES = " .:+*#"
 

@@ -6,12 +6,14 @@ from pathlib import Path
 import numpy as np
 
 import tilemul as tm
-from tilemul import _core, _files, _sparse_formats
-from tilemul._arguments import Sides, block_or_auto
-from tilemul._dtypes import NAMES
-from tilemul._storage import naming
+from tilemul._base import _core
+from tilemul._base.arguments import Sides
+from tilemul._base.dtypes import NAMES
+from tilemul._base.storage import naming
+from tilemul._interop import sparse_formats
+from tilemul._io import files
 from tilemul.cli import guards
-from tilemul.cli.common import parse_block
+from tilemul.cli.options import parse_block
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Contents:
     is_single: bool = True
 
 
-def _merged(source: _sparse_formats.Source) -> _core.Entries:
+def _merged(source: sparse_formats.Source) -> _core.Entries:
     """In order, and with repeats summed."""
     entries = source.entries
     rows, cols = entries.shape
@@ -40,7 +42,7 @@ def _merged(source: _sparse_formats.Source) -> _core.Entries:
     sums = np.bincount(number, entries.values)
     if source.is_boolean:
         sums = sums.clip(max=1)
-    return _sparse_formats.from_entries(
+    return sparse_formats.from_entries(
         entries.shape, places >> 32, places & 0xFFFFFFFF, sums
     ).entries
 
@@ -59,7 +61,7 @@ def _stacked(matrix: tm.BlockMatrix) -> _core.Entries:
     inside = rows < pattern.shape[0]
     rows, cols = (listed.cols, rows) if matrix.is_transposed else (rows, listed.cols)
     height = padded[matrix.is_transposed]
-    return _sparse_formats.from_entries(
+    return sparse_formats.from_entries(
         (groups * height, matrix.shape[1]),
         (group * height + rows)[inside],
         cols[inside],
@@ -68,9 +70,9 @@ def _stacked(matrix: tm.BlockMatrix) -> _core.Entries:
 
 
 def contents_of(path: Path, block: str) -> Contents:
-    sides = block_or_auto(parse_block(block))
-    has_blocks = _files.extension_of(path) in (".txt", ".safetensors")
-    found = _files.read_loosely(path, sides if has_blocks else (1, 1))
+    sides = parse_block(block)
+    has_blocks = files.extension_of(path) in (".txt", ".safetensors")
+    found = files.read_loosely(path, sides if has_blocks else (1, 1))
     with naming(path, "read"):
         if not isinstance(found, tm.BlockMatrix):
             return Contents(_merged(found), found.entries.shape, found.dtype)
@@ -87,8 +89,8 @@ def pattern_of(path: Path, block: str, dtype: str, size: int) -> tuple[tm.Patter
         lines = sum(-(-side // max(step, 1)) for side, step in zip(shape, sides, strict=True))
         guards.check_lines(path, "block rows and columns", lines * (groups or 1), entries)
 
-    sides = block_or_auto(parse_block(block))
-    found = _files.read_loosely(path, sides)
+    sides = parse_block(block)
+    found = files.read_loosely(path, sides)
     if isinstance(found, tm.BlockMatrix):
         pattern = found.pattern
         check(pattern.shape, pattern.block, pattern.groups, pattern.num_blocks)
@@ -98,5 +100,5 @@ def pattern_of(path: Path, block: str, dtype: str, size: int) -> tuple[tm.Patter
     check(found.entries.shape, sides, None, len(found.entries.values))
     with naming(path, "read"):
         rows, cols = found.entries.rows, found.entries.cols
-        zeros = _sparse_formats.from_entries(found.entries.shape, rows, cols, np.zeros(len(rows)))
+        zeros = sparse_formats.from_entries(found.entries.shape, rows, cols, np.zeros(len(rows)))
         return tm.Pattern(zeros.to_matrix(sides, "float16").pattern), False

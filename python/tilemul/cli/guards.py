@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from tilemul import ArgumentError, ShapeError
-from tilemul._storage import printable
-from tilemul.cli.common import times
+from tilemul._base.storage import printable
+from tilemul.cli.console import times
 
 # Each limit has a part that any file may ask for, and a part for each of its entries.
 _SPARE_ELEMENTS, _ELEMENTS_PER_ENTRY = 1 << 25, 1024

@@ -8,25 +8,26 @@ import numpy as np
 import typer
 
 import tilemul as tm
-from tilemul import _arrays as arrays
-from tilemul import _core, _files, _numpy_files
-from tilemul import _dtypes as dtypes
-from tilemul._arguments import Sides, block_or_auto
-from tilemul._dtypes import NumPyArray
-from tilemul._storage import naming, printable, replacing
+from tilemul._base import _core, dtypes
+from tilemul._base.arguments import Sides
+from tilemul._base.dtypes import NumPyArray
+from tilemul._base.storage import naming, printable
+from tilemul._interop import arrays
+from tilemul._io import files, numpy_files
 from tilemul.cli import guards, tables
-from tilemul.cli.common import BlockOption, DTypeOption, parse_block, progress, say, times
+from tilemul.cli.console import progress, say, times
+from tilemul.cli.options import BlockOption, DTypeOption, parse_block
 
 
 def _holds_array(path: Path, *, may_be_mask: bool) -> bool:
     """Whether it is a dense array or a table. A .txt file may also hold either sparse format."""
-    if _files.extension_of(path) != ".txt":
-        return _files.extension_of(path) == ".npy" or tables.has_extension(path)
-    with naming(path, "read"), _files.open_text(path) as stream:
-        if _files.has_banner(stream):
+    if files.extension_of(path) != ".txt":
+        return files.extension_of(path) == ".npy" or tables.has_extension(path)
+    with naming(path, "read"), files.open_text(path) as stream:
+        if files.has_banner(stream):
             return False
     try:
-        _files.read_loosely(path, (1, 1))
+        files.read_loosely(path, (1, 1))
     except tm.FileError as as_mask:
         if may_be_mask:
             try:
@@ -46,7 +47,7 @@ def _read_array(path: Path, dtype: str | None) -> NumPyArray:
     rounds = dtype is not None
     with naming(path, "read"):
         is_table = tables.has_extension(path)
-        array = tables.read(path, rounds=rounds) if is_table else _numpy_files.load_dense(path)
+        array = tables.read(path, rounds=rounds) if is_table else numpy_files.load_dense(path)
         # Narrow integers take part in promotion as they are.
         if not rounds and array.itemsize < 8:
             return arrays.as_numpy(array, "the array")
@@ -57,7 +58,7 @@ def _read_array(path: Path, dtype: str | None) -> NumPyArray:
 def _read_as_dense(path: Path, block: Sides | None, dtype: str | None) -> tuple[NumPyArray, int]:
     """A sparse file as an array, and the number of its entries."""
     # Mask text has no size without its block.
-    is_mask = _files.extension_of(path) == ".txt"
+    is_mask = files.extension_of(path) == ".txt"
     matrix = tm.read(path, block if is_mask and block else "auto", dtype)
     entries = int(np.count_nonzero(matrix.values))
     shape = (*matrix.values.shape[:-3], matrix.pattern.groups or 1, *matrix.shape)
@@ -73,7 +74,7 @@ def _read_as_sparse(
         return tm.read(path, block or "auto", dtype, size=size)
     table = tables.read(path, rounds=dtype is not None)
     with naming(path, "read"):
-        return _files.from_array(path, table, block, dtype, size)
+        return files.from_array(path, table, block, dtype, size)
 
 
 def _is_finite(array: NumPyArray) -> bool:
@@ -83,9 +84,8 @@ def _is_finite(array: NumPyArray) -> bool:
 def _write(path: Path, result: NumPyArray) -> None:
     if tables.has_extension(path):
         tables.write(path, result)
-    elif _files.extension_of(path) == ".npy":
-        with replacing(path) as file:
-            _numpy_files.save_dense(file, result)
+    elif files.extension_of(path) == ".npy":
+        numpy_files.save_dense(path, result)
     else:
         tm.write(
             path, tm.BlockMatrix.from_dense(result[:, None] if result.ndim == 1 else result, 1)
@@ -102,9 +102,9 @@ def multiply(
     """Multiply two files. A is the sparse one, unless only A is a .npy file or a table."""
     guards.check_outputs([a, b], {"--output": output})
     if not tables.has_extension(output):
-        _files.extension_to_write(output)
+        files.extension_to_write(output)
     dtype = dtypes.optional_name(dtype, "--dtype")
-    sides = block_or_auto(parse_block(block))
+    sides = parse_block(block)
     with progress("Reading"):
         b_is_array = _holds_array(b, may_be_mask=sides is not None)
         a_is_array = _holds_array(a, may_be_mask=sides is not None or b_is_array)
@@ -125,9 +125,9 @@ def multiply(
     if is_line and dense.size == sparse.shape[sparse_first]:
         dense = dense.ravel()
     try:
-        shape = _core.matmul_shape(sparse._to_core(), dense.shape, sparse_first)
+        shape = _core.matmul_shape(None, sparse._to_core(), dense.shape, sparse_first)
     except tm.ShapeError as error:
-        is_mask = _files.extension_of(dense_file) == ".txt" and not is_array
+        is_mask = files.extension_of(dense_file) == ".txt" and not is_array
         hint = "; if it is a table and not mask text, name it .csv or .tsv" if is_mask else ""
         raise tm.ShapeError(f"{printable(dense_file)}: {error}{hint}") from None
     guards.check_dense("the result", shape, entries + int(np.count_nonzero(sparse.values)))

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
 
-from tilemul._arguments import Sides
-from tilemul._dtypes import NumPyArray
+from tilemul._base.arguments import Sides
+from tilemul._base.dtypes import NumPyArray
 
 Contenders = dict[str, Callable[[], Any]]
 

@@ -9,25 +9,17 @@ from typing import Annotated, Any, cast
 import typer
 
 import tilemul as tm
-from tilemul import ArgumentError, _core
-from tilemul import _dtypes as dtypes
-from tilemul._arguments import Effort, Keep, integer
-from tilemul._machine import to_target
-from tilemul._plan import Op
-from tilemul._storage import printable
-from tilemul._units import duration, memory
+from tilemul import ArgumentError
+from tilemul._base import _core, dtypes
+from tilemul._base.arguments import Effort, Keep, integer
+from tilemul._base.storage import printable
+from tilemul._base.units import duration, memory
+from tilemul._planning.plan import Op
+from tilemul._planning.targets import to_target
 from tilemul.cli import guards, plan_plots, plots
-from tilemul.cli.common import (
-    BlockOption,
-    JsonOption,
-    PlotOption,
-    progress,
-    say,
-    say_json,
-    say_table,
-    times,
-)
+from tilemul.cli.console import progress, say, say_json, say_table, times
 from tilemul.cli.entries import pattern_of
+from tilemul.cli.options import BlockOption, JsonOption, PlotOption
 
 Outcomes = dict[str, tm.Plan | tm.CapacityError]
 
@@ -92,7 +84,9 @@ def plan(
     op: Annotated[
         str, typer.Option("--op", metavar="OP", help="sparse_dense, dense_sparse or sampled.")
     ] = "sparse_dense",
-    size: Annotated[int, typer.Option(metavar="N", help="The free dimension.")] = 512,
+    size: Annotated[
+        int, typer.Option(metavar="N", help="The free dimension.")
+    ] = _core.default_size,
     dtype: Annotated[str, typer.Option(metavar="T", help="The operands' type.")] = "float32",
     transpose: Annotated[bool, typer.Option("--transpose", help="Use the transpose.")] = False,
     keep: Annotated[
@@ -132,7 +126,7 @@ def plan(
     if passes != "auto" and not (passes.isdecimal() and len(passes) < 20):
         raise ArgumentError(f"--passes is {passes!r}; expected auto or a number")
     with progress("Reading"):
-        name = dtypes.NAMES[dtypes.to_dtype(dtype, "--dtype")]
+        name = dtypes.name_of(dtype, "--dtype")
         pattern, is_transposed = pattern_of(file, block, name, integer(size, "size"))
     if is_transposed and op == "sampled":
         raise ArgumentError(

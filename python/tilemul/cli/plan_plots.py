@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 import tilemul as tm
-from tilemul._arguments import import_extra
-from tilemul._dtypes import NumPyArray
-from tilemul._histograms import Histogram, histograms_of
+from tilemul._base.arguments import import_extra
+from tilemul._base.dtypes import NumPyArray
+from tilemul._report.histograms import Histogram, histograms_of
 from tilemul.cli.plots import new_figure, save_figure
 
 _MOST_CELLS = 256

@@ -1,13 +1,14 @@
 """The pictures behind --plot."""
 
+import io
 from pathlib import Path
 from typing import Any
 
 from tilemul import ArgumentError
-from tilemul._arguments import Sides, import_extra
-from tilemul._dtypes import NumPyArray
-from tilemul._storage import replacing
-from tilemul.cli.common import times
+from tilemul._base.arguments import Sides, import_extra
+from tilemul._base.dtypes import NumPyArray
+from tilemul._base.storage import naming, write_file
+from tilemul.cli.console import times
 
 _FORMATS = (".png", ".svg", ".pdf")
 _OURS, _OTHERS = "#1f6fb2", "#a8b0b8"
@@ -32,8 +33,10 @@ def new_figure(title: str, size: tuple[float, float]) -> Any:
 
 
 def save_figure(figure: Any, path: Path) -> None:
-    with replacing(path) as file:
-        figure.savefig(file, format=path.suffix[1:].lower(), dpi=120)
+    picture = io.BytesIO()
+    with naming(path, "write"):
+        figure.savefig(picture, format=path.suffix[1:].lower(), dpi=120)
+    write_file(path, picture.getbuffer())
 
 
 def draw_pattern(

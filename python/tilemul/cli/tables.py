@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from tilemul import FileError, _files
-from tilemul import _dtypes as dtypes
-from tilemul._dtypes import NumPyArray
-from tilemul._storage import naming, replacing
+from tilemul import FileError
+from tilemul._base import dtypes
+from tilemul._base.dtypes import NumPyArray
+from tilemul._base.storage import naming, write_file
+from tilemul._io import files
 
 # None is any white space.
 _DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": None}
 
 
 def _extension(path: Path) -> str:
-    return Path(_files.text_name(path)).suffix
+    return Path(files.text_name(path)).suffix
 
 
 def has_extension(path: Path) -> bool:
@@ -26,7 +27,7 @@ def has_extension(path: Path) -> bool:
 
 
 def _load(path: Path, dtype: Any) -> NumPyArray:
-    with io.TextIOWrapper(_files.open_text(path), encoding="utf-8-sig") as text:
+    with io.TextIOWrapper(files.open_text(path), encoding="utf-8-sig") as text:
         # A bare # starts no comment, or a row that starts with #N/A would vanish.
         lines = (line for line in text if line.strip(" \n#") and not line.startswith("# "))
         first = next(lines, None)
@@ -72,11 +73,11 @@ def read(path: Path, *, rounds: bool) -> NumPyArray:
 
 
 def write(path: Path, array: NumPyArray) -> None:
-    with replacing(path) as file:
+    with naming(path, "write"):
         if array.ndim > 2:
             raise FileError("a table cannot hold groups or batches; use .npy")
         text = io.BytesIO()
         # Each value in its shortest exact form.
         delimiter = _DELIMITERS[_extension(path)] or " "
         np.savetxt(text, array.astype(np.float64), fmt="%s", delimiter=delimiter)
-        file.write(_files.compressed(path, text.getvalue()))
+        write_file(path, files.compressed(path, text.getvalue()))

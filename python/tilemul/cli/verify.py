@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 
 from tilemul import Error
-from tilemul._dtypes import NumPyArray
+from tilemul._base.dtypes import NumPyArray
 
 
 class Reference:

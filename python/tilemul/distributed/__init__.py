@@ -1,10 +1,10 @@
 """Products of a matrix whose rows are spread over the ranks of mpi4py or torch.distributed."""
 
+from tilemul._base import pickles as _pickles
 from tilemul.distributed._engines import together
 from tilemul.distributed._matrix import DistributedMatrix
 from tilemul.distributed._report import DistributedReport, predict_distribution
 
 __all__ = ["DistributedMatrix", "DistributedReport", "predict_distribution", "together"]
 
-for _public in DistributedMatrix, DistributedReport:
-    _public.__module__ = __name__
+_pickles.publish(__name__)

@@ -1,28 +1,23 @@
 """Products with tensors. Their gradients are distributed products too, of any order."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
-from tilemul import _arguments as arguments
-from tilemul import _arrays as arrays
-from tilemul._arguments import Activation
-from tilemul._arrays import Array
+from tilemul._base import arguments
 from tilemul._core import ArgumentError
-from tilemul._dtypes import DTypeLike
-from tilemul._products import checked_beta
-from tilemul.distributed._arrays import on_host, read
-from tilemul.torch._functions import tensors, torch_dtype
-from tilemul.torch._gradients import Gradients
-from tilemul.torch._operators import sum_type
-
-if TYPE_CHECKING:
-    from tilemul.distributed._matrix import DistributedMatrix
+from tilemul._interop.call import Array, Epilogue, checked_beta
+from tilemul._interop.tensors import needs_gradient
+from tilemul._torch_ops.functions import tensors, torch_dtype
+from tilemul._torch_ops.gradients import Gradients
+from tilemul._torch_ops.operators import sum_type
+from tilemul.distributed._call import RankCall, on_host, read
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "none": lambda x: x,
@@ -35,11 +30,11 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 def _saved_tensors(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
     """Collective, since one rank may have changed them, or have a gradient that is a constant."""
-    with ctx.matrix._ranks:
+    with ctx.call.ranks:
         saved: tuple[Any, ...] = ctx.saved_tensors
     if torch.is_grad_enabled():
         kind = "differentiable" if grad.requires_grad else "constant"
-        ctx.matrix._ranks.core.agree(f"the graph of a backward pass from a {kind} gradient")
+        ctx.call.ranks.core.agree(f"the graph of a backward pass from a {kind} gradient")
     return saved
 
 
@@ -47,21 +42,19 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
-        matrix: "DistributedMatrix",
+        call: RankCall,
         values: Tensor,
         x: Tensor,
         bias: Tensor | None,
         alpha: float,
         out_dtype: torch.dtype | None,
-    ) -> Tensor:
-        ctx.matrix, ctx.alpha, ctx.dtype = matrix, alpha, x.dtype
+    ) -> Any:
+        ctx.call, ctx.alpha, ctx.dtype = call, alpha, x.dtype
+        ctx.values_shape = values.shape
         ctx.bias_shape = None if bias is None else bias.shape
         needs_values, needs_x = ctx.needs_input_grad[1:3]
         ctx.save_for_backward(values if needs_x else None, x if needs_values else None)
-        result: Tensor = matrix.with_local_values(values)._multiply(
-            x, alpha=alpha, bias=bias, out_dtype=out_dtype
-        )
-        return result
+        return call.matmul(values, x, Epilogue(alpha=alpha, bias=bias, out_dtype=out_dtype))
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
@@ -75,31 +68,34 @@ class _Product(torch.autograd.Function):
             # The ranks' factors may differ, and each belongs to its own rows.
             grad = (grad if ctx.alpha == 1 else ctx.alpha * grad).to(ctx.dtype)
             if x is not None:
-                d_values = _Sample.apply(ctx.matrix, grad, x)
+                d_values = _Sample.apply(ctx.call, grad, x, ctx.values_shape)
             if values is not None:
-                d_x = _Product.apply(ctx.matrix.T, values, grad, None, 1.0, None)
+                d_x = _Product.apply(ctx.call.transposed(), values, grad, None, 1.0, None)
         return None, d_values, d_x, d_bias, None, None
 
 
 class _Sample(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, matrix: "DistributedMatrix", lhs: Tensor, rhs: Tensor) -> Tensor:
-        ctx.matrix = matrix
+    def forward(ctx: Any, call: RankCall, lhs: Tensor, rhs: Tensor, shape: torch.Size) -> Tensor:
+        ctx.call = call
         ctx.save_for_backward(lhs, rhs)
-        with matrix._ranks:
-            out = lhs.new_empty(matrix.values.shape)
+        with call.ranks:
+            out = lhs.new_empty(shape)
             operands = read(lhs, "the gradient"), read(rhs, "the operand"), read(out, "out")
-        matrix._core.sample(*operands)
+        call.core.sample(*operands)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
         lhs, rhs = _saved_tensors(ctx, grad)
-        _, needs_lhs, needs_rhs = ctx.needs_input_grad
+        _, needs_lhs, needs_rhs, _ = ctx.needs_input_grad
         return (
             None,
-            _Product.apply(ctx.matrix, grad, rhs, None, 1.0, None) if needs_lhs else None,
-            _Product.apply(ctx.matrix.T, grad, lhs, None, 1.0, None) if needs_rhs else None,
+            _Product.apply(ctx.call, grad, rhs, None, 1.0, None) if needs_lhs else None,
+            _Product.apply(ctx.call.transposed(), grad, lhs, None, 1.0, None)
+            if needs_rhs
+            else None,
+            None,
         )
 
 
@@ -124,7 +120,7 @@ class _Moved(torch.autograd.Function):
 
 def moved(source: Array, arrived: Tensor, way_back: Callable[[Tensor], Array]) -> Tensor:
     """`arrived` as a function of the ranks' `source`, which some of them lack."""
-    has_source = arrays.needs_gradient(source)
+    has_source = needs_gradient(source)
     # Those must take part in the backward pass all the same.
     anchor = source if has_source else torch.empty(0, requires_grad=True)
     result: Tensor = _Moved.apply(anchor, [arrived], way_back, has_source)
@@ -138,37 +134,26 @@ def _autocast(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def matmul(
-    matrix: "DistributedMatrix",
-    x: Tensor,
-    alpha: float,
-    beta: float,
-    bias: Array,
-    activation: Activation,
-    out_dtype: DTypeLike,
-) -> Tensor:
-    with matrix._ranks:
+def matmul(call: RankCall, values: Array, x: Tensor, epilogue: Epilogue) -> Any:
+    with call.ranks:
         x, values, bias = tensors(
-            {"the operand": on_host(x, "the operand"), "values": matrix.values, "bias": bias}
+            {"the operand": on_host(x, "the operand"), "values": values, "bias": epilogue.bias}
         )
         x, values = _autocast(x), _autocast(values)
-        is_tracked = arrays.needs_gradient(x, values, bias)
+        is_tracked = needs_gradient(x, values, bias)
         if is_tracked:
-            checked_beta(beta, None)
-            alpha = arguments.real(alpha, "alpha")
-            name = arguments.name(activation, "activation", "none")
+            checked_beta(epilogue.beta, None)
+            alpha = arguments.real(epilogue.alpha, "alpha")
+            name = arguments.name(epilogue.activation, "activation", "none")
             if name not in _ACTIVATIONS:
                 known = ", ".join(_ACTIVATIONS)
                 raise ArgumentError(f"unknown activation {name!r}; expected one of {known}")
-            dtype = torch_dtype(out_dtype) or x.dtype
+            dtype = torch_dtype(epilogue.out_dtype) or x.dtype
     if not is_tracked:
-        result: Tensor = matrix.with_local_values(values)._multiply(
-            x, None, alpha, beta, bias, activation, out_dtype
-        )
-        return result
+        return call.matmul(values, x, replace(epilogue, bias=bias))
     # A rank that differs here would leave the others waiting in the backward pass.
     tracked = {"the operand": x, "the values": values}
     if names := [key for key, each in tracked.items() if each.requires_grad]:
-        matrix._ranks.core.agree(f"a product with the gradient of {' and '.join(names)}")
+        call.ranks.core.agree(f"a product with the gradient of {' and '.join(names)}")
     stored = dtype if name == "none" else sum_type(x.dtype)
-    return _ACTIVATIONS[name](_Product.apply(matrix, values, x, bias, alpha, stored)).to(dtype)
+    return _ACTIVATIONS[name](_Product.apply(call, values, x, bias, alpha, stored)).to(dtype)

@@ -3,30 +3,16 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tilemul import _core
+from tilemul._base import _core
 from tilemul._core import ArgumentError, Error
+from tilemul.distributed._protocol import Engine
 
 Communicator: TypeAlias = Any
 """An mpi4py intracommunicator or a torch.distributed process group; None is PyTorch's default."""
-Words: TypeAlias = NDArray[np.int64]
-Messages: TypeAlias = list[tuple[int, NDArray[np.uint8]]]
-
-
-class Engine(Protocol):
-    """As the C++ class Exchange."""
-
-    rank: int
-    ranks: int
-
-    def maximum(self, values: Words) -> Words: ...
-    def all_to_all(self, sent: Words) -> Words: ...
-    def start(self, sends: Messages, receives: Messages) -> None: ...
-    def wait(self) -> None: ...
 
 
 def _engine_for(comm: Communicator) -> Engine:

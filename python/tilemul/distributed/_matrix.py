@@ -1,32 +1,39 @@
 """A matrix whose block rows are spread over ranks."""
 
-import importlib
-from types import ModuleType
+from collections.abc import Callable
 from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tilemul import _arguments as arguments
-from tilemul import _arrays as arrays
-from tilemul import _core
-from tilemul import _dtypes as dtypes
-from tilemul._arguments import Activation, Sides
-from tilemul._arrays import Array
+from tilemul._base import _core, arguments, dtypes
+from tilemul._base.arguments import Activation, Sides
+from tilemul._base.dtypes import DTypeLike, NumPyArray
+from tilemul._base.not_an_array import NotAnArray
 from tilemul._core import ArgumentError
-from tilemul._dtypes import DTypeLike, NumPyArray
+from tilemul._interop import arrays
+from tilemul._interop.call import Array, Epilogue
+from tilemul._interop.tensors import is_tensor, needs_gradient, to_tensor, untraced
 from tilemul._matrix import BlockMatrix
-from tilemul._not_an_array import NotAnArray
-from tilemul._partition import Partitioner, to_partitioner
-from tilemul._places import HOST
-from tilemul._products import make_store, result_array
-from tilemul.distributed._arrays import arrived, on_host, read, to_core
+from tilemul._planning.partitioners import Partitioner, to_partitioner
+from tilemul.distributed._call import RankCall, on_host, read
 from tilemul.distributed._engines import Communicator, Ranks
 from tilemul.distributed._report import DistributedReport
 
 
-def _autograd() -> ModuleType:
-    return importlib.import_module("tilemul.distributed._autograd")
+def _tracked(source: Array, result: Array, way_back: Callable[[Array], Array]) -> Array:
+    from tilemul.distributed._autograd import moved
+
+    return moved(source, result, way_back)
+
+
+def _arrived(
+    ranks: Ranks, array: NumPyArray, source: Array, way_back: Callable[[Array], Array]
+) -> Array:
+    """Collective: what the core made of the ranks' `source`, which some of them lack."""
+    as_tensor, is_tracked = ranks.any(is_tensor(source), needs_gradient(source))
+    result = to_tensor(dtypes.from_core(array)) if as_tensor else dtypes.from_core(array)
+    return _tracked(source, result, way_back) if is_tracked else result
 
 
 def _refuse_gradient(_grad: Array) -> NoReturn:
@@ -67,7 +74,7 @@ class DistributedMatrix(NotAnArray):
         root: int = 0,
         partitioner: Partitioner = "auto",
         *,
-        tolerance: float = 0.05,
+        tolerance: float = _core.default_tolerance,
         seed: int = 0,
         threads: int | None = None,
         **unknown: Any,
@@ -119,13 +126,9 @@ class DistributedMatrix(NotAnArray):
 
     @classmethod
     def _placed(cls, core: _core.DistributedMatrix, ranks: Ranks, given: Array) -> Self:
-        is_tensor, is_tracked = ranks.any(arrays.is_tensor(given), arrays.needs_gradient(given))
-        matrix = cls(core, ranks, arrived(core.own_values(), is_tensor))
-        if is_tracked:
-            # Not the matrix's own method, which would tie its values into a cycle.
-            way_back = cls(core, ranks, None).collect_values
-            matrix._values = _autograd().moved(given, matrix._values, way_back)
-        return matrix
+        # Not the new matrix's own method, which would tie its values into a cycle.
+        way_back = cls(core, ranks, None).collect_values
+        return cls(core, ranks, _arrived(ranks, core.own_values(), given, way_back))
 
     @property
     def shape(self) -> Sides:
@@ -149,7 +152,7 @@ class DistributedMatrix(NotAnArray):
     @property
     def dtype(self) -> Any:
         values = self._values
-        return (values if arrays.is_tensor(values) else arrays.as_floats(values, "values")).dtype
+        return (values if is_tensor(values) else arrays.as_floats(values, "values")).dtype
 
     @property
     def values(self) -> Array:
@@ -201,10 +204,7 @@ class DistributedMatrix(NotAnArray):
         with self._ranks:
             whole = read(x, "the root's operand") if is_root else None
         local = self._core.scatter_operand(whole)
-        x = x if is_root else None
-        is_tensor, is_tracked = self._ranks.any(arrays.is_tensor(x), arrays.needs_gradient(x))
-        rows = arrived(local, is_tensor)
-        return _autograd().moved(x, rows, self.T.gather_result) if is_tracked else rows
+        return _arrived(self._ranks, local, x if is_root else None, self.T.gather_result)
 
     def gather_result(self, y: Array) -> Array:
         """Collective: the whole of `y` on the root, and None elsewhere.
@@ -213,12 +213,12 @@ class DistributedMatrix(NotAnArray):
         """
         with self._ranks:
             local = read(y, "the result")
-            is_tracked = arrays.needs_gradient(y)
+            is_tracked = needs_gradient(y)
         whole = self._core.gather_result(local)
         if whole is None:
             return None
         result = arrays.like(dtypes.from_core(whole), y)
-        return _autograd().moved(y, result, _refuse_gradient) if is_tracked else result
+        return _tracked(y, result, _refuse_gradient) if is_tracked else result
 
     def matmul(
         self,
@@ -232,51 +232,15 @@ class DistributedMatrix(NotAnArray):
         out_dtype: DTypeLike = None,
     ) -> Array:
         """Collective: as `tilemul.matmul`, on this rank's rows of `x`, `out` and `bias`."""
-        return arrays.untraced(self._matmul)(x, out, alpha, beta, bias, activation, out_dtype)
+        return untraced(self._matmul)(x, Epilogue(out, alpha, beta, bias, activation, out_dtype))
 
-    def _matmul(self, x: Array, out: Array, *store: Any) -> Array:
-        if out is None and arrays.is_tensor(x):
-            return _autograd().matmul(self, x, *store)
-        return self._multiply(x, out, *store)
+    def _matmul(self, x: Array, epilogue: Epilogue) -> Array:
+        call = RankCall(self._core, self._ranks)
+        if epilogue.out is None and is_tensor(x):
+            from tilemul.distributed._autograd import matmul as on_tensors
 
-    def _multiply(
-        self,
-        x: Array,
-        out: Array = None,
-        alpha: float = 1,
-        beta: float = 0,
-        bias: Array = None,
-        activation: Activation = None,
-        out_dtype: DTypeLike = None,
-    ) -> Array:
-        with self._ranks:
-            values = arrays.as_floats(on_host(self._values, "values"), "values")
-            dense = arrays.as_numpy(on_host(x, "the operand"), "the operand")
-        if dense.dtype != values.dtype and not arrays.is_tensor(x):
-            values, dense = self._promoted(values, dense)
-        with self._ranks:
-            for name, each in ("out", out), ("bias", bias):
-                if each is not None:
-                    on_host(each, name)
-            store = make_store(HOST, out, alpha, beta, out_dtype, bias, activation)
-            shape = (self.local_shape[0], *dense.shape[1:])
-            result: Any = result_array(
-                HOST, out, shape, out_dtype, values.dtype, (x, self._values, bias)
-            )
-            operands = (
-                to_core(values, "values"),
-                to_core(dense, "the operand"),
-                to_core(result, "out"),
-            )
-        self._core.matmul(*operands, store)
-        return arrays.like(result, x) if out is None else out
-
-    def _promoted(self, values: NumPyArray, dense: NumPyArray) -> tuple[NumPyArray, NumPyArray]:
-        """One rank's odd type is a mistake, so all must have it."""
-        self._ranks.core.agree(f"a {values.dtype} matrix times an operand of {dense.dtype}")
-        with self._ranks:
-            dtype = dtypes.promoted(values.dtype, dense.dtype)
-            return values.astype(dtype, copy=False), dtypes.exactly(dense, dtype, "the operand")
+            return on_tensors(call, self._values, x, epilogue)
+        return call.matmul(self._values, x, epilogue)
 
     def __matmul__(self, x: Array) -> Array:
         return self.matmul(x)
@@ -284,7 +248,7 @@ class DistributedMatrix(NotAnArray):
     def __rmatmul__(self, x: Array) -> Array:
         """`x` has this rank's `rows` along its last axis."""
         with self._ranks:
-            if not arrays.is_tensor(x):
+            if not is_tensor(x):
                 x = arrays.as_numpy(on_host(x, "the operand"), "the operand")
         return (self.T @ x.T).T if x.ndim == 2 else self.T @ x
 

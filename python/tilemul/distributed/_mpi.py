@@ -6,7 +6,7 @@ import numpy as np
 from mpi4py import MPI
 
 from tilemul._core import ArgumentError, Error
-from tilemul.distributed._engines import Messages, Words
+from tilemul.distributed._protocol import Messages, Words
 
 
 def _check_running() -> None:

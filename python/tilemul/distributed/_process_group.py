@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 
 from tilemul._core import ArgumentError
-from tilemul.distributed._engines import Messages, Words
+from tilemul.distributed._protocol import Messages, Words
 
 # A group cannot be duplicated by its members alone, so a tag keeps our messages from the caller's.
 _TAG = 0x746D

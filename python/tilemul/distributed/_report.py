@@ -3,12 +3,10 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
-from tilemul import _arguments as arguments
-from tilemul import _core
-from tilemul import _dtypes as dtypes
-from tilemul._dtypes import DTypeLike
-from tilemul._partition import Partitioner, to_partitioner
+from tilemul._base import _core, arguments, dtypes
+from tilemul._base.dtypes import DTypeLike
 from tilemul._pattern import Pattern
+from tilemul._planning.partitioners import Partitioner, to_partitioner
 
 _FIELDS = "rows", "columns", "blocks", "work", "neighbours", "bytes_sent", "bytes_received"
 
@@ -55,7 +53,7 @@ def predict_distribution(
     size: int = 1,
     dtype: DTypeLike = "float32",
     partitioner: Partitioner = "auto",
-    tolerance: float = 0.05,
+    tolerance: float = _core.default_tolerance,
     seed: int = 0,
     **unknown: Any,
 ) -> DistributedReport:
@@ -66,7 +64,7 @@ def predict_distribution(
             arguments.instance(p, Pattern, "the pattern")._core,
             arguments.integer(ranks, "ranks", bits=32),
             arguments.integer(size, "size"),
-            dtypes.NAMES[dtypes.to_dtype(dtype, "dtype")],
+            dtypes.name_of(dtype),
             to_partitioner(partitioner),
             arguments.real(tolerance, "tolerance"),
             arguments.seed(seed),

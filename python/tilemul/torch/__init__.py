@@ -1,8 +1,9 @@
 """Block-sparse layers for PyTorch, and the operators under `torch.ops.tilemul`."""
 
-from tilemul._arguments import import_extra
+from tilemul._base import arguments as _arguments
+from tilemul._base import pickles as _pickles
 
-import_extra("torch", "torch")
+_arguments.import_extra("torch", "torch")
 
 from tilemul.torch._checkpoints import load_model, save_model  # noqa: E402
 from tilemul.torch._linear import BlockSparseLinear, _blank_layer, freeze_  # noqa: E402
@@ -11,5 +12,6 @@ from tilemul.torch._snapshot import _Snapshot  # noqa: E402
 
 __all__ = ["BlockSparseLinear", "freeze_", "load_model", "save_model", "sparsify_"]
 
-# Pickles name a class by its module, and only this one is promised to stay.
-BlockSparseLinear.__module__ = _Snapshot.__module__ = _blank_layer.__module__ = __name__
+_pickles.publish(__name__)
+# The pickles of layers name these too.
+_Snapshot.__module__ = _blank_layer.__module__ = __name__

@@ -7,11 +7,11 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from tilemul import _arguments as arguments
+from tilemul._base import arguments
+from tilemul._base.storage import PathLike, naming, to_path, write_file
 from tilemul._core import ArgumentError, Error, FileError
+from tilemul._io.safetensors_files import Format
 from tilemul._pattern import Pattern
-from tilemul._storage import PathLike, naming, replacing, to_path
-from tilemul._versioned_files import Format
 from tilemul.torch import _dense_layers as dense_layers
 from tilemul.torch._holders import Holders
 from tilemul.torch._linear import BlockSparseLinear, Model
@@ -47,8 +47,9 @@ def save_model(model: nn.Module, path: PathLike) -> None:
         else:
             # A copy, since safetensors refuses tensors that share any memory.
             stored[name] = tensor.to("cpu", memory_format=torch.contiguous_format, copy=True)
-    with replacing(to_path(path)) as file:
-        file.write(safetensors.torch.save(stored, _FORMAT.metadata(layers=layers, aliases=aliases)))
+    file, metadata = to_path(path), _FORMAT.metadata(layers=layers, aliases=aliases)
+    with naming(file, "write"):
+        write_file(file, safetensors.torch.save(stored, metadata))
 
 
 def _read(path: Path) -> tuple[dict[str, Tensor], list[str]]:

@@ -11,9 +11,10 @@ from torch import Tensor, nn
 from torch.nn.modules.linear import NonDynamicallyQuantizableLinear
 
 from tilemul._core import ArgumentError
+from tilemul._interop import compat
 from tilemul._pattern import Pattern
+from tilemul._torch_ops.blocks import gather_blocks
 from tilemul.torch._holders import Holders
-from tilemul.torch._indices import gather_blocks
 from tilemul.torch._linear import BlockSparseLinear, sparse_class
 from tilemul.torch._structure import ENTRIES
 
@@ -97,7 +98,7 @@ def why_dense(layer: Any) -> str | None:
 
 def check_convertible(name: str, layer: Any, holders: Holders) -> None:
     """Refuses a dense layer that has something which a sparse one could not keep."""
-    if layer.weight._backward_hooks or layer.weight._post_accumulate_grad_hooks:
+    if compat.has_gradient_hooks(layer.weight):
         raise ArgumentError(
             f"the weight of {name!r} has a gradient hook, which expects a dense gradient; "
             "remove it, and register one on the sparse layer's `values`"
@@ -108,7 +109,7 @@ def check_convertible(name: str, layer: Any, holders: Holders) -> None:
 
 
 def _blocks_of(layer: nn.Module, pattern: Pattern, tensor: Tensor) -> Tensor:
-    return gather_blocks(as_out_in(layer, tensor.detach()), pattern).contiguous()
+    return gather_blocks(as_out_in(layer, tensor.detach()), pattern._indices).contiguous()
 
 
 def make_sparse(layer: Any, pattern: Pattern, holders: Holders) -> None:

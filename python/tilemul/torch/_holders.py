@@ -11,9 +11,10 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
-from tilemul import _arguments as arguments
+from tilemul._base import arguments
 from tilemul._core import ArgumentError, Error
-from tilemul.torch._operators import FLOATS
+from tilemul._interop import compat
+from tilemul._torch_ops.operators import FLOATS
 
 # Some versions freeze a few hundred objects themselves. gc.freeze() after importing torch is many.
 _FROZEN_BY_PYTHON = 10_000
@@ -47,7 +48,7 @@ def _move_state(
     if isinstance(optimizer, torch.optim.LBFGS):
         # Its history is of all parameters in one vector.
         optimizer.state.clear()
-        optimizer._numel_cache = None
+        compat.forget_size(optimizer)
     for group in optimizer.param_groups:
         group["params"][:] = [new if each is old else each for each in group["params"]]
     state = optimizer.state.pop(old, {})

@@ -9,17 +9,17 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from tilemul import _arguments as arguments
-from tilemul import _dtypes as dtypes
-from tilemul._arguments import Block
+from tilemul._base import arguments, dtypes
+from tilemul._base.arguments import Block
 from tilemul._core import ArgumentError, Error, PatternError, ShapeError
-from tilemul._cuda import check_storage
-from tilemul._pattern import Pattern, untraced_property
-from tilemul.torch._functions import tensors, wrong_device
+from tilemul._interop import compat
+from tilemul._interop.tensors import check_storage, untraced_property
+from tilemul._pattern import Pattern
+from tilemul._torch_ops.blocks import gather_blocks, move_blocks, without_padding
+from tilemul._torch_ops.functions import tensors, wrong_device
+from tilemul._torch_ops.operators import ops
+from tilemul.torch import _selection as selection
 from tilemul.torch._holders import Holders, holders_during
-from tilemul.torch._indices import gather_blocks, move_blocks, without_padding
-from tilemul.torch._operators import ops
-from tilemul.torch._selection import checked_sparsity, prune_dense, why_too_small
 from tilemul.torch._snapshot import _Snapshot
 from tilemul.torch._structure import ENTRIES, INDEX_ENTRIES, Structure, mark_values, saved_pattern
 from tilemul.torch._weight import is_weight_of, weight_of
@@ -65,7 +65,7 @@ class BlockSparseLinear(nn.Linear):
         if arguments.instance(p, Pattern, "the pattern").groups is not None:
             raise PatternError(f"the pattern has {p.groups} groups; a linear layer takes none")
         if dtype is not None:
-            dtype = getattr(torch, dtypes.to_dtype(dtype, "dtype").name)
+            dtype = getattr(torch, dtypes.name_of(dtype))
         self.values = nn.Parameter(torch.empty(p.num_blocks, *p.block, device=device, dtype=dtype))
         self.register_parameter(
             "bias", nn.Parameter(self.values.new_empty(p.shape[0])) if bias else None
@@ -85,24 +85,31 @@ class BlockSparseLinear(nn.Linear):
         inputs = self.in_features * self.pattern.density
         bound = 1 / math.sqrt(max(inputs, 1))
         self.values.uniform_(-bound, bound)
-        self.values.copy_(without_padding(self.values, self.pattern))
+        self.values.copy_(without_padding(self.values, self.pattern._indices))
         if self.bias is not None:
             self.bias.uniform_(-bound, bound)
         self._snapshot = None
 
     @classmethod
     @torch.no_grad()
-    def from_linear(cls, linear: nn.Linear, block: Block = 32, sparsity: float = 0.9) -> Self:
+    def from_linear(
+        cls,
+        linear: nn.Linear,
+        block: Block = selection.DEFAULT_BLOCK,
+        sparsity: float = selection.DEFAULT_SPARSITY,
+    ) -> Self:
         """A copy without the share `sparsity` of the blocks: those of least Euclidean norm."""
         weight, bias = arguments.instance(linear, nn.Linear, "linear").weight, linear.bias
         check_prunable(weight, "linear")
-        share = checked_sparsity(sparsity)
-        pattern = prune_dense(weight, block, share)
-        if reason := why_too_small(pattern, share):
+        share = selection.checked_sparsity(sparsity)
+        pattern = selection.prune_dense(weight, block, share)
+        if reason := selection.why_too_small(pattern, share):
             raise ArgumentError(f"the layer is too small to prune: {reason}")
         # Without drawing random numbers, which would shift the caller's seeded stream.
         layer = cls(pattern, bias is not None, "meta", weight.dtype).to_empty(device=weight.device)
-        layer.values.copy_(gather_blocks(weight, pattern)).requires_grad_(weight.requires_grad)
+        layer.values.copy_(gather_blocks(weight, pattern._indices)).requires_grad_(
+            weight.requires_grad
+        )
         if bias is not None:
             layer.bias.copy_(bias).requires_grad_(bias.requires_grad)
         return layer.train(linear.training)
@@ -122,7 +129,7 @@ class BlockSparseLinear(nn.Linear):
 
     # Compiled code calls this for a graph's inputs, and would compile it in turn.
     @untraced_property
-    @torch._disable_dynamo  # type: ignore[attr-defined]
+    @compat.disable_dynamo
     def _untraced_pattern(self) -> Pattern:
         return self._structure.read(self)
 
@@ -184,7 +191,7 @@ class BlockSparseLinear(nn.Linear):
         def move(blocks: Tensor) -> Tensor:
             if pattern.block != before.block:
                 return blocks.new_zeros(pattern.num_blocks, *pattern.block)
-            return move_blocks(blocks, before, pattern)
+            return move_blocks(blocks, before._indices, pattern._indices)
 
         values, grad = move(old), None if old.grad is None else move(old.grad)
         holders.follow(old, old, move)
@@ -307,7 +314,7 @@ def _runs_as_is(x: Tensor) -> bool:
 def check_prunable(weight: Tensor, layer: str) -> None:
     if not (weight.is_cpu or weight.is_cuda):
         raise ArgumentError(wrong_device(f"the weight of {layer}", weight))
-    dtypes.to_dtype(weight.dtype, f"the dtype of {layer}")
+    dtypes.name_of(weight.dtype, f"the dtype of {layer}")
     if type(weight) is nn.Parameter:
         check_storage(weight, f"the weight of {layer}")
 

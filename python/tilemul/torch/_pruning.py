@@ -9,16 +9,15 @@ from typing import Any
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from tilemul import _arguments as arguments
-from tilemul._arguments import Block
+from tilemul._base import arguments
+from tilemul._base.arguments import Block
 from tilemul._core import ArgumentError
 from tilemul._pattern import Pattern
 from tilemul.torch import _dense_layers as dense_layers
+from tilemul.torch import _selection as selection
 from tilemul.torch._holders import Holders
 from tilemul.torch._linear import BlockSparseLinear, check_prunable
-from tilemul.torch._selection import checked_sparsity, prune_dense, prune_sparse, why_too_small
 
-_DEFAULT_BLOCK = 32
 _SHOWN_REASONS = 5
 _log = logging.getLogger("tilemul")
 
@@ -105,13 +104,15 @@ def _pruned(name: str, layer: Any, block: Block | None, sparsity: float) -> Patt
     if not isinstance(layer, BlockSparseLinear):
         check_prunable(layer.weight, repr(name))
         weight = dense_layers.as_out_in(layer, layer.weight)
-        return prune_dense(weight, _DEFAULT_BLOCK if block is None else block, sparsity)
+        return selection.prune_dense(
+            weight, selection.DEFAULT_BLOCK if block is None else block, sparsity
+        )
     check_prunable(layer.values, repr(name))
     if block is not None and arguments.block_sides(block) != layer.pattern.block:
         raise ArgumentError(
             f"block is {block}, but the layer {name!r} already has blocks of {layer.pattern.block}"
         )
-    return prune_sparse(layer.values, layer.pattern, sparsity)
+    return selection.prune_sparse(layer.values, layer.pattern, sparsity)
 
 
 def _nothing_to_prune(reasons: dict[str, str]) -> ArgumentError:
@@ -125,7 +126,7 @@ def _nothing_to_prune(reasons: dict[str, str]) -> ArgumentError:
 def sparsify_(
     model: nn.Module,
     block: Block | None = None,
-    sparsity: float = 0.9,
+    sparsity: float = selection.DEFAULT_SPARSITY,
     include: str | Iterable[str] = "*",
     exclude: str | Iterable[str] | None = None,
     optimizer: Optimizer | None = None,
@@ -138,7 +139,7 @@ def sparsify_(
     the surviving blocks; naming the `optimizer` spares the search for them.
     """
     layers = _Layers(arguments.instance(model, nn.Module, "model"))
-    holders, share = Holders(optimizer), checked_sparsity(sparsity)
+    holders, share = Holders(optimizer), selection.checked_sparsity(sparsity)
     patterns: dict[Any, Pattern] = {}
     reasons: dict[str, str] = {}
     # All that can be refused comes before the first change.
@@ -146,7 +147,7 @@ def sparsify_(
         name = layers.names[layer][0]
         if not (reason := layers.why_left(layer)):
             pattern = _pruned(name, layer, block, share)
-            reason = why_too_small(pattern, share)
+            reason = selection.why_too_small(pattern, share)
         if reason:
             reasons[name] = reason
             continue

@@ -7,12 +7,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from tilemul import _arguments as arguments
-from tilemul._arguments import Block
+from tilemul._base import arguments
+from tilemul._base.arguments import Block
 from tilemul._core import ArgumentError
 from tilemul._pattern import Pattern
-from tilemul.torch._indices import without_padding
-from tilemul.torch._operators import sum_type
+from tilemul._torch_ops.blocks import without_padding
+from tilemul._torch_ops.operators import sum_type
+
+DEFAULT_BLOCK = 32
+DEFAULT_SPARSITY = 0.9
 
 
 def checked_sparsity(sparsity: Any) -> float:
@@ -45,7 +48,9 @@ def prune_dense(weight: Tensor, block: Block, sparsity: float) -> Pattern:
 
 
 def prune_sparse(values: Tensor, pattern: Pattern, sparsity: float) -> Pattern:
-    return _strongest(pattern, _norms(without_padding(values.detach(), pattern), (1, 2)), sparsity)
+    return _strongest(
+        pattern, _norms(without_padding(values.detach(), pattern._indices), (1, 2)), sparsity
+    )
 
 
 def why_too_small(pattern: Pattern, sparsity: float) -> str | None:

@@ -1,4 +1,8 @@
-"""A frozen layer's packed values, which last until the values change."""
+"""A frozen layer's packed values, which last until the values change.
+
+A version counter misses writes through `.data`. But any write, and any access that could write,
+ends a storage's copy-on-write state.
+"""
 
 import threading
 from typing import Any
@@ -6,29 +10,25 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tilemul._bound import BoundProduct
+from tilemul._interop import compat
 from tilemul._matrix import BlockMatrix
 from tilemul._pattern import Pattern
+from tilemul._planning.plan import BoundProduct
 
 _LARGEST_CLASS = 1024
 _PLAIN = Tensor, torch.nn.Parameter
 _packing = threading.Lock()
 
-# A version counter misses writes through `.data`. But any write, and any access that could write,
-# ends a storage's copy-on-write state. Without these private functions, nothing is packed.
-_is_unwritten: Any = getattr(torch._C, "_is_cow_tensor", None)
-_use_count: Any = getattr(torch._C, "_storage_Use_Count", None)
-
 
 def _can_be_watched(values: Tensor) -> bool:
     """Not if anything may have the memory's address already. A GPU has nothing to pack."""
-    if None in (_is_unwritten, _use_count) or type(values) not in _PLAIN:
+    if not compat.has_copy_on_write or type(values) not in _PLAIN:
         return False
     if values.is_cuda or not values.is_cpu:
         return False
     storage = values.untyped_storage()
     # The users are the values, and `storage` itself.
-    return storage.resizable() and not storage.is_shared() and _use_count(storage._cdata) == 2
+    return storage.resizable() and not storage.is_shared() and compat.use_count(storage) == 2
 
 
 class _Snapshot:
@@ -46,7 +46,11 @@ class _Snapshot:
             return {}
         packed_pattern, source, products = packed
         is_same = packed_pattern is pattern and source.dtype == values.dtype
-        return products if is_same and _is_unwritten(values) and values.is_set_to(source) else {}
+        return (
+            products
+            if is_same and compat.is_copy_on_write(values) and values.is_set_to(source)
+            else {}
+        )
 
     def product_for(self, values: Tensor, pattern: Pattern, rows: int) -> BoundProduct | None:
         """None where a change of the values could not be seen."""
@@ -63,7 +67,7 @@ class _Snapshot:
                     return None
                 product = BlockMatrix(pattern, values).T.bind(size, "dense_sparse")
                 # The clone is dropped at once, so that the next write copies nothing.
-                torch._lazy_clone(values)
+                compat.lazy_clone(values)
             self._packed = pattern, values.detach(), {**last, size: product}
         return product
 

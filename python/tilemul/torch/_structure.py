@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from tilemul._core import PatternError
+from tilemul._interop import compat
 from tilemul._pattern import Pattern
 from tilemul.torch._holders import Holders, is_distributed
 
@@ -105,7 +106,10 @@ class Structure:
         with torch.inference_mode(False):
             made = {key: each.to(device, dtype) for key, each in self.entries(device).items()}
         self._own = made["fingerprint"]
-        self._last, self._was_rewritten = (self._own, self._own._version, self.pattern), False
+        self._last, self._was_rewritten = (
+            (self._own, compat.version_of(self._own), self.pattern),
+            False,
+        )
         return made
 
     def read(self, layer: Any) -> Pattern:
@@ -132,7 +136,7 @@ class Structure:
             return self._pattern_in(layer, fingerprint)
         # To look makes the host wait. DistributedDataParallel repeats its broadcast in each step.
         tensor, version, pattern = self._last
-        now = 0 if fingerprint.is_inference() else fingerprint._version
+        now = 0 if fingerprint.is_inference() else compat.version_of(fingerprint)
         is_repeat = self._was_rewritten and is_distributed()
         if fingerprint is not tensor or (now != version and not is_repeat):
             pattern = self._pattern_in(layer, fingerprint)
@@ -142,7 +146,7 @@ class Structure:
     def assert_in_graph(self, fingerprints: Any) -> None:
         """For those that cannot be read here: a graph's inputs, or a stack under vmap."""
         zeros = torch.tensor([not bit for bit in self.bits], device=fingerprints.device)
-        torch._assert_async(
+        compat.assert_async(
             (fingerprints * zeros == 0).all(),
             "a sparse layer that is compiled, exported or mapped got tensors of another pattern",
         )

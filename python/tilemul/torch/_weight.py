@@ -11,15 +11,15 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
-import tilemul
-from tilemul import _arrays as arrays
 from tilemul._core import ArgumentError, PatternError, ShapeError
+from tilemul._dispatch.products import matmul
+from tilemul._dispatch.torch_functions import PRODUCTS, linear_operands
+from tilemul._interop import compat
+from tilemul._interop.tensors import is_traced
 from tilemul._matrix import BlockMatrix
 from tilemul._pattern import Pattern
-from tilemul.torch._functions import PRODUCTS
-from tilemul.torch._indices import gather_blocks, scatter_blocks
+from tilemul._torch_ops.blocks import gather_blocks, scatter_blocks
 from tilemul.torch._structure import check_values_belong
 
 _TRANSPOSES = Tensor.t, torch.t
@@ -49,7 +49,7 @@ def _refuse(name: str) -> NoReturn:
 
 
 def _blocks_of(dense: Tensor, pattern: Pattern, drops_rest: bool = False) -> Tensor:
-    blocks = gather_blocks(dense, pattern)
+    blocks = gather_blocks(dense, pattern._indices)
     if not (drops_rest or dense.is_meta or blocks.count_nonzero() == dense.count_nonzero()):
         raise PatternError(
             "this would put weights where the sparse layer has no block; write to layer.values, "
@@ -62,8 +62,7 @@ def _sparse_product(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     """None unless the call multiplies one whole weight by an ordinary tensor."""
     bias = None
     if function is torch.nn.functional.linear:
-        named = dict(zip(("input", "weight", "bias"), args), **kwargs)  # noqa: B905
-        a, b, bias = named["input"], named["weight"], named.get("bias")
+        a, b, bias = linear_operands(*args, **kwargs)
         if not isinstance(b, _Whole) or (bias is not None and bias.shape != b.shape[:1]):
             return None
         b = b._as_matrix().T
@@ -79,7 +78,7 @@ def _sparse_product(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
         return None
     if isinstance(a, Tensor) and isinstance(b, Tensor):
         return None
-    result: Tensor = tilemul.matmul(a, b, bias=bias)
+    result: Tensor = matmul(a, b, bias=bias)
     return result
 
 
@@ -113,12 +112,12 @@ class _Linked(torch.autograd.Function):
         rows, cols = ctx.pattern.shape
         places = torch.arange(rows * cols, device=grads[0].device).as_strided(*ctx.geometry)
         dense = grads[0].new_zeros(rows * cols).index_add(0, places.flatten(), grads[0].flatten())
-        return gather_blocks(dense.view(rows, cols), ctx.pattern), None, None
+        return gather_blocks(dense.view(rows, cols), ctx.pattern._indices), None, None
 
 
 def _unlinked(values: Tensor, pattern: Pattern, geometry: _Geometry) -> "_View":
     is_straight, is_transposed = (geometry == _Geometry.whole(pattern, t) for t in (False, True))
-    view: _View = Tensor._make_wrapper_subclass(
+    view: _View = compat.make_wrapper_subclass(
         Weight if is_straight or is_transposed else _View,
         *geometry,
         dtype=values.dtype,
@@ -133,7 +132,7 @@ def _unlinked(values: Tensor, pattern: Pattern, geometry: _Geometry) -> "_View":
 
 
 def _view(values: Tensor, pattern: Pattern, geometry: _Geometry) -> Any:
-    is_tracked = values.requires_grad and torch.is_grad_enabled() and not arrays.is_traced()
+    is_tracked = values.requires_grad and torch.is_grad_enabled() and not is_traced()
     return (_Linked.apply if is_tracked else _unlinked)(values, pattern, geometry)
 
 
@@ -155,18 +154,18 @@ class _DenseCall:
         is_tracked = torch.is_grad_enabled()
         # An inference tensor has no version, by which to see a write.
         with torch.inference_mode(False), torch.set_grad_enabled(is_tracked):
-            dense = scatter_blocks(view._values, view._pattern)
+            dense = scatter_blocks(view._values, view._pattern._indices)
             # The history of a view would change with any write, tracked or not.
-            dense = dense if dense._base is None else dense.clone()
+            dense = dense if compat.base_of(dense) is None else dense.clone()
             part = dense.as_strided(*view._geometry)
-        self._copies.append(_Copy(view, dense, part, dense._version, dense.grad_fn))
+        self._copies.append(_Copy(view, dense, part, compat.version_of(dense), dense.grad_fn))
         return part
 
     def _as_view(self, result: Tensor) -> Tensor:
         for view, dense, part, *_ in self._copies:
             if result is part:
                 return view
-            if result.layout == torch.strided and torch._C._is_alias_of(result, dense):  # type: ignore[attr-defined]
+            if result.layout == torch.strided and compat.is_alias_of(result, dense):
                 if result.dtype != dense.dtype:
                     _refuse("a view of another type")
                 values = view._values if result.requires_grad else view._values.detach()
@@ -174,14 +173,14 @@ class _DenseCall:
         return result
 
     def run(self, function: Any, name: str, args: Any, kwargs: Any) -> Any:
-        args, kwargs = tree_map_only(_View, self._copy, (args, kwargs))
+        args, kwargs = compat.tree_map_only(_View, self._copy, (args, kwargs))
         result = function(*args, **kwargs)
         if any(_Geometry.of(each.part) != each.view._geometry for each in self._copies):
             _refuse(name)
         written = [
             (each, _blocks_of(each.dense, each.view._pattern, name in _RANDOM_FILLS))
             for each in self._copies
-            if each.dense._version != each.version
+            if compat.version_of(each.dense) != each.version
         ]
         for each, blocks in written:
             # The function may have turned gradients off itself, as those of nn.init do.
@@ -190,7 +189,7 @@ class _DenseCall:
         if isinstance(result, np.ndarray):
             # A write to it would be lost.
             result.flags.writeable = False
-        return tree_map_only(Tensor, self._as_view, result)
+        return compat.tree_map_only(Tensor, self._as_view, result)
 
 
 def _of_values(name: str) -> Any:
@@ -227,7 +226,7 @@ class _View(Tensor):
 
     def to_dense(self, *_args: Any, **_kwargs: Any) -> Tensor:
         """A copy, through which gradients flow."""
-        return scatter_blocks(self._values, self._pattern).as_strided(*self._geometry)
+        return scatter_blocks(self._values, self._pattern._indices).as_strided(*self._geometry)
 
     @property
     def data(self) -> Any:
@@ -280,7 +279,7 @@ class _View(Tensor):
             getattr(function.__self__, "__name__", "") not in _VIEW_ATTRIBUTES
         )
         if is_attribute or name in _DESCRIPTIONS:
-            with torch._C.DisableTorchFunctionSubclass():
+            with compat.disable_subclasses():
                 return function(*args, **kwargs)
         if name in _NEED_A_PARAMETER:
             _refuse(name)
@@ -294,13 +293,15 @@ class _View(Tensor):
         cls, operator: Any, _types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         """For C++ code, which does not come through `__torch_function__`."""
-        if operator._schema.is_mutable:
+        if compat.is_mutating(operator):
             _refuse(str(operator))
         if operator is torch.ops.prim.device.default:
             return args[0]._values.device
         if operator is torch.ops.aten.detach.default:
             return args[0].detach()
-        args, kwargs = tree_map_only(_View, lambda v: v.detach().to_dense(), (args, kwargs or {}))
+        args, kwargs = compat.tree_map_only(
+            _View, lambda v: v.detach().to_dense(), (args, kwargs or {})
+        )
         return operator(*args, **kwargs)
 
 
@@ -308,13 +309,16 @@ class _Whole(Tensor, BlockMatrix):  # type: ignore[misc]
     """What makes a tensor a BlockMatrix too. Copies in blocks are plain ones."""
 
     _values: Any
-    _keep = keep = None
+    keep = None
     values: Any = BlockMatrix.values
     _from_core: Any = BlockMatrix._from_core
 
     def _as_matrix(self) -> BlockMatrix:
         matrix = BlockMatrix(self._pattern, self._values)
         return matrix.T if self._transposed else matrix
+
+    def _mark_written(self, keep: object) -> Any:
+        return self
 
     def __init__(self, *_args: Any) -> None:
         pass
@@ -323,7 +327,7 @@ class _Whole(Tensor, BlockMatrix):  # type: ignore[misc]
         return self._as_matrix()
 
 
-class Weight(_View, _Whole):  # type: ignore[misc]
+class Weight(_View, _Whole):  # type: ignore[misc, override]
     """A whole weight, or its transpose."""
 
     @property
@@ -363,7 +367,7 @@ class _TracedView(Tensor):
             _refuse(f"in compiled code, {name}")
         if function in _TRANSPOSES and isinstance(args[0], _Traced):
             return args[0].T
-        with torch._C.DisableTorchFunctionSubclass():
+        with compat.disable_subclasses():
             result = function(*args, **kwargs)
         return result.as_subclass(_TracedView) if name in _VIEW_FUNCTIONS else result
 
@@ -379,7 +383,7 @@ class _Traced(_TracedView, _Whole):  # type: ignore[misc]
 
 
 def _traced(values: Tensor, pattern: Pattern, transposed: bool) -> Any:
-    dense = scatter_blocks(values, pattern)
+    dense = scatter_blocks(values, pattern._indices)
     weight: Any = (dense.T if transposed else dense).as_subclass(_Traced)
     weight._values, weight._pattern, weight._transposed = values, pattern, transposed
     return weight

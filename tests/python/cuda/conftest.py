@@ -12,9 +12,9 @@ import tilemul as tm
 @pytest.fixture(autouse=True)
 def emulator():
     """The emulator's counters, or None on a real GPU."""
-    if not tm.info()["cuda"]:
-        pytest.skip(tm.info()["cuda_missing"])
     path = os.environ.get("TILEMUL_EMULATOR")
+    if not (path or tm.info()["cuda"]):
+        pytest.skip(f"hardware: {tm.info()['cuda_missing']}")
     return path and imitations.counters(path)
 
 

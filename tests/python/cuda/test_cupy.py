@@ -98,7 +98,7 @@ def test_work_goes_to_the_current_stream_and_is_not_waited_for(cupy, emulator):
 
 def test_another_librarys_array_is_ordered_by_dlpack_and_waited_for(cupy, emulator):
     if not emulator:
-        pytest.skip("the array is an imitation")
+        pytest.skip("hardware: without a GPU, the array is an imitation")
     w, x = random_matrix(), normal((50, 3))[::-1]
     values, dense = ForeignArray(w.values, 1), ForeignArray(x, 1)
     foreign = tm.BlockMatrix(w.pattern, values)

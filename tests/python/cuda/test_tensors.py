@@ -187,7 +187,7 @@ def test_work_goes_to_the_current_stream(leaf, emulator):
 
 def test_a_graph_and_the_compiler_take_a_layer(device, emulator):
     if emulator:
-        pytest.skip("PyTorch's graphs and compiler need a real GPU")
+        pytest.skip("hardware: PyTorch's graphs and compiler need a real GPU")
     layer, x = BlockSparseLinear(PATTERN, device=device), torch.zeros(8, 48, device=device)
     graph = torch.cuda.CUDAGraph()
     with torch.no_grad(), torch.cuda.graph(graph):

@@ -1,8 +1,12 @@
-"""One of four processes, which run the scenarios on the last 1, 2, 3 and 4 of them."""
+"""Four processes, which run the scenarios on the last 1, 2, 3 and 4 of them.
+
+`on_a_rank.py random|real` is one rank under mpirun. With the path of a store, it forks PyTorch's.
+"""
 
 import os
 import sys
 import traceback
+from pathlib import Path
 from types import SimpleNamespace
 
 import scenarios
@@ -22,7 +26,7 @@ def mpi_worlds():
             assert pending.wait() == "own"
 
 
-def torch_worlds():
+def torch_worlds(rank, store):
     import torch.distributed as dist
 
     def gather(value):
@@ -30,7 +34,7 @@ def torch_worlds():
         dist.all_gather_object(values, value, group)
         return values
 
-    dist.init_process_group("gloo")
+    dist.init_process_group("gloo", Path(store).as_uri(), rank=rank, world_size=4)
     for count in range(1, 5):
         group = dist.new_group(range(4 - count, 4)) if count < 4 else None
         if dist.get_rank() >= 4 - count:
@@ -39,24 +43,43 @@ def torch_worlds():
     dist.destroy_process_group()
 
 
-def main(engine):
-    for world in mpi_worlds() if engine == "mpi" else torch_worlds():
-        chosen = scenarios.ALL
-        if engine == "torch":
-            import tensor_scenarios
+def run(worlds, scenarios_for):
+    try:
+        for world in worlds:
+            for scenario in scenarios_for(world):
+                scenario(world)
+            if world.rank == 0:
+                print(f"passed on {world.count}", flush=True)
+    # A skip is no Exception, and must not pass either.
+    except BaseException:
+        # The launcher then ends the other ranks, for which MPI's own exit would wait.
+        traceback.print_exc()
+        os._exit(1)
 
-            # Gloo is slow on few cores, and the engine is the same for any count.
-            few = [scenarios.a_good_partition_sends_little, scenarios.a_result_is_the_next_operand]
-            chosen = chosen + tensor_scenarios.ALL if world.count == 3 else few
-        for scenario in chosen:
-            scenario(world)
-        if world.rank == 0:
-            print(f"passed on {world.count}", flush=True)
+
+def main(matrices, store=None):
+    is_real = matrices == "real"
+    chosen = scenarios.ON_REAL_MATRICES if is_real else scenarios.ON_RANDOM_MATRICES
+    if store is None:
+        run(mpi_worlds(), lambda _: chosen)
+        return
+
+    import tensor_scenarios
+    import torch
+
+    # Gloo is slow on few cores, and the engine is the same for any count.
+    one = (
+        scenarios.a_good_partition_sends_little
+        if is_real
+        else scenarios.a_result_is_the_next_operand
+    )
+    every = chosen if is_real else chosen + tensor_scenarios.ALL
+
+    def on_a_rank(rank):
+        torch.set_num_threads(1)
+        run(torch_worlds(rank, store), lambda world: every if world.count == 3 else [one])
+
+    torch.multiprocessing.start_processes(on_a_rank, nprocs=4, start_method="fork")
 
 
-try:
-    main(sys.argv[1])
-except BaseException:
-    # The launcher then ends the other ranks, for which MPI's own exit would wait.
-    traceback.print_exc()
-    os._exit(1)
+main(*sys.argv[1:])

@@ -31,8 +31,9 @@ def own_rows(w, block_rows):
 
 
 def real_matrices(world):
-    folder = os.environ.get("TILEMUL_DATA")
-    for path in sorted(Path(folder).glob("suitesparse/*.mtx")) if folder else ():
+    paths = sorted(Path(os.environ["TILEMUL_DATA"]).glob("suitesparse/*.mtx"))
+    assert paths
+    for path in paths:
         w = tm.read(path) if world.rank == 0 else None
         a = scatter(world, w)
         x = normal((a.shape[1], 5), np.float64)
@@ -52,10 +53,7 @@ def real_matrices(world):
 
 
 def a_good_partition_sends_little(world):
-    folder = os.environ.get("TILEMUL_DATA")
-    if not folder or world.count == 1:
-        return
-    w, totals = tm.read(Path(folder) / "suitesparse/cora.mtx", block=1), {}
+    w, totals = tm.read(Path(os.environ["TILEMUL_DATA"]) / "suitesparse/cora.mtx", block=1), {}
     for partitioner in "auto", "contiguous":
         a = scatter(world, w, partitioner=partitioner)
         a @ np.ones((a.local_shape[1], 16))
@@ -66,7 +64,10 @@ def a_good_partition_sends_little(world):
         )
         assert report.imbalance <= 1.05
         totals[partitioner] = report.exchange_bytes
-    assert 0 < totals["auto"] < totals["contiguous"] / 3
+    if world.count == 1:
+        assert totals == {"auto": 0, "contiguous": 0}
+    else:
+        assert 0 < totals["auto"] < totals["contiguous"] / 3
 
 
 def shapes_and_types(world):
@@ -180,9 +181,8 @@ def bad_input_on_one_rank(world):
     assert np.allclose(a @ good, dense_of(w).sum(axis=1)[a.rows, None])
 
 
-ALL = [
-    real_matrices,
-    a_good_partition_sends_little,
+ON_REAL_MATRICES = [real_matrices, a_good_partition_sends_little]
+ON_RANDOM_MATRICES = [
     shapes_and_types,
     a_result_is_the_next_operand,
     local_rows_and_new_values,

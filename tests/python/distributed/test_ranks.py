@@ -8,12 +8,13 @@ from pathlib import Path
 import pytest
 
 import tilemul as tm
+from forks import with_torch
 from helpers import ROOT, code_in, random_matrix
 from tilemul.distributed import DistributedMatrix, predict_distribution
 
 HERE = Path(__file__).parent
 # As in a container: as root, on few cores, and with no network.
-ENVIRONMENT = os.environ | {
+ENVIRONMENT = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
@@ -21,51 +22,77 @@ ENVIRONMENT = os.environ | {
     "OMPI_MCA_plm": "isolated",
     "GLOO_SOCKET_IFNAME": "lo",
     "OMP_NUM_THREADS": "1",
-    "PYTHONPATH": str(HERE.parent),
+    "PYTHONPATH": os.pathsep.join(filter(None, [str(HERE.parent), os.environ.get("PYTHONPATH")])),
 }
 
 
-def launch(engine, ranks, *arguments):
-    if engine == "torch":
-        pytest.importorskip("torch")
-        local = "--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}"
-        launcher = sys.executable, "-m", "torch.distributed.run", *local
-    elif shutil.which("mpirun"):
-        launcher = "mpirun", "-n", ranks, sys.executable
-    else:
-        pytest.skip("there is no mpirun")
-    # A launcher ends its ranks on this signal, and would not on that of subprocess's own timeout.
-    command = ["timeout", 600, *launcher, *arguments]
-    result = subprocess.run(
-        list(map(str, command)), capture_output=True, text=True, env=ENVIRONMENT, check=False
-    )
+def output_of(result):
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
 
 
-@pytest.mark.parametrize("engine", ["mpi", "torch"])
-def test_one_to_four_ranks(engine):
-    output = launch(engine, 4, HERE / "on_a_rank.py", engine)
+def launch(*launcher):
+    # A launcher ends its ranks on this signal, and would not on that of subprocess's own timeout.
+    command = list(map(str, ["timeout", 600, *launcher]))
+    options = {"capture_output": True, "text": True, "env": os.environ | ENVIRONMENT}
+    return output_of(subprocess.run(command, check=False, **options))
+
+
+def mpirun(ranks, *arguments):
+    if not shutil.which("mpirun"):
+        pytest.skip("there is no mpirun")
+    return launch("mpirun", "-n", ranks, sys.executable, *arguments)
+
+
+def fork_with_torch(*arguments, **variables):
+    pytest.importorskip("torch")
+    return output_of(with_torch.run(*arguments, env=ENVIRONMENT | variables, seconds=600))
+
+
+def check_one_to_four_ranks(engine, matrices, folder):
+    if engine == "mpi":
+        output = mpirun(4, HERE / "on_a_rank.py", matrices)
+    else:
+        output = fork_with_torch(HERE / "on_a_rank.py", matrices, folder / "store")
     assert sorted(re.findall(r"passed on (\d)", output)) == list("1234")
-    if not os.environ.get("TILEMUL_DATA"):
-        pytest.skip("passed, but without the real matrices, for which TILEMUL_DATA is not set")
+
+
+@pytest.mark.parametrize("engine", ["mpi", "torch"])
+def test_one_to_four_ranks(engine, tmp_path):
+    check_one_to_four_ranks(engine, "random", tmp_path)
+
+
+@pytest.mark.data("suitesparse")
+@pytest.mark.parametrize("engine", ["mpi", "torch"])
+def test_one_to_four_ranks_on_real_matrices(engine, path, tmp_path):
+    check_one_to_four_ranks(engine, "real", tmp_path)
 
 
 def test_the_graph_network_learns_the_same_on_two_ranks():
-    def losses(ranks):
-        options = "--nodes", 2000, "--steps", 20
-        output = launch("torch", ranks, ROOT / "examples/graph_network.py", *options)
-        return [float(loss) for loss in re.findall(r"loss (\S+),", output)]
-
-    alone = losses(1)
+    example = ROOT / "examples/graph_network.py", "--nodes", 2000, "--steps", 20
+    one_rank = {"RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}
+    torchrun = (
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+    )
+    alone, shared = (
+        [float(loss) for loss in re.findall(r"loss (\S+),", output)]
+        for output in (
+            fork_with_torch(*example, **one_rank),
+            launch(*torchrun, "--nproc-per-node=2", *example),
+        )
+    )
     assert alone[-1] < alone[0] / 2
-    assert losses(2) == pytest.approx(alone, abs=1e-3)
+    assert shared == pytest.approx(alone, abs=1e-3)
 
 
 def test_the_python_in_the_docs_runs(tmp_path):
     script = tmp_path / "page.py"
     script.write_text("\n".join(code_in(ROOT / "docs/distributed.md", "python")))
-    assert "bytes exchanged" in launch("mpi", 3, script)
+    assert "bytes exchanged" in mpirun(3, script)
 
 
 def test_a_prediction_worked_by_hand():

@@ -1,0 +1,114 @@
+"""The four element types, and how NumPy arrays of them cross to the core."""
+
+from typing import Any, TypeAlias, TypeVar
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from tilemul._core import DTypeError
+
+DTypeLike: TypeAlias = Any
+"""A name such as "float32", or NumPy's or PyTorch's object for it."""
+NumPyArray: TypeAlias = NDArray[Any]
+_Operand = TypeVar("_Operand")
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+DTYPES: dict[str, np.dtype[Any]] = {
+    "float64": np.dtype(np.float64),
+    "float32": np.dtype(np.float32),
+    "float16": np.dtype(np.float16),
+    "bfloat16": BFLOAT16,
+}
+# dtype.name takes microseconds.
+NAMES = {dtype: name for name, dtype in DTYPES.items()}
+
+
+def name_of(dtype: DTypeLike, argument: str = "dtype") -> str:
+    is_from_torch = type(dtype).__module__ == "torch"
+    try:
+        found = np.dtype(str(dtype).removeprefix("torch.") if is_from_torch else dtype)
+    except (TypeError, ValueError):
+        found = None
+    if dtype is None or found is None or found not in NAMES:
+        raise DTypeError(f"{argument} is {dtype!r}; expected one of {', '.join(DTYPES)}")
+    return NAMES[found]
+
+
+def optional_name(dtype: DTypeLike, argument: str = "dtype") -> str | None:
+    return None if dtype is None else name_of(dtype, argument)
+
+
+def float_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The type that elements of `dtype` are stored as: integers and booleans become float64."""
+    return dtype if dtype in NAMES else DTYPES["float64"]
+
+
+def promoted(a: np.dtype[Any], b: np.dtype[Any]) -> np.dtype[Any]:
+    """NumPy's common type, with bfloat16 meeting any other type as float32."""
+    if a != b:
+        a = np.promote_types(*(np.float32 if each == BFLOAT16 else each for each in (a, b)))
+    return float_type(a)
+
+
+def check_no_overflow(original: NumPyArray, converted: NumPyArray) -> None:
+    lost = original[np.isinf(converted) & ~np.isinf(original)]
+    if lost.size:
+        raise DTypeError(f"the value {lost[0]!s} is too large for {converted.dtype}")
+
+
+def rounded(array: NumPyArray, dtype: np.dtype[Any]) -> NumPyArray:
+    """In a type that the caller named. A finite value stays finite, or is an error."""
+    if array.dtype == dtype:
+        return array
+    with np.errstate(over="ignore"):
+        converted = array.astype(dtype)
+    check_no_overflow(array, converted)
+    return converted
+
+
+def inexact(argument: str, value: object) -> DTypeError:
+    return DTypeError(
+        f"{argument} holds {value!s}, which is not exact in float64; to round it, name a dtype or "
+        "convert it first"
+    )
+
+
+def exactly(operand: _Operand, dtype: np.dtype[Any], argument: str) -> _Operand:
+    """In a type that the library chose, by `float_type` or `promoted`. No value may change."""
+    source: Any = operand
+    # Promotion loses nothing but of 64-bit integers and long doubles, which only the host takes.
+    if source.dtype.itemsize < 8 or source.dtype in NAMES or source.size == 0:
+        converted: Any = source.astype(dtype, copy=False)
+    else:
+        converted = rounded(source, dtype)
+        if (changed := _changed(source, converted)).size:
+            raise inexact(argument, changed[0])
+    result: _Operand = converted
+    return result
+
+
+def _changed(source: NumPyArray, floats: NumPyArray) -> NumPyArray:
+    if source.dtype.kind == "f":
+        differs = (floats != source) & ~np.isnan(source)
+    else:
+        # The largest integers round to a power of two, which their own type lacks.
+        is_beyond = floats == float(np.iinfo(source.dtype).max)
+        differs = is_beyond | (np.where(is_beyond, 0, floats).astype(source.dtype) != source)
+    changed: NumPyArray = source[differs]
+    return changed
+
+
+def wrong_dtype(argument: str, dtype: object) -> DTypeError:
+    return DTypeError(f"{argument} has dtype {dtype}; expected one of {', '.join(DTYPES)}")
+
+
+def to_core(array: NumPyArray, argument: str = "the dense operand") -> NumPyArray:
+    name = NAMES.get(array.dtype)
+    if name is None:
+        raise wrong_dtype(argument, array.dtype)
+    return array.view(np.uint16) if name == "bfloat16" else array
+
+
+def from_core(array: NumPyArray) -> NumPyArray:
+    return array.view(BFLOAT16) if array.dtype == np.uint16 else array

@@ -1,0 +1,141 @@
+"""What products and plans need of a sparse matrix."""
+
+from typing import Any, ClassVar, Self
+
+from tilemul._base import _core, arguments, dtypes
+from tilemul._base.arguments import Keep, Sides
+from tilemul._base.dtypes import NumPyArray
+from tilemul._base.not_an_array import NotAnArray
+from tilemul._core import ArgumentError, PatternError
+from tilemul._interop import arrays
+from tilemul._interop.arrays import HOST, call_for
+from tilemul._interop.call import Array, Call, to_core
+from tilemul._interop.tensors import is_tensor, is_traced
+from tilemul._pattern import Pattern
+
+
+class SparseOperand(NotAnArray):
+    """A pattern, values and a flag for the transpose: the base of BlockMatrix."""
+
+    _result_type: ClassVar[type[Any]]
+    """BlockMatrix. Its `bind` makes plans, so a plan that returns one cannot import it."""
+
+    def __init__(self, pattern: Pattern, values: Array, *, keep: Keep = None) -> None:
+        arguments.keep_name(keep)
+        self._pattern = arguments.instance(pattern, Pattern, "pattern")
+        self._values = values
+        self._transposed = False
+        # One cell for all views of these values, since writing to any of them changes it.
+        self._shared_keep = [keep]
+        if is_tensor(values) and (is_traced() or values.is_meta):
+            # There is no data yet. The operators check it when it comes.
+            return
+        if (call := call_for(values)) is not HOST:
+            self._to_core(call)
+            return
+        if not arrays.is_foreign(values):
+            self._values = arrays.as_floats(values, "values")
+        elif (array := arrays.as_numpy(values, "values")).dtype not in dtypes.NAMES:
+            self._values = arrays.like(arrays.as_floats(array, "values"), values)
+        self._to_core()
+
+    def _with_values(self, values: Array, keep: Keep) -> Self:
+        """For values that are known to fit."""
+        twin = self.__copy__()
+        twin._values, twin._shared_keep = values, [keep]
+        return twin
+
+    def _mark_written(self, keep: Keep) -> Self:
+        self._shared_keep[0] = keep
+        return self
+
+    @classmethod
+    def _from_core(cls, matrix: _core.Matrix, kind: Array = None, keep: Keep = None) -> Self:
+        values = arrays.like(dtypes.from_core(matrix.own_values()), kind)
+        result = cls(Pattern(matrix.pattern), values, keep=keep)
+        result._transposed = matrix.transposed
+        return result
+
+    def _numpy_values(self) -> NumPyArray:
+        return arrays.as_numpy(self._values, "values")
+
+    def _to_core(self, call: Call = HOST) -> _core.Matrix:
+        """By default on the host, to which values on a GPU are copied."""
+        values = to_core(call.read(self._values, "values"), "values")
+        return _core.Matrix(self._pattern._core, values, self._transposed)
+
+    @property
+    def pattern(self) -> Pattern:
+        """As stored: a transposed matrix has the pattern and values of its original."""
+        return self._pattern
+
+    @property
+    def values(self) -> Array:
+        return self._values
+
+    @property
+    def shape(self) -> Sides:
+        rows, cols = self._pattern.shape
+        return (cols, rows) if self._transposed else (rows, cols)
+
+    @property
+    def dtype(self) -> Any:
+        """PyTorch's dtype if the values are a tensor, and otherwise NumPy's."""
+        values = self._values
+        return (values if is_tensor(values) else call_for(values).read(values, "values")).dtype
+
+    @property
+    def device(self) -> Any:
+        return self._values.device
+
+    @property
+    def is_transposed(self) -> bool:
+        return self._transposed
+
+    @property
+    def keep(self) -> Keep:
+        """The triangle of the stored pattern that was kept when the values were last computed."""
+        return self._shared_keep[0]
+
+    @property
+    def T(self) -> Self:  # noqa: N802
+        view = self.__copy__()
+        view._transposed = not self._transposed
+        return view
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin._pattern, twin._values = self._pattern, self._values
+        twin._transposed, twin._shared_keep = self._transposed, self._shared_keep
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            "pattern": self._pattern,
+            "values": self._values,
+            "transposed": self._transposed,
+            "keep": self.keep,
+            # So that views which are copied together still share it.
+            "shared_keep": self._shared_keep,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        SparseOperand.__init__(self, state["pattern"], state["values"], keep=state["keep"])
+        self._transposed = state["transposed"]
+        self._shared_keep = state.get("shared_keep", self._shared_keep)
+
+    def __repr__(self) -> str:
+        transposed = ", transposed" if self._transposed else ""
+        return f"BlockMatrix({self._pattern!r}, dtype={self.dtype}{transposed})"
+
+
+def check_lies_on(matrix: SparseOperand, argument: str, pattern: Pattern, owner: str) -> None:
+    if matrix.pattern != pattern:
+        raise PatternError(
+            f"{argument} has another pattern, {matrix.pattern}, than {owner}, {pattern}"
+        )
+
+
+def check_not_transposed(matrix: SparseOperand, argument: str) -> None:
+    if matrix.is_transposed:
+        raise ArgumentError(f"{argument} is a transposed matrix; pass the original")

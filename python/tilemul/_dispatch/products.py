@@ -1,0 +1,139 @@
+"""The products, with or without a plan. Without one, the core plans on first use, and caches."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tilemul._base import _core, arguments, dtypes
+from tilemul._base.arguments import Activation, Keep
+from tilemul._base.dtypes import DTypeLike
+from tilemul._core import ArgumentError, DTypeError
+from tilemul._dispatch.operand import SparseOperand, check_lies_on, check_not_transposed
+from tilemul._interop.arrays import call_for, is_foreign
+from tilemul._interop.call import Array, Epilogue, Operand, checked_beta, to_core
+from tilemul._interop.tensors import is_tensor, needs_gradient
+from tilemul._pattern import Pattern
+
+
+def split_operands(a: Any, b: Any) -> tuple[SparseOperand, Array, bool]:
+    """The sparse operand, the dense one, and whether the sparse one comes first."""
+    sparse_first = isinstance(a, SparseOperand)
+    if sparse_first == isinstance(b, SparseOperand):
+        raise ArgumentError(
+            f"exactly one operand must be a BlockMatrix, but they are a {type(a).__name__} "
+            f"and a {type(b).__name__}"
+        )
+    return (a, b, True) if sparse_first else (b, a, False)
+
+
+def _common_dtype(a: Operand, b: Operand, *given: Array) -> np.dtype[Any]:
+    if a.dtype == b.dtype:
+        return dtypes.float_type(a.dtype)
+    if not isinstance(a, np.ndarray) or any(map(is_tensor, given)):
+        raise DTypeError(
+            f"the operands have dtypes {a.dtype} and {b.dtype}; "
+            "tensors, and arrays on a GPU, must have one type"
+        )
+    return dtypes.promoted(a.dtype, b.dtype)
+
+
+def matmul(
+    a: Array,
+    b: Array,
+    *,
+    out: Array = None,
+    alpha: float = 1,
+    beta: float = 0,
+    bias: Array = None,
+    activation: Activation = None,
+    out_dtype: DTypeLike = None,
+) -> Array:
+    """`activation(alpha * (a @ b) + beta * out + bias)`, where one operand is a BlockMatrix.
+
+    The dense operand is [..., (groups,) rows, cols] or a vector; leading axes broadcast. `bias` is
+    [N] or [M, 1] for an M x N result. Mixed NumPy types are promoted. The plan is made on first use
+    and cached.
+    """
+    sparse, x, sparse_first = split_operands(a, b)
+    if out is None and is_tensor(x):
+        from tilemul._torch_ops.functions import matmul as on_tensors
+
+        checked_beta(beta, out)
+        matrix = sparse._values, sparse._pattern._indices, sparse._transposed
+        return on_tensors(x, *matrix, sparse_first, alpha, bias, activation, out_dtype)
+    epilogue = Epilogue(out, alpha, beta, bias, activation, out_dtype)
+    return run_matmul(sparse, x, sparse_first, epilogue)
+
+
+def run_matmul(
+    sparse: SparseOperand,
+    x: Array,
+    sparse_first: bool,
+    epilogue: Epilogue,
+    plan: _core.Plan | None = None,
+    result_dtype: np.dtype[Any] | None = None,
+) -> Array:
+    """A plan comes with its `result_dtype`, and promotes nothing."""
+    inputs = x, sparse._values, epilogue.bias
+    call = call_for(x, epilogue.out, sparse._values, epilogue.bias)
+    values = call.read(sparse._values, "the sparse operand")
+    dense = call.read(x, "the dense operand")
+    matrix = _core.Matrix(sparse._pattern._core, to_core(values), sparse._transposed)
+    shape = _core.matmul_shape(plan, matrix, dense.shape, sparse_first)
+    if result_dtype is None:
+        result_dtype = values.dtype
+        if dense.dtype != result_dtype:
+            result_dtype = _common_dtype(values, dense, x)
+            dense = dtypes.exactly(dense, result_dtype, "the dense operand")
+            if values.dtype != result_dtype:
+                matrix = matrix.astype(dtypes.NAMES[result_dtype])
+    kernel = partial(_core.matmul, plan, matrix, to_core(dense), sparse_first)
+    return call.run(kernel, shape, result_dtype, inputs, epilogue)
+
+
+def track_matmul(
+    result: Array, sparse: SparseOperand, x: Array, sparse_first: bool, epilogue: Epilogue
+) -> Array:
+    """Puts a plan's result into autograd's graph. `sparse` is as it enters the product."""
+    from tilemul._torch_ops.functions import matmul as on_tensors
+
+    matrix = sparse._values, sparse._pattern._indices, sparse._transposed
+    alpha, bias, activation = epilogue.alpha, epilogue.bias, epilogue.activation
+    return on_tensors(x, *matrix, sparse_first, alpha, bias, activation, None, result)
+
+
+def run_sampled(
+    a: Array,
+    b: Array,
+    pattern: Pattern,
+    keep: Keep,
+    epilogue: Epilogue,
+    plan: _core.Plan | None = None,
+    result_dtype: np.dtype[Any] | None = None,
+) -> Array:
+    """The result is a matrix, as `epilogue.out` is. A plan is as in `run_matmul`."""
+    if (out := epilogue.out) is not None:
+        arguments.instance(out, SparseOperand._result_type, "out")
+        check_lies_on(out, "out", pattern, "the product")
+        check_not_transposed(out, "out")
+        epilogue = replace(epilogue, out=out.values)
+    call = call_for(a, b, epilogue.out)
+    left, right = call.read(a, "lhs"), call.read(b, "rhs")
+    if result_dtype is None:
+        result_dtype = _common_dtype(left, right, a, b)
+        left, right = (dtypes.exactly(each, result_dtype, "an operand") for each in (left, right))
+    lhs, rhs = to_core(left, "lhs"), to_core(right, "rhs")
+    core, triangle = pattern._core, keep or "all"
+    shape = _core.sampled_matmul_shape(lhs.shape, rhs.shape, core, bool(epilogue.sum_batch))
+    kernel = partial(_core.sampled_matmul, plan, lhs, rhs, core, triangle)
+    values = call.run(kernel, shape, result_dtype, (a, b) if is_foreign(a) else (b, a), epilogue)
+    if out is not None:
+        return out._mark_written(keep)
+    if needs_gradient(a, b):
+        from tilemul._torch_ops.functions import sampled_matmul as on_tensors
+
+        options = epilogue.alpha, epilogue.sum_batch, None
+        values = on_tensors(a, b, pattern._indices, triangle, *options, computed=values)
+    return SparseOperand._result_type(pattern, values, keep=keep)

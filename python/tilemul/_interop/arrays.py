@@ -1,0 +1,134 @@
+"""Any library's arrays as NumPy arrays on the same memory, and results of the caller's kind."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tilemul._base import _core, dtypes
+from tilemul._base.dtypes import BFLOAT16, NAMES, NumPyArray, float_type, wrong_dtype
+from tilemul._core import ArgumentError, DTypeError
+from tilemul._interop.call import Array, Call, Shape
+from tilemul._interop.cuda import cuda_call, device_of
+from tilemul._interop.tensors import check_storage, is_tensor, to_tensor
+
+_CACHE_LINE = 64
+_LARGE_BYTES = 1 << 17
+
+
+def is_foreign(value: object) -> bool:
+    return not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__")
+
+
+def _shared(value: Array, argument: str) -> NumPyArray:
+    if is_tensor(value):
+        check_storage(value, argument)
+        # DLPack refuses Parameters, and silently drops a pending negation.
+        value = value.detach().resolve_neg()
+    imported = _core.from_dlpack(value)
+    if imported is None or imported[0].dtype.kind in "OV":
+        raise ArgumentError(
+            f"{argument}, of dtype {getattr(value, 'dtype', 'unknown')}, cannot be shared through "
+            "DLPack; it must be a dense array of a supported type on the CPU or a CUDA device"
+        )
+    array, is_bfloat16 = imported
+    shared: NumPyArray = array.view(BFLOAT16) if is_bfloat16 else array
+    return shared
+
+
+def as_numpy(value: Array, argument: str) -> NumPyArray:
+    """A real array that the core can address.
+
+    Only odd byte orders and alignments are copied, and arrays on a GPU: this is for conversions.
+    """
+    if type(value) is np.ndarray:
+        array = value
+    elif is_foreign(value):
+        device = device_of(value)
+        if device is not None:
+            value = cuda_call(value, device).download(argument)
+        array = _shared(value, argument) if is_foreign(value) else value
+    elif isinstance(value, np.ma.MaskedArray):
+        raise ArgumentError(f"{argument} is a masked array; say what it hides with .filled()")
+    else:
+        try:
+            array = np.asarray(value)
+        except (TypeError, ValueError) as error:
+            raise ArgumentError(f"{argument} is not an array: {error}") from None
+    if array.dtype in NAMES and array.flags.aligned:
+        return array
+    if array.dtype.kind == "O":
+        raise DTypeError(
+            f"{argument} is a {type(value).__name__}; expected a dense array of numbers"
+        )
+    native = array.dtype.newbyteorder("=")
+    if native not in NAMES and native.kind not in "biu":
+        raise wrong_dtype(argument, array.dtype)
+    return array if native == array.dtype and array.flags.aligned else array.astype(native)
+
+
+def as_floats(value: Array, argument: str, *, rounds: bool = False) -> NumPyArray:
+    """Other real types become float64. Unless it `rounds`, a value that changes is an error."""
+    is_long = type(value) is np.ndarray and value.dtype.kind == "f" and value.itemsize > 8
+    array = value if is_long else as_numpy(value, argument)
+    if rounds:
+        return dtypes.rounded(array, float_type(array.dtype))
+    if isinstance(value, (list, tuple)) and array.dtype == np.float64:
+        # NumPy has rounded any integer that stood beside a float.
+        for each in np.asarray(value, object)[abs(array) >= 2**53]:
+            if isinstance(each, (int, np.integer)) and int(each) != float(each):
+                raise dtypes.inexact(argument, each)
+    return dtypes.exactly(array, float_type(array.dtype), argument)
+
+
+def empty(shape: Shape, dtype: np.dtype[Any]) -> NumPyArray:
+    """Large arrays start on a cache line, so that vector stores and threads do not straddle two."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < _LARGE_BYTES:
+        return np.empty(shape, dtype)
+    memory = np.empty(size + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _CACHE_LINE)
+
+
+def like(result: Any, kind: Array) -> Array:
+    """`result` as the same kind of array as `kind`, on its device."""
+    if type(kind) is np.ndarray:
+        return result
+    if (device := device_of(kind)) is not None:
+        return cuda_call(kind, device).upload(result)
+    if is_tensor(kind):
+        return to_tensor(result)
+    if is_foreign(kind) and hasattr(kind, "__array_namespace__"):
+        return kind.__array_namespace__().asarray(result)
+    return result
+
+
+class HostCall(Call):
+    read = staticmethod(as_numpy)
+    read_floats = staticmethod(as_floats)
+    empty = staticmethod(empty)
+    like = staticmethod(like)
+
+    def writable(self, out: Array) -> NumPyArray:
+        array = _shared(out, "out") if is_foreign(out) else out
+        if not isinstance(array, np.ndarray):
+            raise ArgumentError(f"out is a {type(out).__name__}; expected an array")
+        if array.dtype not in NAMES:
+            raise wrong_dtype("out", array.dtype)
+        flags = array.flags
+        if not (flags.writeable and flags.aligned):
+            raise ArgumentError("out is " + ("not aligned" if flags.writeable else "read-only"))
+        return array
+
+
+HOST = HostCall()
+
+
+def call_for(*operands: Array) -> Call:
+    """The first of them that is on a GPU decides the device, the stream and the kind of results."""
+    for each in operands:
+        if each is not None and type(each) is not np.ndarray:
+            device = device_of(each)
+            if device is not None:
+                return cuda_call(each, device)
+    return HOST

@@ -1,0 +1,141 @@
+"""The one path of a call to the core: read the operands, allocate, run, and wrap the result."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from tilemul._base import _core, arguments, dtypes
+from tilemul._base.arguments import Activation
+from tilemul._base.dtypes import DTYPES, DTypeLike, NumPyArray
+from tilemul._core import ArgumentError, DTypeError, Error, ShapeError
+from tilemul._interop.tensors import is_tensor, prepare_to_write
+
+Array: TypeAlias = Any
+"""A NumPy array, a PyTorch tensor, or anything else with DLPack, on the CPU or on a GPU."""
+Shape: TypeAlias = tuple[int, ...]
+
+PLAIN_EPILOGUE = _core.Epilogue(1.0, 0.0, None, "none", False, None)
+
+
+@dataclass(frozen=True)
+class CudaArray:
+    """As much of a NumPy array as the entry points ask for."""
+
+    source: Any
+    core: _core.CudaView
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.core.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return DTYPES[self.core.dtype]
+
+    def astype(self, dtype: np.dtype[Any], copy: bool) -> Self:
+        if dtype != self.dtype:
+            raise DTypeError(
+                f"an operand has dtype {self.dtype}, and not {dtype}; on a GPU all need one type"
+            )
+        return self
+
+
+Operand: TypeAlias = NumPyArray | CudaArray
+
+
+def to_core(operand: Operand, argument: str = "the dense operand") -> NumPyArray | _core.CudaView:
+    return operand.core if isinstance(operand, CudaArray) else dtypes.to_core(operand, argument)
+
+
+def checked_beta(beta: Any, out: object) -> float:
+    factor = arguments.real(beta, "beta")
+    if factor != 0 and out is None:
+        raise ArgumentError(f"beta is {factor}, but there is no out for it to scale")
+    return factor
+
+
+@dataclass(slots=True)
+class Epilogue:
+    """`out = activation(alpha * result + beta * out + bias)`, as the caller gave it."""
+
+    out: Array = None
+    alpha: float = 1
+    beta: float = 0
+    bias: Array = None
+    activation: Activation = None
+    out_dtype: DTypeLike = None
+    sum_batch: bool = False
+
+
+class Call(ABC):
+    """Where a call runs: on the host, on a GPU or on ranks. Each has its own access to arrays."""
+
+    @abstractmethod
+    def read(self, value: Array, argument: str) -> Operand: ...
+
+    def read_floats(self, value: Array, argument: str) -> Operand:
+        """Where it can, this converts integers too."""
+        return self.read(value, argument)
+
+    @abstractmethod
+    def writable(self, out: Array) -> Operand:
+        """The caller's own memory, never a copy."""
+
+    @abstractmethod
+    def empty(self, shape: Shape, dtype: np.dtype[Any]) -> Operand: ...
+
+    @abstractmethod
+    def like(self, result: Any, kind: Array) -> Array:
+        """A result as the same kind of array as `kind`."""
+
+    def finish(self) -> None:  # noqa: B027
+        """Waits for the work, if that is needed."""
+
+    def run(
+        self,
+        kernel: Callable[[Any, _core.Epilogue], None],
+        shape: Shape,
+        dtype: np.dtype[Any],
+        inputs: tuple[Array, ...],
+        epilogue: Epilogue,
+    ) -> Array:
+        """Has `kernel` fill `epilogue.out`, or a new array of the kind of the first input.
+
+        `inputs` are as the caller gave them, and `dtype` holds unless the epilogue names one.
+        """
+        result, checked = self._prepare(shape, dtype, inputs, epilogue)
+        kernel(to_core(result), checked)
+        self.finish()
+        return self.like(result, inputs[0]) if epilogue.out is None else epilogue.out
+
+    def _prepare(
+        self, shape: Shape, dtype: np.dtype[Any], inputs: tuple[Array, ...], given: Epilogue
+    ) -> tuple[Operand, _core.Epilogue]:
+        out, alpha, beta, checked = given.out, given.alpha, given.beta, PLAIN_EPILOGUE
+        has_extras = given.sum_batch or not (
+            given.bias is given.activation is given.out_dtype is None
+        )
+        if has_extras or not (type(alpha) is type(beta) is int and alpha == 1 and beta == 0):
+            name = dtypes.optional_name(given.out_dtype, "out_dtype")
+            dtype = dtype if name is None else DTYPES[name]
+            checked = _core.Epilogue(
+                arguments.real(alpha, "alpha"),
+                checked_beta(beta, out),
+                None if given.bias is None else to_core(self.read_floats(given.bias, "bias")),
+                arguments.name(given.activation, "activation", "none"),
+                bool(given.sum_batch),
+                name,
+            )
+        if out is not None:
+            if is_tensor(out):
+                prepare_to_write(out, inputs)
+            return self.writable(out), checked
+        try:
+            return self.empty(shape, dtype), checked
+        except Error:
+            raise
+        except ValueError:
+            raise ShapeError(f"the result, of shape {shape}, is larger than any memory") from None

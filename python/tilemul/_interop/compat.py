@@ -1,0 +1,79 @@
+"""Every private name of PyTorch's that tilemul uses. Importing this checks that they are there."""
+
+import operator
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from tilemul._core import Error
+
+_Function = TypeVar("_Function")
+
+
+def _require(name: str, owner: object = torch, owner_name: str = "torch") -> Any:
+    try:
+        return operator.attrgetter(name)(owner)
+    except AttributeError:
+        raise Error(
+            f"tilemul needs {owner_name}.{name}, which PyTorch {torch.__version__} lacks; "
+            "install a newer tilemul, or an older PyTorch"
+        ) from None
+
+
+assert_async = _require("_assert_async")
+disable_dynamo: Callable[[_Function], _Function] = _require("_disable_dynamo")
+disable_dispatch_modes = _require("utils._python_dispatch._disable_current_modes")
+disable_subclasses = _require("_C.DisableTorchFunctionSubclass")
+is_alias_of = _require("_C._is_alias_of")
+make_wrapper_subclass = _require("Tensor._make_wrapper_subclass")
+tree_map_only = _require("utils._pytree.tree_map_only")
+uncoalesced_indices = _require("Tensor._indices")
+uncoalesced_values = _require("Tensor._values")
+base_of = _require("Tensor._base").__get__
+version_of = _require("Tensor._version").__get__
+
+_require("autograd.forward_ad._current_level")
+_require("ops.aten.detach.default._schema.is_mutable")
+_require("Tensor._backward_hooks")
+_require("Tensor._post_accumulate_grad_hooks")
+# A sparse layer is a Module, and reads or overrides these as any subclass does.
+for _name in (
+    *("_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks"),
+    *("_apply", "_save_to_state_dict", "_load_from_state_dict"),
+):
+    _require(_name, nn.Module(), "torch.nn.Module")
+
+# Optional: without them, a frozen layer packs nothing.
+is_copy_on_write: Any = getattr(torch._C, "_is_cow_tensor", None)
+lazy_clone: Any = getattr(torch, "_lazy_clone", None)
+_use_count: Any = getattr(torch._C, "_storage_Use_Count", None)
+has_copy_on_write = None not in (is_copy_on_write, lazy_clone, _use_count)
+
+
+def use_count(storage: torch.UntypedStorage) -> int:
+    return int(_use_count(storage._cdata))
+
+
+def in_forward_mode() -> bool:
+    return torch.autograd.forward_ad._current_level >= 0
+
+
+def is_mutating(overload: Any) -> bool:
+    return bool(overload._schema.is_mutable)
+
+
+def has_gradient_hooks(tensor: Tensor) -> bool:
+    return bool(tensor._backward_hooks or tensor._post_accumulate_grad_hooks)
+
+
+def forget_size(optimizer: torch.optim.LBFGS) -> None:
+    optimizer._numel_cache = None
+
+
+def reflected_operators() -> dict[Any, Any]:
+    """torch.compile's table. Optional: it is empty if it is not where it was."""
+    compiler = sys.modules.get("torch._dynamo.variables.builtin")
+    return getattr(compiler, "BUILTIN_TO_TENSOR_RFN_MAP", {})

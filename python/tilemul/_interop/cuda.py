@@ -1,0 +1,199 @@
+"""Arrays on a GPU: whose stream a call runs on, and how it gets at each operand."""
+
+import math
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilemul._base import _core
+from tilemul._base.dtypes import DTYPES, NAMES, to_core, wrong_dtype
+from tilemul._core import ArgumentError
+from tilemul._interop.call import Call, CudaArray, Shape
+from tilemul._interop.tensors import check_storage, is_tensor, to_tensor
+
+# DLPack's numbers for CUDA's device memory and managed memory, and for its legacy stream.
+_CUDA_KINDS = (2, 13)
+_LEGACY_STREAM = 1
+
+
+def device_of(value: Any) -> int | None:
+    """The CUDA device that holds an array, if one does."""
+    if type(value) is np.ndarray or not hasattr(value, "__dlpack_device__"):
+        return None
+    if is_tensor(value):
+        return int(value.get_device()) if value.is_cuda else None
+    kind, number = value.__dlpack_device__()
+    return int(number) if kind in _CUDA_KINDS else None
+
+
+class CudaCall(Call):
+    """One call on a GPU, for arrays of which nothing is known but DLPack.
+
+    It runs on the legacy stream. An operand's library may reuse its memory as soon as the call
+    returns, without regard to that stream, so the call waits for its work.
+    """
+
+    def __init__(self, kind: Any, device: int, stream: int = 0) -> None:
+        self._kind, self._device, self._stream = kind, device, stream
+        self._must_wait = False
+
+    def _is_own(self, value: Any) -> bool:
+        """Whether its library works on this call's stream."""
+        return False
+
+    def _view(self, value: Any, argument: str) -> CudaArray:
+        if is_tensor(value):
+            check_storage(value, argument)
+            value = value.detach().resolve_neg()
+        # The producer makes this stream wait for whatever is still writing the array.
+        stream = self._stream or _LEGACY_STREAM
+        # Only a versioned capsule can say that it is read-only, and older producers have none.
+        try:
+            capsule = value.__dlpack__(stream=stream, max_version=(1, 0))
+        except TypeError:
+            capsule = value.__dlpack__(stream=stream)
+        core = _core.CudaView.from_capsule(capsule, self._stream)
+        if core is None:
+            raise wrong_dtype(argument, getattr(value, "dtype", "unknown"))
+        return CudaArray(value, core)
+
+    def read(self, value: Any, argument: str) -> CudaArray:
+        device = device_of(value)
+        if device != self._device:
+            place = "the host" if device is None else f"cuda:{device}"
+            raise ArgumentError(
+                f"{argument} is on {place}, but the call runs on cuda:{self._device}; "
+                "operands must be on one device"
+            )
+        self._must_wait |= not self._is_own(value)
+        return self._view(value, argument)
+
+    def writable(self, out: Any) -> CudaArray:
+        result = self.read(out, "out")
+        if result.core.is_read_only:
+            raise ArgumentError("out is read-only")
+        return result
+
+    def _new(self, shape: Shape, dtype: np.dtype[Any]) -> Any:
+        return _core.cuda_empty(shape, NAMES[dtype], self._device)
+
+    def empty(self, shape: Shape, dtype: np.dtype[Any]) -> CudaArray:
+        return self.read(self._new(shape, dtype), "the result")
+
+    def finish(self) -> None:
+        if self._must_wait:
+            _core.synchronize(self._device, self._stream)
+
+    def adopt(self, array: Any) -> Any:
+        """An array that the core made, as one of this call's kind."""
+        namespace = getattr(self._kind, "__array_namespace__", None)
+        return array if namespace is None else namespace().from_dlpack(array)
+
+    def like(self, result: Any, kind: Any = None) -> Any:
+        return result.source if self._is_own(result.source) else self.adopt(result.source)
+
+    def upload(self, array: NDArray[Any]) -> Any:
+        result = self.empty(array.shape, array.dtype)
+        _core.transfer(to_core(np.asarray(array, order="C")), result.core, self._stream)
+        return self.like(result)
+
+    def download(self, argument: str) -> Any:
+        """A copy on the host of the array that this was made for, of any library."""
+        found = self.read(self._kind, argument)
+        if math.prod(found.shape) == 0:
+            return np.empty(found.shape, found.dtype)
+        size, strides = found.dtype.itemsize, found.core.strides
+        reaches = [(length - 1) * step for length, step in zip(found.shape, strides, strict=True)]
+        before = -sum(reach for reach in reaches if reach < 0)
+        span = np.empty(sum(map(abs, reaches)) + 1, found.dtype)
+        first = found.core.address - before * size
+        whole = _core.CudaView(first, found.core.dtype, span.shape, (1,), self._device, 0)
+        _core.transfer(whole, to_core(span), self._stream)
+        steps = [step * size for step in strides]
+        return np.ndarray(found.shape, found.dtype, span.view(np.uint8), before * size, steps)
+
+
+class _CuPy(CudaCall):
+    def __init__(self, kind: Any, device: int) -> None:
+        self._cupy = sys.modules["cupy"]
+        super().__init__(kind, device, self._cupy.cuda.get_current_stream(device).ptr)
+
+    def _is_own(self, value: Any) -> bool:
+        return isinstance(value, self._cupy.ndarray)
+
+    def _view(self, value: Any, argument: str) -> CudaArray:
+        if not self._is_own(value):
+            return super()._view(value, argument)
+        if value.dtype not in NAMES:
+            raise wrong_dtype(argument, value.dtype)
+        # Not through DLPack, in which some releases of CuPy spoil negative strides.
+        steps = tuple(each // value.itemsize for each in value.strides)
+        if any(each % value.itemsize for each in value.strides):
+            raise ArgumentError(f"{argument} is not aligned")
+        view = _core.CudaView(
+            value.data.ptr, NAMES[value.dtype], value.shape, steps, self._device, self._stream
+        )
+        return CudaArray(value, view)
+
+    def _new(self, shape: Shape, dtype: np.dtype[Any]) -> Any:
+        with self._cupy.cuda.Device(self._device):
+            return self._cupy.empty(shape, dtype)
+
+    def adopt(self, array: Any) -> Any:
+        with self._cupy.cuda.Device(self._device):
+            return self._cupy.from_dlpack(array)
+
+    def download(self, argument: str) -> Any:
+        return self._kind.get()
+
+
+def tensor_view(tensor: Any, stream: int) -> _core.CudaView:
+    """Not through DLPack, which would cost more, and record events in a graph."""
+    name, shape = str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape)
+    return _core.CudaView(
+        tensor.data_ptr(), name, shape, tensor.stride(), tensor.get_device(), stream
+    )
+
+
+class _Torch(CudaCall):
+    def __init__(self, kind: Any, device: int) -> None:
+        self._torch = sys.modules["torch"]
+        super().__init__(kind, device, self._torch.cuda.current_stream(device).cuda_stream)
+        self._resolved: list[Any] = []
+
+    def _is_own(self, value: Any) -> bool:
+        return isinstance(value, self._torch.Tensor)
+
+    def _view(self, value: Any, argument: str) -> CudaArray:
+        if not self._is_own(value):
+            return super()._view(value, argument)
+        if value.layout != self._torch.strided or value.is_nested:
+            raise ArgumentError(f"{argument} is a sparse or nested tensor; it must be dense")
+        if str(value.dtype).removeprefix("torch.") not in DTYPES:
+            raise wrong_dtype(argument, value.dtype)
+        check_storage(value, argument)
+        # A pending negation makes a copy, which must live until the work is queued.
+        self._resolved.append(value.resolve_neg())
+        return CudaArray(value, tensor_view(self._resolved[-1], self._stream))
+
+    def _new(self, shape: Shape, dtype: np.dtype[Any]) -> Any:
+        return self._torch.empty(
+            shape, dtype=getattr(self._torch, NAMES[dtype]), device=self._kind.device
+        )
+
+    def adopt(self, array: Any) -> Any:
+        return to_tensor(array)
+
+    def download(self, argument: str) -> Any:
+        check_storage(self._kind, argument)
+        return self._kind.detach().cpu()
+
+
+def cuda_call(kind: Any, device: int) -> CudaCall:
+    """A call whose stream and results are those of the library of the array `kind`."""
+    if is_tensor(kind):
+        return _Torch(kind, device)
+    is_cupy = isinstance(kind, getattr(sys.modules.get("cupy"), "ndarray", ()))
+    return (_CuPy if is_cupy else CudaCall)(kind, device)

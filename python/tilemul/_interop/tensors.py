@@ -1,0 +1,109 @@
+"""PyTorch's tensors and its compiler. PyTorch is never imported here: a caller with one has it."""
+
+import operator
+import sys
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tilemul._base import _core
+from tilemul._base.dtypes import BFLOAT16
+from tilemul._core import ArgumentError
+
+
+def is_tensor(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def is_traced() -> bool:
+    """Whether torch.compile or torch.export is running this, with tensors that have no data."""
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.compiler.is_compiling()
+
+
+def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For what only the core can run: torch.compile ends its graph before it."""
+    return sys.modules["torch"].compiler.disable(function) if is_traced() else function
+
+
+if TYPE_CHECKING:
+    untraced_property = property
+else:
+
+    def untraced_property(getter: Any) -> property:
+        """torch.compile cannot trace into the core, but it calls a getter that seems to be C."""
+        return property(_core.opaque(getter), doc=getter.__doc__)
+
+
+class TorchFunction(classmethod):  # type: ignore[type-arg]
+    """A class method that mends torch.compile's table of reflected operators when it is looked up.
+
+    The table lacks `@`, so `w @ x` would arrive as `x.matmul(w)`: for a square matrix, a wrong
+    result. The compiler looks this method up just before it reads the table. Where the entry could
+    not be added, compiled products are refused.
+    """
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        if torch := sys.modules.get("torch"):
+            from tilemul._interop.compat import reflected_operators
+
+            reflected_operators().setdefault(operator.matmul, torch.Tensor.__rmatmul__)
+        return super().__get__(instance, owner)
+
+
+def refuse_tangents(values: Iterable[object]) -> None:
+    """PyTorch would drop them without a word, and take the derivative to be zero."""
+    from tilemul._interop.compat import in_forward_mode
+
+    if in_forward_mode():
+        unpack = sys.modules["torch"].autograd.forward_ad.unpack_dual
+        if any(is_tensor(each) and unpack(each).tangent is not None for each in values):
+            raise ArgumentError(
+                "an operand has a tangent, but there are no forward-mode derivatives"
+            )
+
+
+def needs_gradient(*values: object) -> bool:
+    torch = sys.modules.get("torch")
+    tensors = [each for each in values if isinstance(each, torch.Tensor)] if torch else []
+    if not (torch and tensors):
+        return False
+    refuse_tangents(tensors)
+    return torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
+
+
+def check_storage(tensor: Any, argument: str) -> None:
+    """A tensor keeps its shape when its memory is freed, and DLPack would share it all the same."""
+    if tensor.layout is not sys.modules["torch"].strided or tensor.is_nested:
+        return
+    count = tensor.numel()
+    if count and not tensor.is_contiguous():
+        steps = zip(tensor.shape, tensor.stride(), strict=True)
+        count = 1 + sum((length - 1) * step for length, step in steps)
+    needed = (tensor.storage_offset() + count) * tensor.itemsize
+    if count and (size := tensor.untyped_storage().nbytes()) < needed:
+        raise ArgumentError(
+            f"the storage of {argument} was freed or shrunk: it has {size} bytes, "
+            f"and the tensor needs {needed}"
+        )
+
+
+def to_tensor(array: Any) -> Any:
+    """On the same memory."""
+    torch = sys.modules["torch"]
+    if not isinstance(array, np.ndarray):
+        return array if isinstance(array, torch.Tensor) else torch.utils.dlpack.from_dlpack(array)
+    if array.dtype == BFLOAT16:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def prepare_to_write(out: Any, inputs: tuple[object, ...]) -> None:
+    if out.is_neg():
+        raise ArgumentError("out is a lazily negated view; use resolve_neg() first")
+    if needs_gradient(out, *inputs):
+        raise ArgumentError("with out, no tensor may require grad; detach it, or use no_grad()")
+    if not out.is_inference():
+        sys.modules["torch"].autograd.graph.increment_version(out)

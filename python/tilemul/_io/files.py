@@ -1,0 +1,202 @@
+"""Reading and writing matrices, in the format that a file's extension names."""
+
+import gzip
+import importlib
+from collections.abc import Callable
+from io import BufferedReader
+from pathlib import Path
+from typing import TypeVar
+
+from tilemul._base import _core, arguments, dtypes
+from tilemul._base.arguments import BlockOrAuto, Sides
+from tilemul._base.dtypes import DTypeLike, NumPyArray
+from tilemul._base.storage import PathLike, naming, printable, to_path, write_file
+from tilemul._core import FileError, TextFormat
+from tilemul._interop import sparse_formats
+from tilemul._interop.arrays import as_floats
+from tilemul._interop.sparse_formats import Source
+from tilemul._io import numpy_files, safetensors_files
+from tilemul._matrix import BlockMatrix
+from tilemul._pattern import Pattern
+
+_TEXT_FORMATS = {
+    ".mtx": TextFormat.matrix_market,
+    ".mm": TextFormat.matrix_market,
+    ".mm.rhs": TextFormat.matrix_market,
+    ".smtx": TextFormat.smtx,
+    ".txt": TextFormat.mask,
+}
+_BINARY_FORMATS = (".npz", ".npy", ".safetensors")
+_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2"}
+_EXPECTED = (
+    f"the extension {', '.join(_BINARY_FORMATS)}, or {', '.join(_TEXT_FORMATS)} "
+    f"with or without {' or '.join(_COMPRESSIONS)}"
+)
+T = TypeVar("T")
+
+
+def text_name(path: Path) -> str:
+    """The name in small letters, without the extension of a compression."""
+    return (path.stem if path.suffix.lower() in _COMPRESSIONS else path.name).lower()
+
+
+def extension_of(path: Path) -> str | None:
+    """The one that names its format, if any does."""
+    binary = (each for each in _BINARY_FORMATS if path.name.lower().endswith(each))
+    text = (each for each in _TEXT_FORMATS if text_name(path).endswith(each))
+    return next(binary, None) or next(text, None)
+
+
+def extension_to_write(path: Path) -> str:
+    extension = extension_of(path)
+    if extension is None:
+        raise FileError(f"{printable(path)}: unknown format; expected {_EXPECTED}")
+    return extension
+
+
+def open_text(path: Path) -> BufferedReader:
+    module = _COMPRESSIONS.get(path.suffix.lower(), "io")
+    stream: BufferedReader = importlib.import_module(module).open(path, "rb")
+    return stream
+
+
+def has_banner(stream: BufferedReader) -> bool:
+    """Whether it starts as Matrix Market does. Nothing is consumed."""
+    return b"%matrixmarket" in stream.peek(256)[:256].lower()
+
+
+def compressed(path: Path, text: bytes) -> bytes:
+    module = _COMPRESSIONS.get(path.suffix.lower())
+    if module == "gzip":
+        return gzip.compress(text, compresslevel=6, mtime=0)
+    return text if module is None else importlib.import_module(module).compress(text)
+
+
+def _read_text(
+    reader: Callable[..., T], file: Path, block: Sides | None, dtype: str | None, size: int | None
+) -> T:
+    extension = extension_of(file)
+    with open_text(file) as stream:
+        if extension is None and not has_banner(stream):
+            raise FileError(
+                f"unknown format; expected a %%MatrixMarket banner, or {_EXPECTED}. A table of "
+                "numbers can be an operand of `tilemul multiply`, or go through numpy.loadtxt and "
+                "BlockMatrix.from_dense"
+            )
+        text_format = _TEXT_FORMATS[extension or ".mtx"]
+        return reader(stream, text_format, printable(file), block, dtype, size)
+
+
+def _read_array(file: Path, *, rounds: bool) -> NumPyArray:
+    dense = as_floats(numpy_files.load_dense(file), "the array", rounds=rounds)
+    return dense[:, None] if dense.ndim == 1 else dense
+
+
+def _check_rows(file: Path, rows: int, block: Sides, entries: int, groups: int = 1) -> None:
+    # A side or a block that no matrix can have gets its own error later.
+    if rows < 2**31 and block[0] > 0:
+        _core.check_block_rows(printable(file), groups * -(-rows // block[0]), entries)
+
+
+def from_source(
+    file: Path, source: Source, block: Sides | None, dtype: str | None, size: int | None
+) -> BlockMatrix:
+    block = source.block_for(block, dtype, size)
+    _check_rows(file, source.entries.shape[0], block, len(source.entries.values))
+    return BlockMatrix._from_core(source.to_matrix(block, dtype))
+
+
+def from_array(
+    file: Path, dense: NumPyArray, block: Sides | None, dtype: str | None, size: int | None
+) -> BlockMatrix:
+    if block is None:
+        return from_source(file, sparse_formats.from_dense(dense), block, dtype, size)
+    if dense.ndim in (2, 3):
+        _check_rows(file, dense.shape[-2], block, dense.size, *dense.shape[:-2])
+    return BlockMatrix.from_dense(dense, block, dtype=dtype)
+
+
+def read(
+    path: PathLike, block: BlockOrAuto = "auto", dtype: DTypeLike = None, *, size: int | None = None
+) -> BlockMatrix:
+    """Reads Matrix Market, .smtx or mask .txt (also as .gz or .bz2), .npz, .npy or .safetensors.
+
+    "auto" keeps a block that the file has, and otherwise takes the one with the least predicted
+    time, for products of `size` columns if given. Values are rounded only to a `dtype` that is
+    named. Otherwise text and integers are float64, and an integer that would change is an error.
+    """
+    file = to_path(path)
+    sides = arguments.block_or_auto(block)
+    name = dtypes.optional_name(dtype)
+    size = arguments.optional_integer(size, "size")
+    extension, rounds = extension_of(file), name is not None
+    with naming(file, "read"):
+        if extension == ".safetensors":
+            return _converted(file, safetensors_files.load(file, rounds=rounds), sides, name)
+        if extension == ".npz":
+            source = sparse_formats.from_scipy(numpy_files.load_sparse(file), rounds=rounds)
+            return from_source(file, source, sides, name, size)
+        if extension == ".npy":
+            return from_array(file, _read_array(file, rounds=rounds), sides, name, size)
+        return BlockMatrix._from_core(_read_text(_core.read_text, file, sides, name, size))
+
+
+def read_loosely(file: Path, block: Sides | None) -> Source | BlockMatrix:
+    """For those who ask where the entries are: values may be rounded, and no blocks are made.
+
+    It is a matrix all the same if the file is our own, or has groups.
+    """
+    extension = extension_of(file)
+    with naming(file, "read"):
+        if extension == ".safetensors":
+            return _converted(file, safetensors_files.load(file, rounds=True), block, None)
+        if extension == ".npz":
+            return sparse_formats.from_scipy(numpy_files.load_sparse(file), rounds=True)
+        if extension != ".npy":
+            return Source(_read_text(_core.read_entries, file, block, "float64", None), "float64")
+        dense = _read_array(file, rounds=True)
+        if dense.ndim == 2:
+            return sparse_formats.from_dense(dense)
+        return from_array(file, dense, block, None, None)
+
+
+def _converted(
+    file: Path, matrix: BlockMatrix, block: Sides | None, dtype: str | None
+) -> BlockMatrix:
+    own = dtypes.NAMES[matrix.dtype]
+    if block is not None and matrix.is_transposed:
+        # The block asked for is that of the matrix as it is seen.
+        return _converted(file, matrix.T, block[::-1], dtype).T
+    if block not in (None, matrix.pattern.block):
+        moved = from_source(file, Source(matrix._to_core().to_entries(), own), block, dtype, None)
+        return moved._with_values(moved.values, matrix.keep)
+    if dtype in (None, own):
+        return matrix
+    converted = matrix.astype(dtype)
+    dtypes.check_no_overflow(matrix.values, converted.values)
+    return converted
+
+
+def write(path: PathLike, w: BlockMatrix | Pattern) -> None:
+    """Writes any format that `read` takes. The file appears whole or not at all.
+
+    Only .safetensors keeps groups, batches, ragged blocks and bfloat16. The formats without values,
+    .smtx and .txt, take a Pattern or a matrix of ones.
+    """
+    file = to_path(path)
+    extension = extension_to_write(file)
+    if isinstance(w, Pattern):
+        w = BlockMatrix._from_core(_core.Matrix.ones(w._core))
+    matrix = arguments.instance(w, BlockMatrix, "the matrix")
+    with naming(file, "write"):
+        if extension == ".safetensors":
+            write_file(file, safetensors_files.to_bytes(matrix))
+        elif matrix.pattern.groups is not None or matrix._numpy_values().ndim > 3:
+            raise FileError(f"{extension} cannot hold groups or batches; use .safetensors")
+        elif extension == ".npz":
+            numpy_files.save_sparse(file, matrix.to_scipy())
+        elif extension == ".npy":
+            numpy_files.save_dense(file, dtypes.from_core(matrix._to_core().to_dense()))
+        else:
+            text = _core.to_text(matrix._to_core(), _TEXT_FORMATS[extension])
+            write_file(file, compressed(file, text))

@@ -1,0 +1,1 @@
+"""The public functions that take or make a BlockMatrix, beside `matmul`."""

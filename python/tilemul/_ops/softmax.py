@@ -1,0 +1,72 @@
+"""The softmax of a block matrix's rows, and its gradient."""
+
+from collections.abc import Callable
+
+from tilemul._base import _core, arguments
+from tilemul._base.arguments import Keep
+from tilemul._core import ArgumentError
+from tilemul._dispatch.operand import check_lies_on
+from tilemul._interop.arrays import call_for
+from tilemul._interop.call import Epilogue
+from tilemul._interop.tensors import is_tensor
+from tilemul._matrix import BlockMatrix
+
+_MIRRORED: dict[Keep, Keep] = {None: None, "lower": "upper", "upper": "lower"}
+
+
+def _turned(keep: Keep, matrix: BlockMatrix) -> Keep:
+    """A triangle of the stored pattern as one of the matrix, or the other way round."""
+    return _MIRRORED[keep] if matrix.is_transposed else keep
+
+
+def _check_alike(other: BlockMatrix, argument: str, first: BlockMatrix, first_name: str) -> None:
+    check_lies_on(
+        arguments.instance(other, BlockMatrix, argument), argument, first.pattern, first_name
+    )
+    if other.is_transposed != first.is_transposed:
+        raise ArgumentError(f"only one of {first_name} and {argument} is transposed")
+
+
+def _run(
+    kernel: Callable[..., None], matrices: list[BlockMatrix], out: BlockMatrix | None, keep: Keep
+) -> BlockMatrix:
+    """`kernel` takes the matrices, and then the values of the result."""
+    first, inputs = matrices[0], tuple(each.values for each in matrices)
+    if out is not None:
+        _check_alike(out, "out", first, "the input")
+    epilogue = Epilogue(None if out is None else out.values)
+    call = call_for(*inputs, epilogue.out)
+    like, cores = call.read(first.values, "values"), [each._to_core(call) for each in matrices]
+    values = call.run(lambda to, _: kernel(*cores, to), like.shape, like.dtype, inputs, epilogue)
+    return first._with_values(values, keep) if out is None else out._mark_written(keep)
+
+
+def softmax(s: BlockMatrix, *, keep: Keep = None, out: BlockMatrix | None = None) -> BlockMatrix:
+    """The softmax of each row over its stored, kept elements; all others become zero.
+
+    `keep` defaults to the triangle of the sampled product that made `s`. A row with no elements,
+    or with only minus infinity, gives zeros. `out` may be `s`.
+    """
+    arguments.instance(s, BlockMatrix, "s")
+    keep = _turned(s.keep, s) if keep is None else keep
+    triangle = arguments.keep_name(keep)
+    if out is None and is_tensor(s.values):
+        from tilemul._torch_ops.functions import softmax as on_tensors
+
+        values = on_tensors(s.values, s.pattern._indices, s.is_transposed, triangle)
+        return s._with_values(values, _turned(keep, s))
+    return _run(lambda scores, to: _core.softmax(scores, to, triangle), [s], out, _turned(keep, s))
+
+
+def softmax_grad(y: BlockMatrix, dy: BlockMatrix, *, out: BlockMatrix | None = None) -> BlockMatrix:
+    """The gradient of the scores, from their softmax `y` and its gradient `dy`.
+
+    It is zero wherever `y` is, whatever `dy` holds there. `out` may be either of them.
+    """
+    _check_alike(dy, "dy", arguments.instance(y, BlockMatrix, "y"), "y")
+    if out is None and (is_tensor(y.values) or is_tensor(dy.values)):
+        from tilemul._torch_ops.functions import softmax_grad as on_tensors
+
+        values = on_tensors(y.values, dy.values, y.pattern._indices, y.is_transposed)
+        return y._with_values(values, y.keep)
+    return _run(_core.softmax_grad, [y, dy], out, y.keep)

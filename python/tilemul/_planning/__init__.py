@@ -1,0 +1,1 @@
+"""Targets, partitioners, plans and bound products."""

@@ -1,0 +1,1 @@
+"""A plan's report, and how it is shown."""

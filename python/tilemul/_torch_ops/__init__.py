@@ -1,0 +1,3 @@
+"""`torch.ops.tilemul`. This layer imports PyTorch, so others import it when a tensor turns up."""
+
+from tilemul._torch_ops import gradients  # noqa: F401 - importing it registers everything

@@ -1,0 +1,83 @@
+"""A pattern as operators take it: two index tensors and five integers."""
+
+import weakref
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tilemul._base import _core
+from tilemul._base.arguments import index_array
+from tilemul._interop import compat
+
+NO_GROUPS = -1
+
+
+class Indices(NamedTuple):
+    indptr: Tensor
+    indices: Tensor
+    layout: Sequence[int]
+    """Rows and columns of the matrix and of a block, and the groups or NO_GROUPS."""
+
+
+class _Known(NamedTuple):
+    """What an `indices` tensor last stood for. Nothing here may keep that tensor alive."""
+
+    layout: tuple[int, ...]
+    pattern: _core.Pattern
+    own_indptr: Tensor | None
+
+
+_tensors: weakref.WeakKeyDictionary[_core.Pattern, Indices] = weakref.WeakKeyDictionary()
+# By the id of the `indices` tensor.
+_patterns: dict[int, _Known] = {}
+
+
+def _remember(indices: Tensor, known: _Known) -> None:
+    if id(indices) not in _patterns:
+        weakref.finalize(indices, _patterns.pop, id(indices), None)
+    _patterns[id(indices)] = known
+
+
+def _new_indices(pattern: _core.Pattern) -> Indices:
+    """Copies, so that nothing that writes to them can reach the pattern."""
+    groups = NO_GROUPS if pattern.groups is None else pattern.groups
+    layout = (*pattern.shape, *pattern.block, groups)
+    # Real tensors that autograd may keep, even if this is first called in a trace or for inference.
+    with torch.inference_mode(False), compat.disable_dispatch_modes():
+        indptr, indices = (
+            torch.from_numpy(each.copy()) for each in (pattern.indptr, pattern.indices)
+        )
+    # A second handle, since this one must be free to die before the tensors.
+    _remember(indices, _Known(layout, _core.Pattern(pattern), indptr))
+    return Indices(indptr, indices, layout)
+
+
+def indices_of(pattern: _core.Pattern) -> Indices:
+    """The same tensors for as long as the pattern lives."""
+    return _tensors.get(pattern) or _tensors.setdefault(pattern, _new_indices(pattern))
+
+
+def pattern_of(indptr: Tensor, indices: Tensor, layout: Sequence[int]) -> _core.Pattern:
+    """The contents are compared on every call, since a tensor can change without a trace.
+
+    Only a pattern's own tensors are trusted, which no caller has.
+    """
+    layout = tuple(layout)
+    known = _patterns.get(id(indices))
+    if known and known.layout != layout:
+        known = None
+    if known and known.own_indptr is indptr:
+        return known.pattern
+    starts = index_array(indptr.cpu().numpy(), np.int64, "indptr")
+    columns = index_array(indices.cpu().numpy(), np.int32, "indices")
+    if known and known.pattern.has_indices(starts, columns):
+        return known.pattern
+    rows, cols, height, width, groups = layout
+    pattern = _core.Pattern.from_bsr(
+        starts, columns, (height, width), (rows, cols), None if groups == NO_GROUPS else groups
+    )
+    _remember(indices, _Known(layout, pattern, None))
+    return pattern
