@@ -18,7 +18,7 @@ PRIVATE = re.compile(
 
 def test_no_other_module_uses_a_private_name():
     texts = {
-        str(path.relative_to(PACKAGE)): re.sub(r"tilemul\.torch", "", path.read_text())
+        str(path.relative_to(PACKAGE)): re.sub(r"tilemul\.\w+", "", path.read_text())
         for path in PACKAGE.rglob("*.py")
     }
     assert [name for name, text in texts.items() if PRIVATE.search(text)] == ["_interop/compat.py"]

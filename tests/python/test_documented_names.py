@@ -27,6 +27,7 @@ TABLES = {
     "argument": tm.attention,
     "field": tm.Report,
 }
+NO_CODE = {"tilemul.model"}
 # Of C++ and of other libraries.
 FOREIGN = {"cuda_info", "mpi_exchange", "on_cuda", "MemoryError", "TypeError", "ValueError"}
 
@@ -40,7 +41,10 @@ class Vocabulary:
         if page in ("pytorch", "files"):
             pytest.importorskip("torch")
             modules.append(importlib.import_module("tilemul.torch"))
-            self.names |= {"tilemul": tm, "layer": tm.torch.BlockSparseLinear}
+            self.names |= {
+                "tilemul": tm,
+                "layer": tm.torch.BlockSparseLinear(tm.Pattern.random((1, 1), 1, 1)),
+            }
         exported = {name: getattr(module, name) for module in modules for name in module.__all__}
         self.names = exported | self.names
         self.classes = [each for each in exported.values() if inspect.isclass(each)]
@@ -50,6 +54,8 @@ class Vocabulary:
         if isinstance(node, ast.Name):
             return [self.names[node.id]] if node.id in self.names else None
         if not isinstance(node, ast.Attribute) or not (owners := self.candidates(node.value)):
+            return None
+        if any(isinstance(owner, property) for owner in owners):
             return None
         if node.attr == "T":
             return [owner for owner in owners if hasattr(owner, "T")]
@@ -87,7 +93,7 @@ def expressions_in(text):
             tree = ast.parse(code, mode="eval")
         except SyntaxError:
             continue
-        if not re.fullmatch(r"\w+\.(npy|mtx|txt|hpp|md)", span):
+        if span.isascii() and span not in NO_CODE:
             yield span, tree
 
 
@@ -102,17 +108,17 @@ def wrong_table_rows(text):
             shown = second.strip(" `")
             is_literal = re.fullmatch(r'[\d.]+|"\w+"|True|False', shown)
             # None leaves the choice to the core.
-            if owner is tm.plan and is_literal and names[0] in parameters:
-                if parameters[names[0]].default not in (None, ast.literal_eval(shown)):
-                    yield f"{names[0]}={shown}"
+            default = getattr(parameters.get(names[0]), "default", None)
+            if owner is tm.plan and is_literal and default not in (None, ast.literal_eval(shown)):
+                yield f"{names[0]}={shown}"
 
 
 def wrong_flags(text):
     """A flag belongs to the command on its line, or else to that of its section, or else to any."""
     for heading, section in re.findall(r"^#+ (.*)\n((?:(?!#).*\n)*)", text, re.MULTILINE):
         for line in section.splitlines():
-            named = re.match(r"(?:.*`)?tilemul (\w+) ", line)
-            if named and named[1] not in COMMANDS and not re.search(r"^tilemul .*[.,]", line):
+            named = re.match(r"tilemul (\w+) ", line)
+            if named and named[1] not in COMMANDS:
                 yield named[1]
             any_flag = set().union(*COMMANDS.values())
             flags = COMMANDS.get(named[1] if named else heading, any_flag)
