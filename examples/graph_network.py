@@ -87,6 +87,8 @@ def main() -> None:
             dist.all_reduce(totals)
             if is_root:
                 print(f"step {step}: loss {totals[0]:.4f}, {totals[1]:.0%} right")
+    # Gloo's threads abort the process if they still hold a tensor when Python exits.
+    dist.barrier()
     dist.destroy_process_group()
 
 

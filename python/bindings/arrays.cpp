@@ -51,10 +51,13 @@ Dims to_dims(const nb::tuple& shape) {
   return dims;
 }
 
+// Not through a list, which every small call would notice.
 Axes to_tuple(const Dims& dims) {
-  nb::list extents;
-  for (const Index extent : dims) extents.append(extent);
-  return nb::tuple(extents);
+  auto extents = nb::steal<nb::tuple>(PyTuple_New(dims.size()));
+  if (!extents.is_valid()) throw nb::python_error();
+  for (int axis = 0; axis < dims.size(); ++axis)
+    PyTuple_SetItem(extents.ptr(), axis, nb::int_(dims[axis]).release().ptr());
+  return extents;
 }
 
 nb::capsule to_capsule(std::shared_ptr<const void> owner) {

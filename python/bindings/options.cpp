@@ -31,14 +31,29 @@ Hypergraph to_graph(const GraphFields& fields) {
   return std::apply([](const auto&... lists) { return Hypergraph{to_vector(lists)...}; }, fields);
 }
 
+// Other ranks get only the start of an error's text, which a traceback would fill.
+class BriefError : public nb::python_error {
+ public:
+  explicit BriefError(const python_error& error)
+      : python_error(error), text_(nb::repr(error.value()).c_str()) {}
+  [[nodiscard]] const char* what() const noexcept override { return text_.what(); }
+
+ private:
+  std::runtime_error text_;
+};
+
 Partitioner from_callback(std::string name, Callback callback, nb::handle identity) {
   const auto call = [callback = std::move(callback)](const Hypergraph& graph,
                                                      const PartitionOptions& options) {
     const nb::gil_scoped_acquire acquired;
-    return to_vector(
-        callback(nb::make_tuple(owned_list(graph.vertex_weights), owned_list(graph.net_weights),
-                                owned_list(graph.net_starts), owned_list(graph.pins)),
-                 options.parts, options.tolerance, options.seed));
+    try {
+      return to_vector(
+          callback(nb::make_tuple(owned_list(graph.vertex_weights), owned_list(graph.net_weights),
+                                  owned_list(graph.net_starts), owned_list(graph.pins)),
+                   options.parts, options.tolerance, options.seed));
+    } catch (const nb::python_error& error) {
+      throw BriefError(error);
+    }
   };
   return {std::move(name), call, identity.ptr()};
 }

@@ -39,7 +39,8 @@ class Buffer {
 
 // The whole of a plain call whose result is so small that Python's part would outweigh the product;
 // or None, for the general path.
-nb::object run_small(const BoundProduct& product, nb::handle array, nb::handle empty) {
+nb::object run_small(const BoundProduct& product, nb::handle array, nb::handle empty,
+                     Name activation) {
   constexpr Index kMostElements = 8192;
   const Problem& problem = product.plan().problem();
   const DType out_dtype = problem.out_dtype.value_or(problem.dtype);
@@ -53,7 +54,10 @@ nb::object run_small(const BoundProduct& product, nb::handle array, nb::handle e
                             Buffer::code_of(out_dtype));
   const Buffer filled(result);
   const View out = filled.view(out_dtype).value();
-  without_gil([&] { product.run(*dense, out); });
+  without_gil([&] {
+    product.run(*dense, out,
+                {.activation = activation ? parse_activation(*activation) : Activation::none});
+  });
   return result;
 }
 

@@ -181,9 +181,9 @@ class BlockMatrix(SparseOperand):
         cls: Any, /, function: Any, _types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         """Its presence also keeps PyTorch's fused layers from reading this as a dense weight."""
-        from tilemul._dispatch.torch_functions import torch_function
+        from tilemul._dispatch import torch_functions
 
-        return torch_function(function, args, kwargs or {})
+        return torch_functions.call(function, args, kwargs or {})
 
     def matvec(self, x: Array) -> Array:
         """`self @ x`, under the name that SciPy's solvers use."""

@@ -112,9 +112,9 @@ class Pattern(NotAnArray):
     @untraced_property
     def _indices(self) -> "Indices":
         """As PyTorch's operators take it. A compiled graph takes its inputs from attributes."""
-        from tilemul._torch_ops.indices import indices_of
+        from tilemul._torch_ops import indices
 
-        return indices_of(self._core)
+        return indices.indices_of(self._core)
 
     @untraced_property
     def _digest(self) -> str:

@@ -41,7 +41,7 @@ def seed(value: Any) -> int:
 
 
 def real(value: Any, argument: str) -> float:
-    if type(value) is float or (type(value) is int and abs(value) < 1 << 53):
+    if type(value) is float or (type(value) is int and -(2**53) < value < 2**53):
         return float(value)
     with suppress(TypeError, ValueError, OverflowError, RuntimeError):
         if not (isinstance(value, str) or np.iscomplexobj(value)):
@@ -79,7 +79,7 @@ def block_or_auto(block: Any) -> Sides | None:
 def name(value: Any, argument: str, default: str | None = None) -> str:
     if value is None and default is not None:
         return default
-    text = instance(value, str, argument)
+    text = value if type(value) is str else instance(value, str, argument)
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 

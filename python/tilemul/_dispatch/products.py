@@ -58,11 +58,11 @@ def matmul(
     """
     sparse, x, sparse_first = split_operands(a, b)
     if out is None and is_tensor(x):
-        from tilemul._torch_ops.functions import matmul as on_tensors
+        from tilemul._torch_ops import functions
 
         checked_beta(beta, out)
         matrix = sparse._values, sparse._pattern._indices, sparse._transposed
-        return on_tensors(x, *matrix, sparse_first, alpha, bias, activation, out_dtype)
+        return functions.matmul(x, *matrix, sparse_first, alpha, bias, activation, out_dtype)
     epilogue = Epilogue(out, alpha, beta, bias, activation, out_dtype)
     return run_matmul(sparse, x, sparse_first, epilogue)
 
@@ -97,11 +97,11 @@ def track_matmul(
     result: Array, sparse: SparseOperand, x: Array, sparse_first: bool, epilogue: Epilogue
 ) -> Array:
     """Puts a plan's result into autograd's graph. `sparse` is as it enters the product."""
-    from tilemul._torch_ops.functions import matmul as on_tensors
+    from tilemul._torch_ops import functions
 
     matrix = sparse._values, sparse._pattern._indices, sparse._transposed
     alpha, bias, activation = epilogue.alpha, epilogue.bias, epilogue.activation
-    return on_tensors(x, *matrix, sparse_first, alpha, bias, activation, None, result)
+    return functions.matmul(x, *matrix, sparse_first, alpha, bias, activation, None, result)
 
 
 def run_sampled(
@@ -132,8 +132,10 @@ def run_sampled(
     if out is not None:
         return out._mark_written(keep)
     if needs_gradient(a, b):
-        from tilemul._torch_ops.functions import sampled_matmul as on_tensors
+        from tilemul._torch_ops import functions
 
         options = epilogue.alpha, epilogue.sum_batch, None
-        values = on_tensors(a, b, pattern._indices, triangle, *options, computed=values)
+        values = functions.sampled_matmul(
+            a, b, pattern._indices, triangle, *options, computed=values
+        )
     return SparseOperand._result_type(pattern, values, keep=keep)

@@ -23,7 +23,7 @@ def linear_operands(input: Any, weight: Any, bias: Any = None) -> tuple[Any, Any
     return input, weight, bias
 
 
-def torch_function(function: Any, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
+def call(function: Any, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
     is_method = function in (Tensor.matmul, Tensor.__matmul__)
     if is_method and torch.compiler.is_dynamo_compiling() and not _keeps_order():
         raise Error(

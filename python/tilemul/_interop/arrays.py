@@ -1,6 +1,7 @@
 """Any library's arrays as NumPy arrays on the same memory, and results of the caller's kind."""
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from tilemul._base.dtypes import BFLOAT16, NAMES, NumPyArray, float_type, wrong_
 from tilemul._core import ArgumentError, DTypeError
 from tilemul._interop.call import Array, Call, Shape
 from tilemul._interop.cuda import cuda_call, device_of
-from tilemul._interop.tensors import check_storage, is_tensor, to_tensor
+from tilemul._interop.tensors import is_tensor, shareable, to_tensor
 
 _CACHE_LINE = 64
 _LARGE_BYTES = 1 << 17
@@ -20,12 +21,18 @@ def is_foreign(value: object) -> bool:
     return not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__")
 
 
+def _exported(tensor: Any, argument: str) -> Any:
+    tensor, torch = shareable(tensor, argument), sys.modules["torch"]
+    is_dense = (
+        type(tensor) is torch.Tensor and tensor.layout is torch.strided and not tensor.is_nested
+    )
+    # The checks in `__dlpack__` take microseconds, and these tensors pass them.
+    is_plain = is_dense and tensor.is_cpu and tensor.is_floating_point() and tensor.itemsize > 1
+    return torch.utils.dlpack.to_dlpack(tensor) if is_plain else tensor
+
+
 def _shared(value: Array, argument: str) -> NumPyArray:
-    if is_tensor(value):
-        check_storage(value, argument)
-        # DLPack refuses Parameters, and silently drops a pending negation.
-        value = value.detach().resolve_neg()
-    imported = _core.from_dlpack(value)
+    imported = _core.from_dlpack(_exported(value, argument) if is_tensor(value) else value)
     if imported is None or imported[0].dtype.kind in "OV":
         raise ArgumentError(
             f"{argument}, of dtype {getattr(value, 'dtype', 'unknown')}, cannot be shared through "

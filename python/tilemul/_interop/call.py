@@ -1,7 +1,7 @@
 """The one path of a call to the core: read the operands, allocate, run, and wrap the result."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
@@ -99,7 +99,7 @@ class Call(ABC):
         kernel: Callable[[Any, _core.Epilogue], None],
         shape: Shape,
         dtype: np.dtype[Any],
-        inputs: tuple[Array, ...],
+        inputs: Sequence[Array],
         epilogue: Epilogue,
     ) -> Array:
         """Has `kernel` fill `epilogue.out`, or a new array of the kind of the first input.
@@ -112,14 +112,14 @@ class Call(ABC):
         return self.like(result, inputs[0]) if epilogue.out is None else epilogue.out
 
     def _prepare(
-        self, shape: Shape, dtype: np.dtype[Any], inputs: tuple[Array, ...], given: Epilogue
+        self, shape: Shape, dtype: np.dtype[Any], inputs: Sequence[Array], given: Epilogue
     ) -> tuple[Operand, _core.Epilogue]:
         out, alpha, beta, checked = given.out, given.alpha, given.beta, PLAIN_EPILOGUE
         has_extras = given.sum_batch or not (
             given.bias is given.activation is given.out_dtype is None
         )
         if has_extras or not (type(alpha) is type(beta) is int and alpha == 1 and beta == 0):
-            name = dtypes.optional_name(given.out_dtype, "out_dtype")
+            name = None if given.out_dtype is None else dtypes.name_of(given.out_dtype, "out_dtype")
             dtype = dtype if name is None else DTYPES[name]
             checked = _core.Epilogue(
                 arguments.real(alpha, "alpha"),

@@ -11,7 +11,7 @@ from tilemul._base import _core
 from tilemul._base.dtypes import DTYPES, NAMES, to_core, wrong_dtype
 from tilemul._core import ArgumentError
 from tilemul._interop.call import Call, CudaArray, Shape
-from tilemul._interop.tensors import check_storage, is_tensor, to_tensor
+from tilemul._interop.tensors import check_storage, is_tensor, shareable, to_tensor
 
 # DLPack's numbers for CUDA's device memory and managed memory, and for its legacy stream.
 _CUDA_KINDS = (2, 13)
@@ -45,8 +45,7 @@ class CudaCall(Call):
 
     def _view(self, value: Any, argument: str) -> CudaArray:
         if is_tensor(value):
-            check_storage(value, argument)
-            value = value.detach().resolve_neg()
+            value = shareable(value, argument)
         # The producer makes this stream wait for whatever is still writing the array.
         stream = self._stream or _LEGACY_STREAM
         # Only a versioned capsule can say that it is read-only, and older producers have none.

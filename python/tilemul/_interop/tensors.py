@@ -13,7 +13,7 @@ from tilemul._core import ArgumentError
 
 
 def is_tensor(value: object) -> bool:
-    torch = sys.modules.get("torch")
+    torch = None if type(value) is np.ndarray else sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
 
 
@@ -47,17 +47,17 @@ class TorchFunction(classmethod):  # type: ignore[type-arg]
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         if torch := sys.modules.get("torch"):
-            from tilemul._interop.compat import reflected_operators
+            from tilemul._interop import compat
 
-            reflected_operators().setdefault(operator.matmul, torch.Tensor.__rmatmul__)
+            compat.reflected_operators().setdefault(operator.matmul, torch.Tensor.__rmatmul__)
         return super().__get__(instance, owner)
 
 
 def refuse_tangents(values: Iterable[object]) -> None:
     """PyTorch would drop them without a word, and take the derivative to be zero."""
-    from tilemul._interop.compat import in_forward_mode
+    from tilemul._interop import compat
 
-    if in_forward_mode():
+    if compat.in_forward_mode():
         unpack = sys.modules["torch"].autograd.forward_ad.unpack_dual
         if any(is_tensor(each) and unpack(each).tangent is not None for each in values):
             raise ArgumentError(
@@ -65,13 +65,14 @@ def refuse_tangents(values: Iterable[object]) -> None:
             )
 
 
-def needs_gradient(*values: object) -> bool:
-    torch = sys.modules.get("torch")
-    tensors = [each for each in values if isinstance(each, torch.Tensor)] if torch else []
-    if not (torch and tensors):
-        return False
-    refuse_tangents(tensors)
-    return torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
+def needs_gradient(*values: Any) -> bool:
+    has_tensor = requires_grad = False
+    for each in values:
+        if each is not None and is_tensor(each):
+            has_tensor, requires_grad = True, requires_grad or each.requires_grad
+    if has_tensor:
+        refuse_tangents(values)
+    return requires_grad and bool(sys.modules["torch"].is_grad_enabled())
 
 
 def check_storage(tensor: Any, argument: str) -> None:
@@ -90,6 +91,12 @@ def check_storage(tensor: Any, argument: str) -> None:
         )
 
 
+def shareable(tensor: Any, argument: str) -> Any:
+    """DLPack refuses Parameters, and silently drops a pending negation."""
+    check_storage(tensor, argument)
+    return tensor.detach().resolve_neg()
+
+
 def to_tensor(array: Any) -> Any:
     """On the same memory."""
     torch = sys.modules["torch"]
@@ -100,7 +107,7 @@ def to_tensor(array: Any) -> Any:
     return torch.from_numpy(array)
 
 
-def prepare_to_write(out: Any, inputs: tuple[object, ...]) -> None:
+def prepare_to_write(out: Any, inputs: Iterable[object]) -> None:
     if out.is_neg():
         raise ArgumentError("out is a lazily negated view; use resolve_neg() first")
     if needs_gradient(out, *inputs):

@@ -67,10 +67,10 @@ def attention(
     positions = (q_offset, key_starts, key_lengths)
     terms = None if bias is None else bias.values
     if any(is_tensor(each) for each in (q, k, v, terms)):
-        from tilemul._torch_ops.functions import attention as on_tensors
+        from tilemul._torch_ops import functions
 
         indices = None if pattern is None else pattern._indices
-        results = on_tensors(
+        results = functions.attention(
             q, k, v, terms, indices, alignment, reach, factor, positions, p is not None
         )
         return results if return_lse else results[0]

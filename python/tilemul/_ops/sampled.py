@@ -30,10 +30,10 @@ def sampled_matmul(
     arguments.instance(p, Pattern, "the pattern")
     triangle = arguments.keep_name(keep)
     if out is None and (is_tensor(a) or is_tensor(b)):
-        from tilemul._torch_ops.functions import sampled_matmul as on_tensors
+        from tilemul._torch_ops import functions
 
         checked_beta(beta, out)
-        values = on_tensors(a, b, p._indices, triangle, alpha, sum_batch, out_dtype)
+        values = functions.sampled_matmul(a, b, p._indices, triangle, alpha, sum_batch, out_dtype)
         return BlockMatrix(p, values, keep=keep)
     epilogue = Epilogue(out, alpha, beta, None, None, out_dtype, sum_batch)
     result: BlockMatrix = run_sampled(a, b, p, keep, epilogue)

@@ -31,7 +31,7 @@ def _run(
     kernel: Callable[..., None], matrices: list[BlockMatrix], out: BlockMatrix | None, keep: Keep
 ) -> BlockMatrix:
     """`kernel` takes the matrices, and then the values of the result."""
-    first, inputs = matrices[0], tuple(each.values for each in matrices)
+    first, inputs = matrices[0], [each._values for each in matrices]
     if out is not None:
         _check_alike(out, "out", first, "the input")
     epilogue = Epilogue(None if out is None else out.values)
@@ -51,9 +51,9 @@ def softmax(s: BlockMatrix, *, keep: Keep = None, out: BlockMatrix | None = None
     keep = _turned(s.keep, s) if keep is None else keep
     triangle = arguments.keep_name(keep)
     if out is None and is_tensor(s.values):
-        from tilemul._torch_ops.functions import softmax as on_tensors
+        from tilemul._torch_ops import functions
 
-        values = on_tensors(s.values, s.pattern._indices, s.is_transposed, triangle)
+        values = functions.softmax(s.values, s.pattern._indices, s.is_transposed, triangle)
         return s._with_values(values, _turned(keep, s))
     return _run(lambda scores, to: _core.softmax(scores, to, triangle), [s], out, _turned(keep, s))
 
@@ -65,8 +65,8 @@ def softmax_grad(y: BlockMatrix, dy: BlockMatrix, *, out: BlockMatrix | None = N
     """
     _check_alike(dy, "dy", arguments.instance(y, BlockMatrix, "y"), "y")
     if out is None and (is_tensor(y.values) or is_tensor(dy.values)):
-        from tilemul._torch_ops.functions import softmax_grad as on_tensors
+        from tilemul._torch_ops import functions
 
-        values = on_tensors(y.values, dy.values, y.pattern._indices, y.is_transposed)
+        values = functions.softmax_grad(y.values, dy.values, y.pattern._indices, y.is_transposed)
         return y._with_values(values, y.keep)
     return _run(_core.softmax_grad, [y, dy], out, y.keep)

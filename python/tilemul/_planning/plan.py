@@ -207,11 +207,10 @@ class BoundProduct(NotAnArray):
         out_dtype: DTypeLike = None,
     ) -> Array:
         """The planned product with `x`, which must have the planned type. See `matmul`."""
-        is_plain = (
-            alpha is _ONE and beta is _ZERO and out is bias is activation is out_dtype is None
-        )
+        is_plain = alpha is _ONE and beta is _ZERO and out is bias is out_dtype is None
         if is_plain and type(x) is np.ndarray and not is_traced():
-            result = self._core.run_small(x, np.empty)
+            name = None if activation is None else arguments.name(activation, "activation")
+            result = self._core.run_small(x, np.empty, name)
             if result is not None:
                 return result
         return untraced(self._run)(x, Epilogue(out, alpha, beta, bias, activation, out_dtype))
