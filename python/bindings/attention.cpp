@@ -11,8 +11,6 @@ struct Attention {
   std::optional<Matrix> bias;
 };
 
-Window to_window(Sides reach) { return {reach.first, reach.second}; }
-
 void bind_softmax(nb::module_& module) {
   module.def(
       "softmax",
@@ -30,30 +28,14 @@ void bind_softmax(nb::module_& module) {
 
 void bind_patterns(nb::module_& module) {
   module.attr("unlimited") = Window::kUnlimited;
-  module.def(
-      "window_pattern",
-      [](Index length, Sides block, Sides reach) {
-        return patterns::window(length, to_shape(block), to_window(reach));
-      },
-      WithoutGil());
-  module.def(
-      "global_pattern",
-      [](Index length, Sides block, Index count) {
-        return patterns::global_tokens(length, to_shape(block), count);
-      },
-      WithoutGil());
-  module.def(
-      "strided_pattern",
-      [](Index length, Sides block, Index stride) {
-        return patterns::strided(length, to_shape(block), stride);
-      },
-      WithoutGil());
+  module.def("window_pattern", patterns::window, WithoutGil());
+  module.def("global_pattern", patterns::global_tokens, WithoutGil());
+  module.def("strided_pattern", patterns::strided, WithoutGil());
   module.def(
       "bigbird_pattern",
-      [](Index length, Sides block, std::optional<Index> window, std::optional<Index> global_tokens,
+      [](Index length, Shape block, std::optional<Index> window, std::optional<Index> global_tokens,
          Index random_blocks, std::uint64_t seed) {
-        return patterns::bigbird(length, to_shape(block),
-                                 {window, global_tokens, random_blocks, seed});
+        return patterns::bigbird(length, block, {window, global_tokens, random_blocks, seed});
       },
       WithoutGil());
 }
@@ -70,9 +52,9 @@ void bind_attention(nb::module_& module) {
       .def(
           "__init__",
           [](Attention* self, const std::optional<Pattern>& pattern, std::string_view causal,
-             Sides window, std::optional<double> scale, const std::optional<Matrix>& bias,
+             Window window, std::optional<double> scale, const std::optional<Matrix>& bias,
              const Positions& q_offset, const Positions& key_starts, const Positions& key_lengths) {
-            new (self) Attention{{pattern, parse_causal(causal), to_window(window), scale,
+            new (self) Attention{{pattern, parse_causal(causal), window, scale,
                                   bias ? std::optional(bias->matrix) : std::nullopt, q_offset,
                                   key_starts, key_lengths},
                                  bias};

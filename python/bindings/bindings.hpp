@@ -15,6 +15,26 @@
 
 #include "tilemul/tilemul.hpp"
 
+// These cross as pairs of integers.
+template <class Two>
+struct nanobind::detail::type_caster<
+    Two, std::enable_if_t<
+             std::is_same_v<Two, tilemul::Shape> || std::is_same_v<Two, tilemul::Window>, int>> {
+  using Pair = std::pair<tilemul::Index, tilemul::Index>;
+  NB_TYPE_CASTER(Two, const_name("tuple[int, int]"))
+
+  bool from_python(handle source, std::uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    Pair pair;
+    const bool fits = try_cast(source, pair);
+    value = {pair.first, pair.second};
+    return fits;
+  }
+  static handle from_cpp(const Two& two, rv_policy policy, cleanup_list* cleanup) noexcept {
+    const auto [first, second] = two;
+    return make_caster<Pair>::from_cpp(Pair(first, second), policy, cleanup);
+  }
+};
+
 namespace tilemul::python {
 
 namespace nb = nanobind;
@@ -32,7 +52,6 @@ using HostInput = nb::ndarray<nb::ro, nb::device::cpu>;
 using HostOutput = nb::ndarray<nb::device::cpu>;
 using Input = std::variant<CudaView, HostInput>;
 using Output = std::variant<CudaView, HostOutput>;
-using Sides = std::pair<Index, Index>;
 using Axes = nb::typed<nb::tuple, Index, nb::ellipsis>;
 /// To the type stubs, this is Any.
 using AnyArray = nb::any;
@@ -60,14 +79,9 @@ auto without_gil(const Body& body) {
   return body();
 }
 
-inline Shape to_shape(Sides sides) { return {sides.first, sides.second}; }
-inline std::optional<Shape> to_shape(const std::optional<Sides>& sides) {
-  return sides ? std::optional(to_shape(*sides)) : std::nullopt;
-}
 inline std::optional<DType> to_dtype(Name name) {
   return name ? std::optional(parse_dtype(*name)) : std::nullopt;
 }
-inline Sides to_sides(Shape shape) { return {shape.rows, shape.cols}; }
 
 template <class T>
 std::vector<T> to_vector(const List<T>& list) {

@@ -147,8 +147,8 @@ void bind_setup(nb::class_<DistributedMatrix>& matrix) {
 
 void bind_properties(nb::class_<DistributedMatrix>& matrix) {
   using Self = const DistributedMatrix&;
-  matrix.def_prop_ro("shape", [](Self self) { return to_sides(self.shape()); })
-      .def_prop_ro("local_shape", [](Self self) { return to_sides(self.local_shape()); })
+  matrix.def_prop_ro("shape", &DistributedMatrix::shape)
+      .def_prop_ro("local_shape", &DistributedMatrix::local_shape)
       .def_prop_ro("is_transposed", &DistributedMatrix::is_transposed)
       .def_prop_ro("root", &DistributedMatrix::root)
       .def_prop_ro("bytes_sent", &DistributedMatrix::bytes_sent)

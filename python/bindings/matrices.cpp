@@ -6,8 +6,6 @@
 namespace tilemul::python {
 namespace {
 
-using Groups = std::optional<Index>;
-
 template <class T>
 bool holds(const List<T>& list, std::span<const T> values) {
   return std::equal(values.begin(), values.end(), list.data(), list.data() + list.size());
@@ -18,29 +16,22 @@ void bind_pattern(nb::module_& module) {
       .def(nb::init<const Pattern&>())
       .def_static(
           "from_bsr",
-          [](const List<Index>& indptr, const List<std::int32_t>& indices, Sides block, Sides shape,
-             Groups groups) {
-            return Pattern::from_bsr(to_vector(indptr), to_vector(indices), to_shape(block),
-                                     to_shape(shape), groups);
+          [](const List<Index>& indptr, const List<std::int32_t>& indices, Shape block, Shape shape,
+             std::optional<Index> groups) {
+            return Pattern::from_bsr(to_vector(indptr), to_vector(indices), block, shape, groups);
           },
           WithoutGil())
       .def_static("from_mask",
-                  [](const List<std::uint8_t>& mask, const nb::tuple& mask_shape, Sides block,
-                     std::optional<Sides> shape) {
+                  [](const List<std::uint8_t>& mask, const nb::tuple& mask_shape, Shape block,
+                     std::optional<Shape> shape) {
                     const Dims dims = to_dims(mask_shape);
                     const nb::gil_scoped_release released;
-                    return Pattern::from_mask({mask.data(), mask.size()}, dims, to_shape(block),
-                                              to_shape(shape));
+                    return Pattern::from_mask({mask.data(), mask.size()}, dims, block, shape);
                   })
-      .def_static(
-          "random",
-          [](Sides shape, Sides block, double density, Index seed, Groups groups) {
-            return Pattern::random(to_shape(shape), to_shape(block), density, seed, groups);
-          },
-          WithoutGil())
-      .def_prop_ro("shape", [](const Pattern& self) { return to_sides(self.shape()); })
-      .def_prop_ro("block", [](const Pattern& self) { return to_sides(self.block()); })
-      .def_prop_ro("grid", [](const Pattern& self) { return to_sides(self.grid()); })
+      .def_static("random", &Pattern::random, WithoutGil())
+      .def_prop_ro("shape", &Pattern::shape)
+      .def_prop_ro("block", &Pattern::block)
+      .def_prop_ro("grid", &Pattern::grid)
       .def_prop_ro("groups", &Pattern::groups)
       .def_prop_ro("num_blocks", &Pattern::num_blocks)
       .def_prop_ro("density", &Pattern::density)
@@ -60,32 +51,29 @@ void bind_pattern(nb::module_& module) {
 }
 
 void bind_entries(nb::module_& module) {
-  const auto workload = [](std::string_view dtype, std::optional<Index> size) {
-    return Workload{parse_dtype(dtype), size};
-  };
   nb::class_<Entries>(module, "Entries")
       .def("__init__",
-           [](Entries* self, Sides shape, const List<std::int32_t>& rows,
+           [](Entries* self, Shape shape, const List<std::int32_t>& rows,
               const List<std::int32_t>& cols, const List<double>& values, bool exact_sums) {
-             new (self) Entries{to_shape(shape), to_vector(rows), to_vector(cols),
-                                to_vector(values), exact_sums};
+             new (self)
+                 Entries{shape, to_vector(rows), to_vector(cols), to_vector(values), exact_sums};
            })
-      .def_prop_ro("shape", [](const Entries& self) { return to_sides(self.shape); })
+      .def_ro("shape", &Entries::shape)
       .def_prop_ro("rows", [](const Entries& self) { return borrowed_list(self.rows); })
       .def_prop_ro("cols", [](const Entries& self) { return borrowed_list(self.cols); })
       .def_prop_ro("values", [](const Entries& self) { return borrowed_list(self.values); })
       .def(
           "choose_block",
-          [workload](const Entries& self, std::string_view dtype, std::optional<Index> size) {
-            return to_sides(choose_block(self, workload(dtype, size)));
+          [](const Entries& self, std::string_view dtype, std::optional<Index> size) {
+            return choose_block(self, {parse_dtype(dtype), size});
           },
           WithoutGil())
       .def(
           "block_candidates",
-          [workload](const Entries& self, std::string_view dtype, std::optional<Index> size) {
-            std::vector<std::tuple<Sides, Index, double, double>> rows;
-            for (const BlockCandidate& c : block_candidates(self, workload(dtype, size))) {
-              rows.emplace_back(to_sides(c.block), c.num_blocks, c.fill, c.estimated_time);
+          [](const Entries& self, std::string_view dtype, std::optional<Index> size) {
+            std::vector<std::tuple<Shape, Index, double, double>> rows;
+            for (const BlockCandidate& c : block_candidates(self, {parse_dtype(dtype), size})) {
+              rows.emplace_back(c.block, c.num_blocks, c.fill, c.estimated_time);
             }
             return rows;
           },
@@ -101,14 +89,14 @@ void bind_matrix(nb::module_& module) {
            })
       .def_static(
           "from_dense",
-          [](const Input& dense, Sides block) {
-            return Matrix{BlockMatrix::from_dense(view_of(dense), to_shape(block))};
+          [](const Input& dense, Shape block) {
+            return Matrix{BlockMatrix::from_dense(view_of(dense), block)};
           },
           WithoutGil())
       .def_static(
           "from_entries",
-          [](const Entries& entries, Sides block, std::string_view dtype) {
-            return Matrix{BlockMatrix::from_entries(entries, to_shape(block), parse_dtype(dtype))};
+          [](const Entries& entries, Shape block, std::string_view dtype) {
+            return Matrix{BlockMatrix::from_entries(entries, block, parse_dtype(dtype))};
           },
           WithoutGil())
       .def_static(
@@ -170,12 +158,12 @@ using TextReader = Result (*)(std::istream&, TextFormat, std::string_view, const
 template <class Result, class Wrapped = Result>
 auto from_file(TextReader<Result> reader) {
   return [reader](nb::handle file, TextFormat format, std::string_view source,
-                  std::optional<Sides> block, Name dtype, std::optional<Index> size) {
+                  std::optional<Shape> block, Name dtype, std::optional<Index> size) {
     FileBuffer buffer(file);
     std::istream stream(&buffer);
     stream.exceptions(std::ios::badbit);
     const nb::gil_scoped_release released;
-    return Wrapped{reader(stream, format, source, {to_shape(block), to_dtype(dtype), size})};
+    return Wrapped{reader(stream, format, source, {block, to_dtype(dtype), size})};
   };
 }
 

@@ -66,8 +66,9 @@ class BlockMatrix(SparseOperand):
         if sides is None:
             matrix = cls._from_source(sparse_formats.from_dense(dense), block, size, dtype, a)
         else:
-            core = _core.Matrix.from_dense(dtypes.to_core(dense), sides)
-            matrix = cls._from_core(sparse_formats.in_dtype(core, dtype), a)
+            matrix = cls._from_core(_core.Matrix.from_dense(dtypes.to_core(dense), sides))
+            matrix = matrix._rounded(dtypes.optional_name(dtype))
+            matrix._values = arrays.like(matrix.values, a)
         pattern = matrix.pattern
         matrix._values = _tracked(matrix.values, a, lambda g: BlockMatrix(pattern, g).to_dense())
         return matrix
@@ -120,6 +121,14 @@ class BlockMatrix(SparseOperand):
     def astype(self, dtype: DTypeLike) -> Self:
         """A copy, with each value rounded once."""
         return self._copy(self._to_core().astype(dtypes.name_of(dtype)))
+
+    def _rounded(self, dtype: str | None) -> Self:
+        """NumPy values in the type that a caller named, if any. Overflow is an error."""
+        if dtype in (None, dtypes.NAMES[self.dtype]):
+            return self
+        converted = self.astype(dtype)
+        dtypes.check_no_overflow(self.values, converted.values)
+        return converted
 
     def with_pattern(self, pattern: Pattern) -> Self:
         """A copy on another pattern of the same shape and block. New blocks are zero."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from tilemul._base import _core, arguments, dtypes
 from tilemul._base.arguments import Sides
-from tilemul._base.dtypes import NAMES, DTypeLike, NumPyArray
+from tilemul._base.dtypes import NAMES, NumPyArray
 from tilemul._core import ArgumentError, PatternError, ShapeError
 from tilemul._interop.arrays import as_floats, as_numpy
 from tilemul._interop.tensors import is_tensor
@@ -34,17 +34,6 @@ class Source:
             values = dtypes.from_core(matrix.own_values())
             values[values > 1] = 1
         return matrix
-
-
-def in_dtype(matrix: _core.Matrix, dtype: DTypeLike) -> _core.Matrix:
-    """A matrix that the core made, rounded to `dtype` if there is one. Overflow is an error."""
-    name = dtypes.optional_name(dtype)
-    values = dtypes.from_core(matrix.own_values())
-    if name is None or name == NAMES[values.dtype]:
-        return matrix
-    converted = matrix.astype(name)
-    dtypes.check_no_overflow(values, dtypes.from_core(converted.own_values()))
-    return converted
 
 
 def from_entries(

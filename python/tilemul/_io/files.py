@@ -163,18 +163,14 @@ def read_loosely(file: Path, block: Sides | None) -> Source | BlockMatrix:
 def _converted(
     file: Path, matrix: BlockMatrix, block: Sides | None, dtype: str | None
 ) -> BlockMatrix:
-    own = dtypes.NAMES[matrix.dtype]
     if block is not None and matrix.is_transposed:
         # The block asked for is that of the matrix as it is seen.
         return _converted(file, matrix.T, block[::-1], dtype).T
     if block not in (None, matrix.pattern.block):
-        moved = from_source(file, Source(matrix._to_core().to_entries(), own), block, dtype, None)
+        source = Source(matrix._to_core().to_entries(), dtypes.NAMES[matrix.dtype])
+        moved = from_source(file, source, block, dtype, None)
         return moved._with_values(moved.values, matrix.keep)
-    if dtype in (None, own):
-        return matrix
-    converted = matrix.astype(dtype)
-    dtypes.check_no_overflow(matrix.values, converted.values)
-    return converted
+    return matrix._rounded(dtype)
 
 
 def write(path: PathLike, w: BlockMatrix | Pattern) -> None:

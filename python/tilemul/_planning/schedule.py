@@ -42,15 +42,7 @@ class Schedule:
 
     @classmethod
     def _of(cls, plan: _core.Plan) -> Self:
-        tiles, passes, grain, order, boundaries, tasks, reductions, sources, homes = plan.schedule()
-        return cls(
-            tiles=tiles,
-            passes=passes,
-            grain=grain,
-            order=order,
-            boundaries=boundaries,
-            tasks=tasks.view([(field, np.int64) for field in _TASK]),
-            reductions=reductions.view([(field, np.int64) for field in _REDUCTION]),
-            sources=sources,
-            homes=homes,
-        )
+        flat = dict(zip(cls.__annotations__, plan.schedule(), strict=True))
+        for key, members in ("tasks", _TASK), ("reductions", _REDUCTION):
+            flat[key] = flat[key].view([(member, np.int64) for member in members])
+        return cls(**flat)

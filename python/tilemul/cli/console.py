@@ -7,6 +7,7 @@ from typing import Any
 
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
 
 
 def times(sides: Sequence[int]) -> str:
@@ -38,8 +39,6 @@ def say_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 @contextmanager
 def progress(activity: str) -> Iterator[None]:
     """A spinner on standard error, if that is a terminal."""
-    from rich.text import Text
-
     console = _console(stderr=True)
     if not console.is_terminal:
         yield

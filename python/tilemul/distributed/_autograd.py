@@ -15,7 +15,7 @@ from tilemul._core import ArgumentError
 from tilemul._interop.call import Array, Epilogue, checked_beta
 from tilemul._interop.tensors import needs_gradient
 from tilemul._torch_ops.functions import tensors, torch_dtype
-from tilemul._torch_ops.gradients import Gradients
+from tilemul._torch_ops.gradients import Gradients, adopt
 from tilemul._torch_ops.operators import sum_type
 from tilemul.distributed._call import RankCall, on_host, read
 
@@ -70,7 +70,7 @@ class _Product(torch.autograd.Function):
             if x is not None:
                 d_values = _Sample.apply(ctx.call, grad, x, ctx.values_shape)
             if values is not None:
-                d_x = _Product.apply(ctx.call.transposed(), values, grad, None, 1.0, None)
+                d_x = _product(ctx.call.transposed(), values, grad)
         return None, d_values, d_x, d_bias, None, None
 
 
@@ -89,33 +89,13 @@ class _Sample(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> Gradients:
         lhs, rhs = _saved_tensors(ctx, grad)
         _, needs_lhs, needs_rhs, _ = ctx.needs_input_grad
-        return (
-            None,
-            _Product.apply(ctx.call, grad, rhs, None, 1.0, None) if needs_lhs else None,
-            _Product.apply(ctx.call.transposed(), grad, lhs, None, 1.0, None)
-            if needs_rhs
-            else None,
-            None,
-        )
+        d_lhs = _product(ctx.call, grad, rhs) if needs_lhs else None
+        d_rhs = _product(ctx.call.transposed(), grad, lhs) if needs_rhs else None
+        return None, d_lhs, d_rhs, None
 
 
-class _Moved(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any,
-        _source: Tensor,
-        arrived: list[Tensor],
-        way_back: Callable[[Tensor], Array],
-        has_source: bool,
-    ) -> Tensor:
-        ctx.way_back, ctx.has_source = way_back, has_source
-        return arrived.pop()
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> Gradients:
-        collected = ctx.way_back(grad)
-        return collected if ctx.has_source else None, None, None, None
+def _product(call: RankCall, values: Tensor, x: Tensor) -> Any:
+    return _Product.apply(call, values, x, None, 1.0, None)
 
 
 def moved(source: Array, arrived: Tensor, way_back: Callable[[Tensor], Array]) -> Tensor:
@@ -123,8 +103,12 @@ def moved(source: Array, arrived: Tensor, way_back: Callable[[Tensor], Array]) -
     has_source = needs_gradient(source)
     # Those must take part in the backward pass all the same.
     anchor = source if has_source else torch.empty(0, requires_grad=True)
-    result: Tensor = _Moved.apply(anchor, [arrived], way_back, has_source)
-    return result
+
+    def rule(_ctx: Any, grad: Tensor) -> Gradients:
+        collected = way_back(grad)
+        return (collected if has_source else None,)
+
+    return adopt(arrived, (anchor,), lambda *_: None, once_differentiable(rule))
 
 
 def _autocast(tensor: Tensor) -> Tensor:
