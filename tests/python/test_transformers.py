@@ -74,10 +74,16 @@ def mask_of(layer, dense):
     return mask if isinstance(dense, torch.nn.Linear) else mask.T
 
 
-def prune(model, twin):
+def sparsify(model, *, searches=False):
+    """Naming an optimiser spares the search of the process for others, which takes 0.1 s."""
+    optimizer = None if searches else torch.optim.SGD(model.parameters())
+    return layers.sparsify_(model, (4, 8), 0.5, optimizer=optimizer)
+
+
+def prune(model, twin, **options):
     """Returns the twin's masks, by the names of its weights."""
     masks = {}
-    for name in layers.sparsify_(model, (4, 8), 0.5):
+    for name in sparsify(model, **options):
         dense = twin.get_submodule(name)
         masks[f"{name}.weight"] = mask_of(model.get_submodule(name), dense)
         dense.weight.data = dense.weight.data * masks[f"{name}.weight"]
@@ -195,7 +201,7 @@ def test_an_earlier_optimiser_trains_it_with_checkpointing(load, family):
             optimizer.zero_grad()
             backward(each.train(), family)
             optimizer.step()
-        masks = masks or prune(model, twin)
+        masks = masks or prune(model, twin, searches=True)
         for name, mask in masks.items():
             twin.get_parameter(name).data *= mask
     assert_close(output(model.eval(), family), output(twin.eval(), family), atol=1e-4, rtol=1e-4)
@@ -204,7 +210,7 @@ def test_an_earlier_optimiser_trains_it_with_checkpointing(load, family):
 @every_family
 def test_a_saved_model_comes_back_and_never_with_random_weights(load, family, tmp_path):
     model = load(family)
-    layers.sparsify_(model, (4, 8), 0.5)
+    sparsify(model)
     layers.save_model(model, tmp_path / "m.safetensors")
     loaded = layers.load_model(load(family), tmp_path / "m.safetensors")
     assert torch.equal(output(loaded, family), output(model, family))
