@@ -53,6 +53,11 @@ _use_count: Any = getattr(torch._C, "_storage_Use_Count", None)
 has_copy_on_write = None not in (is_copy_on_write, lazy_clone, _use_count)
 
 
+@disable_dynamo
+def call_untraced(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*arguments)
+
+
 def use_count(storage: torch.UntypedStorage) -> int:
     return int(_use_count(storage._cdata))
 

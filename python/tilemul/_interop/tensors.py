@@ -23,9 +23,13 @@ def is_traced() -> bool:
     return torch is not None and torch.compiler.is_compiling()
 
 
-def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For what only the core can run: torch.compile ends its graph before it."""
-    return sys.modules["torch"].compiler.disable(function) if is_traced() else function
+def untraced(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls what only the core can run: torch.compile ends its graph before it."""
+    if not is_traced():
+        return function(*arguments)
+    from tilemul._interop import compat
+
+    return compat.call_untraced(function, *arguments)
 
 
 if TYPE_CHECKING:

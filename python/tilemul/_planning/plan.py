@@ -65,7 +65,7 @@ class Plan:
         The keywords are those of `matmul` and `sampled_matmul`.
         """
         epilogue = Epilogue(out, alpha, beta, bias, activation, out_dtype, sum_batch)
-        return untraced(self._run)(a, b, epilogue)
+        return untraced(self._run, a, b, epilogue)
 
     def _run(self, a: Array, b: Array, epilogue: Epilogue) -> Array:
         planned = self._core, self._out_dtype
@@ -213,7 +213,7 @@ class BoundProduct(NotAnArray):
             result = self._core.run_small(x, np.empty, name)
             if result is not None:
                 return result
-        return untraced(self._run)(x, Epilogue(out, alpha, beta, bias, activation, out_dtype))
+        return untraced(self._run, x, Epilogue(out, alpha, beta, bias, activation, out_dtype))
 
     def _run(self, x: Array, epilogue: Epilogue) -> Array:
         call, inputs = call_for(x, epilogue.out, epilogue.bias), (x, epilogue.bias)

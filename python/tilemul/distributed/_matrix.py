@@ -232,7 +232,7 @@ class DistributedMatrix(NotAnArray):
         out_dtype: DTypeLike = None,
     ) -> Array:
         """Collective: as `tilemul.matmul`, on this rank's rows of `x`, `out` and `bias`."""
-        return untraced(self._matmul)(x, Epilogue(out, alpha, beta, bias, activation, out_dtype))
+        return untraced(self._matmul, x, Epilogue(out, alpha, beta, bias, activation, out_dtype))
 
     def _matmul(self, x: Array, epilogue: Epilogue) -> Array:
         call = RankCall(self._core, self._ranks)
