@@ -15,6 +15,26 @@
 
 #include "tilemul/tilemul.hpp"
 
+// These cross as pairs of integers.
+template <class Two>
+struct nanobind::detail::type_caster<
+    Two, std::enable_if_t<
+             std::is_same_v<Two, tilemul::Shape> || std::is_same_v<Two, tilemul::Window>, int>> {
+  using Pair = std::pair<tilemul::Index, tilemul::Index>;
+  NB_TYPE_CASTER(Two, const_name("tuple[int, int]"))
+
+  bool from_python(handle source, std::uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    Pair pair;
+    const bool fits = try_cast(source, pair);
+    value = {pair.first, pair.second};
+    return fits;
+  }
+  static handle from_cpp(const Two& two, rv_policy policy, cleanup_list* cleanup) noexcept {
+    const auto [first, second] = two;
+    return make_caster<Pair>::from_cpp(Pair(first, second), policy, cleanup);
+  }
+};
+
 namespace tilemul::python {
 
 namespace nb = nanobind;
@@ -32,7 +52,9 @@ using HostInput = nb::ndarray<nb::ro, nb::device::cpu>;
 using HostOutput = nb::ndarray<nb::device::cpu>;
 using Input = std::variant<CudaView, HostInput>;
 using Output = std::variant<CudaView, HostOutput>;
-using Sides = std::pair<Index, Index>;
+using Axes = nb::typed<nb::tuple, Index, nb::ellipsis>;
+/// To the type stubs, this is Any.
+using AnyArray = nb::any;
 using Name = std::optional<std::string_view>;
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
@@ -46,7 +68,7 @@ struct Matrix {
 };
 
 /// An epilogue, and the array that it borrows its bias from, if any.
-struct Store {
+struct HeldEpilogue {
   Epilogue epilogue;
   std::optional<Input> bias;
 };
@@ -57,8 +79,9 @@ auto without_gil(const Body& body) {
   return body();
 }
 
-inline Shape to_shape(Sides sides) { return {sides.first, sides.second}; }
-inline Sides to_sides(Shape shape) { return {shape.rows, shape.cols}; }
+inline std::optional<DType> to_dtype(Name name) {
+  return name ? std::optional(parse_dtype(*name)) : std::nullopt;
+}
 
 template <class T>
 std::vector<T> to_vector(const List<T>& list) {
@@ -105,14 +128,14 @@ void copy_axes(const Array& array, Dims& shape, Dims& strides) {
 }
 
 Dims to_dims(const nb::tuple& shape);
-nb::object to_tuple(const Dims& dims);
+Axes to_tuple(const Dims& dims);
 
 nb::capsule to_capsule(std::shared_ptr<const void> owner);
 /// A writable NumPy array on row-major memory that `owner` keeps alive.
-nb::object to_numpy(const ConstView& view, std::shared_ptr<const void> owner);
-inline nb::object to_numpy(const Array& array) { return to_numpy(array.view(), array.owner()); }
+AnyArray to_numpy(const ConstView& view, std::shared_ptr<const void> owner);
+inline AnyArray to_numpy(const Array& array) { return to_numpy(array.view(), array.owner()); }
 /// The same for memory on a GPU: an object that has only DLPack.
-nb::object to_dlpack(const ConstView& view, std::shared_ptr<const void> owner);
+AnyArray to_dlpack(const ConstView& view, std::shared_ptr<const void> owner);
 
 /// Tasks and reductions become rows of integers, in the order of their members.
 nb::tuple flat_schedule(const Schedule& schedule);

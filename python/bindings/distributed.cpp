@@ -147,8 +147,8 @@ void bind_setup(nb::class_<DistributedMatrix>& matrix) {
 
 void bind_properties(nb::class_<DistributedMatrix>& matrix) {
   using Self = const DistributedMatrix&;
-  matrix.def_prop_ro("shape", [](Self self) { return to_sides(self.shape()); })
-      .def_prop_ro("local_shape", [](Self self) { return to_sides(self.local_shape()); })
+  matrix.def_prop_ro("shape", &DistributedMatrix::shape)
+      .def_prop_ro("local_shape", &DistributedMatrix::local_shape)
       .def_prop_ro("is_transposed", &DistributedMatrix::is_transposed)
       .def_prop_ro("root", &DistributedMatrix::root)
       .def_prop_ro("bytes_sent", &DistributedMatrix::bytes_sent)
@@ -172,9 +172,9 @@ void bind_operations(nb::class_<DistributedMatrix>& matrix) {
       .def(
           "matmul",
           [](Self self, const Input& values, const Input& operand, const Output& out,
-             const Store& store) {
+             const HeldEpilogue& held) {
             self.with_local_values(view_of(values))
-                .matmul(view_of(operand), view_of(out), store.epilogue);
+                .matmul(view_of(operand), view_of(out), held.epilogue);
           },
           WithoutGil())
       .def(
@@ -194,7 +194,7 @@ void bind_operations(nb::class_<DistributedMatrix>& matrix) {
            })
       .def("gather_result", [](Self self, const Input& local) {
         const auto whole = without_gil([&] { return self.gather_result(view_of(local)); });
-        return whole ? to_numpy(*whole) : nb::none();
+        return whole ? std::optional(to_numpy(*whole)) : std::nullopt;
       });
 }
 

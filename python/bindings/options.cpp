@@ -8,8 +8,9 @@ namespace {
 using ChipFields =
     std::tuple<std::string, std::optional<Index>, double, double, double, double, int>;
 using GraphFields = std::tuple<List<Index>, List<Index>, List<Index>, List<std::int32_t>>;
+using Graph = nb::typed<nb::tuple, nb::any, nb::any, nb::any, nb::any>;
 using Callback =
-    std::function<List<int>(nb::tuple graph, int parts, double tolerance, std::uint64_t seed)>;
+    std::function<List<int>(Graph graph, int parts, double tolerance, std::uint64_t seed)>;
 
 Target make_target(std::optional<int> tiles, Name isa, const std::optional<ChipFields>& chip) {
   if (!chip) return Target::cpu(tiles, isa ? std::optional(parse_isa(*isa)) : std::nullopt);
@@ -30,14 +31,29 @@ Hypergraph to_graph(const GraphFields& fields) {
   return std::apply([](const auto&... lists) { return Hypergraph{to_vector(lists)...}; }, fields);
 }
 
+// Other ranks get only the start of an error's text, which a traceback would fill.
+class BriefError : public nb::python_error {
+ public:
+  explicit BriefError(const python_error& error)
+      : python_error(error), text_(nb::repr(error.value()).c_str()) {}
+  [[nodiscard]] const char* what() const noexcept override { return text_.what(); }
+
+ private:
+  std::runtime_error text_;
+};
+
 Partitioner from_callback(std::string name, Callback callback, nb::handle identity) {
   const auto call = [callback = std::move(callback)](const Hypergraph& graph,
                                                      const PartitionOptions& options) {
     const nb::gil_scoped_acquire acquired;
-    return to_vector(
-        callback(nb::make_tuple(owned_list(graph.vertex_weights), owned_list(graph.net_weights),
-                                owned_list(graph.net_starts), owned_list(graph.pins)),
-                 options.parts, options.tolerance, options.seed));
+    try {
+      return to_vector(
+          callback(nb::make_tuple(owned_list(graph.vertex_weights), owned_list(graph.net_weights),
+                                  owned_list(graph.net_starts), owned_list(graph.pins)),
+                   options.parts, options.tolerance, options.seed));
+    } catch (const nb::python_error& error) {
+      throw BriefError(error);
+    }
   };
   return {std::move(name), call, identity.ptr()};
 }
@@ -67,8 +83,9 @@ void bind_target(nb::module_& module) {
   });
   module.def(
       "measure_peak_gflops",
-      [](std::string_view dtype, const Target& target, double seconds) {
-        return measure_peak_gflops(parse_dtype(dtype), target, seconds);
+      [](std::string_view dtype, const Target& target, std::optional<double> seconds) {
+        return seconds ? measure_peak_gflops(parse_dtype(dtype), target, *seconds)
+                       : measure_peak_gflops(parse_dtype(dtype), target);
       },
       WithoutGil());
 }
