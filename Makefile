@@ -45,7 +45,7 @@ run: module
 # .venv imports tilemul from python/, so an edit there needs no build.
 module: .venv/has-tilemul
 	$(call build,_core)
-	@ln -sf "$(CURDIR)"/build/dev/python/bindings/_core*.so python/tilemul
+	@ln -sf "$(CURDIR)"/build/dev/python/bindings/_core.* python/tilemul
 
 test-programs: module .venv/group-test
 	$(call build,all,-DTILEMUL_TESTS=ON)
@@ -207,7 +207,7 @@ installs:
 	.ci/check-bare-debian
 
 clean:
-	rm -rf .venv build python/tilemul/_core*.so
+	rm -rf .venv build python/tilemul/_core.*
 
 .venv/has-pip:
 	$(PYTHON) -m venv .venv

@@ -8,7 +8,11 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(_core PRIVATE tilemul)
 target_compile_options(_core PRIVATE ${TILEMUL_WARNINGS})
 target_precompile_headers(_core PRIVATE bindings.hpp)
+target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR}/src)
+add_custom_command(TARGET _core POST_BUILD
+  COMMAND ${Python_EXECUTABLE} -m nanobind.stubgen -q -m _core -i $<TARGET_FILE_DIR:_core> -o _core.pyi)
 install(TARGETS _core LIBRARY DESTINATION tilemul COMPONENT python)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/_core.pyi DESTINATION tilemul COMPONENT python)
 
 # The same bindings on the emulator of a GPU, for tests/python/cuda.
 if(TARGET cuda_emulator)

@@ -1,6 +1,6 @@
 #include <sstream>
 
-#include "../../src/io/storage.hpp"
+#include "io/storage.hpp"
 #include "bindings.hpp"
 
 namespace tilemul::python {
