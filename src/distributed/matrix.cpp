@@ -92,7 +92,7 @@ struct DistributedMatrix::State {
   }
 
   /// This rank's rows of the stored matrix, or its columns, in elements.
-  [[nodiscard]] Selection lines(bool columns) const {
+  [[nodiscard]] Selection held(bool columns) const {
     const Shape block = part.own.block();
     return columns ? part.columns.in_elements(block.cols, part.shape.cols)
                    : part.rows.in_elements(block.rows, part.shape.rows);
@@ -103,7 +103,7 @@ struct DistributedMatrix::State {
     std::optional<Route>& route = whole_routes.at(columns ? 1 : 0);
     if (!route) {
       collective.agree(action);
-      Route found = route_from_root(collective, root, lines(columns));
+      Route found = route_from_root(collective, root, held(columns));
       collective.agree();
       route = std::move(found);
     }
@@ -205,7 +205,7 @@ Shape DistributedMatrix::local_shape() const {
   return transposed_ ? stored.transposed() : stored;
 }
 
-std::vector<Index> DistributedMatrix::rows() const { return state_->lines(transposed_).list(); }
+std::vector<Index> DistributedMatrix::rows() const { return state_->held(transposed_).list(); }
 std::vector<Index> DistributedMatrix::columns() const { return transposed().rows(); }
 int DistributedMatrix::root() const { return state_->root; }
 Exchange& DistributedMatrix::exchange() const { return *state_->exchange; }

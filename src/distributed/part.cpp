@@ -23,8 +23,8 @@ std::vector<std::int32_t> columns_beyond(const Pattern& pattern, const Selection
   return columns;
 }
 
-Range elements_of(Index line, Index block, Index side) {
-  return {line * block, std::min(side, (line + 1) * block)};
+Range elements_of(Index number, Index block, Index side) {
+  return {number * block, std::min(side, (number + 1) * block)};
 }
 
 // Ghosts lie holder after holder, so that messages arrive where the kernels read them.

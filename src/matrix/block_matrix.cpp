@@ -19,7 +19,7 @@ MatrixRef last_two_axes(const Array& array) {
   return {static_cast<std::byte*>(view.data), view.dtype, view.strides[-2], view.strides[-1]};
 }
 
-void copy_tile(const ConstMatrixRef& from, const MatrixRef& to, Shape extent) {
+void copy_block(const ConstMatrixRef& from, const MatrixRef& to, Shape extent) {
   visit_dtype(from.dtype, [&]<class From>(From) {
     visit_dtype(to.dtype, [&]<class To>(To) {
       const auto* source = reinterpret_cast<const From*>(from.data);
@@ -34,12 +34,12 @@ void copy_tile(const ConstMatrixRef& from, const MatrixRef& to, Shape extent) {
   });
 }
 
-bool all_zero(const ConstMatrixRef& tile, Shape extent) {
-  return visit_dtype(tile.dtype, [&]<class T>(T) {
-    const auto* elements = reinterpret_cast<const T*>(tile.data);
+bool all_zero(const ConstMatrixRef& block, Shape extent) {
+  return visit_dtype(block.dtype, [&]<class T>(T) {
+    const auto* elements = reinterpret_cast<const T*>(block.data);
     for (Index i = 0; i < extent.rows; ++i) {
       for (Index j = 0; j < extent.cols; ++j) {
-        if (widen(elements[i * tile.row_stride + j * tile.col_stride]) != 0) return false;
+        if (widen(elements[i * block.row_stride + j * block.col_stride]) != 0) return false;
       }
     }
     return true;
@@ -48,7 +48,7 @@ bool all_zero(const ConstMatrixRef& tile, Shape extent) {
 
 // Calls function(number of the matrix in the batch, place, block) for every stored block.
 template <class Function>
-void for_each_tile(const BlockMatrix& matrix, const Function& function) {
+void for_each_stored(const BlockMatrix& matrix, const Function& function) {
   const ConstView& values = matrix.values();
   check_on_host(values, "the matrix");
   const Dims batch = values.shape.without_last(3);
@@ -101,9 +101,9 @@ BlockMatrix BlockMatrix::from_dense(const ConstView& dense, Shape block) {
 
   std::vector<Index> indptr{0};
   std::vector<std::int32_t> indices;
-  for (Index line = 0; line < groups.value_or(1) * grid.rows; ++line) {
-    const Index group = line / grid.rows;
-    const Index row = line % grid.rows * block.rows;
+  for (Index block_row = 0; block_row < groups.value_or(1) * grid.rows; ++block_row) {
+    const Index group = block_row / grid.rows;
+    const Index row = block_row % grid.rows * block.rows;
     for (std::int32_t index = 0; index < grid.cols; ++index) {
       const Index col = index * block.cols;
       const Shape extent{std::min(block.rows, shape.rows - row),
@@ -117,8 +117,8 @@ BlockMatrix BlockMatrix::from_dense(const ConstView& dense, Shape block) {
       Pattern::from_bsr(std::move(indptr), std::move(indices), block, shape, groups);
   const Array values = Array::zeros(dense.dtype, values_shape({}, pattern));
   for_each_block(pattern, [&](const BlockPlace& place) {
-    copy_tile(corner(place.group, place.row, place.col),
-              last_two_axes(values).shifted(place.number * block.area()), place.extent);
+    copy_block(corner(place.group, place.row, place.col),
+               last_two_axes(values).shifted(place.number * block.area()), place.extent);
   });
   return {pattern, values};
 }
@@ -162,11 +162,11 @@ BlockMatrix BlockMatrix::copy_as(const Pattern& pattern, DType dtype) const {
   const Array values = Array::zeros(dtype, values_shape(values_.shape.without_last(3), pattern));
   const Index num_blocks = pattern.num_blocks();
   const Index area = pattern.block().area();
-  for_each_tile(*this, [&](Index item, const BlockPlace& place, const ConstMatrixRef& block) {
+  for_each_stored(*this, [&](Index item, const BlockPlace& place, const ConstMatrixRef& block) {
     const Index number = new_number[place.number];
     if (number < 0) return;
-    copy_tile(block, last_two_axes(values).shifted((item * num_blocks + number) * area),
-              place.extent);
+    copy_block(block, last_two_axes(values).shifted((item * num_blocks + number) * area),
+               place.extent);
   });
   BlockMatrix copy(pattern, values);
   copy.transposed_ = transposed_;
@@ -181,9 +181,9 @@ Array BlockMatrix::to_dense() const {
   const MatrixRef first = transposed_ ? last_two_axes(dense).transposed() : last_two_axes(dense);
   const Index masks = pattern_.num_masks();
   const Index area = shape().area();
-  for_each_tile(*this, [&](Index item, const BlockPlace& place, const ConstMatrixRef& block) {
-    copy_tile(block, first.shifted((item * masks + place.group) * area).at(place.row, place.col),
-              place.extent);
+  for_each_stored(*this, [&](Index item, const BlockPlace& place, const ConstMatrixRef& block) {
+    copy_block(block, first.shifted((item * masks + place.group) * area).at(place.row, place.col),
+               place.extent);
   });
   return dense;
 }
@@ -193,14 +193,14 @@ Array BlockMatrix::diagonal() const {
   Dims diagonal_shape = batch_and_groups(*this);
   diagonal_shape.push_back(length);
   Array diagonal = Array::zeros(dtype(), diagonal_shape);
-  const MatrixRef line{static_cast<std::byte*>(diagonal.view().data), dtype(), length, 1};
-  for_each_tile(*this, [&](Index item, const BlockPlace& place, const ConstMatrixRef& block) {
+  const MatrixRef flat{static_cast<std::byte*>(diagonal.view().data), dtype(), length, 1};
+  for_each_stored(*this, [&](Index item, const BlockPlace& place, const ConstMatrixRef& block) {
     const Index begin = std::max(place.row, place.col);
     const Index end = std::min(place.row + place.extent.rows, place.col + place.extent.cols);
     if (begin >= end) return;
     ConstMatrixRef along = block.at(begin - place.row, begin - place.col);
     along.col_stride += along.row_stride;
-    copy_tile(along, line.at(item * pattern_.num_masks() + place.group, begin), {1, end - begin});
+    copy_block(along, flat.at(item * pattern_.num_masks() + place.group, begin), {1, end - begin});
   });
   return diagonal;
 }
@@ -216,9 +216,9 @@ Entries BlockMatrix::to_entries() const {
   entries.cols.reserve(most);
   entries.values.resize(most);
   const MatrixRef flat{reinterpret_cast<std::byte*>(entries.values.data()), DType::float64, 0, 1};
-  for_each_tile(*this, [&](Index, const BlockPlace& place, const ConstMatrixRef& block) {
+  for_each_stored(*this, [&](Index, const BlockPlace& place, const ConstMatrixRef& block) {
     for (Index i = 0; i < place.extent.rows; ++i) {
-      copy_tile(block.at(i, 0), flat.at(0, std::ssize(entries.rows)), {1, place.extent.cols});
+      copy_block(block.at(i, 0), flat.at(0, std::ssize(entries.rows)), {1, place.extent.cols});
       for (Index j = 0; j < place.extent.cols; ++j) {
         entries.rows.push_back(static_cast<std::int32_t>(place.row + i));
         entries.cols.push_back(static_cast<std::int32_t>(place.col + j));

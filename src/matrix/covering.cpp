@@ -41,9 +41,9 @@ void fill_rows(const Pattern& pattern, const Entries& entries, Range rows, T* va
   };
   for (Index at = first_of(rows.begin), end = first_of(rows.end); at < end;) {
     const std::int32_t row = entries.rows[at];
-    const Index line = block_row_of(row);
-    T* const own = values + (row - line * block.rows) * block.cols;
-    for (Index number = indptr[line]; at < end && entries.rows[at] == row;) {
+    const Index block_row = block_row_of(row);
+    T* const own = values + (row - block_row * block.rows) * block.cols;
+    for (Index number = indptr[block_row]; at < end && entries.rows[at] == row;) {
       const std::int32_t col = entries.cols[at];
       double sum = entries.values[at++];
       while (at < end && entries.cols[at] == col && entries.rows[at] == row)

@@ -40,11 +40,11 @@ void for_each_block(const Pattern& pattern, const Function& function) {
   const Index grid_rows = pattern.grid().rows;
   const auto indptr = pattern.indptr();
   const auto indices = pattern.indices();
-  for (Index line = 0; line + 1 < std::ssize(indptr); ++line) {
-    if (indptr[line] == indptr[line + 1]) continue;
-    const Index group = line / grid_rows;
-    const Index row = line % grid_rows * block.rows;
-    for (Index number = indptr[line]; number < indptr[line + 1]; ++number) {
+  for (Index block_row = 0; block_row + 1 < std::ssize(indptr); ++block_row) {
+    if (indptr[block_row] == indptr[block_row + 1]) continue;
+    const Index group = block_row / grid_rows;
+    const Index row = block_row % grid_rows * block.rows;
+    for (Index number = indptr[block_row]; number < indptr[block_row + 1]; ++number) {
       const Index col = indices[number] * block.cols;
       const Shape extent{std::min(block.rows, shape.rows - row),
                          std::min(block.cols, shape.cols - col)};

@@ -56,11 +56,11 @@ CanonicalProblem coarser_problem(const Pattern& fine, Index side) {
   for (Index row = 0, rows = std::ssize(indptr) - 1; row < rows; row += factor) {
     const Index first = blocks;
     std::span<const std::int32_t> above;
-    for (Index line = row; line < std::min(row + factor, rows); ++line) {
-      const auto own = indices.subspan(indptr[line], indptr[line + 1] - indptr[line]);
+    for (Index fine_row = row; fine_row < std::min(row + factor, rows); ++fine_row) {
+      const auto own = indices.subspan(indptr[fine_row], indptr[fine_row + 1] - indptr[fine_row]);
       // The rows of a mesh's node are alike.
       if (std::ranges::equal(own, std::exchange(above, own))) continue;
-      for (Index at = indptr[line]; at < indptr[line + 1]; ++at) {
+      for (Index at = indptr[fine_row]; at < indptr[fine_row + 1]; ++at) {
         constexpr Index kAhead = 32;
         const std::int32_t later = indices[std::min(at + kAhead, std::ssize(indices) - 1)];
         __builtin_prefetch(&table[slot_of(coarse_column(later))]);
@@ -94,8 +94,8 @@ double estimated_time(CanonicalProblem form, const Workload& workload) {
   form.dtype = workload.dtype;
   const auto cycles = [&](Index size) {
     const cpu::Tiling tiling = cpu::choose_tiling(form, workload.target, size, 1);
-    // Near ties go to the larger block, which is quicker to plan. Stacks must win clearly, since
-    // values that are not bound are gathered for them on every call.
+    // Near ties go to the larger block, which is quicker to plan. Supernodes must win clearly,
+    // since values that are not bound are gathered for them on every call.
     const double halvings = std::log2(real(kSides.back()) / real(form.block.rows));
     return tiling.cycles * (1 + 0.015 * halvings) * (tiling.tallest_supernode > 1 ? 1.1 : 1);
   };

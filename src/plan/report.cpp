@@ -81,22 +81,22 @@ class ReportBuilder {
   }
 
   void add_task(const Task& task) {
-    TilePass& shift = pass_of(task.tile);
+    TilePass& pass = pass_of(task.tile);
     const Index reader = Index{task.pass} * schedule_.tiles + task.tile;
     for (const Index datum : data_.reads(task)) {
       if (homes_[datum] != task.tile && std::exchange(last_reader_[datum], reader) != reader) {
-        shift.copies[data_.operand_of(datum)] += data_.bytes(datum);
+        pass.copies[data_.operand_of(datum)] += data_.bytes(datum);
       }
     }
     Index stored = 0;
     for (const Index datum : data_.writes(task)) {
       stored += task.sink == Sink::partial ? data_.partial_bytes(datum) : data_.bytes(datum);
     }
-    if (task.sink == Sink::partial) shift.partials += stored;
+    if (task.sink == Sink::partial) pass.partials += stored;
     const auto run = std::span(schedule_.order).subspan(task.blocks.begin, task.blocks.size());
     const Index computed = std::count_if(run.begin(), run.end(),
                                          [&](Index block) { return space_.is_computed(block); });
-    shift.multiply_cycles += rates_.multiply(computed, data_.width(task.pieces), stored);
+    pass.multiply_cycles += rates_.multiply(computed, data_.width(task.pieces), stored);
     TileReport& tile = report_.per_tile[task.tile];
     tile.work += task.blocks.size() * space_.form.block.area() * data_.width(task.pieces);
     ++tile.tasks;
@@ -104,14 +104,14 @@ class ReportBuilder {
   }
 
   void add_reduction(const Reduction& reduction) {
-    TilePass& shift = pass_of(reduction.tile);
+    TilePass& pass = pass_of(reduction.tile);
     const Index width = data_.width(reduction.pieces);
     const Index each = space_.partial_bytes(width);
     const Index sources = reduction.sources.size();
     for (Index at = reduction.sources.begin; at < reduction.sources.end; ++at) {
-      if (maker_[schedule_.sources[at]] != reduction.tile) shift.partial_copies += each;
+      if (maker_[schedule_.sources[at]] != reduction.tile) pass.partial_copies += each;
     }
-    shift.reduce_cycles += rates_.reduce(
+    pass.reduce_cycles += rates_.reduce(
         sources * each + reduction.outputs.size() * space_.bytes(space_.operands[2], width));
     has_adds_ = has_adds_ || reduction.sink == Sink::add;
     if (sources == 0) return;
@@ -129,23 +129,23 @@ class ReportBuilder {
     int bus = -1;
     double all_cycles = 0;
     for (const int number : active_) {
-      const TilePass shift = std::exchange(tile_passes_[number], {});
-      const std::array received{shift.copies[0] + shift.copies[1], shift.partial_copies};
+      const TilePass pass = std::exchange(tile_passes_[number], {});
+      const std::array received{pass.copies[0] + pass.copies[1], pass.partial_copies};
       if (std::exchange(bus, number / rates_.bus_tiles()) != number / rates_.bus_tiles())
         on_bus = {};
       for (int phase = 0; phase < 2; ++phase) {
         on_busiest[phase] = std::max(on_busiest[phase], on_bus[phase] += received[phase]);
         report_.exchange_bytes += received[phase];
       }
-      slowest.multiply_cycles = std::max(slowest.multiply_cycles, shift.multiply_cycles);
-      all_cycles += shift.multiply_cycles;
-      slowest.reduce_cycles = std::max(slowest.reduce_cycles, shift.reduce_cycles);
+      slowest.multiply_cycles = std::max(slowest.multiply_cycles, pass.multiply_cycles);
+      all_cycles += pass.multiply_cycles;
+      slowest.reduce_cycles = std::max(slowest.reduce_cycles, pass.reduce_cycles);
 
       TileReport tile = report_.per_tile[number];
-      tile.partials = shift.partials;
-      tile.lhs_copies = shift.copies[0];
-      tile.rhs_copies = shift.copies[1];
-      tile.partial_copies = shift.partial_copies;
+      tile.partials = pass.partials;
+      tile.lhs_copies = pass.copies[0];
+      tile.rhs_copies = pass.copies[1];
+      tile.partial_copies = pass.partial_copies;
       if (tile.peak_bytes() > report_.per_tile[number].peak_bytes())
         report_.per_tile[number] = tile;
     }

@@ -43,9 +43,9 @@ Space::Space(const Problem& problem_to_map)
   }
   unit_partial_bytes = elements[operands[2]] * size_of(*problem.partial_dtype);
 
-  BlockCoordinates lines = coordinates_of(problem);
-  rows = std::move(lines.output);
-  cols = std::move(lines.input);
+  BlockCoordinates blocks = coordinates_of(problem);
+  rows = std::move(blocks.output);
+  cols = std::move(blocks.input);
   for (std::size_t block = 0; form.groups > 1 && block < cols.size(); ++block) {
     cols[block] += static_cast<std::int32_t>(rows[block] / form.grid.rows * form.grid.cols);
   }
@@ -60,9 +60,9 @@ Index Space::total_bytes() const {
 void Space::check_homes(Index pieces) const {
   constexpr Index kSpare = Index{1} << 22;
   constexpr Index kPerBlock = 16;
-  const Index lines = counts[kRow] + counts[kCol];
-  if (lines - kPerBlock * counts[kBlock] <= kSpare / pieces) return;
-  fail<ShapeError>("the pattern has ", lines, " block rows and columns for ", counts[kBlock],
+  const Index dense_blocks = counts[kRow] + counts[kCol];
+  if (dense_blocks - kPerBlock * counts[kBlock] <= kSpare / pieces) return;
+  fail<ShapeError>("the pattern has ", dense_blocks, " block rows and columns for ", counts[kBlock],
                    " stored blocks; the limit for placing its operands on tiles is ",
                    kSpare / pieces, pieces > 1 ? concat(" in ", pieces, " pieces") : "", ", and ",
                    kPerBlock, " more for each stored block");
@@ -120,16 +120,16 @@ void DataMap::list(Part part, const Task& task, bool is_output) {
     for (const Index block : blocks) listed_.push_back(first_[kBlock] + block);
     return;
   }
-  lines_.clear();
+  touched_.clear();
   for (const Index block : blocks) {
-    const std::int32_t line = part == kRow ? space_.rows[block] : space_.cols[block];
-    if (is_listed_[line] || !(is_output || space_.is_computed(block))) continue;
-    is_listed_[line] = true;
-    lines_.push_back(line);
+    const std::int32_t number = part == kRow ? space_.rows[block] : space_.cols[block];
+    if (is_listed_[number] || !(is_output || space_.is_computed(block))) continue;
+    is_listed_[number] = true;
+    touched_.push_back(number);
   }
-  for (const std::int32_t line : lines_) is_listed_[line] = false;
+  for (const std::int32_t number : touched_) is_listed_[number] = false;
   for (Index piece = task.pieces.begin; piece < task.pieces.end; ++piece) {
-    for (const std::int32_t line : lines_) listed_.push_back(datum(part, line, piece));
+    for (const std::int32_t number : touched_) listed_.push_back(datum(part, number, piece));
   }
 }
 

@@ -11,7 +11,7 @@
 
 namespace tilemul {
 
-/// A unit touches one of each: its stored block, and a dense block at each of that block's lines.
+/// A unit touches one of each: its stored block, and a dense block at its row and at its column.
 /// The output is the row's in S·D, and the block in a sampled product.
 enum Part : std::uint8_t { kBlock, kRow, kCol };
 
@@ -46,7 +46,7 @@ struct Space {
   std::array<Index, 3> counts;
   std::array<Index, 3> unit_bytes{};
   Index unit_partial_bytes = 0;
-  /// The lines of each stored block.
+  /// The block row and column of each stored block.
   std::vector<std::int32_t> rows;
   std::vector<std::int32_t> cols;
 };
@@ -92,7 +92,7 @@ class DataMap {
   std::array<Index, 4> starts_;
   std::array<Index, 3> first_{};
   std::vector<Index> listed_;
-  std::vector<std::int32_t> lines_;
+  std::vector<std::int32_t> touched_;
   std::vector<bool> is_listed_;
 };
 

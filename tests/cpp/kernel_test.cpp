@@ -78,8 +78,7 @@ TEST_P(Kernel, EveryRowOfTheTableRuns) {
       ASSERT_TRUE(check(Op::sampled, pattern, 35));
     }
   }
-  // Rows that would widen are left to the type that they read, and to the instruction set of their
-  // own.
+  // Rows that would widen are left to the type that they read, and to their own instruction set.
   const auto expect_run = [&](const auto* kernel, DType read) {
     const bool is_due =
         read == dtype() && (kernel->arithmetic.isa == target().isa || size_of(read) > 2);

@@ -24,7 +24,7 @@ template <class TeamTime>
 Duration time_of(int jobs, Crowding& crowding, Crowding::Clock::time_point& now,
                  const TeamTime& team_time) {
   const auto start = now;
-  for (int args = 0, teams = 0; args < jobs; ++args) {
+  for (int job = 0, teams = 0; job < jobs; ++job) {
     const bool has_team = crowding.allows_team(now);
     const Duration taken = has_team ? team_time(teams++) : kAlone;
     now += taken;

@@ -90,7 +90,7 @@ class Differentiator {
         outputs_(QueryMatrix<T>(arena, call.value_depth).across()),
         gradients_(QueryMatrix<T>(arena, kMostChunkKeys).across()),
         dq_(QueryMatrix<T>(arena, call.depth).across()),
-        tile_passes_(arena.take(kMostTileRows)),
+        shifts_(arena.take(kMostTileRows)),
         log_totals_(arena.take(kMostTileRows)),
         means_(arena.take(kMostTileRows)),
         own_sums_(arena.take(own_sums)) {}
@@ -110,7 +110,7 @@ class Differentiator {
         const MatrixRef first = dbias.blocks.at(tile.sequence, head);
         for_each_block(
             chunk, block, scorer_.position(), [&](Index number, Shape corner, Range columns) {
-              algebra_.store().deliver(
+              algebra_.writer().deliver(
                   gradients_.at(row, columns.begin).source(),
                   first.shifted(number * dbias.block_stride).at(corner.rows, corner.cols),
                   {tile.queries.size(), columns.size()}, {.beta = 1});
@@ -127,19 +127,19 @@ class Differentiator {
     scorer_.start(tile, true);
     gather_queries(algebra_, backward_.incoming.out, tile, incoming_, call_.value_depth);
     gather_queries(algebra_, backward_.out, tile, outputs_, call_.value_depth);
-    std::fill_n(tile_passes_, kMostTileRows, kHidden<T>);
+    std::fill_n(shifts_, kMostTileRows, kHidden<T>);
     std::fill_n(log_totals_, kMostTileRows, T{0});
     std::fill_n(means_, kMostTileRows, T{0});
     const auto column = [&](const Heads<const std::byte>& from, T* to) {
       gather_queries(algebra_, from, tile, Strided<T>{to, 1, kMostTileRows}, 1);
     };
-    column(backward_.lse, tile_passes_);
+    column(backward_.lse, shifts_);
     for (Index col = 0; col < call_.value_depth; ++col) {
       const T* out = &outputs_(0, col);
       const T* incoming = &incoming_(0, col);
       for (Index row = 0; row < rows; ++row) means_[row] += out[row] * incoming[row];
     }
-    if (std::any_of(tile_passes_, tile_passes_ + rows, is_coarse<T>)) refine(tile);
+    if (std::any_of(shifts_, shifts_ + rows, is_coarse<T>)) refine(tile);
     if (!backward_.incoming.lse) return;
     // The gradient of the log-sum-exp adds to that of each weight, which is to lower their mean.
     alignas(kCacheLine) PerQuery dlse;
@@ -159,9 +159,9 @@ class Differentiator {
     for_each_chunk(call_, tile, [&](const Chunk& chunk) {
       score(tile, chunk, keys_.fetch(tile, chunk), false);
       const Panel panel = algebra_.panel(scorer_.scores(), {rows, chunk.size});
-      algebra_.kernels().softmax.absorb_columns({panel.data, chunk.size, bytes_at(maxima.data()),
-                                                 bytes_at(totals.data()), bytes_at(factors.data()),
-                                                 panel.stride, panel.vectors});
+      algebra_.primitives().softmax.absorb_columns(
+          {panel.data, chunk.size, bytes_at(maxima.data()), bytes_at(totals.data()),
+           bytes_at(factors.data()), panel.stride, panel.vectors});
       for (Index row = 0; row < rows; ++row) sums[row] *= factors[row];
       for (Index key = 0; key < chunk.size; ++key) {
         const T* weights = &scorer_.scores()(0, key);
@@ -173,8 +173,8 @@ class Differentiator {
       }
     });
     for (Index row = 0; row < rows; ++row) {
-      if (!is_coarse(tile_passes_[row])) continue;
-      tile_passes_[row] = maxima[row];
+      if (!is_coarse(shifts_[row])) continue;
+      shifts_[row] = maxima[row];
       log_totals_[row] = std::log(totals[row]);
       if (std::isfinite(means_[row])) means_[row] = sums[row] / totals[row];
     }
@@ -192,9 +192,9 @@ class Differentiator {
   void differentiate(const QueryTile& tile, const Chunk& chunk, const ConstMatrixRef& keys,
                      bool is_careful) {
     score(tile, chunk, keys, is_careful);
-    algebra_.kernels().softmax.differentiate_columns(
+    algebra_.primitives().softmax.differentiate_columns(
         {algebra_.panel(scorer_.scores(), {tile.rows(), chunk.size}), bytes_at(gradients_.data),
-         bytes_at(tile_passes_), bytes_at(log_totals_), bytes_at(means_)});
+         bytes_at(shifts_), bytes_at(log_totals_), bytes_at(means_)});
   }
 
   void add_to_dq(const QueryTile& tile, const Chunk& chunk, bool is_careful) {
@@ -206,7 +206,7 @@ class Differentiator {
 
   void turn(const Strided<T>& across, const Strided<T>& in_rows, Shape extent) const {
     algebra_.clear_padding(in_rows, extent);
-    algebra_.store().copy(across.source(), in_rows.target(), extent);
+    algebra_.writer().copy(across.source(), in_rows.target(), extent);
   }
 
   void add_tile(const QueryTile& tile, const KeySums<T>& sums) {
@@ -237,12 +237,12 @@ class Differentiator {
       for_each_chunk(call_, tile, [&](const Chunk& chunk) { add_to_dq(tile, chunk, true); });
     }
     std::fill_n(means_, kMostTileRows, static_cast<T>(call_.scale));
-    algebra_.kernels().softmax.scale_columns(algebra_.panel(dq_, {rows, call_.depth}),
-                                             bytes_at(means_));
+    algebra_.primitives().softmax.scale_columns(algebra_.panel(dq_, {rows, call_.depth}),
+                                                bytes_at(means_));
     tile.for_each_head([&](Index head, Index row) {
-      algebra_.store().copy(dq_.at(row, 0).source(),
-                            backward_.dq.at(tile.sequence, head, tile.queries.begin),
-                            {tile.queries.size(), call_.depth});
+      algebra_.writer().copy(dq_.at(row, 0).source(),
+                             backward_.dq.at(tile.sequence, head, tile.queries.begin),
+                             {tile.queries.size(), call_.depth});
     });
   }
 
@@ -259,7 +259,7 @@ class Differentiator {
   Strided<T> gradients_;
   Strided<T> dq_;
   // The log-sum-exp in two terms.
-  T* tile_passes_;
+  T* shifts_;
   T* log_totals_;
   T* means_;
   T* own_sums_;
@@ -296,8 +296,8 @@ class Backward {
           .shifted(strided_offset(number, blocks, values.strides));
     };
     for (Index number = 0, count = blocks.product(); number < count; ++number) {
-      algebra_.kernels().copy(block_of(from, number).as_const(), block_of(to, number),
-                              from.shape[-2], from.shape[-1]);
+      algebra_.primitives().copy(block_of(from, number).as_const(), block_of(to, number),
+                                 from.shape[-2], from.shape[-1]);
     }
   }
 
@@ -343,7 +343,7 @@ class Backward {
   void deliver(Index key_head, Range keys, Index parts, const SumsOf& sums_of) const {
     const Index sequence = key_head / call_.key_heads;
     const Index head = key_head % call_.key_heads;
-    const EpilogueWriter& store = algebra_.store();
+
     while (keys.size() > 0) {
       const Index first = keys.begin;
       const auto holds = [&](Range own) { return own.begin <= first && first < own.end; };
@@ -362,7 +362,8 @@ class Backward {
           const KeySums<T> sums = sums_of(part);
           return (sums.*which).at(first - sums.keys.begin, 0).source();
         };
-        store.reduce(count, source, to.at(sequence, head, first), {end - first, cols}, {});
+        algebra_.writer().reduce(count, source, to.at(sequence, head, first), {end - first, cols},
+                                 {});
       };
       reduce(&KeySums<T>::dk, backward_.dk, call_.depth);
       reduce(&KeySums<T>::dv, backward_.dv, call_.value_depth);

@@ -136,8 +136,8 @@ class ColumnSoftmax {
  private:
   static constexpr T kHidden = -std::numeric_limits<T>::infinity();
   // Each has a T for each column. The shifts are maxima, or the gradients' means.
-  static constexpr WorkspaceLayout::Shared kShifts = kStaged;
-  static constexpr WorkspaceLayout::Shared kTotals = kCarry;
+  static constexpr SharedPart kShifts = kStaged;
+  static constexpr SharedPart kTotals = kCarry;
 
   [[nodiscard]] WorkspaceLayout parts() const {
     constexpr Index kUnit = sizeof(T);
@@ -151,7 +151,7 @@ class ColumnSoftmax {
   }
 
   template <class Element = T>
-  [[nodiscard]] Element* of_matrix(Index matrix, WorkspaceLayout::Shared which) const {
+  [[nodiscard]] Element* of_matrix(Index matrix, SharedPart which) const {
     return reinterpret_cast<Element*>(workspace_.of_matrix(matrix % workspace_.wave(), which));
   }
 
@@ -218,7 +218,7 @@ class ColumnSoftmax {
 
   // Joins the terms of each column in order. Long sums need a Partial of double.
   template <class Partial, class Join, class TermsOf>
-  void reduce(Range wave, WorkspaceLayout::Shared result, Partial start, const Join& join,
+  void reduce(Range wave, SharedPart result, Partial start, const Join& join,
               const TermsOf& terms_of) const {
     const auto partials_of = [&](Index matrix, const Part& part) {
       return of_matrix<Partial>(matrix, kPartials) + part.first_partial;
@@ -359,11 +359,11 @@ class ColumnSoftmax {
     const auto indices = pattern.indices();
     const auto starts = pattern.indptr();
     const auto [height, width] = block_;
-    Index line = std::ranges::upper_bound(starts, piece.blocks.begin) - starts.begin() - 1;
-    const Index first_line = line - line % pattern.grid().rows;
+    Index block_row = std::ranges::upper_bound(starts, piece.blocks.begin) - starts.begin() - 1;
+    const Index group_start = block_row - block_row % pattern.grid().rows;
     for (Index number = piece.blocks.begin; number < piece.blocks.end; ++number) {
-      while (starts[line + 1] <= number) ++line;
-      const Index top = (line - first_line) * height;
+      while (starts[block_row + 1] <= number) ++block_row;
+      const Index top = (block_row - group_start) * height;
       const Index left = indices[number] * width;
       for (Index row = top; row < top + height; ++row, elements += width) {
         const Index begin = keep == Keep::lower ? row : 0;

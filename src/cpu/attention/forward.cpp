@@ -14,20 +14,20 @@ struct SplitTile {
   Index first_row;
 };
 
-struct Args {
+struct WorkItem {
   QueryTile tile;
   // In the parts' results, unless the tile is whole.
   std::optional<Index> first_row;
 };
 
 // The cuts depend on the problem alone, so that the number of threads changes no bit.
-struct Jobs {
-  Jobs(const AttentionCall& call, std::span<const QueryTile> tiles) {
-    constexpr Index kEnoughJobs = 128;
+struct WorkItems {
+  WorkItems(const AttentionCall& call, std::span<const QueryTile> tiles) {
+    constexpr Index kEnoughItems = 128;
     constexpr Index kLeastKeys = 1024;
     Index keys = 0;
     for (const QueryTile& tile : tiles) keys += count_keys(call, tile);
-    const Index share = std::max(kLeastKeys, keys / kEnoughJobs);
+    const Index share = std::max(kLeastKeys, keys / kEnoughItems);
     all.reserve(tiles.size());
     for (const QueryTile& tile : tiles) {
       const Index parts = count_keys(call, tile) / share;
@@ -42,7 +42,7 @@ struct Jobs {
     }
   }
 
-  std::vector<Args> all;
+  std::vector<WorkItem> all;
   std::vector<SplitTile> split;
   Index partial_rows = 0;
 };
@@ -53,7 +53,7 @@ class Attender {
   Attender(const AttentionCall& call, const Algebra<T>& algebra, Arena<T>& arena)
       : call_(call),
         algebra_(algebra),
-        softmax_(algebra.kernels().softmax),
+        softmax_(algebra.primitives().softmax),
         scorer_(call, algebra, arena),
         keys_(call, call.k, call.depth, algebra, arena),
         values_(call, call.v, call.value_depth, algebra, arena),
@@ -71,7 +71,7 @@ class Attender {
     const Index width = call_.value_depth;
     attend(tile);
     normalise(tile.rows());
-    algebra_.store().copy(outputs().source(), part.target(), {tile.rows(), width});
+    algebra_.writer().copy(outputs().source(), part.target(), {tile.rows(), width});
     for (Index row = 0; row < tile.rows(); ++row) {
       part(row, width) = maxima_[row];
       part(row, width + 1) = totals_[row];
@@ -92,9 +92,9 @@ class Attender {
         const T weight =
             parts(part * rows + row, width + 1) * std::exp(parts(part * rows + row, width) - shift);
         totals_[row] += weight;
-        algebra_.store().deliver(parts.at(part * rows + row, 0).source(),
-                                 outputs().at(row, 0).target(), {1, width},
-                                 {.alpha = weight, .beta = 1});
+        algebra_.writer().deliver(parts.at(part * rows + row, 0).source(),
+                                  outputs().at(row, 0).target(), {1, width},
+                                  {.alpha = weight, .beta = 1});
       }
     }
     deliver(split.whole, results);
@@ -167,12 +167,12 @@ class Attender {
     }
     const Index count = tile.queries.size();
     tile.for_each_head([&](Index head, Index row) {
-      algebra_.store().copy(outputs().at(row, 0).source(),
-                            results.out.at(tile.sequence, head, tile.queries.begin),
-                            {count, call_.value_depth});
+      algebra_.writer().copy(outputs().at(row, 0).source(),
+                             results.out.at(tile.sequence, head, tile.queries.begin),
+                             {count, call_.value_depth});
       if (!results.lse) return;
-      algebra_.store().copy(Strided<T>{maxima_ + row, 1, 1}.source(),
-                            results.lse->at(tile.sequence, head, tile.queries.begin), {count, 1});
+      algebra_.writer().copy(Strided<T>{maxima_ + row, 1, 1}.source(),
+                             results.lse->at(tile.sequence, head, tile.queries.begin), {count, 1});
     });
   }
 
@@ -193,24 +193,25 @@ template <class T>
 void attend_in(const AttentionCall& call, const Results<std::byte>& results, const Target& target,
                const Context& context) {
   const std::vector<QueryTile> tiles = cut_queries(call);
-  const Jobs jobs(call, tiles);
+  const WorkItems items(call, tiles);
   const Algebra<T> algebra(target);
   const Team team(cycles_of(call, tiles, 2, target), target, context);
   const auto make = [&](Arena<T>& arena) { return Attender<T>(call, algebra, arena); };
   const Index pitch = Arena<T>::pitch(call.value_depth + 2);
   WorkspaceLayout needed = workspace_layout_of<T>(make);
-  needed.once = jobs.partial_rows * pitch * Index{sizeof(T)};
+  needed.once = items.partial_rows * pitch * Index{sizeof(T)};
   const Workspace workspace(needed, team.size(), 1, context);
   const Strided<T> parts{reinterpret_cast<T*>(workspace.of_run()), pitch, 1};
 
-  share_out<T>(std::ssize(jobs.all), team, workspace, make, [&](Attender<T>& worker, Index item) {
-    const auto& [tile, row] = jobs.all[item];
+  share_out<T>(std::ssize(items.all), team, workspace, make, [&](Attender<T>& worker, Index item) {
+    const auto& [tile, row] = items.all[item];
     if (row) return worker.run_part(tile, parts.at(*row, 0));
     worker.run(tile, results);
   });
-  share_out<T>(std::ssize(jobs.split), team, workspace, make, [&](Attender<T>& worker, Index item) {
-    worker.merge(jobs.split[item], parts.at(jobs.split[item].first_row, 0), results);
-  });
+  share_out<T>(std::ssize(items.split), team, workspace, make,
+               [&](Attender<T>& worker, Index item) {
+                 worker.merge(items.split[item], parts.at(items.split[item].first_row, 0), results);
+               });
 }
 
 }  // namespace

@@ -56,8 +56,8 @@ class KeyRows {
     }
     algebra_.clear_padding(copy_, {chunk.size, depth_});
     for (const KeySpan& span : chunk.spans) {
-      algebra_.store().copy(all.at(span.keys.begin, 0), copy_.at(span.column, 0).target(),
-                            {span.keys.size(), depth_});
+      algebra_.writer().copy(all.at(span.keys.begin, 0), copy_.at(span.column, 0).target(),
+                             {span.keys.size(), depth_});
     }
     return copy_.source();
   }
@@ -76,8 +76,8 @@ void gather_queries(const Algebra<T>& algebra, const Heads<const std::byte>& sou
                     const QueryTile& tile, const Strided<T>& to, Index cols) {
   algebra.clear_padding(to, {tile.rows(), cols});
   tile.for_each_head([&](Index head, Index row) {
-    algebra.store().copy(source.at(tile.sequence, head, tile.queries.begin), to.at(row, 0).target(),
-                         {tile.queries.size(), cols});
+    algebra.writer().copy(source.at(tile.sequence, head, tile.queries.begin),
+                          to.at(row, 0).target(), {tile.queries.size(), cols});
   });
 }
 
@@ -96,10 +96,10 @@ class Scorer {
     is_across_ = is_across;
     position_ = call_.sequences[tile.sequence].offset + tile.queries.begin;
     gather_queries(algebra_, call_.q, tile, queries(), call_.depth);
-    const Panel lines = algebra_.panel(queries(), {tile.rows(), call_.depth});
-    for (Index line = 0; line < lines.rows; ++line) {
-      algebra_.scale(reinterpret_cast<T*>(lines.data + line * lines.stride),
-                     lines.vectors * algebra_.lanes(), call_.scale);
+    const Panel panel = algebra_.panel(queries(), {tile.rows(), call_.depth});
+    for (Index row = 0; row < panel.rows; ++row) {
+      algebra_.scale(reinterpret_cast<T*>(panel.data + row * panel.stride),
+                     panel.vectors * algebra_.lanes(), call_.scale);
     }
   }
 
@@ -126,7 +126,7 @@ class Scorer {
     if (!keeps_copy) return;
     const Strided<T> copy = spare_.lying(is_across_);
     algebra_.clear_padding(copy, {tile_.rows(), chunk.size});
-    algebra_.store().copy(scores().source(), copy.target(), {tile_.rows(), chunk.size});
+    algebra_.writer().copy(scores().source(), copy.target(), {tile_.rows(), chunk.size});
   }
 
   /// The copy from this column on, or null.
@@ -159,12 +159,12 @@ class Scorer {
                   terms.at(row, columns.begin), {tile_.queries.size(), columns.size()});
       });
     });
-    algebra_.kernels().softmax.add_bias(algebra_.panel(scores(), extent), bytes_at(terms.data));
+    algebra_.primitives().softmax.add_bias(algebra_.panel(scores(), extent), bytes_at(terms.data));
   }
 
   void copy_bias(const ConstMatrixRef& from, const Strided<T>& to, Shape extent) const {
     if (size_of(from.dtype) <= Index{sizeof(T)}) {
-      return algebra_.store().copy(from, to.target(), extent);
+      return algebra_.writer().copy(from, to.target(), extent);
     }
     for (Index row = 0; row < extent.rows; ++row) {
       for (Index col = 0; col < extent.cols; ++col) {

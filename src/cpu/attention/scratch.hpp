@@ -69,8 +69,8 @@ class Algebra {
         writer_(primitives_, kDTypeOf<T>),
         lanes_(primitives_.vector_bytes / Index{sizeof(T)}) {}
 
-  [[nodiscard]] const Primitives& kernels() const { return primitives_; }
-  [[nodiscard]] const EpilogueWriter& store() const { return writer_; }
+  [[nodiscard]] const Primitives& primitives() const { return primitives_; }
+  [[nodiscard]] const EpilogueWriter& writer() const { return writer_; }
   void take_dots(const SddmmArgs& args) const { dots_.run(args); }
   [[nodiscard]] Index lanes() const { return lanes_; }
   [[nodiscard]] int vectors(Index cols) const { return static_cast<int>(ceil_div(cols, lanes_)); }
@@ -95,20 +95,20 @@ class Algebra {
   }
 
   void scale(T* first, Index count, double factor) const {
-    kernels().apply_epilogue(
+    primitives().apply_epilogue(
         {bytes_at(first), nullptr, nullptr, bytes_at(first), count, factor, 0, Activation::none});
   }
 
   /// Padding counts too.
   [[nodiscard]] bool is_finite(const Strided<T>& matrix, Shape extent) const {
-    return kernels().softmax.is_finite(panel(matrix, extent));
+    return primitives().softmax.is_finite(panel(matrix, extent));
   }
 
   /// out = or += lhs·rhs. Lanes run along `out`'s contiguous side, and the operand that shares that
   /// side must be contiguous there too.
   void multiply(const ConstMatrixRef& lhs, const ConstMatrixRef& rhs, const Strided<T>& out,
                 Shape extent, Index depth, bool accumulate) const {
-    kernels().multiply_dense(args_for(lhs, rhs, out, extent, depth, accumulate));
+    primitives().multiply_dense(args_for(lhs, rhs, out, extent, depth, accumulate));
   }
 
   /// out += weights·rhs. Given `scores`, which lie as the weights do, it leaves out the hidden
@@ -116,8 +116,8 @@ class Algebra {
   void mix(const Strided<T>& weights, T* scores, const ConstMatrixRef& rhs, const Strided<T>& out,
            Shape extent, Index depth) const {
     const DenseArgs args = args_for(weights.source(), rhs, out, extent, depth, true);
-    if (scores == nullptr) return kernels().multiply_dense(args);
-    kernels().softmax.multiply_visible({args, bytes_at(scores), out.col_stride != 1});
+    if (scores == nullptr) return primitives().multiply_dense(args);
+    primitives().softmax.multiply_visible({args, bytes_at(scores), out.col_stride != 1});
   }
 
  private:

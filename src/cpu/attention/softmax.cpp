@@ -26,13 +26,13 @@ class RowWorker {
   void run(Index matrix, Range units) const {
     const Index height = rows_.block.rows;
     const auto starts = rows_.starts;
-    Index line =
+    Index block_row =
         std::upper_bound(starts.begin(), starts.end(), units.begin / height) - starts.begin() - 1;
-    for (; starts[line] * height < units.end; ++line) {
-      const Range blocks{starts[line], starts[line + 1]};
+    for (; starts[block_row] * height < units.end; ++block_row) {
+      const Range blocks{starts[block_row], starts[block_row + 1]};
       for (Index row = 0; row < height && blocks.size() > 0; ++row) {
         const Index unit = blocks.begin * height + row * blocks.size();
-        if (unit >= units.begin && unit < units.end) compute({matrix, blocks, row}, line);
+        if (unit >= units.begin && unit < units.end) compute({matrix, blocks, row}, block_row);
       }
     }
   }
@@ -44,8 +44,8 @@ class RowWorker {
     Index in_block;
   };
 
-  [[nodiscard]] Range kept(const Row& row, Index line) const {
-    const Index number = line % rows_.per_group * rows_.block.rows + row.in_block;
+  [[nodiscard]] Range kept(const Row& row, Index block_row) const {
+    const Index number = block_row % rows_.per_group * rows_.block.rows + row.in_block;
     if (number >= rows_.shape.rows) return {};
     const Index cols = rows_.shape.cols;
     const Index end = rows_.count_before(
@@ -84,8 +84,8 @@ class RowWorker {
         {scores, nullptr, nullptr, scores, count, 1 / double{total}, 0, Activation::none});
   }
 
-  void compute(const Row& row, Index line) const {
-    const Range run = kept(row, line);
+  void compute(const Row& row, Index block_row) const {
+    const Range run = kept(row, block_row);
     const Index offset = run.begin * Index{sizeof(T)};
     gather(call_.input, row, values_);
     if (call_.gradients) {

@@ -40,12 +40,12 @@ QueryTile with_keys(const AttentionCall& call, QueryTile tile, Range limits) {
   }
   const Pattern& pattern = *call.pattern;
   const auto [height, width] = pattern.block();
-  const Index line =
+  const Index block_row =
       (pattern.groups() ? tile.heads.begin * pattern.grid().rows : 0) + position / height;
   const auto columns = pattern.indices();
   const auto first_from = [&](Index column) {
-    return std::lower_bound(columns.begin() + pattern.indptr()[line],
-                            columns.begin() + pattern.indptr()[line + 1], column) -
+    return std::lower_bound(columns.begin() + pattern.indptr()[block_row],
+                            columns.begin() + pattern.indptr()[block_row + 1], column) -
            columns.begin();
   };
   tile.blocks = {first_from(seen.begin / width), first_from(ceil_div(seen.end, width))};

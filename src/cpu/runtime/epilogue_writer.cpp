@@ -15,12 +15,12 @@ void EpilogueWriter::deliver(const ConstMatrixRef& sums, const MatrixRef& out, S
   for_each_patch(extent, [&](Index row, Index col, Shape patch) {
     // Each operand is used where it lies if it is contiguous there, and is otherwise made so.
     const auto contiguous = [&](const ConstMatrixRef& whole, Patch& memory) -> const std::byte* {
-      const ConstMatrixRef tile = whole.at(row, col);
-      if (tile.dtype == sum_ && (tile.col_stride == 1 || patch.cols == 1) &&
-          (tile.row_stride == patch.cols || patch.rows == 1)) {
-        return tile.data;
+      const ConstMatrixRef part = whole.at(row, col);
+      if (part.dtype == sum_ && (part.col_stride == 1 || patch.cols == 1) &&
+          (part.row_stride == patch.cols || patch.rows == 1)) {
+        return part.data;
       }
-      copy(tile, {memory.bytes, sum_, patch.cols, 1}, patch);
+      copy(part, {memory.bytes, sum_, patch.cols, 1}, patch);
       return memory.bytes;
     };
     Patch result;

@@ -53,7 +53,7 @@ class SddmmExecutor::Run {
               reduce(plan_.schedule_.reductions[reduction], matrix);
             });
       } while (round_.end < depth_);
-      if (carries_ || plan_.phases_.num_slots() > 0) finish_all(wave);
+      if (carries_ || plan_.phases_.num_slots() > 0) store_and_mask(wave);
     }
   }
 
@@ -210,10 +210,10 @@ class SddmmExecutor::Run {
     args.rows = static_cast<int>(rows);
     args.depth = item.depth.size();
     if (reads_in_place(call_.lhs.first)) {
-      const ConstMatrixRef tile =
+      const ConstMatrixRef corner =
           lhs(first_matrix_ + item.matrix).at(item.depth.begin * steps_per_unit_, 0);
-      args.lhs = tile.data;
-      args.lhs_row_stride = tile.col_stride * size_of(tile.dtype);
+      args.lhs = corner.data;
+      args.lhs_row_stride = corner.col_stride * size_of(corner.dtype);
       args.lhs_depth_stride = unit_;
       return args;
     }
@@ -320,7 +320,7 @@ class SddmmExecutor::Run {
   }
 
   // Stores what was carried, and masks what tasks did not store themselves.
-  void finish_all(Index wave) const {
+  void store_and_mask(Index wave) const {
     const auto indptr = plan_.problem_.pattern.indptr();
     const Index block_rows = std::ssize(indptr) - 1;
     team_.split(wave * block_rows, [&](int /*worker*/, Index begin, Index end) {
@@ -360,11 +360,12 @@ class SddmmExecutor::Run {
       return {0, cols};
     };
     if (kept(0).size() == block.cols && kept(block.rows - 1).size() == block.cols) return;
-    const MatrixRef tile = out(matrix, number);
+    const MatrixRef stored = out(matrix, number);
     for (Index i = 0; i < block.rows; ++i) {
       const Range row = kept(i);
-      if (row.begin > 0) plan_.writer_.clear(tile.at(i, 0), {1, row.begin});
-      if (row.end < block.cols) plan_.writer_.clear(tile.at(i, row.end), {1, block.cols - row.end});
+      if (row.begin > 0) plan_.writer_.clear(stored.at(i, 0), {1, row.begin});
+      if (row.end < block.cols)
+        plan_.writer_.clear(stored.at(i, row.end), {1, block.cols - row.end});
     }
   }
 

@@ -16,7 +16,7 @@ class WeightPacker {
   [[nodiscard]] DType dtype() const { return dtype_; }
   [[nodiscard]] Index block_bytes() const { return stored_.area() * size_of(dtype_); }
 
-  /// Blocks of `values`, `stride` elements apart, with the layout's `blocks` of them going to `to`.
+  /// Copies the step's blocks of `values`, which lie `stride` elements apart, to `to`.
   void pack(const ConstMatrixRef& values, Index stride, const Layout& layout, const Step& step,
             std::byte* to) const;
 

@@ -77,7 +77,7 @@ struct Total {
   Entry entry;
 };
 
-/// Where the sums of one kind of sink go, and through what store.
+/// Where the sums of one kind of sink go, and through what epilogue.
 struct Destination {
   Matrices<std::byte> matrices{};
   double alpha = 1;

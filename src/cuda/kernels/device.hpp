@@ -1,7 +1,7 @@
 #pragma once
 
 // All that the kernels know of the hardware. The tests have a version of this header for the host,
-// tests/cpp/emulator/include/cuda/device.hpp, through which they run the same kernels.
+// tests/cpp/emulator/include/cuda/kernels/device.hpp, through which they run the same kernels.
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>

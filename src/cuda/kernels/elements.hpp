@@ -58,16 +58,16 @@ TILEMUL_DEVICE auto with_type(DType dtype, const Function& function) {
   return function(double{});
 }
 
-/// The element at a tile's corner.
+/// The element at a matrix's corner.
 template <class Sum, class Byte>
-TILEMUL_DEVICE Sum load(const BasicMatrixRef<Byte>& tile) {
-  return with_type(tile.dtype,
-                   [&]<class T>(T) { return cast<Sum>(*reinterpret_cast<const T*>(tile.data)); });
+TILEMUL_DEVICE Sum load(const BasicMatrixRef<Byte>& matrix) {
+  return with_type(matrix.dtype,
+                   [&]<class T>(T) { return cast<Sum>(*reinterpret_cast<const T*>(matrix.data)); });
 }
 
 template <class Sum>
-TILEMUL_DEVICE void store(const MatrixRef& tile, Sum value) {
-  with_type(tile.dtype, [&]<class T>(T) { *reinterpret_cast<T*>(tile.data) = cast<T>(value); });
+TILEMUL_DEVICE void store(const MatrixRef& matrix, Sum value) {
+  with_type(matrix.dtype, [&]<class T>(T) { *reinterpret_cast<T*>(matrix.data) = cast<T>(value); });
 }
 
 /// The elements of a pack that exist.
@@ -78,34 +78,34 @@ struct Extent {
   [[nodiscard]] constexpr bool holds(int number) const { return number >= begin && number < end; }
 };
 
-/// sums += factor × a run along the tile's first row.
+/// sums += factor × a run along the matrix's first row.
 template <class Sum, int kCount, class Byte>
-TILEMUL_DEVICE void add_run(Pack<Sum, kCount>& sums, Sum factor, const BasicMatrixRef<Byte>& tile,
+TILEMUL_DEVICE void add_run(Pack<Sum, kCount>& sums, Sum factor, const BasicMatrixRef<Byte>& matrix,
                             Extent extent) {
-  with_type(tile.dtype, [&]<class T>(T) {
-    const T* first = reinterpret_cast<const T*>(tile.data);
+  with_type(matrix.dtype, [&]<class T>(T) {
+    const T* first = reinterpret_cast<const T*>(matrix.data);
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      if (extent.holds(i)) sums[i] += factor * cast<Sum>(first[i * tile.col_stride]);
+      if (extent.holds(i)) sums[i] += factor * cast<Sum>(first[i * matrix.col_stride]);
     }
   });
 }
 
 template <class Sum, int kCount>
-TILEMUL_DEVICE void store_run(const MatrixRef& tile, const Pack<Sum, kCount>& values,
+TILEMUL_DEVICE void store_run(const MatrixRef& matrix, const Pack<Sum, kCount>& values,
                               Extent extent) {
-  with_type(tile.dtype, [&]<class T>(T) {
+  with_type(matrix.dtype, [&]<class T>(T) {
     Pack<T, kCount> rounded;
 #pragma unroll
     for (int i = 0; i < kCount; ++i) rounded[i] = cast<T>(values[i]);
-    if (kCount > 1 && extent.begin <= 0 && extent.end >= kCount && tile.col_stride == 1 &&
-        reinterpret_cast<std::uintptr_t>(tile.data) % alignof(Pack<T, kCount>) == 0) {
-      *reinterpret_cast<Pack<T, kCount>*>(tile.data) = rounded;
+    if (kCount > 1 && extent.begin <= 0 && extent.end >= kCount && matrix.col_stride == 1 &&
+        reinterpret_cast<std::uintptr_t>(matrix.data) % alignof(Pack<T, kCount>) == 0) {
+      *reinterpret_cast<Pack<T, kCount>*>(matrix.data) = rounded;
       return;
     }
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      if (extent.holds(i)) reinterpret_cast<T*>(tile.data)[i * tile.col_stride] = rounded[i];
+      if (extent.holds(i)) reinterpret_cast<T*>(matrix.data)[i * matrix.col_stride] = rounded[i];
     }
   });
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-// The store of every product kernel: where a segment's sums go, and the epilogue on their way.
+// The end of every product kernel: where a segment's sums go, and the epilogue on their way.
 
 #include "cuda/kernels/args.hpp"
 #include "cuda/kernels/elements.hpp"
@@ -34,7 +34,7 @@ struct BlockRow {
 
 /// One column of an output block.
 struct Column {
-  MatrixRef tile;
+  MatrixRef top;
   /// In the whole matrix.
   Index number;
 };
@@ -76,8 +76,8 @@ class EpilogueWriter {
   template <int kCount>
   TILEMUL_DEVICE void put(const Column& column, int row, bool down, Pack<Sum, kCount> sums,
                           Extent extent) const {
-    const auto run_of = [&](const auto& tile) { return down ? tile.transposed() : tile; };
-    const MatrixRef run = run_of(column.tile.at(row, 0));
+    const auto run_of = [&](const auto& matrix) { return down ? matrix.transposed() : matrix; };
+    const MatrixRef run = run_of(column.top.at(row, 0));
 #pragma unroll
     for (int i = 0; i < kCount; ++i) sums[i] *= alpha_;
     if (beta_ != 0) add_run(sums, beta_, run, extent);

@@ -30,7 +30,7 @@ class TensorLoader {
  public:
   using Tile = Pack<Half, kElements>;
 
-  TILEMUL_DEVICE explicit TensorLoader(const Feed& feed) : packer_(feed) {
+  TILEMUL_DEVICE explicit TensorLoader(const Feed& feed) : feed_(feed) {
     // A row past the edge reaches no output, so it is read from the first instead.
     for_each_copy([&](int copy, Position at) {
       const int left = outer_left(at);
@@ -41,7 +41,7 @@ class TensorLoader {
   }
 
   TILEMUL_DEVICE void fetch(Tile& tile, const Slice* depth) const {
-    if (!packer_.factor.is_aligned) return fetch_elements(tile, depth);
+    if (!feed_.factor.is_aligned) return fetch_elements(tile, depth);
     std::array<Slice, kCopies> slices;
     for_each_copy([&](int copy, Position at) { slices[copy] = depth[at.depth / kTensorSide]; });
     for_each_copy([&](int copy, Position at) {
@@ -72,23 +72,23 @@ class TensorLoader {
   }
 
   [[nodiscard]] TILEMUL_DEVICE const Half* first() const {
-    return reinterpret_cast<const Half*>(packer_.first.data);
+    return reinterpret_cast<const Half*>(feed_.first.data);
   }
   [[nodiscard]] TILEMUL_DEVICE int outer_left(Position at) const {
-    return packer_.outer[at.outer / kTensorSide].count - static_cast<int>(at.outer % kTensorSide);
+    return feed_.outer[at.outer / kTensorSide].count - static_cast<int>(at.outer % kTensorSide);
   }
   [[nodiscard]] TILEMUL_DEVICE Index outer_offset(Position at) const {
-    return packer_.outer[at.outer / kTensorSide].offset +
-           at.outer % kTensorSide * packer_.factor.matrices.first.row_stride;
+    return feed_.outer[at.outer / kTensorSide].offset +
+           at.outer % kTensorSide * feed_.factor.matrices.first.row_stride;
   }
   // Within its slice.
   [[nodiscard]] TILEMUL_DEVICE Index depth_offset(Position at) const {
-    return at.depth % kTensorSide * packer_.factor.matrices.first.col_stride;
+    return at.depth % kTensorSide * feed_.factor.matrices.first.col_stride;
   }
 
   // For any strides. The sums get the same terms in the same order, and so the same bits.
   TILEMUL_DEVICE void fetch_elements(Tile& tile, const Slice* depth) const {
-    const ConstMatrixRef& strides = packer_.factor.matrices.first;
+    const ConstMatrixRef& strides = feed_.factor.matrices.first;
     const Index step = kAlongDepth ? strides.col_stride : strides.row_stride;
 #pragma unroll 1
     for (int element = thread_index() * kChunk; element < kElements;
@@ -107,7 +107,7 @@ class TensorLoader {
     }
   }
 
-  Feed packer_;
+  Feed feed_;
   // Where each copy starts in a step's slice: in chunks, so that one register holds it.
   std::array<int, kCopies> chunks_{};
   // Where chunks lie along the tile's edge, what that leaves of this thread's.

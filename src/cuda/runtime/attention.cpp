@@ -36,8 +36,8 @@ class Launcher {
     args.sharing = narrow(call.heads / call.key_heads);
     args.block_rows.block = {kEverything, kEverything};
     if (call.pattern) {
-      lines_ = &ResidentPattern::of(*call.pattern, by_keys);
-      args.block_rows = lines_->on(stream);
+      pattern_ = &ResidentPattern::of(*call.pattern, by_keys);
+      args.block_rows = pattern_->on(stream);
       args.has_groups = call.pattern->groups().has_value();
     }
     args.window = by_keys ? Window{call.window.after, call.window.before} : call.window;
@@ -48,7 +48,7 @@ class Launcher {
                                  pass == Pass::by_queries ? 0 : call.value_depth);
     args.slabs = pass == Pass::refine ? 1 : narrow(std::max<Index>(ceil_div(width, slab_), 1));
     args.parts = 1;
-    cut_lines();
+    cut_block_rows();
   }
 
   Tokens& queries() { return pass_ == Pass::by_keys ? args.others : args.own; }
@@ -76,7 +76,7 @@ class Launcher {
     for (const Sequence& sequence : call_.sequences)
       longest = std::max(longest, sequence.keys.size());
     longest = std::min(longest, call_.window.before + call_.window.after + args.tile_tokens);
-    if (lines_) longest = std::min(longest, lines_->longest() * args.block_rows.block.cols);
+    if (pattern_) longest = std::min(longest, pattern_->longest() * args.block_rows.block.cols);
     return std::max(1, static_cast<int>(std::min(8 * stream_.gpu().multiprocessors / warps,
                                                  real(longest / kLeastKeysOfAPart))));
   }
@@ -112,14 +112,14 @@ class Launcher {
   AttentionArgs args{};
 
  private:
-  void cut_lines() {
+  void cut_block_rows() {
     const Index height = args.block_rows.block.rows;
     const Index tokens = std::clamp<Index>(args.own.count, 1, height);
     args.strips = ceil_div(tokens, kMostTileRows);
     args.tile_tokens =
         narrow(std::min(tokens, round_up(ceil_div(tokens, args.strips), kTensorSide)));
     args.tile_heads = 1;
-    bool is_within_pattern = lines_ != nullptr;
+    bool is_within_pattern = pattern_ != nullptr;
     for (const Sequence& sequence : call_.sequences) {
       const Index offset = pass_ == Pass::by_keys ? 0 : sequence.offset;
       const Range block_rows{floor_div(offset, height),
@@ -129,8 +129,8 @@ class Launcher {
           is_within_pattern && block_rows.begin >= 0 && block_rows.end <= args.block_rows.per_group;
     }
     // The pattern's own order is worth a few empty thread blocks.
-    args.has_all_lines = is_within_pattern && 2 * args.num_block_rows > args.block_rows.per_group;
-    if (args.has_all_lines) args.num_block_rows = args.block_rows.per_group;
+    args.has_all_rows = is_within_pattern && 2 * args.num_block_rows > args.block_rows.per_group;
+    if (args.has_all_rows) args.num_block_rows = args.block_rows.per_group;
   }
 
   [[nodiscard]] int warps() const {
@@ -149,7 +149,7 @@ class Launcher {
   DType dtype_;
   DType staged_;
   int slab_;
-  const ResidentPattern* lines_ = nullptr;
+  const ResidentPattern* pattern_ = nullptr;
 };
 
 // [B, H, Lq, width] in scratch memory.

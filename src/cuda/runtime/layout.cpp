@@ -14,7 +14,7 @@ class Builder {
         problem_(problem),
         schedule_(schedule),
         form_(canonical_form(problem)),
-        lines_(coordinates_of(problem)),
+        of_block_(coordinates_of(problem)),
         sampled_(problem.op == Op::sampled),
         bunch_(bunch),
         segments_(schedule.passes),
@@ -47,7 +47,7 @@ class Builder {
     }
     if (adds_to_output(schedule_)) {
       const Index outputs = sampled_ ? form_.num_blocks : form_.groups * form_.grid.rows;
-      layout_.finish = {std::ssize(totals), std::ssize(totals) + outputs};
+      layout_.carried = {std::ssize(totals), std::ssize(totals) + outputs};
       add_reduction({{0, outputs}, {0, schedule_.num_pieces()}}, totals);
     }
     layout_.segments = layout_.memory.add(segments);
@@ -68,8 +68,8 @@ class Builder {
   }
 
   [[nodiscard]] bool is_computed(Index block) const {
-    return reaches_triangle(problem_.keep, form_.block, lines_.output[block] % form_.grid.rows,
-                            lines_.input[block]);
+    return reaches_triangle(problem_.keep, form_.block, of_block_.output[block] % form_.grid.rows,
+                            of_block_.input[block]);
   }
 
   // Its segments come by ascending output, as partials are numbered, and lack all but their place.
@@ -77,20 +77,20 @@ class Builder {
     std::vector<Index> blocks(schedule_.order.begin() + run.begin,
                               schedule_.order.begin() + run.end);
     std::sort(blocks.begin(), blocks.end(), [&](Index a, Index b) {
-      return std::pair(lines_.output[a], a) < std::pair(lines_.output[b], b);
+      return std::pair(of_block_.output[a], a) < std::pair(of_block_.output[b], b);
     });
     std::vector<Segment> segments;
     for (const Index block : blocks) {
       const auto joins = [&](const Segment& last) {
-        return last.block_row == lines_.output[block] &&
+        return last.block_row == of_block_.output[block] &&
                (!sampled_ || (last.end - last.begin < bunch_ &&
                               is_computed(entries_.back().block) == is_computed(block)));
       };
       if (segments.empty() || !joins(segments.back())) {
         segments.push_back(
-            {.begin = narrow(std::ssize(entries_)), .block_row = lines_.output[block]});
+            {.begin = narrow(std::ssize(entries_)), .block_row = of_block_.output[block]});
       }
-      entries_.push_back({static_cast<std::int32_t>(block), lines_.input[block]});
+      entries_.push_back({static_cast<std::int32_t>(block), of_block_.input[block]});
       segments.back().end = narrow(std::ssize(entries_));
     }
     return segments;
@@ -125,8 +125,9 @@ class Builder {
       sources_[at] = partials_[schedule_.sources[at]];
     layout_.total_spans.emplace(segment.from, segment.to);
     for (Index output = reduction.outputs.begin; output < reduction.outputs.end; ++output) {
-      segment.block_row = sampled_ ? lines_.output[output] : narrow(output);
-      totals.push_back({segment, sampled_ ? Entry{narrow(output), lines_.input[output]} : Entry{}});
+      segment.block_row = sampled_ ? of_block_.output[output] : narrow(output);
+      totals.push_back(
+          {segment, sampled_ ? Entry{narrow(output), of_block_.input[output]} : Entry{}});
     }
   }
 
@@ -134,7 +135,7 @@ class Builder {
   const Problem& problem_;
   const Schedule& schedule_;
   CanonicalProblem form_;
-  BlockCoordinates lines_;
+  BlockCoordinates of_block_;
   bool sampled_;
   Index bunch_;
   // By pass.

@@ -28,7 +28,7 @@ struct Layout {
 
   std::vector<Pass> passes;
   /// If passes add to the outputs, a total for each of those, to store its carried sums.
-  Range finish;
+  Range carried;
   /// Passes take turns on the same slots.
   Index slots = 0;
   Spans task_spans;

@@ -13,14 +13,14 @@ namespace {
 constexpr Index kPanelsAbreast = 4;
 
 Factor factor_of(const Matrices<const std::byte>& matrices, Index rows) {
-  const ConstMatrixRef& tile = matrices.first;
+  const ConstMatrixRef& matrix = matrices.first;
   const bool along_depth =
-      tile.col_stride == 1 ||
-      (tile.row_stride != 1 && std::abs(tile.col_stride) < std::abs(tile.row_stride));
-  const ConstMatrixRef lying = along_depth ? tile : tile.transposed();
-  const bool is_near =
-      real(rows) * std::abs(real(tile.row_stride)) + kTensorSide * std::abs(real(tile.col_stride)) <
-      0x1p34;
+      matrix.col_stride == 1 ||
+      (matrix.row_stride != 1 && std::abs(matrix.col_stride) < std::abs(matrix.row_stride));
+  const ConstMatrixRef lying = along_depth ? matrix : matrix.transposed();
+  const bool is_near = real(rows) * std::abs(real(matrix.row_stride)) +
+                           kTensorSide * std::abs(real(matrix.col_stride)) <
+                       0x1p34;
   return {matrices, along_depth,
           is_near && has_aligned_rows(lying, matrices.batch_strides) &&
               has_aligned_rows(lying, std::array{matrices.stride})};
@@ -138,7 +138,7 @@ class ProductExecutor : public Executor {
     Rooms rooms{.partials = {layout_.slots,
                              {form_.block.rows, widest_of(layout_.partial_spans, args)},
                              *problem_.partial_dtype}};
-    if (layout_.finish.size() > 0) {
+    if (layout_.carried.size() > 0) {
       rooms.carry = args.sampled
                         ? Room{form_.num_blocks, form_.block, sum_type(form_.dtype)}
                         : Room{form_.groups, {form_.shape.rows, args.size}, sum_type(form_.dtype)};
@@ -172,7 +172,7 @@ class ProductExecutor : public Executor {
     const Destination carried{
         rooms.carry.at(scratch.data() + rooms.partials.bytes(), each, column_major)};
     const Destination added{.matrices = carried.matrices, .beta = 1};
-    const bool carries = layout_.finish.size() > 0;
+    const bool carries = layout_.carried.size() > 0;
 
     TransposeArgs staging{
         args.batch, args.rhs.matrices,
@@ -203,7 +203,7 @@ class ProductExecutor : public Executor {
       }
       args.destinations[0] = stored;
       args.reads_carry = true;
-      reduce(args, layout_.totals.at(indices), layout_.finish, count, stream);
+      reduce(args, layout_.totals.at(indices), layout_.carried, count, stream);
     }
   }
 

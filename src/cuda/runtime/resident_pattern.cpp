@@ -21,7 +21,7 @@ ResidentPattern::ResidentPattern(const Pattern& pattern, bool transposed) {
       return starts[a + 1] - starts[a] > starts[b + 1] - starts[b];
     });
   }
-  lines_ = {.shape = rows.shape, .block = rows.block, .per_group = narrow(rows.per_group)};
+  sides_ = {.shape = rows.shape, .block = rows.block, .per_group = narrow(rows.per_group)};
   longest_ = rows.longest();
   starts_ = memory_.add(std::vector<std::int32_t>(rows.starts.begin(), rows.starts.end()));
   entries_ = memory_.add(entries);
@@ -35,7 +35,7 @@ const ResidentPattern& ResidentPattern::of(const Pattern& pattern, bool transpos
 
 BlockRowList ResidentPattern::on(const Stream& stream) const {
   const std::byte* base = memory_.on(stream);
-  BlockRowList block_rows = lines_;
+  BlockRowList block_rows = sides_;
   block_rows.starts = starts_.at(base);
   block_rows.entries = entries_.at(base);
   block_rows.heaviest_first = heaviest_first_.at(base);

@@ -18,7 +18,7 @@ class ResidentPattern {
   [[nodiscard]] Index longest() const { return longest_; }
 
  private:
-  BlockRowList lines_;
+  BlockRowList sides_;
   Index longest_ = 0;
   Resident memory_;
   Resident::List<std::int32_t> starts_;

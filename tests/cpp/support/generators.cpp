@@ -23,7 +23,7 @@ class RandomScheduler {
       : random_(random),
         sampled_(problem.op == Op::sampled),
         form_(canonical_form(problem)),
-        lines_(coordinates_of(problem)) {
+        of_block_(coordinates_of(problem)) {
     schedule_ = {.tiles = static_cast<int>(uniform(random, 1, 7)),
                  .passes = static_cast<int>(uniform(random, 1, 3)),
                  .grain = pick(random, std::array<Index, 4>{1, 3, 16, 32}),
@@ -75,7 +75,7 @@ class RandomScheduler {
   [[nodiscard]] std::set<Index> outputs_of(const Task& task) const {
     std::set<Index> outputs;
     for (Index at = task.blocks.begin; at < task.blocks.end; ++at) {
-      outputs.insert(sampled_ ? schedule_.order[at] : lines_.output[schedule_.order[at]]);
+      outputs.insert(sampled_ ? schedule_.order[at] : of_block_.output[schedule_.order[at]]);
     }
     return outputs;
   }
@@ -126,7 +126,7 @@ class RandomScheduler {
   Random& random_;
   bool sampled_;
   CanonicalProblem form_;
-  BlockCoordinates lines_;
+  BlockCoordinates of_block_;
   Schedule schedule_;
   std::map<std::pair<Index, Index>, std::map<int, Visit>> cells_;
   Index num_partials_ = 0;

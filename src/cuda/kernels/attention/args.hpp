@@ -71,7 +71,7 @@ struct AttentionArgs {
   Index strips;
   Index num_block_rows;
   /// Whether the launch has all block rows of the pattern, which then go heaviest first.
-  bool has_all_lines;
+  bool has_all_rows;
   Index first_head;
   Index first_sequence;
   /// Whether the first sequence stands for all.

@@ -84,10 +84,10 @@ class OwnTile {
     // Without the pattern's order, queries go last first, which is heaviest first if causal.
     const Index number = place.x / args.slabs / args.parts;
     const Index strip =
-        owns_keys || args.has_all_lines ? number : args.num_block_rows * args.strips - 1 - number;
+        owns_keys || args.has_all_rows ? number : args.num_block_rows * args.strips - 1 - number;
     const Index height = args.block_rows.block.rows;
     const Index block_row =
-        args.has_all_lines
+        args.has_all_rows
             ? args.block_rows.heaviest_first[first_line_of(owns_keys ? head * args.sharing : head) +
                                              strip / args.strips]
             : floor_div(offset, height) + strip / args.strips;

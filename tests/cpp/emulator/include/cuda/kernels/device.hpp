@@ -1,7 +1,7 @@
 #pragma once
 
-// The host's version of src/cuda/device.hpp, which says what each primitive means. The tests put
-// this one first on the include path, and compile the kernels as C++.
+// The host's version of src/cuda/kernels/device.hpp, which says what each primitive means. The
+// tests put this one first on the include path, and compile the kernels as C++.
 
 #include <cmath>
 #include <cstring>
