@@ -114,8 +114,7 @@ void check_no_block_is_missed(const Pattern& stored, const AttentionCall& call) 
                        std::min(sequence.keys.end, next + call.window.after)};
       first = next;
       for (Index group = 0; group < stored.num_masks() && keys.size() > 0; ++group) {
-        const auto starts = stored.indptr().subspan(group * per_group + row);
-        const auto own = stored.indices().subspan(starts[0], starts[1] - starts[0]);
+        const auto own = columns_of(stored, group * per_group + row);
         Index column = keys.begin / width;
         for (auto at = std::lower_bound(own.begin(), own.end(), column);
              at != own.end() && *at == column && column * width < keys.end; ++at) {

@@ -73,12 +73,9 @@ void transfer(const ConstView& from, const View& to, const Context& context) {
                         place_name(to.device), "; exactly one must be on the host");
   }
   const Dims steps = row_major_strides(from.shape);
-  for (int axis = 0; axis < from.rank() && from.shape.product() > 0; ++axis) {
-    if (from.shape[axis] > 1 &&
-        (from.strides[axis] != steps[axis] || to.strides[axis] != steps[axis])) {
-      fail<ArgumentError>("the strides are ", from.strides, " and ", to.strides, "; both must be ",
-                          steps);
-    }
+  if (from.shape.product() > 0 && !(has_strides(from, steps) && has_strides(to, steps))) {
+    fail<ArgumentError>("the strides are ", from.strides, " and ", to.strides, "; both must be ",
+                        steps);
   }
   const int device = std::max(from.device, to.device);
   cuda::transfer(device, to.data, from.data, from.shape.product() * size_of(from.dtype), context);

@@ -153,7 +153,7 @@ std::size_t Plan::workspace_bytes(Index size) const {
 Dims Plan::result_shape(const BlockMatrix& sparse, const Dims& dense) const {
   if (problem().op == Op::sampled) fail<ArgumentError>("a sampled plan has no sparse operand");
   data_->check(sparse);
-  return product_shape(sparse_side(problem(), sparse.values()), dense);
+  return product_shape(problem(), sparse.values(), dense);
 }
 
 void Plan::run(const BlockMatrix& lhs, const ConstView& rhs, const View& out,
@@ -186,7 +186,7 @@ BoundProduct Plan::bind(const BlockMatrix& sparse, const Context& context) const
 }
 
 Dims BoundProduct::result_shape(const Dims& dense) const {
-  return product_shape(sparse_side(plan_.problem(), packed_.view()), dense);
+  return product_shape(plan_.problem(), packed_.view(), dense);
 }
 
 BlockMatrix BoundProduct::matrix() const {

@@ -76,11 +76,11 @@ void sampled_matmul(const ConstView& lhs, const ConstView& rhs, const Pattern& p
 }
 
 Dims matmul_shape(const BlockMatrix& lhs, const Dims& rhs) {
-  return product_shape(sparse_side(problem_for(Op::sparse_dense, lhs), lhs.values()), rhs);
+  return product_shape(problem_for(Op::sparse_dense, lhs), lhs.values(), rhs);
 }
 
 Dims matmul_shape(const Dims& lhs, const BlockMatrix& rhs) {
-  return product_shape(sparse_side(problem_for(Op::dense_sparse, rhs), rhs.values()), lhs);
+  return product_shape(problem_for(Op::dense_sparse, rhs), rhs.values(), lhs);
 }
 
 Dims sampled_matmul_shape(const Dims& lhs, const Dims& rhs, const Pattern& pattern,

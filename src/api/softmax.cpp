@@ -10,10 +10,8 @@ namespace tilemul {
 namespace {
 
 bool is_same_memory(const ConstView& a, const ConstView& b) {
-  for (int axis = 0; axis < a.rank(); ++axis) {
-    if (a.shape[axis] > 1 && a.strides[axis] != b.strides[axis]) return false;
-  }
-  return a.data == b.data && a.dtype == b.dtype && a.device == b.device;
+  return a.data == b.data && a.dtype == b.dtype && a.device == b.device &&
+         has_strides(a, b.strides);
 }
 
 // `out` has been checked.

@@ -93,24 +93,19 @@ ConstMatrixRef bias_matrix(const ConstView& bias, Shape result, bool is_vector, 
 
 }  // namespace
 
-SparseSide sparse_side(const Problem& problem, const ConstView& values) {
+Dims product_shape(const Problem& problem, const ConstView& values, const Dims& dense) {
   const Shape stored = problem.pattern.shape();
-  return {problem.op, problem.transpose ? stored.transposed() : stored, problem.pattern.groups(),
-          values.shape.without_last(3)};
-}
-
-Dims product_shape(const SparseSide& sparse, const Dims& dense) {
-  const bool on_left = sparse.op == Op::sparse_dense;
-  const Index inner = on_left ? sparse.shape.cols : sparse.shape.rows;
-  const Index outer = on_left ? sparse.shape.rows : sparse.shape.cols;
+  const Shape sides = problem.transpose ? stored.transposed() : stored;
+  const std::optional<Index> groups = problem.pattern.groups();
+  const bool on_left = problem.op == Op::sparse_dense;
+  const auto [outer, inner] = on_left ? sides : sides.transposed();
   if (dense.size() == 0 || dense[on_left && dense.size() > 1 ? -2 : -1] != inner) {
     fail<ShapeError>("the dense operand has shape ", dense, "; on the ", on_left ? "right" : "left",
-                     " of a ", sparse.shape, " matrix it needs ", inner,
-                     on_left ? " rows" : " columns");
+                     " of a ", sides, " matrix it needs ", inner, on_left ? " rows" : " columns");
   }
-  check_groups(dense, sparse.groups, "the dense operand");
-  Dims shape = broadcast(sparse.batch, dense.without_last(matrix_axes(sparse.groups)));
-  if (sparse.groups) shape.push_back(*sparse.groups);
+  check_groups(dense, groups, "the dense operand");
+  Dims shape = broadcast(values.shape.without_last(3), dense.without_last(matrix_axes(groups)));
+  if (groups) shape.push_back(*groups);
   if (dense.size() > 1 && !on_left) shape.push_back(dense[-2]);
   shape.push_back(outer);
   if (dense.size() > 1 && on_left) shape.push_back(dense[-1]);
@@ -145,7 +140,7 @@ ProductCall product_call(const Problem& problem, const ConstView& values, bool p
   if (epilogue.sum_batch) fail<ArgumentError>("sum_batch applies only to the sampled product");
   const Op op = problem.op;
   check_dtype(dense, problem.dtype, "the dense operand");
-  check_out(out, product_shape(sparse_side(problem, values), dense.shape),
+  check_out(out, product_shape(problem, values, dense.shape),
             epilogue.out_dtype.value_or(*problem.out_dtype));
   check_input(dense, out, "the dense operand");
   if (packed) {

@@ -9,19 +9,8 @@
 
 namespace tilemul {
 
-/// What shapes the product of a sparse operand with a dense one.
-struct SparseSide {
-  Op op;
-  /// As the matrix enters the product, so after any transposition.
-  Shape shape;
-  std::optional<Index> groups;
-  /// The leading axes of its values.
-  Dims batch;
-};
-
-SparseSide sparse_side(const Problem& problem, const ConstView& values);
-
-Dims product_shape(const SparseSide& sparse, const Dims& dense);
+/// `values` are those of the sparse operand.
+Dims product_shape(const Problem& problem, const ConstView& values, const Dims& dense);
 Dims sampled_shape(const Dims& lhs, const Dims& rhs, const Pattern& pattern, bool sum_batch);
 
 StridedBatch<const std::byte> blocks_of(const ConstView& values, const Dims& batch);

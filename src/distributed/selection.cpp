@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "matrix/scalar.hpp"
+#include "matrix/support.hpp"
 
 namespace tilemul::distributed {
 namespace {
@@ -24,11 +25,7 @@ void zip(const Selection& a, const Selection& b, const Body& body) {
 }
 
 bool is_row_major(const ConstView& view) {
-  const Dims compact = row_major_strides(view.shape);
-  for (int axis = 0; axis < view.rank(); ++axis) {
-    if (view.shape[axis] > 1 && view.strides[axis] != compact[axis]) return false;
-  }
-  return true;
+  return has_strides(view, row_major_strides(view.shape));
 }
 
 template <class T, class Combine>

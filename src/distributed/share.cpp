@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "matrix/grid.hpp"
 #include "matrix/support.hpp"
 #include "support/buckets.hpp"
 
@@ -161,7 +162,7 @@ Route migrate(Collective& collective, Share& share, std::span<const int> destina
   for (int rank = 0; rank < ranks; ++rank) {
     for (const Index row : by_rank[rank]) {
       const Range blocks = blocks_of(row);
-      const auto columns = share.pattern.indices().subspan(blocks.begin, blocks.size());
+      const auto columns = columns_of(share.pattern, row);
       mail[rank].push_back(static_cast<std::int32_t>(rows[row]));
       mail[rank].push_back(static_cast<std::int32_t>(blocks.size()));
       mail[rank].insert(mail[rank].end(), columns.begin(), columns.end());

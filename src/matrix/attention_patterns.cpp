@@ -78,8 +78,7 @@ Pattern bigbird(Index length, Shape block, const BigBirdOptions& options) {
   std::vector<Index> indptr{0};
   std::vector<std::int32_t> indices;
   for (Index row = 0; row < fixed.grid().rows; ++row) {
-    const auto taken =
-        fixed.indices().subspan(fixed.indptr()[row], fixed.indptr()[row + 1] - fixed.indptr()[row]);
+    const auto taken = columns_of(fixed, row);
     const Index free = fixed.grid().cols - std::ssize(taken);
     Index passed = 0;
     for (const Index rank : draw_distinct(std::min(options.random_blocks, free), free, engine)) {

@@ -3,21 +3,11 @@
 #include <algorithm>
 
 #include "matrix/grid.hpp"
-#include "matrix/matrix_ref.hpp"
 #include "matrix/scalar.hpp"
 #include "matrix/support.hpp"
 
 namespace tilemul {
 namespace {
-
-ConstMatrixRef last_two_axes(const ConstView& view) {
-  return {static_cast<const std::byte*>(view.data), view.dtype, view.strides[-2], view.strides[-1]};
-}
-
-MatrixRef last_two_axes(const Array& array) {
-  const View& view = array.view();
-  return {static_cast<std::byte*>(view.data), view.dtype, view.strides[-2], view.strides[-1]};
-}
 
 void copy_block(const ConstMatrixRef& from, const MatrixRef& to, Shape extent) {
   visit_dtype(from.dtype, [&]<class From>(From) {
@@ -118,7 +108,7 @@ BlockMatrix BlockMatrix::from_dense(const ConstView& dense, Shape block) {
   const Array values = Array::zeros(dense.dtype, values_shape({}, pattern));
   for_each_block(pattern, [&](const BlockPlace& place) {
     copy_block(corner(place.group, place.row, place.col),
-               last_two_axes(values).shifted(place.number * block.area()), place.extent);
+               last_two_axes(values.view()).shifted(place.number * block.area()), place.extent);
   });
   return {pattern, values};
 }
@@ -165,7 +155,7 @@ BlockMatrix BlockMatrix::copy_as(const Pattern& pattern, DType dtype) const {
   for_each_stored(*this, [&](Index item, const BlockPlace& place, const ConstMatrixRef& block) {
     const Index number = new_number[place.number];
     if (number < 0) return;
-    copy_block(block, last_two_axes(values).shifted((item * num_blocks + number) * area),
+    copy_block(block, last_two_axes(values.view()).shifted((item * num_blocks + number) * area),
                place.extent);
   });
   BlockMatrix copy(pattern, values);
@@ -178,7 +168,7 @@ Array BlockMatrix::to_dense() const {
   dense_shape.push_back(shape().rows);
   dense_shape.push_back(shape().cols);
   Array dense = Array::zeros(dtype(), dense_shape);
-  const MatrixRef first = transposed_ ? last_two_axes(dense).transposed() : last_two_axes(dense);
+  const MatrixRef first = last_two_axes(transposed_ ? dense.view().transposed() : dense.view());
   const Index masks = pattern_.num_masks();
   const Index area = shape().area();
   for_each_stored(*this, [&](Index item, const BlockPlace& place, const ConstMatrixRef& block) {

@@ -47,4 +47,11 @@ void check_same_grid(const Pattern& a, const Pattern& b) {
   }
 }
 
+Index longest_row(std::span<const Index> indptr) {
+  Index most = 0;
+  for (std::size_t row = 1; row < indptr.size(); ++row)
+    most = std::max(most, indptr[row] - indptr[row - 1]);
+  return most;
+}
+
 }  // namespace tilemul

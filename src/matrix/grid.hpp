@@ -22,6 +22,14 @@ std::string describe(const Pattern& pattern);
 /// Refuses patterns that differ in shape, block or groups.
 void check_same_grid(const Pattern& a, const Pattern& b);
 
+/// The block columns of a block row, which is numbered group after group.
+inline std::span<const std::int32_t> columns_of(const Pattern& pattern, Index row) {
+  return pattern.indices().first(pattern.indptr()[row + 1]).subspan(pattern.indptr()[row]);
+}
+
+/// In blocks.
+Index longest_row(std::span<const Index> indptr);
+
 /// Where a stored block lies.
 struct BlockPlace {
   Index number;

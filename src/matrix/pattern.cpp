@@ -78,12 +78,8 @@ Pattern combine(const Pattern& a, const Pattern& b, const Merge& merge) {
   check_same_grid(a, b);
   std::vector<Index> indptr{0};
   std::vector<std::int32_t> indices;
-  const auto start = [](const Pattern& pattern, std::size_t row) {
-    return pattern.indices().data() + pattern.indptr()[row];
-  };
-  for (std::size_t row = 0; row + 1 < a.indptr().size(); ++row) {
-    merge(start(a, row), start(a, row + 1), start(b, row), start(b, row + 1),
-          std::back_inserter(indices));
+  for (Index row = 0; row + 1 < std::ssize(a.indptr()); ++row) {
+    merge(columns_of(a, row), columns_of(b, row), std::back_inserter(indices));
     indptr.push_back(std::ssize(indices));
   }
   return Pattern::from_bsr(std::move(indptr), std::move(indices), a.block(), a.shape(), a.groups());
@@ -180,9 +176,7 @@ double Pattern::density() const {
 std::vector<std::uint8_t> Pattern::to_mask() const {
   std::vector<std::uint8_t> mask(num_masks() * grid().area());
   for (Index row = 0; row < num_masks() * grid().rows; ++row) {
-    for (Index number = data_->indptr[row]; number < data_->indptr[row + 1]; ++number) {
-      mask[row * data_->grid.cols + data_->indices[number]] = 1;
-    }
+    for (const Index column : columns_of(*this, row)) mask[row * data_->grid.cols + column] = 1;
   }
   return mask;
 }
@@ -198,11 +192,11 @@ bool operator==(const Pattern& a, const Pattern& b) {
 }
 
 Pattern operator|(const Pattern& a, const Pattern& b) {
-  return combine(a, b, [](auto... iterators) { std::set_union(iterators...); });
+  return combine(a, b, std::ranges::set_union);
 }
 
 Pattern operator&(const Pattern& a, const Pattern& b) {
-  return combine(a, b, [](auto... iterators) { std::set_intersection(iterators...); });
+  return combine(a, b, std::ranges::set_intersection);
 }
 
 }  // namespace tilemul

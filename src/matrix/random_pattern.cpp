@@ -29,9 +29,7 @@ std::vector<Index> draw_distinct(Index count, Index limit, std::mt19937_64& engi
 Pattern Pattern::random(Shape shape, Shape block, double density, std::uint64_t seed,
                         std::optional<Index> groups) {
   const Shape grid = checked_grid(shape, block, groups);
-  if (!(density >= 0 && density <= 1)) {
-    fail<ArgumentError>("density is ", density, "; it must be from 0 to 1");
-  }
+  check_between("density", density, 0, 1);
   const Index places = grid.area();
   const Index count = std::min<Index>(places, std::llround(density * static_cast<double>(places)));
   const Index masks = groups.value_or(1);

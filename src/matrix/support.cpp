@@ -14,6 +14,13 @@ std::ostream& operator<<(std::ostream& stream, const Dims& dims) {
 
 std::ostream& operator<<(std::ostream& stream, DType dtype) { return stream << name(dtype); }
 
+bool has_strides(const ConstView& view, const Dims& strides) {
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    if (view.shape[axis] > 1 && view.strides[axis] != strides[axis]) return false;
+  }
+  return true;
+}
+
 std::string place_name(int device) {
   return device == kHost ? "the host" : concat("cuda:", device);
 }

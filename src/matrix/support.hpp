@@ -6,6 +6,7 @@
 #include <ostream>
 #include <string_view>
 
+#include "matrix/matrix_ref.hpp"
 #include "support/messages.hpp"
 #include "support/numbers.hpp"
 #include "tilemul/view.hpp"
@@ -25,6 +26,15 @@ inline Index strided_offset(Index index, const Dims& shape, const Dims& strides)
   }
   return offset;
 }
+
+/// The first matrix of a view.
+template <class Void>
+BasicMatrixRef<ByteOf<Void>> last_two_axes(const BasicView<Void>& view) {
+  return {static_cast<ByteOf<Void>*>(view.data), view.dtype, view.strides[-2], view.strides[-1]};
+}
+
+/// Whether a view steps by `strides`, on all axes that have a step to take.
+bool has_strides(const ConstView& view, const Dims& strides);
 
 /// "the host" or "cuda:0", for messages.
 std::string place_name(int device);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "matrix/grid.hpp"
 #include "matrix/support.hpp"
 #include "support/progress.hpp"
 
@@ -28,8 +29,7 @@ double supernode_share_of(const Pattern& pattern, bool by_columns) {
   const auto indices = pattern.indices();
   const auto has = [&](Index row, Index col) {
     return row >= 0 && row + 1 < std::ssize(indptr) &&
-           std::binary_search(indices.begin() + indptr[row], indices.begin() + indptr[row + 1],
-                              col);
+           std::ranges::binary_search(columns_of(pattern, row), col);
   };
   const Index samples = pattern.block().area() == 1 ? std::min(kSamples, pattern.num_blocks()) : 0;
   Index hits = 0;

@@ -19,11 +19,7 @@ Effort parse_effort(std::string_view text) {
   return parse_name<Effort>(text, kEffortNames, "effort");
 }
 
-void check_size(Index size) {
-  if (size < 0 || size > kMaxSide) {
-    fail<ShapeError>("size is ", size, "; it must be from 0 to ", kMaxSide);
-  }
-}
+void check_size(Index size) { check_between<ShapeError>("size", size, 0, kMaxSide); }
 
 Index size_class(Index size) {
   constexpr Index kLargest = 8192;

@@ -110,9 +110,7 @@ class Validator {
 
   void check_header() const {
     const auto check = [](const char* field, Index value, Index most) {
-      if (value < 1 || value > most) {
-        fail<ScheduleError>(field, " is ", value, "; it must be from 1 to ", most);
-      }
+      check_between<ScheduleError>(field, value, 1, most);
     };
     check("tiles", schedule_.tiles, kMaxTiles);
     check("grain", schedule_.grain, kMaxSide);

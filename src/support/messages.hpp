@@ -51,11 +51,11 @@ Enum parse_name(std::string_view text, const std::array<std::string_view, kCount
   fail<ArgumentError>("unknown ", what, " ", quote(text), "; expected one of ", joined(names));
 }
 
-template <class Number>
+template <class ErrorType = ArgumentError, class Number>
 void check_between(std::string_view argument, Number value, std::type_identity_t<Number> least,
                    std::type_identity_t<Number> most) {
   if (value >= least && value <= most) return;
-  fail<ArgumentError>(argument, " is ", value, "; it must be from ", least, " to ", most);
+  fail<ErrorType>(argument, " is ", value, "; it must be from ", least, " to ", most);
 }
 
 template <class Number>

@@ -14,6 +14,12 @@ constexpr Index floor_div(Index value, Index divisor) {
 }
 constexpr Index round_up(Index value, Index step) { return ceil_div(value, step) * step; }
 
+/// Run `index` of `parts` even runs of `whole`.
+constexpr Range even_part(Range whole, Index index, Index parts) {
+  return {whole.begin + whole.size() * index / parts,
+          whole.begin + whole.size() * (index + 1) / parts};
+}
+
 /// Divides numbers from 0 to 2³¹ − 1 by one up to 2¹⁰, with a multiplication.
 class Divider {
  public:

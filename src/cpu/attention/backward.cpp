@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "cpu/attention/scorer.hpp"
+#include "matrix/support.hpp"
 #include "partition/balance.hpp"
 
 namespace tilemul::cpu {
@@ -291,9 +292,7 @@ class Backward {
   void copy_blocks(const View& from, const View& to) const {
     const Dims blocks = from.shape.without_last(2);
     const auto block_of = [&](const View& values, Index number) {
-      return MatrixRef{static_cast<std::byte*>(values.data), values.dtype, values.strides[-2],
-                       values.strides[-1]}
-          .shifted(strided_offset(number, blocks, values.strides));
+      return last_two_axes(values).shifted(strided_offset(number, blocks, values.strides));
     };
     for (Index number = 0, count = blocks.product(); number < count; ++number) {
       algebra_.primitives().copy(block_of(from, number).as_const(), block_of(to, number),

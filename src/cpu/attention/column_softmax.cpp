@@ -50,7 +50,7 @@ struct Parts {
         std::min(blocks, std::clamp<Index>(elements / kLeastElements, 1, kMostParts));
     std::vector<Part> parts;
     for (Index i = 0; i < count; ++i) {
-      const Range own{first + blocks * i / count, first + blocks * (i + 1) / count};
+      const Range own = even_part({first, first + blocks}, i, count);
       const auto [least, most] =
           std::ranges::minmax(pattern.indices().subspan(own.begin, own.size()));
       parts.push_back({own, origin, {origin + least * width, origin + (most + Index{1}) * width}});
@@ -265,11 +265,8 @@ class ColumnSoftmax {
     team_.run([&](int worker) {
       queue.drain(worker, [&](Index item) {
         const Part& part = parts_.all[item % per_matrix / shares];
-        const auto cut = [&](Index share) {
-          return part.blocks.begin + part.blocks.size() * share / shares;
-        };
         body(worker, wave.begin + item / per_matrix, part,
-             Range{cut(item % shares), cut(item % shares + 1)});
+             even_part(part.blocks, item % shares, shares));
       });
     });
   }

@@ -9,7 +9,8 @@
 #include "cpu/model/tiling.hpp"
 #include "cpu/runtime/team.hpp"
 #include "cpu/runtime/workspace.hpp"
-#include "matrix/block_rows.hpp"
+#include "matrix/grid.hpp"
+#include "support/numbers.hpp"
 
 namespace tilemul::cpu {
 namespace {
@@ -17,15 +18,20 @@ namespace {
 template <class T>
 class RowWorker {
  public:
-  RowWorker(const SoftmaxCall& call, const BlockRows& rows, const Primitives& primitives,
-            std::byte* values, std::byte* gradients)
-      : call_(call), rows_(rows), primitives_(primitives), values_(values), gradients_(gradients) {}
+  RowWorker(const SoftmaxCall& call, const Primitives& primitives, std::byte* values,
+            std::byte* gradients)
+      : call_(call),
+        primitives_(primitives),
+        shape_(call.pattern.shape()),
+        block_(call.pattern.block()),
+        values_(values),
+        gradients_(gradients) {}
 
   // A matrix has a unit of work for each row of each block. Rows that start within `units` are
   // done.
   void run(Index matrix, Range units) const {
-    const Index height = rows_.block.rows;
-    const auto starts = rows_.starts;
+    const Index height = block_.rows;
+    const auto starts = call_.pattern.indptr();
     Index block_row =
         std::upper_bound(starts.begin(), starts.end(), units.begin / height) - starts.begin() - 1;
     for (; starts[block_row] * height < units.end; ++block_row) {
@@ -45,13 +51,17 @@ class RowWorker {
   };
 
   [[nodiscard]] Range kept(const Row& row, Index block_row) const {
-    const Index number = block_row % rows_.per_group * rows_.block.rows + row.in_block;
-    if (number >= rows_.shape.rows) return {};
-    const Index cols = rows_.shape.cols;
-    const Index end = rows_.count_before(
-        row.blocks, call_.keep == Keep::lower ? std::min(cols, number + 1) : cols);
-    return {call_.keep == Keep::upper ? std::min(end, rows_.count_before(row.blocks, number)) : 0,
-            end};
+    const Index number = block_row % call_.pattern.grid().rows * block_.rows + row.in_block;
+    if (number >= shape_.rows) return {};
+    const auto own = call_.pattern.indices().subspan(row.blocks.begin, row.blocks.size());
+    const auto count_before = [&](Index col) {
+      const auto found = std::ranges::lower_bound(own, col / block_.cols);
+      const bool is_cut = found != own.end() && *found == col / block_.cols;
+      return (found - own.begin()) * block_.cols + (is_cut ? col % block_.cols : 0);
+    };
+    const Index end =
+        count_before(call_.keep == Keep::lower ? std::min(shape_.cols, number + 1) : shape_.cols);
+    return {call_.keep == Keep::upper ? std::min(end, count_before(number)) : 0, end};
   }
 
   // A matrix with a row for each block.
@@ -65,12 +75,12 @@ class RowWorker {
   }
 
   [[nodiscard]] MatrixRef flat(std::byte* gathered) const {
-    return {gathered, kDTypeOf<T>, rows_.block.cols, 1};
+    return {gathered, kDTypeOf<T>, block_.cols, 1};
   }
 
   void gather(const StridedBatch<const std::byte>& values, const Row& row,
               std::byte* gathered) const {
-    primitives_.copy(pieces(values, row), flat(gathered), row.blocks.size(), rows_.block.cols);
+    primitives_.copy(pieces(values, row), flat(gathered), row.blocks.size(), block_.cols);
   }
 
   void normalise(std::byte* scores, Index count) const {
@@ -97,30 +107,31 @@ class RowWorker {
     std::byte* result = call_.gradients ? gradients_ : values_;
     T* elements = reinterpret_cast<T*>(result);
     std::fill(elements, elements + run.begin, T{0});
-    std::fill(elements + run.end, elements + row.blocks.size() * rows_.block.cols, T{0});
+    std::fill(elements + run.end, elements + row.blocks.size() * block_.cols, T{0});
     primitives_.copy(flat(result).as_const(), pieces(call_.out, row), row.blocks.size(),
-                     rows_.block.cols);
+                     block_.cols);
   }
 
   const SoftmaxCall& call_;
-  const BlockRows& rows_;
   const Primitives& primitives_;
+  Shape shape_;
+  Shape block_;
   std::byte* values_;
   std::byte* gradients_;
 };
 
 template <class T>
 void run_in(const SoftmaxCall& call, const Target& target, const Context& context) {
-  const BlockRows rows(call.pattern, false);
-  const Index per_matrix = call.pattern.num_blocks() * rows.block.rows;
+  const Shape block = call.pattern.block();
+  const Index per_matrix = call.pattern.num_blocks() * block.rows;
   const Index units = call.batch.product() * per_matrix;
   if (units == 0) return;
   const Primitives& primitives = primitives_for(target.isa, kDTypeOf<T>);
   constexpr double kCyclesPerElement = 2;
-  const Team team(kCyclesPerElement * real(units * rows.block.cols), target, context);
+  const Team team(kCyclesPerElement * real(units * block.cols), target, context);
   if (call.transposed) return run_column_softmax<T>(call, primitives, team, context);
   WorkspaceLayout parts;
-  const Index row_bytes = rows.longest() * rows.block.cols * Index{sizeof(T)};
+  const Index row_bytes = longest_row(call.pattern.indptr()) * block.cols * Index{sizeof(T)};
   parts.per_worker[kOperand] = row_bytes;
   parts.per_worker[kSums] = call.gradients ? row_bytes : 0;
   const Workspace workspace(parts, team.size(), 1, context);
@@ -129,7 +140,7 @@ void run_in(const SoftmaxCall& call, const Target& target, const Context& contex
   const Index share = ceil_div(units, kSharesPerWorker * team.size());
   const auto queue = WorkQueue::of(ceil_div(units, share), workspace.queue(0), team.size());
   team.run([&](int number) {
-    const RowWorker<T> worker(call, rows, primitives, workspace.of_worker(number, kOperand),
+    const RowWorker<T> worker(call, primitives, workspace.of_worker(number, kOperand),
                               workspace.of_worker(number, kSums));
     queue.drain(number, [&](Index item) {
       const Range all{item * share, std::min(units, (item + 1) * share)};

@@ -177,9 +177,7 @@ class SddmmExecutor::Run {
   void compute(int worker, Index task, Index matrix, Index slice, Index slices) const {
     const Range share = plan_.schedule_.extent(plan_.schedule_.tasks[task].pieces, round_.size());
     const Range depth{round_.begin + share.begin, round_.begin + share.end};
-    const Range all = plan_.task_rows_[task];
-    const Range rows{all.begin + all.size() * slice / slices,
-                     all.begin + all.size() * (slice + 1) / slices};
+    const Range rows = even_part(plan_.task_rows_[task], slice, slices);
     for (const Row& row : std::span(plan_.rows_).subspan(rows.begin, rows.size())) {
       stop_if_interrupted();
       const Item item{worker,

@@ -99,12 +99,11 @@ Array SpmmExecutor::pack(const ConstView& values, const Context& /*context*/) co
 Array SpmmExecutor::unpack(const Array& packed) const {
   const Dims batch = packed.view().shape.without_last(3);
   Array values = Array::uninitialized(problem_.dtype, values_shape(batch, problem_.pattern));
-  const Shape block = problem_.pattern.block();
-  const MatrixRef first{static_cast<std::byte*>(values.view().data), problem_.dtype, block.cols, 1};
+  const MatrixRef first = last_two_axes(values.view());
   const auto* from = static_cast<const std::byte*>(packed.view().data);
   for (Index matrix = 0; matrix < batch.product(); ++matrix) {
     for (const Index place : std::span(layout_.places).first(layout_.num_blocks)) {
-      packer_.unpack(from, first.shifted((matrix * form_.num_blocks + place) * block.area()));
+      packer_.unpack(from, first.shifted((matrix * form_.num_blocks + place) * form_.block.area()));
       from += packer_.block_bytes();
     }
   }

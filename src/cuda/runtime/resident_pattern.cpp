@@ -2,27 +2,33 @@
 
 #include <algorithm>
 
-#include "matrix/block_rows.hpp"
 #include "matrix/derived.hpp"
+#include "matrix/grid.hpp"
+#include "schedule/canonical.hpp"
+#include "support/buckets.hpp"
 
 namespace tilemul::cuda {
 
 ResidentPattern::ResidentPattern(const Pattern& pattern, bool transposed) {
-  std::vector<Entry> entries(narrow(pattern.num_blocks()));
-  const BlockRows rows(pattern, transposed);
-  for (Index i = 0; i < pattern.num_blocks(); ++i)
-    entries[i] = {narrow(transposed ? rows.places[i] : i), rows.columns[i]};
+  const auto turned = [&](Shape shape) { return transposed ? shape.transposed() : shape; };
+  const Index per_group = turned(pattern.grid()).rows;
+  sides_ = {.shape = turned(pattern.shape()),
+            .block = turned(pattern.block()),
+            .per_group = narrow(per_group)};
+  const BlockCoordinates blocks = coordinates_of({.pattern = pattern, .transpose = transposed});
+  const Buckets rows =
+      sort_into_buckets(narrow(pattern.num_blocks()), pattern.num_masks() * per_group,
+                        [&](Index block) { return blocks.output[block]; });
+  std::vector<Entry> entries;
+  for (const Index block : rows.items) entries.push_back({narrow(block), blocks.input[block]});
   std::vector<std::int32_t> order;
-  for (Index group = 0; group < pattern.num_masks() && rows.per_group > 0; ++group) {
-    const auto starts = rows.starts.subspan(group * rows.per_group);
-    for (std::int32_t block_row = 0; block_row < rows.per_group; ++block_row)
-      order.push_back(block_row);
-    std::stable_sort(order.end() - rows.per_group, order.end(), [&](Index a, Index b) {
-      return starts[a + 1] - starts[a] > starts[b + 1] - starts[b];
+  for (Index first = 0; first + 1 < std::ssize(rows.starts); first += per_group) {
+    for (std::int32_t row = 0; row < per_group; ++row) order.push_back(row);
+    std::stable_sort(order.end() - per_group, order.end(), [&](Index a, Index b) {
+      return rows[first + a].size() > rows[first + b].size();
     });
   }
-  sides_ = {.shape = rows.shape, .block = rows.block, .per_group = narrow(rows.per_group)};
-  longest_ = rows.longest();
+  longest_ = longest_row(rows.starts);
   starts_ = memory_.add(std::vector<std::int32_t>(rows.starts.begin(), rows.starts.end()));
   entries_ = memory_.add(entries);
   heaviest_first_ = memory_.add(order);

@@ -8,6 +8,7 @@
 #include "plan/homes.hpp"
 #include "schedule/runs.hpp"
 #include "support/buckets.hpp"
+#include "support/numbers.hpp"
 #include "tilemul/target.hpp"
 
 namespace tilemul {
@@ -65,12 +66,6 @@ struct Cutting {
   /// partials.
   void share_out(Range run, Index piece, Range tiles, std::span<const std::int32_t> line_of = {});
 };
-
-/// Run `index` of `parts` even runs of `whole`.
-constexpr Range even_part(Range whole, Index index, Index parts) {
-  const Index size = whole.end - whole.begin;
-  return {whole.begin + size * index / parts, whole.begin + size * (index + 1) / parts};
-}
 
 /// A vertex for each of `vertices`, weighted by its blocks, and a net for each of `nets`.
 Hypergraph line_graph(const Lines& vertices, const Lines& nets);

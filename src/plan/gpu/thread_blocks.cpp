@@ -43,9 +43,9 @@ void add_reduction(Schedule& schedule, Index output, Index first_source) {
 
 void add_split_row(Schedule& schedule, Index row, Range blocks, Index parts) {
   const Index first = std::ssize(schedule.sources);
-  const auto cut = [&](Index part) { return blocks.begin + blocks.size() * part / parts; };
+
   for (Index part = 0; part < parts; ++part) {
-    add_task(schedule, {cut(part), cut(part + 1)}, {0, 1}, Sink::partial);
+    add_task(schedule, even_part(blocks, part, parts), {0, 1}, Sink::partial);
     schedule.sources.push_back(first + part);
   }
   add_reduction(schedule, row, first);
