@@ -84,15 +84,12 @@ void transfer(const ConstView& from, const View& to, const Context& context) {
 
 void synchronize(int device, const Context& context) { cuda::synchronize(device, context); }
 
-void check_runnable(const Target& target) {
+const Backend& backend_for(const Target& target, int device) {
   cpu::check_target(target);
   if (target.chip) check_chip(*target.chip);
   if (target.gpu && target.chip)
     fail<ArgumentError>("the target has both a GPU and a modelled chip");
-}
 
-const Backend& backend_for(const Target& target, int device) {
-  check_runnable(target);
   if (target.gpu) check_planned_device(target, device);
   return device == kHost ? cpu::backend() : cuda::backend();
 }

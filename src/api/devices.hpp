@@ -6,10 +6,8 @@
 
 namespace tilemul {
 
-/// Refuses a target that this machine cannot run.
-void check_runnable(const Target& target);
-
-/// That of the operands' device, which must be a GPU if the target is one.
+/// That of the operands' device, which must be a GPU if the target is one. Refuses a target that
+/// this machine cannot run.
 const Backend& backend_for(const Target& target, int device);
 
 /// Refuses operands that are not where a plan's target is.

@@ -18,11 +18,10 @@ struct Plan::Data {
   Data(const Problem& given, const Target& machine, const Make& make)
       : problem(resolved(given)), target(machine), host(cpu::host_of(machine)) {
     const auto start = std::chrono::steady_clock::now();
-    check_runnable(target);
+    const Backend& backend = backend_for(target, target.gpu ? target.gpu->device : kHost);
     planned = make(problem);
     validate(planned.schedule, problem);
-    executor = backend_for(target, target.gpu ? target.gpu->device : kHost)
-                   .make_executor(problem, host, planned);
+    executor = backend.make_executor(problem, host, planned);
     seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   }
 

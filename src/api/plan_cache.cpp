@@ -59,7 +59,6 @@ struct PlanCache::State {
            (statistics.bytes > max_bytes && newest_first.size() > kAlwaysKept)) {
       evict(std::prev(newest_first.end()), evicted);
     }
-    statistics.plans = newest_first.size();
   }
 
   void evict(Entries::iterator entry, Entries& evicted) {
@@ -68,7 +67,6 @@ struct PlanCache::State {
     by_pattern.erase(at);
     statistics.bytes -= entry->bytes;
     evicted.splice(evicted.begin(), newest_first, entry);
-    statistics.plans = newest_first.size();
   }
 
   static PatternWatch watch_of(const Pattern& pattern) { return {pattern, drop_orphans}; }
@@ -151,7 +149,9 @@ std::size_t PlanCache::capacity() const { return state_->capacity; }
 
 PlanCache::Statistics PlanCache::statistics() const {
   const std::lock_guard lock(cache_mutex);
-  return state_->statistics;
+  Statistics now = state_->statistics;
+  now.plans = state_->newest_first.size();
+  return now;
 }
 
 }  // namespace tilemul

@@ -16,6 +16,12 @@ Index size_of_operand(const ConstView& operand) {
 
 Selection all_of(const ConstView& view) { return Selection({0, view.shape[0]}); }
 
+BlockMatrix identity_matrix(Index size, DType dtype) {
+  const std::vector<Index> starts = identity_order(size + 1);
+  return BlockMatrix::ones(
+      Pattern::from_bsr(starts, {starts.begin(), starts.end() - 1}, {1, 1}, {size, size}), dtype);
+}
+
 // The own blocks, and the halo's.
 template <class Void>
 std::pair<BasicView<Void>, BasicView<Void>> split_values(const Part& part,
@@ -88,16 +94,6 @@ std::span<std::byte> Multiplier::workspace(std::size_t bytes) {
   return {static_cast<std::byte*>(memory.data), bytes};
 }
 
-Multiplier::Finisher Multiplier::finisher_for(const View& sums) {
-  const Index size = size_of_operand(sums);
-  const std::vector<Index> starts = identity_order(size + 1);
-  const Pattern diagonal =
-      Pattern::from_bsr(starts, {starts.begin(), starts.end() - 1}, {1, 1}, {size, size});
-  Plan plan =
-      plans_.get({Op::dense_sparse, diagonal, size_class(sums.shape[0]), sums.dtype}, target_);
-  return {std::move(plan), BlockMatrix::ones(diagonal, sums.dtype)};
-}
-
 Index Multiplier::multiply(Collective& collective, std::string_view action,
                            const Multiplication& call, const ParallelFor& parallel_for) {
   const ConstView& operand = call.operand;
@@ -113,12 +109,16 @@ Index Multiplier::multiply(Collective& collective, std::string_view action,
                          (call.out.dtype == sum && call.epilogue.activation == Activation::none);
   const View sums = is_direct ? call.out : buffer(kSums, sum, call.out.shape);
   const Epilogue plain{.out_dtype = sum};
-  std::optional<Finisher> finisher;
+  // Otherwise a product of the whole sums with the identity applies the epilogue.
+  std::optional<BlockMatrix> identity;
+  std::optional<Plan> epilogue_plan;
   Epilogue last = call.epilogue;
   if (!is_direct) {
-    finisher = finisher_for(sums);
+    identity = identity_matrix(size_of_operand(sums), sum);
+    epilogue_plan = plans_.get(
+        {Op::dense_sparse, identity->pattern(), size_class(sums.shape[0]), sum}, target_);
     step.context.workspace = workspace(
-        std::max(step.context.workspace.size(), finisher->plan.workspace_bytes(sums.shape[0])));
+        std::max(step.context.workspace.size(), epilogue_plan->workspace_bytes(sums.shape[0])));
     if (last.bias && sums.rank() == 1) last.bias = as_columns(*last.bias);
   }
 
@@ -139,8 +139,8 @@ Index Multiplier::multiply(Collective& collective, std::string_view action,
   if (late_rows.size() == 0) return sent;
   if (!call.transposed) step.halo.run(halo, step.ghosts, boundary, plain, step.context);
   add_items(late, all_late, sums, late_rows, is_direct ? call.epilogue.alpha : 1);
-  if (finisher)
-    finisher->plan.run(ConstView(as_columns(sums)), finisher->identity, as_columns(call.out), last,
+  if (!is_direct)
+    epilogue_plan->run(ConstView(as_columns(sums)), *identity, as_columns(call.out), last,
                        step.context);
   return sent;
 }

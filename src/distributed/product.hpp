@@ -29,11 +29,6 @@ class Multiplier {
                const ConstView& rhs, const View& out, const ParallelFor& parallel_for);
 
  private:
-  /// A product with the identity, which applies an epilogue to finished sums.
-  struct Finisher {
-    Plan plan;
-    BlockMatrix identity;
-  };
   enum Buffer { kLent, kGhosts, kBoundary, kSums, kWorkspace, kBuffers };
   struct Step;
 
@@ -41,7 +36,7 @@ class Multiplier {
   View buffer(Buffer which, DType dtype, const Dims& shape);
   Step prepare(const Collective& collective, Op op, const ConstView& operand, bool transposed,
                const ParallelFor& parallel_for);
-  Finisher finisher_for(const View& sums);
+
   std::span<std::byte> workspace(std::size_t bytes);
 
   const Part& part_;

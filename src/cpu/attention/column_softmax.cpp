@@ -2,11 +2,10 @@
 // each element, so the values stream by as they lie instead: for each column's maximum, for its
 // total, and for the results. A pass writes only what it has just read, so in place needs no care.
 
-#include "cpu/attention/column_softmax.hpp"
-
 #include <algorithm>
 #include <limits>
 
+#include "cpu/attention/attend.hpp"
 #include "cpu/runtime/workspace.hpp"
 #include "matrix/derived.hpp"
 #include "support/numbers.hpp"
@@ -385,15 +384,11 @@ class ColumnSoftmax {
 
 }  // namespace
 
-template <class T>
 void run_column_softmax(const SoftmaxCall& call, const Primitives& primitives, const Team& team,
                         const Context& context) {
-  ColumnSoftmax<T>(call, primitives, team, context).run();
+  if (call.input.first.dtype == DType::float64)
+    return ColumnSoftmax<double>(call, primitives, team, context).run();
+  ColumnSoftmax<float>(call, primitives, team, context).run();
 }
-
-template void run_column_softmax<float>(const SoftmaxCall&, const Primitives&, const Team&,
-                                        const Context&);
-template void run_column_softmax<double>(const SoftmaxCall&, const Primitives&, const Team&,
-                                         const Context&);
 
 }  // namespace tilemul::cpu

@@ -4,7 +4,6 @@
 #include <limits>
 
 #include "cpu/attention/attend.hpp"
-#include "cpu/attention/column_softmax.hpp"
 #include "cpu/model/machine.hpp"
 #include "cpu/model/tiling.hpp"
 #include "cpu/runtime/team.hpp"
@@ -129,7 +128,7 @@ void run_in(const SoftmaxCall& call, const Target& target, const Context& contex
   const Primitives& primitives = primitives_for(target.isa, kDTypeOf<T>);
   constexpr double kCyclesPerElement = 2;
   const Team team(kCyclesPerElement * real(units * block.cols), target, context);
-  if (call.transposed) return run_column_softmax<T>(call, primitives, team, context);
+  if (call.transposed) return run_column_softmax(call, primitives, team, context);
   WorkspaceLayout parts;
   const Index row_bytes = longest_row(call.pattern.indptr()) * block.cols * Index{sizeof(T)};
   parts.per_worker[kOperand] = row_bytes;

@@ -81,11 +81,7 @@ std::vector<const Kernel*> kernels_for(Isa isa, DType dtype,
 
 template <class Kernel>
 std::string full_name(const Kernel& kernel) {
-  std::string text = kernel.name;
-  return text.append("_")
-      .append(name(type_read_by(kernel)))
-      .append("_")
-      .append(name(kernel.arithmetic.isa));
+  return concat(kernel.name, "_", type_read_by(kernel), "_", name(kernel.arithmetic.isa));
 }
 
 Isa default_isa() {

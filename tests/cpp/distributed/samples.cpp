@@ -75,7 +75,8 @@ void check_product(const DistributedMatrix& matrix, const BlockMatrix& whole, Ra
   const Shape shape = matrix.shape();
   const Tensor x(dtype, rows(shape.cols));
   const Tensor old(chance(random, 0.7) ? dtype : pick(random, kAllDTypes), rows(shape.rows));
-  const Tensor bias(dtype, {shape.rows, 1});
+  const bool is_by_row = chance(random, 0.5);
+  const Tensor bias(dtype, is_by_row ? Dims{shape.rows, 1} : Dims{width});
   x.randomize(random);
   bias.randomize(random);
   Epilogue epilogue;
@@ -104,8 +105,14 @@ void check_product(const DistributedMatrix& matrix, const BlockMatrix& whole, Ra
 
   const Tensor own_x = rows_of(x.view(), matrix.columns(), strides());
   const Tensor out = rows_of(old.view(), matrix.rows(), strides());
-  const Tensor own_bias = rows_of(bias.view(), matrix.rows());
-  if (epilogue.bias) epilogue.bias = own_bias.view();
+  std::optional<Tensor> own_bias;
+  if (epilogue.bias && is_by_row) {
+    ConstView view = own_bias.emplace(rows_of(bias.view(), matrix.rows())).view();
+    // That of a vector may be a vector too.
+    if (size < 0 && chance(random, 0.5))
+      view = {view.data, dtype, {view.shape[0]}, {view.strides[0]}};
+    epilogue.bias = view;
+  }
   matrix.matmul(own_x.view(), out.view(), epilogue);
   EXPECT_TRUE(matches(out.view(), expected));
   EXPECT_TRUE(out.gaps_are_untouched());
