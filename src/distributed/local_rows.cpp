@@ -1,6 +1,5 @@
-#include "distributed/local_rows.hpp"
-
 #include "distributed/directory.hpp"
+#include "distributed/share.hpp"
 #include "matrix/grid.hpp"
 #include "matrix/support.hpp"
 

@@ -3,8 +3,8 @@
 
 #include "backend/buffers.hpp"
 #include "backend/operands.hpp"
-#include "distributed/local_rows.hpp"
 #include "distributed/product.hpp"
+#include "distributed/share.hpp"
 #include "matrix/grid.hpp"
 #include "schedule/canonical.hpp"
 #include "tilemul/distributed.hpp"

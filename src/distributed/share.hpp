@@ -34,4 +34,11 @@ std::vector<int> repartition(Collective& collective, const Share& share,
 /// Sends each block row to its rank. Returns the route from the old blocks to the new.
 Route migrate(Collective& collective, Share& share, std::span<const int> destinations);
 
+/// From what each rank says of its own rows. It is an error unless those make up a whole matrix.
+Share share_of_local(Collective& collective, const Pattern& local,
+                     const std::optional<std::vector<Index>>& block_rows);
+
+/// An error unless `numbers` ascend, below `count`.
+Selection checked_selection(std::span<const Index> numbers, Index count, std::string_view argument);
+
 }  // namespace tilemul::distributed

@@ -4,7 +4,6 @@
 #include "io/formats.hpp"
 #include "io/storage.hpp"
 #include "matrix/covering.hpp"
-#include "matrix/entry_order.hpp"
 #include "matrix/grid.hpp"
 #include "matrix/support.hpp"
 #include "plan/block_choice.hpp"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "matrix/entry_order.hpp"
+#include "matrix/covering.hpp"
 
 namespace tilemul::io {
 namespace {

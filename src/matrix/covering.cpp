@@ -4,7 +4,6 @@
 #include <cmath>
 #include <utility>
 
-#include "matrix/entry_order.hpp"
 #include "matrix/grid.hpp"
 #include "matrix/scalar.hpp"
 #include "matrix/support.hpp"

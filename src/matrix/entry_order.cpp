@@ -1,5 +1,3 @@
-#include "matrix/entry_order.hpp"
-
 #include <algorithm>
 #include <atomic>
 #include <bit>
@@ -8,6 +6,7 @@
 #include <span>
 #include <utility>
 
+#include "matrix/covering.hpp"
 #include "matrix/support.hpp"
 #include "support/pages.hpp"
 #include "support/progress.hpp"

@@ -7,7 +7,6 @@
 
 #include "cpu/model/tiling.hpp"
 #include "matrix/covering.hpp"
-#include "matrix/entry_order.hpp"
 #include "matrix/grid.hpp"
 #include "matrix/support.hpp"
 #include "support/pages.hpp"

@@ -3,6 +3,8 @@
 // One model of time and memory for all methods. In each pass the tiles receive their inputs,
 // multiply, receive partials and reduce; each of those steps lasts as long as its slowest tile.
 
+#include <span>
+
 #include "schedule/space.hpp"
 #include "tilemul/target.hpp"
 
@@ -41,5 +43,9 @@ class Rates {
   double spread_ = 1;
   double tiles_at_once_ = kMaxTiles;
 };
+
+/// Of a valid schedule and its homes. What only the planner knows is left empty.
+Report account_for(const Space& space, const Target& target, const Schedule& schedule,
+                   std::span<const int> homes);
 
 }  // namespace tilemul

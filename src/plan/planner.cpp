@@ -5,10 +5,10 @@
 
 #include "matrix/support.hpp"
 #include "plan/chip/passes.hpp"
+#include "plan/cost.hpp"
 #include "plan/cpu/methods.hpp"
 #include "plan/gpu/thread_blocks.hpp"
 #include "plan/partition_rows.hpp"
-#include "plan/report.hpp"
 
 namespace tilemul {
 namespace {

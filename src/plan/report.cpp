@@ -1,4 +1,3 @@
-#include "plan/report.hpp"
 
 #include <cmath>
 #include <utility>

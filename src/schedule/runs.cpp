@@ -4,6 +4,7 @@
 #include <map>
 #include <numeric>
 
+#include "schedule/boundary.hpp"
 #include "support/numbers.hpp"
 
 namespace tilemul {
@@ -36,6 +37,14 @@ std::vector<Index> identity_order(Index count) {
   std::vector<Index> order(count);
   std::iota(order.begin(), order.end(), 0);
   return order;
+}
+
+Range Schedule::extent(Range pieces, Index size) const {
+  const auto scaled = [&](Index number) {
+    return scaled_boundary(number == 0 ? kFirstBoundary : boundaries[number], boundaries.back(),
+                           size, grain);
+  };
+  return {scaled(pieces.begin), scaled(pieces.end)};
 }
 
 }  // namespace tilemul

@@ -1,14 +1,61 @@
+// The methods block and block-naive: two ways to place tasks that each sum a few units of one
+// output.
+
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
 #include "partition/balance.hpp"
-#include "plan/chip/chunks.hpp"
 #include "plan/chip/methods.hpp"
 #include "support/numbers.hpp"
 #include "support/progress.hpp"
 
 namespace tilemul {
 namespace {
+
+// Cuts each output's sum into even tasks, none longer than a tile's units ÷ tasks_per_tile. They
+// are listed output after output, and all are on tile 0.
+Cutting chunk_outputs(const Slice& slice) {
+  Cutting cutting{.pieces = slice.most_pieces, .order = identity_order(slice.num_blocks())};
+  const Index longest =
+      std::max<Index>(1, slice.num_blocks() * cutting.pieces /
+                             (Index{slice.options.tasks_per_tile} * slice.target.tiles));
+  const auto chunk = [&](Range sum, const auto& make_task) {
+    const Index count = ceil_div(sum.size(), longest);
+    for (Index i = 0; i < count; ++i) cutting.tasks.push_back(make_task(even_part(sum, i, count)));
+  };
+  if (slice.space.sampled) {
+    for (Index block = 0; block < slice.num_blocks(); ++block) {
+      chunk({0, cutting.pieces}, [&](Range pieces) { return Task{{block, block + 1}, pieces}; });
+    }
+  } else {
+    const std::vector<Index>& starts = slice.rows.blocks.starts;
+    for (Index row = 0; row < slice.rows.count(); ++row) {
+      for (Index piece = 0; piece < cutting.pieces; ++piece) {
+        chunk({starts[row], starts[row + 1]}, [&](Range blocks) {
+          return Task{blocks, {piece, piece + 1}};
+        });
+      }
+    }
+  }
+  cutting.details = {{"pieces", cutting.pieces},
+                     {"tasks", std::ssize(cutting.tasks)},
+                     {"most_units_per_task", longest}};
+  return cutting;
+}
+
+// Blocks × columns of each task.
+std::vector<Index> work_of_tasks(const Slice& slice, const Cutting& cutting) {
+  const std::vector<Index> boundaries =
+      even_boundaries(slice.width, cutting.pieces, slice.options.grain);
+  std::vector<Index> work;
+  work.reserve(cutting.tasks.size());
+  for (const Task& task : cutting.tasks) {
+    work.push_back(task.blocks.size() *
+                   (boundaries[task.pieces.end] - boundaries[task.pieces.begin]));
+  }
+  return work;
+}
 
 // The vertices are the tasks, and then the blocks of the two inputs. Each block of each operand has
 // a net that joins it to its tasks; an output has no vertex, since it goes with its tasks. A net
@@ -129,6 +176,15 @@ Cutting cut_block(const Slice& slice) {
   cutting.details["vertices"] = graph.num_vertices();
   cutting.details["nets"] = graph.num_nets();
   cutting.details["pins"] = std::ssize(graph.pins);
+  return cutting;
+}
+
+Cutting cut_block_naive(const Slice& slice) {
+  Cutting cutting = chunk_outputs(slice);
+  const std::vector<int> tiles =
+      deal_heaviest_first(work_of_tasks(slice, cutting), slice.target.tiles);
+  for (std::size_t task = 0; task < tiles.size(); ++task) cutting.tasks[task].tile = tiles[task];
+  cutting.homing = Homing::neediest;
   return cutting;
 }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "plan/chip/routing.hpp"
 #include "support/numbers.hpp"
 
 namespace tilemul {

@@ -1,7 +1,6 @@
-#include "plan/chip/routing.hpp"
-
 #include <algorithm>
 
+#include "plan/chip/passes.hpp"
 #include "support/buckets.hpp"
 
 namespace tilemul {
