@@ -116,7 +116,7 @@ void check_no_block_is_missed(const Pattern& stored, const AttentionCall& call) 
       for (Index group = 0; group < stored.num_masks() && keys.size() > 0; ++group) {
         const auto own = columns_of(stored, group * per_group + row);
         Index column = keys.begin / width;
-        for (auto at = std::lower_bound(own.begin(), own.end(), column);
+        for (auto at = std::ranges::lower_bound(own, column);
              at != own.end() && *at == column && column * width < keys.end; ++at) {
           ++column;
         }

@@ -108,10 +108,9 @@ Notice notice_of(const std::exception_ptr& failure) {
   exchange.maximum(actions);
   std::map<Index, int> votes;
   for (const Index each : actions) ++votes[each];
-  const auto usual = std::max_element(actions.begin(), actions.end(),
-                                      [&](Index a, Index b) { return votes[a] < votes[b]; });
-  const auto odd =
-      std::find_if(actions.begin(), actions.end(), [&](Index each) { return each != *usual; });
+  const auto usual =
+      std::ranges::max_element(actions, [&](Index a, Index b) { return votes[a] < votes[b]; });
+  const auto odd = std::ranges::find_if(actions, [&](Index each) { return each != *usual; });
   const auto action_of = [&](Index rank) {
     Notice notice(Kind::argument, action);
     notice.take_from(static_cast<int>(rank), exchange);

@@ -23,14 +23,14 @@ void Collective::maximum(std::span<Index> values) {
 }
 
 std::vector<Index> Collective::broadcast(std::vector<Index> values, int root) {
-  if (rank() != root) std::fill(values.begin(), values.end(), kNoValue);
+  if (rank() != root) std::ranges::fill(values, kNoValue);
   maximum(values);
   return values;
 }
 
 std::vector<Index> Collective::gather_all(const std::vector<Index>& values) {
   std::vector<Index> all(values.size() * ranks(), kNoValue);
-  std::copy(values.begin(), values.end(), all.begin() + std::ssize(values) * rank());
+  std::ranges::copy(values, all.begin() + std::ssize(values) * rank());
   maximum(all);
   return all;
 }

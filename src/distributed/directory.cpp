@@ -44,7 +44,7 @@ std::vector<Holding> sorted_holdings(const Mail& mail) {
       holdings.push_back({{mail[rank][at], mail[rank][at + 1]}, rank});
     }
   }
-  std::sort(holdings.begin(), holdings.end(), [](const Holding& a, const Holding& b) {
+  std::ranges::sort(holdings, [](const Holding& a, const Holding& b) {
     return std::tie(a.run.begin, a.rank) < std::tie(b.run.begin, b.rank);
   });
   return holdings;
@@ -91,7 +91,7 @@ std::vector<int> find_holders(Collective& collective, Index count, const Selecti
   Mail questions = send_to_keepers(collective, count, wanted);
   for (std::vector<std::int32_t>& list : questions) {
     for (std::int32_t& number : list) {
-      number = std::partition_point(holdings.begin(), holdings.end(), [&](const Holding& holding) {
+      number = std::ranges::partition_point(holdings, [&](const Holding& holding) {
                  return holding.run.end <= number;
                })->rank;
     }
@@ -116,7 +116,7 @@ Selection claim_columns(Collective& collective, Index count, std::span<const std
   for (int rank = 0; rank < ranks; ++rank) {
     for (const std::int32_t column : claims[rank]) uses.emplace_back(column, rank);
   }
-  std::sort(uses.begin(), uses.end());
+  std::ranges::sort(uses);
 
   Mail grants(ranks);
   Range rest = kept_by(collective.rank(), count, ranks);

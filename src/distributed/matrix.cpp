@@ -238,8 +238,7 @@ DistributedMatrix DistributedMatrix::with_values(const std::optional<ConstView>&
     // Ranks without values take the type of the first that has some.
     const std::vector<Index> types =
         collective.gather_all({values ? static_cast<Index>(values->dtype) : -1});
-    const auto first =
-        std::find_if(types.begin(), types.end(), [](Index type) { return type >= 0; });
+    const auto first = std::ranges::find_if(types, [](Index type) { return type >= 0; });
     const Shape block = part.own.block();
     return place_values(
         collective, part,

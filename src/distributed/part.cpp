@@ -1,7 +1,6 @@
 #include "distributed/part.hpp"
 
 #include <algorithm>
-#include <numeric>
 #include <set>
 #include <utility>
 
@@ -18,7 +17,7 @@ std::vector<std::int32_t> columns_beyond(const Pattern& pattern, const Selection
   for (const std::int32_t column : pattern.indices()) {
     if (held.find(column) < 0) columns.push_back(column);
   }
-  std::sort(columns.begin(), columns.end());
+  std::ranges::sort(columns);
   columns.erase(std::unique(columns.begin(), columns.end()), columns.end());
   return columns;
 }
@@ -59,7 +58,7 @@ struct Ghosts {
   }
 
   [[nodiscard]] std::int32_t slot_of(std::int32_t column) const {
-    return slots[std::lower_bound(ascending.begin(), ascending.end(), column) - ascending.begin()];
+    return slots[std::ranges::lower_bound(ascending, column) - ascending.begin()];
   }
 
   std::vector<std::int32_t> ascending;
@@ -101,7 +100,7 @@ Split split(const Share& share, const Selection& held, const Ghosts& ghosts) {
     }
     own_indptr.push_back(std::ssize(own));
     if (remote.empty()) continue;
-    std::sort(remote.begin(), remote.end());
+    std::ranges::sort(remote);
     for (const auto& [slot, number] : remote) {
       halo.push_back(slot);
       halo_blocks.push_back(number);

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "distributed/directory.hpp"
-#include "matrix/grid.hpp"
 #include "support/buckets.hpp"
 #include "support/numbers.hpp"
 
@@ -58,7 +57,7 @@ std::vector<Load> predict_loads(const Pattern& pattern, std::span<const int> ran
   for (Index column = 0; column < count; ++column) {
     users.clear();
     for (const Index number : by_column[column]) users.push_back(rank_of_block[number]);
-    std::sort(users.begin(), users.end());
+    std::ranges::sort(users);
     users.erase(std::unique(users.begin(), users.end()), users.end());
     const int holder = shape.rows == shape.cols ? rank_of_row[column * block.cols / block.rows]
                                                 : holder_among(users, column, count, ranks);

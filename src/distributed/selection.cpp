@@ -81,8 +81,8 @@ std::vector<Index> Selection::list() const {
 }
 
 Index Selection::find(Index number) const {
-  const auto run = std::partition_point(runs_.begin(), runs_.end(),
-                                        [&](Range each) { return each.end <= number; });
+  const auto run =
+      std::ranges::partition_point(runs_, [&](Range each) { return each.end <= number; });
   if (run == runs_.end() || run->begin > number) return -1;
   return ends_[run - runs_.begin()] - (run->end - number);
 }

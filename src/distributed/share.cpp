@@ -80,7 +80,7 @@ void for_each_parcel(const Mail& mail, const Body& body) {
 Share share_from(const Mail& mail, Shape shape, Shape block) {
   std::vector<Parcel> parcels;
   for_each_parcel(mail, [&](int /*rank*/, Parcel parcel) { parcels.push_back(parcel); });
-  std::sort(parcels.begin(), parcels.end(), [](Parcel a, Parcel b) { return a.row() < b.row(); });
+  std::ranges::sort(parcels, [](Parcel a, Parcel b) { return a.row() < b.row(); });
   Selection rows;
   std::vector<Index> indptr{0};
   std::vector<std::int32_t> indices;

@@ -36,7 +36,7 @@ std::string one_of(TextReader& reader, std::string_view what,
                    std::initializer_list<std::string_view> choices) {
   const std::string_view word = reader.word(what);
   std::string lower = lowered(word);
-  if (std::find(choices.begin(), choices.end(), lower) != choices.end()) return lower;
+  if (std::ranges::find(choices, lower) != choices.end()) return lower;
   if (lower == "complex") reader.refuse("complex matrices are not supported");
   reader.refuse(what, " is ", quote(word), "; expected ", joined(choices));
 }
@@ -254,10 +254,10 @@ void refuse_mirrored_pairs(const TextReader& reader, const Entries& entries) {
   for (std::size_t i = 0; i < entries.rows.size(); ++i) {
     if (entries.rows[i] < entries.cols[i]) upper.emplace_back(entries.rows[i], entries.cols[i]);
   }
-  std::sort(upper.begin(), upper.end());
+  std::ranges::sort(upper);
   for (std::size_t i = 0; i < entries.rows.size(); ++i) {
     const std::pair<Index, Index> mirrored{entries.cols[i], entries.rows[i]};
-    if (std::binary_search(upper.begin(), upper.end(), mirrored)) {
+    if (std::ranges::binary_search(upper, mirrored)) {
       reader.refuse_file("the banner declares a symmetry, but both (", mirrored.first + 1, ", ",
                          mirrored.second + 1,
                          ") and its mirror image are listed; keep one triangle, ",

@@ -20,8 +20,8 @@ const char* without_plus(const char* at, const char* end) {
 
 std::string in_c_spelling(std::string_view text) {
   std::string number(text);
-  std::replace_if(
-      number.begin(), number.end(), [](char c) { return c == 'd' || c == 'D'; }, 'e');
+  std::ranges::replace_if(
+      number, [](char c) { return c == 'd' || c == 'D'; }, 'e');
   // Fortran drops the letter before an exponent of three digits: 0.15-100.
   const std::size_t sign = number.find_last_of("+-");
   if (sign != std::string::npos && sign > 0 && sign + 4 == number.size() &&
@@ -208,8 +208,7 @@ double TextReader::whole(std::string_view what, bool rounds) {
 
 Entries entries_without_values(const BlockMatrix& matrix, std::string_view format) {
   Entries entries = matrix.to_entries();
-  if (std::any_of(entries.values.begin(), entries.values.end(),
-                  [](double value) { return value != 1; })) {
+  if (std::ranges::any_of(entries.values, [](double value) { return value != 1; })) {
     fail<FileError>(format,
                     " holds no values, and this matrix has some other than 1; write its pattern, "
                     "or choose a format with values");

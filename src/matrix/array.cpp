@@ -1,6 +1,5 @@
 #include "tilemul/array.hpp"
 
-#include <cstdlib>
 #include <cstring>
 #include <new>
 

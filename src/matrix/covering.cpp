@@ -36,7 +36,7 @@ void fill_rows(const Pattern& pattern, const Entries& entries, Range rows, T* va
   const auto indices = pattern.indices();
   const Divider block_row_of(block.rows);
   const auto first_of = [&](Index row) {
-    return std::lower_bound(entries.rows.begin(), entries.rows.end(), row) - entries.rows.begin();
+    return std::ranges::lower_bound(entries.rows, row) - entries.rows.begin();
   };
   for (Index at = first_of(rows.begin), end = first_of(rows.end); at < end;) {
     const std::int32_t row = entries.rows[at];

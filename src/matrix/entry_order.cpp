@@ -60,7 +60,7 @@ class BandSorter {
 
   std::span<const Entry> operator()(std::span<Entry> band) {
     if (rows_ > 8 * std::ssize(band)) {
-      std::stable_sort(band.begin(), band.end(), comes_before);
+      std::ranges::stable_sort(band, comes_before);
       return band;
     }
     ends_.assign(rows_, 0);

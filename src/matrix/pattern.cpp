@@ -35,7 +35,7 @@ void check_indptr(const std::vector<Index>& indptr, Index rows, Index num_blocks
                        rows + 1);
   }
   if (indptr.front() != 0) fail<PatternError>("indptr starts at ", indptr.front(), ", not at 0");
-  const auto fall = std::is_sorted_until(indptr.begin(), indptr.end());
+  const auto fall = std::ranges::is_sorted_until(indptr);
   if (fall != indptr.end()) {
     fail<PatternError>("indptr falls from ", fall[-1], " to ", *fall, " at position ",
                        fall - indptr.begin());
@@ -170,7 +170,7 @@ std::uint64_t Pattern::hash() const { return data_->hash; }
 
 double Pattern::density() const {
   const Index places = num_masks() * grid().area();
-  return places == 0 ? 0 : static_cast<double>(num_blocks()) / static_cast<double>(places);
+  return places == 0 ? 0 : real(num_blocks()) / real(places);
 }
 
 std::vector<std::uint8_t> Pattern::to_mask() const {

@@ -71,7 +71,7 @@ Pattern Pattern::random(Shape shape, Shape block, double density, std::uint64_t 
   const Shape grid = checked_grid(shape, block, groups);
   check_between("density", density, 0, 1);
   const Index places = grid.area();
-  const Index count = std::min<Index>(places, std::llround(density * static_cast<double>(places)));
+  const Index count = std::min<Index>(places, std::llround(density * real(places)));
   const Index masks = groups.value_or(1);
 
   std::vector<std::int32_t> indices;

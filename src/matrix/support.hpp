@@ -2,7 +2,6 @@
 
 // Small helpers for all code that handles arrays.
 
-#include <iterator>
 #include <ostream>
 #include <string_view>
 

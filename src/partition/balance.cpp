@@ -28,8 +28,7 @@ std::vector<Index> part_weights(std::span<const Index> weights, std::span<const 
 std::vector<int> deal_heaviest_first(std::span<const Index> weights, int parts) {
   std::vector<Index> items(weights.size());
   std::iota(items.begin(), items.end(), 0);
-  std::stable_sort(items.begin(), items.end(),
-                   [&](Index a, Index b) { return weights[a] > weights[b]; });
+  std::ranges::stable_sort(items, [&](Index a, Index b) { return weights[a] > weights[b]; });
   // Weight, items and number of a part. The count spreads items that weigh nothing.
   using Part = std::tuple<Index, Index, int>;
   std::priority_queue<Part, std::vector<Part>, std::greater<>> lightest;
@@ -52,7 +51,7 @@ std::vector<Index> cut_into_runs(std::span<const Index> weights, Index parts) {
   std::partial_sum(weights.begin(), weights.end(), before.begin() + 1);
   if (before.back() == 0) std::iota(before.begin(), before.end(), 0);
   const auto first_from = [&](Index weight) {
-    return std::lower_bound(before.begin(), before.end(), weight) - before.begin();
+    return std::ranges::lower_bound(before, weight) - before.begin();
   };
   const auto reach = [&](Index from, Index bound) {
     return first_from(before[from] + bound + 1) - 1;

@@ -78,7 +78,7 @@ class Clusterer {
       auto pins = graph_.pins_of(net);
       const double rating = real(graph_.net_weights[net]) / real(std::ssize(pins) - 1);
       if (std::ssize(pins) > kMostPins) {
-        const Index own = std::lower_bound(pins.begin(), pins.end(), vertex) - pins.begin();
+        const Index own = std::ranges::lower_bound(pins, vertex) - pins.begin();
         pins = pins.subspan(std::clamp<Index>(own - kMostPins / 2, 0, std::ssize(pins) - kMostPins),
                             kMostPins);
       }
@@ -144,7 +144,7 @@ Graph mapped(const Hypergraph& graph, const Mapping& mapping) {
       if (image >= 0 && std::exchange(last_net[image], net) != net) pins.push_back(image);
     }
     if (pins.size() < 2 || graph.net_weights[net] == 0) continue;
-    if (!std::is_sorted(pins.begin(), pins.end())) std::sort(pins.begin(), pins.end());
+    if (!std::ranges::is_sorted(pins)) std::ranges::sort(pins);
     const auto is_same = [&](std::span<const std::int32_t> other) {
       return std::equal(pins.begin(), pins.end(), other.begin(), other.end());
     };

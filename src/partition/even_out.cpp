@@ -15,12 +15,12 @@ constexpr int kMostPartners = 256;
 void fill_empty_parts(std::span<const Index> weights, int parts, std::span<int> part_of) {
   std::vector<Index> counts(parts);
   for (const int part : part_of) ++counts[part];
-  auto empty = std::find(counts.begin(), counts.end(), 0);
+  auto empty = std::ranges::find(counts, 0);
   if (empty == counts.end()) return;
   std::vector<std::pair<Index, Index>> items;
   items.reserve(weights.size());
   for (Index item = 0; item < std::ssize(weights); ++item) items.emplace_back(weights[item], item);
-  std::sort(items.begin(), items.end());
+  std::ranges::sort(items);
   for (const auto& [weight, item] : items) {
     if (counts[part_of[item]] < 2) continue;
     --counts[part_of[item]];
@@ -121,8 +121,7 @@ void even_out(std::span<const Index> weights, const PartitionOptions& options,
   fill_empty_parts(weights, options.parts, part_of);
   std::vector<Index> loads = part_weights(weights, part_of, options.parts);
   const Index limit = weight_limit(sum_of(weights), options);
-  if (std::ssize(weights) <= options.parts ||
-      *std::max_element(loads.begin(), loads.end()) <= limit) {
+  if (std::ssize(weights) <= options.parts || std::ranges::max(loads) <= limit) {
     return;
   }
   Trader(weights, part_of, std::move(loads), limit).run();

@@ -123,7 +123,7 @@ std::vector<int> partition(const Hypergraph& graph, const PartitionOptions& opti
   // The tolerance comes before the volume.
   const auto is_within_tolerance = [&](const std::vector<int>& answer) {
     const std::vector<Index> loads = part_weights(graph.vertex_weights, answer, options.parts);
-    return *std::max_element(loads.begin(), loads.end()) <= weight_limit(sum_of(loads), options);
+    return std::ranges::max(loads) <= weight_limit(sum_of(loads), options);
   };
   if (is_within_tolerance(part_of)) return part_of;
   std::vector<int> dealt = deal_heaviest_first(graph.vertex_weights, options.parts);

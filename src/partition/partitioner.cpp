@@ -31,7 +31,7 @@ void check_graph(const Hypergraph& graph) {
   check_weights(graph.net_weights, "net weights");
   const std::vector<Index>& starts = graph.net_starts;
   if (std::ssize(starts) != graph.num_nets() + 1 || starts.front() != 0 ||
-      starts.back() != std::ssize(graph.pins) || !std::is_sorted(starts.begin(), starts.end())) {
+      starts.back() != std::ssize(graph.pins) || !std::ranges::is_sorted(starts)) {
     fail<ArgumentError>("the hypergraph's net_starts must be ", graph.num_nets() + 1,
                         " numbers that ascend from 0 to its ", graph.pins.size(), " pins");
   }

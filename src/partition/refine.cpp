@@ -44,7 +44,7 @@ class Refiner {
   // Moves each vertex at most once, best first and uphill too, and then returns to the best state.
   void run_round(Index first_spare) {
     queues_ = {};
-    std::fill(states_.begin(), states_.end(), State::free);
+    std::ranges::fill(states_, State::free);
     for (Index net = 0; net < graph_.num_nets(); ++net) {
       if (!is_cut(net)) continue;
       note_progress(std::ssize(graph_.pins_of(net)));

@@ -1,6 +1,5 @@
 #include "plan/cost.hpp"
 
-#include <cmath>
 #include <limits>
 
 #include "cpu/model/tiling.hpp"

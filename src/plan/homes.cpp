@@ -148,9 +148,7 @@ class Placer {
       return by_burden ? -incoming_[tile] : resident_[tile];
     };
     const auto uses = uses_of_[datum];
-    int tile = uses_[*std::min_element(uses.begin(), uses.end(), [&](Index a, Index b) {
-                 return rank(a) < rank(b);
-               })].tile;
+    int tile = uses_[*std::ranges::min_element(uses, {}, rank)].tile;
     if (schedule_.passes > 1 && resident_[tile] > fair_share_) tile = resident_.lightest();
     incoming_[tile] -= data_.bytes(datum);
     settle(datum, tile);
@@ -179,7 +177,7 @@ class Placer {
 
   // In runs, so that few reductions clear the unused outputs.
   void place_unused() {
-    const Index unused = std::count(homes_.begin(), homes_.end(), kNoHome);
+    const Index unused = std::ranges::count(homes_, kNoHome);
     const Index run = ceil_div(unused, Index{8} * schedule_.tiles);
     int tile = 0;
     for (Index datum = 0, placed = 0; placed < unused; ++datum) {

@@ -93,8 +93,8 @@ class ReportBuilder {
     }
     if (task.sink == Sink::partial) pass.partials += stored;
     const auto run = std::span(schedule_.order).subspan(task.blocks.begin, task.blocks.size());
-    const Index computed = std::count_if(run.begin(), run.end(),
-                                         [&](Index block) { return space_.is_computed(block); });
+    const Index computed =
+        std::ranges::count_if(run, [&](Index block) { return space_.is_computed(block); });
     pass.multiply_cycles += rates_.multiply(computed, data_.width(task.pieces), stored);
     TileReport& tile = report_.per_tile[task.tile];
     tile.work += task.blocks.size() * space_.form.block.area() * data_.width(task.pieces);
@@ -121,7 +121,7 @@ class ReportBuilder {
 
   // Returns its cycles.
   double end_pass() {
-    std::sort(active_.begin(), active_.end());
+    std::ranges::sort(active_);
     TilePass slowest;
     std::array<Index, 2> on_bus{};
     std::array<Index, 2> on_busiest{};

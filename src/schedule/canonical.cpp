@@ -19,9 +19,9 @@ double locality_of(const Pattern& pattern) {
   for (Index sample = 0; sample < samples; ++sample) {
     const Index at = (2 * sample + 1) * pattern.num_blocks() / (2 * samples);
     const auto before = indices.first(at).last(std::min(at, recent));
-    hits += std::find(before.begin(), before.end(), indices[at]) != before.end() ? 1 : 0;
+    hits += std::ranges::find(before, indices[at]) != before.end() ? 1 : 0;
   }
-  return samples == 0 ? 0 : static_cast<double>(hits) / static_cast<double>(samples);
+  return samples == 0 ? 0 : real(hits) / real(samples);
 }
 
 double supernode_share_of(const Pattern& pattern, bool by_columns) {
@@ -35,7 +35,7 @@ double supernode_share_of(const Pattern& pattern, bool by_columns) {
   Index hits = 0;
   for (Index sample = 0; sample < samples; ++sample) {
     const Index at = (2 * sample + 1) * pattern.num_blocks() / (2 * samples);
-    const Index row = std::upper_bound(indptr.begin(), indptr.end(), at) - indptr.begin() - 1;
+    const Index row = std::ranges::upper_bound(indptr, at) - indptr.begin() - 1;
     const auto near = [&](Index step) {
       return by_columns ? has(row, indices[at] + step) : has(row + step, indices[at]);
     };

@@ -21,8 +21,8 @@ DistinctRuns::DistinctRuns(const Schedule& schedule) {
 
 bool adds_to_output(const Schedule& schedule) {
   const auto adds = [](const auto& work) { return work.sink == Sink::add; };
-  return std::any_of(schedule.tasks.begin(), schedule.tasks.end(), adds) ||
-         std::any_of(schedule.reductions.begin(), schedule.reductions.end(), adds);
+  return std::ranges::any_of(schedule.tasks, adds) ||
+         std::ranges::any_of(schedule.reductions, adds);
 }
 
 std::vector<Index> even_boundaries(Index size, Index pieces, Index grain) {

@@ -109,7 +109,7 @@ const std::vector<Index>& DataMap::reads(const Task& task) {
 const std::vector<Index>& DataMap::writes(const Task& task) {
   listed_.clear();
   list(space_.operands[2], task, true);
-  if (!std::is_sorted(listed_.begin(), listed_.end())) std::sort(listed_.begin(), listed_.end());
+  if (!std::ranges::is_sorted(listed_)) std::ranges::sort(listed_);
   return listed_;
 }
 

@@ -31,7 +31,7 @@ class Coverage {
 
   // Up to the first corner that does not cancel, the coverage is right; so there it is wrong.
   std::optional<Fault> first_fault() {
-    std::sort(corners_.begin(), corners_.end(), [](const Fault& a, const Fault& b) {
+    std::ranges::sort(corners_, [](const Fault& a, const Fault& b) {
       return std::tie(a.row, a.piece) < std::tie(b.row, b.piece);
     });
     for (std::size_t i = 0; i < corners_.size();) {
@@ -120,7 +120,7 @@ class Validator {
                    Index{kMaxPasses}));
     const auto& boundaries = schedule_.boundaries;
     if (boundaries.front() != 0 || boundaries.back() != problem_.size ||
-        !std::is_sorted(boundaries.begin(), boundaries.end())) {
+        !std::ranges::is_sorted(boundaries)) {
       fail<ScheduleError>("boundaries must ascend from 0 to the planned size, ", problem_.size);
     }
   }
@@ -165,7 +165,7 @@ class Validator {
       const Index output = sampled_ ? schedule_.order[at] : output_of_[schedule_.order[at]];
       if (outputs.empty() || outputs.back() != output) outputs.push_back(output);
     }
-    if (!std::is_sorted(outputs.begin(), outputs.end())) std::sort(outputs.begin(), outputs.end());
+    if (!std::ranges::is_sorted(outputs)) std::ranges::sort(outputs);
     std::vector<Range>& ranges = found->second;
     for (const Index output : outputs) {
       if (ranges.empty() || ranges.back().end < output) ranges.push_back({output, output});
@@ -257,7 +257,7 @@ class Validator {
     const auto place = [](const auto& visit) {
       return std::tie(visit.first, visit.second->pieces.begin, visit.second->pieces.end);
     };
-    std::sort(visits.begin(), visits.end(), [&](const auto& a, const auto& b) {
+    std::ranges::sort(visits, [&](const auto& a, const auto& b) {
       return std::pair(place(a), a.second->pass) < std::pair(place(b), b.second->pass);
     });
     // Of those in one place, which are in the order of their passes, only neighbours need to meet.

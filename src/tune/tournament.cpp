@@ -49,7 +49,7 @@ class Tournament {
       note_progress(problem_.pattern.num_blocks() * problem_.size);
       const double held = holder_->product.seconds();
       ratios.push_back(held / challenger->product.seconds());
-      std::sort(ratios.begin(), ratios.end());
+      std::ranges::sort(ratios);
     }
     if (median() > kLeastGain) holder_ = std::move(challenger);
     return median();
@@ -73,8 +73,7 @@ class Tournament {
 std::vector<cpu::Tiling> runners_up(const CanonicalProblem& form, const Target& target,
                                     const Schedule& schedule) {
   std::vector<cpu::Tiling> all = cpu::candidate_tilings(form, target, schedule);
-  std::stable_sort(all.begin(), all.end(),
-                   [](const cpu::Tiling& a, const cpu::Tiling& b) { return a.cycles < b.cycles; });
+  std::ranges::stable_sort(all, {}, &cpu::Tiling::cycles);
   const auto kind_of = [&](cpu::Tiling tiling) {
     tiling.chunk_cols = std::min(tiling.chunk_cols, form.grid.cols);
     return record_of(tiling, target);
@@ -83,8 +82,9 @@ std::vector<cpu::Tiling> runners_up(const CanonicalProblem& form, const Target& 
   for (const cpu::Tiling& tiling : all) {
     if (tiling.cycles > kWorstEstimate * all.front().cycles || distinct.size() > kMostTilings)
       break;
-    if (std::none_of(distinct.begin(), distinct.end(),
-                     [&](const cpu::Tiling& other) { return kind_of(other) == kind_of(tiling); })) {
+    if (std::ranges::none_of(distinct, [&](const cpu::Tiling& other) {
+          return kind_of(other) == kind_of(tiling);
+        })) {
       distinct.push_back(tiling);
     }
   }

@@ -380,8 +380,7 @@ class Backward {
                         by_head ? tile.heads.begin : 0,
                         (call_.sequences[tile.sequence].offset + tile.queries.begin) / block.rows);
     };
-    std::stable_sort(tiles_.begin(), tiles_.end(),
-                     [&](const QueryTile& a, const QueryTile& b) { return place(a) < place(b); });
+    std::ranges::stable_sort(tiles_, {}, place);
     std::vector<Index> starts{0};
     for (Index i = 1; i <= std::ssize(tiles_); ++i) {
       if (i == std::ssize(tiles_) || place(tiles_[i]) != place(tiles_[i - 1])) starts.push_back(i);

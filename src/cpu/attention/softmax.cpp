@@ -5,7 +5,6 @@
 
 #include "cpu/attention/attend.hpp"
 #include "cpu/model/machine.hpp"
-#include "cpu/model/tiling.hpp"
 #include "cpu/runtime/team.hpp"
 #include "cpu/runtime/workspace.hpp"
 #include "matrix/grid.hpp"
@@ -31,8 +30,7 @@ class RowWorker {
   void run(Index matrix, Range units) const {
     const Index height = block_.rows;
     const auto starts = call_.pattern.indptr();
-    Index block_row =
-        std::upper_bound(starts.begin(), starts.end(), units.begin / height) - starts.begin() - 1;
+    Index block_row = std::ranges::upper_bound(starts, units.begin / height) - starts.begin() - 1;
     for (; starts[block_row] * height < units.end; ++block_row) {
       const Range blocks{starts[block_row], starts[block_row + 1]};
       for (Index row = 0; row < height && blocks.size() > 0; ++row) {

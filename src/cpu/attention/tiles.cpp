@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "cpu/model/tiling.hpp"
-
 namespace tilemul::cpu {
 namespace {
 

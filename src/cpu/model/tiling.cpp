@@ -1,7 +1,6 @@
 #include "cpu/model/tiling.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 
 #include "cpu/kernel_limits.hpp"

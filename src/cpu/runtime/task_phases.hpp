@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <span>
 #include <vector>
 
 #include "cpu/runtime/team.hpp"
@@ -57,8 +56,7 @@ class TaskPhases {
     for (const Pass& pass : passes_) {
       const WorkQueue queue(workspace.queue(0), team.size(), [&](Index worker) {
         const Index tile = ceil_div(tiles_ * worker, team.size());
-        return per_task *
-               (std::lower_bound(pass.tiles.begin(), pass.tiles.end(), tile) - pass.tiles.begin());
+        return per_task * (std::ranges::lower_bound(pass.tiles, tile) - pass.tiles.begin());
       });
       const auto fill_zeros = reducer(pass.zero_fills);
       team.run([&](int worker) {

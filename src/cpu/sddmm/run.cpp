@@ -31,7 +31,7 @@ class SddmmExecutor::Run {
                                                                                 : form_.block.cols),
         carries_(plan.phases_.has_adds() || round_depth_ < depth_),
         team_(sampled_cycles(plan.kernel_, form_, plan.target_, depth_ * steps_per_unit_) *
-                  static_cast<double>(matrices_),
+                  real(matrices_),
               plan.target_, context),
         streams_(outgrows_caches()),
         workspace_(plan.parts(round_depth_, carries_), team_.size(), matrices_, context) {}
@@ -77,8 +77,7 @@ class SddmmExecutor::Run {
                real(2 * plan_.target_.l2_bytes * team_.size()) &&
            reinterpret_cast<std::uintptr_t>(out.data) % kCacheLine == 0 &&
            out.row_stride % per_line == 0 && call_.out.stride % per_line == 0 &&
-           std::all_of(batch_strides.begin(), batch_strides.end(),
-                       [&](Index stride) { return stride % per_line == 0; });
+           std::ranges::all_of(batch_strides, [&](Index stride) { return stride % per_line == 0; });
   }
 
   // Whether an operand, with its columns along the depth, already is what the kernels read.

@@ -21,7 +21,7 @@ SpmmExecutor::SpmmExecutor(const Problem& problem, const Target& target, const S
       layout_(problem, schedule, tiling_),
       phases_(schedule, layout_.task_outputs, layout_.absorbed),
       cycles_per_column_(choose_tiling(form_, target, problem.size, 1).cycles /
-                         static_cast<double>(std::max<Index>(problem.size, 1))) {}
+                         real(std::max<Index>(problem.size, 1))) {}
 
 std::size_t SpmmExecutor::memory_bytes() const {
   return layout_.memory_bytes() + phases_.memory_bytes();

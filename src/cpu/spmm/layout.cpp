@@ -62,8 +62,7 @@ class Builder {
       return std::tie(of_block_.output[a], a) < std::tie(of_block_.output[b], b);
     };
     run_.places.assign(blocks.begin(), blocks.end());
-    if (!std::is_sorted(run_.places.begin(), run_.places.end(), before))
-      std::sort(run_.places.begin(), run_.places.end(), before);
+    if (!std::ranges::is_sorted(run_.places, before)) std::ranges::sort(run_.places, before);
     run_.inputs.resize(run_.places.size());
     for (std::size_t at = 0; at < run_.places.size(); ++at)
       run_.inputs[at] = of_block_.input[run_.places[at]];
@@ -181,8 +180,7 @@ class Builder {
                         is_chunked_ ? piece.blocks.size() : 0);
     };
     if (is_chunked_ || tiling_.tallest_supernode > 1) {
-      std::stable_sort(pieces.begin(), pieces.end(),
-                       [&](const Piece& a, const Piece& b) { return rank(a) < rank(b); });
+      std::ranges::stable_sort(pieces, {}, rank);
     }
     if (new_step) begin_step(accumulate, pieces.empty() ? 1 : pieces.front().height);
     for (const Piece& piece : pieces) add_segment(piece, accumulate || piece.is_rest);
@@ -214,8 +212,7 @@ class Builder {
       }
     }
     if (!is_chunked_) return;
-    std::stable_sort(pieces_.begin(), pieces_.end(),
-                     [](const Piece& a, const Piece& b) { return a.chunk < b.chunk; });
+    std::ranges::stable_sort(pieces_, {}, &Piece::chunk);
   }
 
   // Has the next step pack the columns in `touched_`, which lie within `columns` of the origin.
@@ -225,7 +222,7 @@ class Builder {
     std::erase_if(touched_, [&](std::int32_t column) {
       return std::exchange(seen_[column - origin_], 1) != 0;
     });
-    std::sort(touched_.begin(), touched_.end());
+    std::ranges::sort(touched_);
     std::vector<BlockSpan>& packs = layout_.packs;
     const std::size_t first = packs.size();
     for (const std::int32_t column : touched_) {
@@ -342,13 +339,12 @@ Layout::Layout(const Problem& problem, const Schedule& schedule, const Tiling& t
         builder.add_run(std::span(schedule.order).subspan(run.begin, run.size()), absorb_gaps));
     run_steps.push_back({first_step, std::ssize(steps)});
   }
-  in_order =
-      std::all_of(steps.begin(), steps.end(), [](const Step& step) { return step.in_order; });
+  in_order = std::ranges::all_of(steps, [](const Step& step) { return step.in_order; });
   num_blocks = std::ssize(places);
   inputs.resize(inputs.size() + kMostAhead);
   places.resize(num_blocks + kMostAhead);
   if (tiling.kernel->packing == Packing::elements &&
-      std::in_range<std::uint16_t>(*std::max_element(inputs.begin(), inputs.end()))) {
+      std::in_range<std::uint16_t>(std::ranges::max(inputs))) {
     short_inputs.assign(inputs.begin(), inputs.end());
     inputs = std::vector<std::uint32_t>();
   }

@@ -87,8 +87,8 @@ class SpmmExecutor::Run {
   [[nodiscard]] PackTime choose_packing() const {
     if (call_.packed) return PackTime::bound;
     const StridedBatch<const std::byte>& values = call_.lhs;
-    const bool is_single = std::all_of(values.batch_strides.begin(), values.batch_strides.end(),
-                                       [](Index stride) { return stride == 0; });
+    const bool is_single =
+        std::ranges::all_of(values.batch_strides, [](Index stride) { return stride == 0; });
     return is_single && !plan_.packer_.is_readable(values.first, values.stride, layout_.in_order) &&
                    plan_.affords_packing(call_.size)
                ? PackTime::once

@@ -79,7 +79,7 @@ void add_supernodes(std::vector<Strand>& strands, std::uint32_t number,
   copy.places.assign(run.places.begin() + all.begin, run.places.begin() + all.end);
   copy.inputs.assign(run.inputs.begin() + all.begin, run.inputs.begin() + all.end);
   const Index supernodes =
-      std::count_if(depths.begin(), depths.end(), [&](int depth) { return depth >= height; });
+      std::ranges::count_if(depths, [&](int depth) { return depth >= height; });
   Index rest = all.begin + supernodes * height;
   strands.push_back({number, height, false, {all.begin, rest}});
   for (std::uint32_t i = 0; i < rows.size(); ++i) {

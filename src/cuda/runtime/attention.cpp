@@ -87,7 +87,7 @@ class Launcher {
     Kernel<AttentionArgs> kernel = choose_kernel();
     kernel.threads = warps() * kWarp;
     const std::vector<Sequence>& all = call_.sequences;
-    args.are_alike = std::all_of(all.begin(), all.end(), [&](const Sequence& each) {
+    args.are_alike = std::ranges::all_of(all, [&](const Sequence& each) {
       return each.offset == all[0].offset && each.keys == all[0].keys;
     });
     const Index heads = (pass_ == Pass::by_keys ? call_.key_heads : call_.heads);

@@ -38,9 +38,9 @@ class Builder {
     for (int pass = 0; pass < schedule_.passes; ++pass) {
       // Whatever the method, the longest sums start first.
       if (!sampled_) {
-        std::stable_sort(
-            segments_[pass].begin(), segments_[pass].end(),
-            [](const Segment& a, const Segment& b) { return a.end - a.begin > b.end - b.begin; });
+        std::ranges::stable_sort(segments_[pass], [](const Segment& a, const Segment& b) {
+          return a.end - a.begin > b.end - b.begin;
+        });
       }
       layout_.passes.push_back({append(segments, segments_[pass]), append(totals, totals_[pass])});
       layout_.slots = std::max(layout_.slots, slots_[pass]);
@@ -76,7 +76,7 @@ class Builder {
   std::vector<Segment> add_run(Range run) {
     std::vector<Index> blocks(schedule_.order.begin() + run.begin,
                               schedule_.order.begin() + run.end);
-    std::sort(blocks.begin(), blocks.end(), [&](Index a, Index b) {
+    std::ranges::sort(blocks, [&](Index a, Index b) {
       return std::pair(of_block_.output[a], a) < std::pair(of_block_.output[b], b);
     });
     std::vector<Segment> segments;

@@ -13,14 +13,14 @@ namespace tilemul::cuda {
 inline Batch batch_of(const Dims& shape) {
   // Nothing is read from an empty batch, and its extents must not become divisors.
   Batch batch{.rank = shape.product() == 0 ? 0 : shape.size()};
-  std::copy(shape.begin(), shape.end(), batch.extents.begin());
+  std::ranges::copy(shape, batch.extents.begin());
   return batch;
 }
 
 template <class Byte>
 Matrices<Byte> matrices_of(const StridedBatch<Byte>& batch, bool transposed = false) {
   Matrices<Byte> matrices{transposed ? batch.first.transposed() : batch.first, batch.stride};
-  std::copy(batch.batch_strides.begin(), batch.batch_strides.end(), matrices.batch_strides.begin());
+  std::ranges::copy(batch.batch_strides, matrices.batch_strides.begin());
   return matrices;
 }
 
@@ -29,7 +29,7 @@ template <class Strides>
 bool has_aligned_rows(const ConstMatrixRef& matrix, const Strides& strides) {
   const auto is_whole = [&](Index stride) { return stride % (16 / size_of(matrix.dtype)) == 0; };
   return matrix.col_stride == 1 && reinterpret_cast<std::uintptr_t>(matrix.data) % 16 == 0 &&
-         is_whole(matrix.row_stride) && std::all_of(strides.begin(), strides.end(), is_whole);
+         is_whole(matrix.row_stride) && std::ranges::all_of(strides, is_whole);
 }
 
 void run_softmax(const SoftmaxCall& call, const Target& target, const Context& context);

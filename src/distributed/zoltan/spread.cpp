@@ -25,8 +25,8 @@ void list_vertices(void* data, int /*id_words*/, int /*local_id_words*/, ZOLTAN_
                    ZOLTAN_ID_PTR local_ids, int /*dimensions*/, float* weights, int* status) {
   const HypergraphShare& share = share_in(data, status);
   std::iota(local_ids, local_ids + share.vertices.size(), 0);
-  std::copy(share.vertices.begin(), share.vertices.end(), ids);
-  std::copy(share.weights.begin(), share.weights.end(), weights);
+  std::ranges::copy(share.vertices, ids);
+  std::ranges::copy(share.weights, weights);
 }
 
 void count_pins(void* data, int* vertices, int* pins, int* format, int* status) {
@@ -38,9 +38,9 @@ void count_pins(void* data, int* vertices, int* pins, int* format, int* status) 
 void list_pins(void* data, int /*id_words*/, int vertices, int /*count*/, int /*format*/,
                ZOLTAN_ID_PTR ids, int* offsets, ZOLTAN_ID_PTR nets, int* status) {
   const HypergraphShare& share = share_in(data, status);
-  std::copy(share.vertices.begin(), share.vertices.end(), ids);
+  std::ranges::copy(share.vertices, ids);
   std::copy_n(share.starts.begin(), vertices, offsets);
-  std::copy(share.nets.begin(), share.nets.end(), nets);
+  std::ranges::copy(share.nets, nets);
 }
 
 // Zoltan can take a rank without pins for one without memory. This gives it a weightless vertex in

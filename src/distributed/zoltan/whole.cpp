@@ -97,7 +97,7 @@ std::vector<int> partition(MPI_Comm communicator, const Hypergraph& graph,
   const std::vector<int> own = zoltan::run_phg(communicator, options, share.vertices,
                                                [&](Zoltan_Struct* z) { describe(z, share); });
   std::vector<int> part_of(graph.num_vertices());
-  std::copy(own.begin(), own.end(), part_of.begin() + share.first_vertex);
+  std::ranges::copy(own, part_of.begin() + share.first_vertex);
   if (MPI_Allreduce(MPI_IN_PLACE, part_of.data(), static_cast<int>(part_of.size()), MPI_INT,
                     MPI_MAX, communicator) != MPI_SUCCESS) {
     fail<Error>("MPI_Allreduce failed on Zoltan's answer");

@@ -23,7 +23,7 @@ class Router {
     std::vector<bool> is_local(data_.outputs().size());
     for (Index output = 0; output < std::ssize(is_local); ++output) {
       const auto sums = sums_of_[output];
-      is_local[output] = std::adjacent_find(sums.begin(), sums.end(), [&](Index a, Index b) {
+      is_local[output] = std::ranges::adjacent_find(sums, [&](Index a, Index b) {
                            return maker(a).tile != maker(b).tile || maker(a).pass == maker(b).pass;
                          }) == sums.end();
     }

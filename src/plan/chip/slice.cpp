@@ -10,14 +10,14 @@ namespace tilemul {
 
 Lines::Lines(std::vector<std::int32_t> old_of_block)
     : of_block(std::move(old_of_block)), old_numbers(of_block) {
-  if (!std::is_sorted(old_numbers.begin(), old_numbers.end())) {
-    std::sort(old_numbers.begin(), old_numbers.end());
+  if (!std::ranges::is_sorted(old_numbers)) {
+    std::ranges::sort(old_numbers);
   }
   old_numbers.erase(std::unique(old_numbers.begin(), old_numbers.end()), old_numbers.end());
   for (std::int32_t& line : of_block) {
     note_progress(1);
-    line = static_cast<std::int32_t>(
-        std::lower_bound(old_numbers.begin(), old_numbers.end(), line) - old_numbers.begin());
+    line = static_cast<std::int32_t>(std::ranges::lower_bound(old_numbers, line) -
+                                     old_numbers.begin());
   }
   blocks = sort_into_buckets(std::ssize(of_block), count(), [&](Index i) { return of_block[i]; });
 }

@@ -171,7 +171,7 @@ class Search {
     const Index count = std::ssize(bands.sizes);
     const std::vector<Index> widths = slice_.widths(split);
     std::vector<Index> piece_seats = apportion(widths, seats_);
-    if (*std::min_element(piece_seats.begin(), piece_seats.end()) < count) {
+    if (std::ranges::min(piece_seats) < count) {
       piece_seats = apportion(std::vector<Index>(split, 1), seats_);
     }
     Index tile = 0;

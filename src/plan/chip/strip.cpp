@@ -29,7 +29,7 @@ class TeamPlanner {
 
   [[nodiscard]] Cutting cut() const {
     const std::vector<int> part_of = group_strips();
-    const Index parts = *std::max_element(part_of.begin(), part_of.end()) + 1;
+    const Index parts = std::ranges::max(part_of) + 1;
     const Buckets members =
         sort_into_buckets(strips_.count(), parts, [&](Index strip) { return part_of[strip]; });
     const std::vector<Index> seats = apportion(part_weights(lengths_, part_of, parts), tiles_);
@@ -82,7 +82,7 @@ class TeamPlanner {
     const PartitionOptions among_tiles{static_cast<int>(tiles.size()), kMethodTolerance};
     const std::vector<int> tile_of = deal_heaviest_first(lengths, among_tiles.parts);
     const std::vector<Index> loads = part_weights(lengths, tile_of, tiles.size());
-    if (*std::max_element(loads.begin(), loads.end()) > weight_limit(sum_of(loads), among_tiles)) {
+    if (std::ranges::max(loads) > weight_limit(sum_of(loads), among_tiles)) {
       return cutting.share_out(append_lines(cutting, strips_, strips), 0, tiles, output_lines());
     }
     Buckets dealt =

@@ -12,8 +12,7 @@ namespace {
 std::vector<Index> team_sizes(const std::vector<Index>& widths, Index tiles) {
   const Index teams = std::ssize(widths);
   std::vector<Index> by_width = identity_order(teams);
-  std::stable_sort(by_width.begin(), by_width.end(),
-                   [&](Index a, Index b) { return widths[a] > widths[b]; });
+  std::ranges::stable_sort(by_width, [&](Index a, Index b) { return widths[a] > widths[b]; });
   std::vector<Index> sizes(teams, tiles / teams);
   for (Index i = 0; i < tiles % teams; ++i) ++sizes[by_width[i]];
   return sizes;
@@ -34,8 +33,8 @@ Index best_count(const Slice& slice, Index items) {
     least = times.empty() ? time : std::min(least, time);
     times.emplace_back(teams, time);
   }
-  return std::find_if(times.begin(), times.end(),
-                      [&](const auto& candidate) { return candidate.second <= 1.05 * least; })
+  return std::ranges::find_if(
+             times, [&](const auto& candidate) { return candidate.second <= 1.05 * least; })
       ->first;
 }
 
@@ -56,7 +55,7 @@ Details Teams::details(double score) const {
 }
 
 double score_of(std::span<const Index> loads) {
-  const Index empty = std::count(loads.begin(), loads.end(), 0);
+  const Index empty = std::ranges::count(loads, 0);
   const double mean = real(sum_of(loads)) / real(std::ssize(loads) - empty);
   double worst = 1;
   for (const Index load : loads) {

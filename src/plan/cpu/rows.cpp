@@ -30,16 +30,14 @@ struct Cut {
 // Cuts of equal work, where a row costs its blocks and `row_cost` more for being stored.
 std::vector<Cut> cut_rows(const std::vector<Index>& starts, Index parts, double row_cost) {
   const Index num_rows = std::ssize(starts) - 1;
-  const auto work_before = [&](Index row) {
-    return static_cast<double>(starts[row]) + row_cost * static_cast<double>(row);
-  };
-  const double share = work_before(num_rows) / static_cast<double>(parts);
+  const auto work_before = [&](Index row) { return real(starts[row]) + row_cost * real(row); };
+  const double share = work_before(num_rows) / real(parts);
   // Fewer blocks than this are not worth a partial of their own.
   const Index fewest_split = std::max<Index>(1, static_cast<Index>(row_cost / 2));
   std::vector<Cut> cuts{{0, 0}};
   Index row = 0;
   for (Index part = 1; part < parts; ++part) {
-    const double goal = share * static_cast<double>(part);
+    const double goal = share * real(part);
     while (row + 1 < num_rows && work_before(row + 1) <= goal) ++row;
     const double before = goal - work_before(row);
     const double after = work_before(row + 1) - goal;
@@ -127,7 +125,7 @@ Index best_piece_count(const CanonicalProblem& form, const Target& target, Index
     const bool shares_rows = pieces > 1 && !form.dense_transposed;
     const Index shared_rows = shares_rows ? form.groups * form.shape.rows * pieces / tiles : 0;
     const double cycles = cpu::choose_tiling(form, target, width, tiles / pieces).cycles +
-                          kSharedRowCycles * static_cast<double>(shared_rows);
+                          kSharedRowCycles * real(shared_rows);
     const Index most_blocks = ceil_div(form.num_blocks, tiles / pieces);
     const std::pair rank{excess(real(most_blocks * tiles) * real(width), form.num_blocks, size),
                          cycles};
@@ -189,7 +187,7 @@ std::vector<Index> cut_blocks(const Problem& problem, Index parts) {
     const bool computed = problem.keep == Keep::all ||
                           reaches_triangle(problem.keep, form.block,
                                            rows.output[block] % form.grid.rows, rows.input[block]);
-    return computed ? 1 + static_cast<double>(problem.size) / 16 : 1;
+    return computed ? 1 + real(problem.size) / 16 : 1;
   };
   double total = 0;
   for (Index block = 0; block < form.num_blocks; ++block) total += work(block);
@@ -197,7 +195,7 @@ std::vector<Index> cut_blocks(const Problem& problem, Index parts) {
   double done = 0;
   Index block = 0;
   for (Index part = 1; part < parts; ++part) {
-    const double goal = total * static_cast<double>(part) / static_cast<double>(parts);
+    const double goal = total * real(part) / real(parts);
     while (block < form.num_blocks && done + work(block) / 2 < goal) done += work(block++);
     cuts.push_back(block);
   }

@@ -76,8 +76,7 @@ Schedule schedule_product(const Problem& problem, const Target& target, Index gr
       schedule.reductions.push_back({{row, row + 1}, {0, 1}});
     }
   }
-  std::stable_sort(busy.begin(), busy.end(),
-                   [&](Index a, Index b) { return rows[a].size() > rows[b].size(); });
+  std::ranges::stable_sort(busy, [&](Index a, Index b) { return rows[a].size() > rows[b].size(); });
 
   const Index rows_per_task =
       std::max(tiling.teams() / strips, ceil_div(std::ssize(busy), kMaxTiles));
