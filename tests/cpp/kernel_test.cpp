@@ -102,6 +102,17 @@ TEST_P(Kernel, TheReportNamesIt) {
       Plan({Op::sampled, pattern, 64, dtype()}, target()).report().kernel.starts_with("sddmm_"));
 }
 
+TEST_P(Kernel, SmallSquaresStayUnrolledInLongRows) {
+  const Pattern pattern = Pattern::random({192, 30720}, {2, 2}, 0.1);
+  const CanonicalProblem form = canonical_form({.pattern = pattern, .dtype = sum_type(dtype())});
+  for (Index vectors = 1; vectors <= 8; ++vectors) {
+    std::vector<Tiling> all = cpu::candidate_tilings(form, target(), vectors * lanes(), 1);
+    std::erase_if(all, [](const Tiling& tiling) { return tiling.packs || tiling.by_column(); });
+    EXPECT_STREQ(std::ranges::min(all, {}, &Tiling::cycles).kernel->name, "spmm_squares")
+        << vectors;
+  }
+}
+
 TEST_P(Kernel, EveryBlockHeightAtEveryPanelWidth) {
   for (const Index rows : {1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 13, 16, 17}) {
     for (Index vectors = 1; vectors <= cpu::kMostPanelVectors + 1; ++vectors) {

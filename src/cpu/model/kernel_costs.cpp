@@ -91,8 +91,12 @@ double sampled_step_cycles(Index rows, Index tile_rows) {
 double overlapped(double a, double b) { return std::cbrt(a * a * a + b * b * b); }
 
 SpmmCost strips_cost(const SpmmCase& given) {
-  return tile_cost(given, kRolled,
-                   real(ceil_div(given.rows, most_tile_rows(given.registers, given.vectors))));
+  const Index strips = ceil_div(given.rows, most_tile_rows(given.registers, given.vectors));
+  SpmmCost cost = tile_cost(given, kRolled, real(strips));
+  // This loop was not fitted on the squares that have an unrolled one, and must not underbid that.
+  if (strips == 1 && given.rows == given.depth && given.rows <= kLargestSmallSide)
+    cost.per_block = std::max(cost.per_block, unrolled_cost(given).per_block);
+  return cost;
 }
 
 SpmmCost unrolled_cost(const SpmmCase& given) { return tile_cost(given, kUnrolled, 1); }
