@@ -1,14 +1,88 @@
+// The methods strip and stripv0: each piece has a team of tiles, and all teams use one order.
+
 #include <algorithm>
 #include <cmath>
 #include <utility>
 
 #include "partition/balance.hpp"
 #include "plan/chip/methods.hpp"
-#include "plan/chip/teams.hpp"
 #include "support/numbers.hpp"
 
 namespace tilemul {
 namespace {
+
+// The widest pieces get the spare tiles.
+std::vector<Index> team_sizes(const std::vector<Index>& widths, Index tiles) {
+  const Index teams = std::ssize(widths);
+  std::vector<Index> by_width = identity_order(teams);
+  std::ranges::stable_sort(by_width, [&](Index a, Index b) { return widths[a] > widths[b]; });
+  std::vector<Index> sizes(teams, tiles / teams);
+  for (Index i = 0; i < tiles % teams; ++i) ++sizes[by_width[i]];
+  return sizes;
+}
+
+Index best_count(const Slice& slice, Index items) {
+  const Index most = std::min<Index>(slice.most_pieces, slice.target.tiles);
+  std::vector<std::pair<Index, double>> times;
+  double least = 0;
+  // Every number up to a few hundred, and ever fewer beyond.
+  for (Index teams = most; teams > 0; teams -= 1 + teams / 256) {
+    const std::vector<Index> widths = slice.widths(teams);
+    const std::vector<Index> sizes = team_sizes(widths, slice.target.tiles);
+    double time = 0;
+    for (Index team = 0; team < teams; ++team) {
+      time = std::max(time, real(widths[team]) * real(ceil_div(items, sizes[team])));
+    }
+    least = times.empty() ? time : std::min(least, time);
+    times.emplace_back(teams, time);
+  }
+  return std::ranges::find_if(
+             times, [&](const auto& candidate) { return candidate.second <= 1.05 * least; })
+      ->first;
+}
+
+struct Teams {
+  // As many as keep the slowest within 5% of the best choice, when a team's work comes in `items`
+  // indivisible parts.
+  Teams(const Slice& slice, Index items) {
+    const Index teams = slice.pieces ? *slice.pieces : best_count(slice, items);
+    size = slice.target.tiles / teams;
+    Index first = 0;
+    for (const Index members : team_sizes(slice.widths(teams), slice.target.tiles)) {
+      tiles.push_back({first, first + members});
+      first += members;
+    }
+  }
+
+  [[nodiscard]] Index count() const { return std::ssize(tiles); }
+  [[nodiscard]] Details details(double score) const {
+    return {{"teams", count()}, {"team_tiles", size}, {"score", score}};
+  }
+
+  // The tiles of each team: `size`, or one more, so that none is left over.
+  std::vector<Range> tiles;
+  Index size;
+};
+
+// The worst of load/mean and mean/load among the loads that are not zero, plus how many are zero.
+double score_of(std::span<const Index> loads) {
+  const Index empty = std::ranges::count(loads, 0);
+  const double mean = real(sum_of(loads)) / real(std::ssize(loads) - empty);
+  double worst = 1;
+  for (const Index load : loads) {
+    if (load > 0) worst = std::max({worst, real(load) / mean, mean / real(load)});
+  }
+  return worst + real(empty);
+}
+
+// Appends the blocks of some lines to the order, and returns their run.
+Range append_lines(Cutting& cutting, const Lines& lines, std::span<const Index> which) {
+  const Index first = std::ssize(cutting.order);
+  for (const Index line : which) {
+    cutting.order.insert(cutting.order.end(), lines.blocks[line].begin(), lines.blocks[line].end());
+  }
+  return {first, std::ssize(cutting.order)};
+}
 
 // The plan of one team, on tiles numbered from 0. A strip is an output line of S·D, or a block
 // column of a sampled product.
@@ -101,6 +175,21 @@ class TeamPlanner {
   Index split_factor_;
 };
 
+// Whole lines of one side, in as many parts as a team has tiles.
+struct Cut {
+  Part side;
+  Buckets lines;
+  double score;
+};
+
+Cut cut_along(const Slice& slice, Part side, Index parts) {
+  const Hypergraph graph = line_graph(slice.lines(side), slice.lines(side == kRow ? kCol : kRow));
+  const std::vector<int> part_of = slice.options.partitioner(
+      graph, {static_cast<int>(parts), kMethodTolerance, slice.options.seed});
+  return {side, sort_into_buckets(graph.num_vertices(), parts, [&](Index i) { return part_of[i]; }),
+          score_of(part_weights(graph.vertex_weights, part_of, parts))};
+}
+
 }  // namespace
 
 Cutting cut_strip(const Slice& slice) {
@@ -125,6 +214,39 @@ Cutting cut_strip(const Slice& slice) {
   cutting.details = teams.details(score_of(loads));
   cutting.details["split_factor"] = planner.split_factor();
   cutting.details["strips"] = slice.name_of(slice.space.sampled ? kCol : kRow);
+  return cutting;
+}
+
+Cutting cut_stripv0(const Slice& slice) {
+  const Teams teams(slice, std::max(slice.rows.count(), slice.cols.count()));
+  // A tie goes to the output lines of S·D, which need no reduction.
+  Cut cut = cut_along(slice, slice.space.sampled ? kCol : kRow, teams.size);
+  Cut other = cut_along(slice, slice.space.sampled ? kRow : kCol, teams.size);
+  if (other.score < cut.score) std::swap(cut, other);
+
+  Cutting cutting{.pieces = teams.count(), .details = teams.details(cut.score)};
+  cutting.details["split_factor"] = Index{1};
+  cutting.details["strips"] = slice.name_of(cut.side);
+  cutting.details["other_score"] = other.score;
+
+  const Lines& lines = slice.lines(cut.side);
+  append_lines(cutting, lines, cut.lines.items);
+  std::vector<Index> lengths;
+  std::vector<Index> starts{0};
+  for (const Index line : cut.lines.items) {
+    lengths.push_back(std::ssize(lines.blocks[line]));
+    starts.push_back(starts.back() + lengths.back());
+  }
+  // A team with a spare tile cuts the same sequence of lines once more.
+  const std::vector<Index> with_spare = cut_into_runs(lengths, teams.size + 1);
+  for (Index team = 0; team < teams.count(); ++team) {
+    const Range tiles = teams.tiles[team];
+    const std::vector<Index>& cuts = tiles.size() > teams.size ? with_spare : cut.lines.starts;
+    for (Index i = 0; i < tiles.size(); ++i) {
+      const Index tile = tiles.begin + i;
+      cutting.share_out({starts[cuts[i]], starts[cuts[i + 1]]}, team, {tile, tile + 1});
+    }
+  }
   return cutting;
 }
 
