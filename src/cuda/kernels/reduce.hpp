@@ -33,7 +33,7 @@ struct Reduce {
       const bool down = writer.is_column_major();
       const auto row = static_cast<int>(down ? element % rows : element / columns.size());
       const Index col = columns.begin + (down ? element / rows : element % columns.size());
-      Sum sum = args.reads_carry ? load<Sum>(column_of(carry, col).tile.at(row, 0)) : 0;
+      Sum sum = args.reads_carry ? load<Sum>(column_of(carry, col).top.at(row, 0)) : 0;
       for (int at = total.segment.begin; at < total.segment.end; ++at) {
         const Source source = args.sources[at];
         const Index first_col = args.sampled ? 0 : args.columns(source.from, source.from).begin;

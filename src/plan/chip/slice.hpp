@@ -15,7 +15,6 @@ namespace tilemul {
 
 /// The rows or the columns that some blocks lie in, numbered afresh in their old order.
 struct Lines {
-  Lines() = default;
   explicit Lines(std::vector<std::int32_t> old_of_block);
 
   [[nodiscard]] Index count() const { return std::ssize(old_numbers); }
