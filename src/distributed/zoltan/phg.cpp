@@ -1,8 +1,11 @@
 #include "distributed/zoltan/phg.hpp"
 
+#include <zoltan.h>
+
 #include <algorithm>
 #include <limits>
 #include <mutex>
+#include <numeric>
 
 #include "support/messages.hpp"
 
@@ -31,6 +34,61 @@ struct List {
   int* ranks = nullptr;
   int* parts = nullptr;
 };
+
+const LocalGraph& graph_in(void* data, int* status) {
+  *status = ZOLTAN_OK;
+  return *static_cast<const LocalGraph*>(data);
+}
+
+int count_vertices(void* data, int* status) {
+  return static_cast<int>(graph_in(data, status).vertices.size());
+}
+
+void list_vertices(void* data, int /*id_words*/, int /*local_id_words*/, ZOLTAN_ID_PTR ids,
+                   ZOLTAN_ID_PTR local_ids, int /*dimensions*/, float* weights, int* status) {
+  const LocalGraph& graph = graph_in(data, status);
+  std::iota(local_ids, local_ids + graph.vertices.size(), 0);
+  std::ranges::copy(graph.vertices, ids);
+  std::ranges::copy(graph.vertex_weights, weights);
+}
+
+void count_lists(void* data, int* lists, int* status) {
+  *lists = static_cast<int>(graph_in(data, status).lists.size());
+}
+
+void count_pins(void* data, int* lists, int* pins, int* format, int* status) {
+  const LocalGraph& graph = graph_in(data, status);
+  count_lists(data, lists, status);
+  *pins = static_cast<int>(graph.starts.back() - graph.starts.front());
+  *format = graph.by_nets ? ZOLTAN_COMPRESSED_EDGE : ZOLTAN_COMPRESSED_VERTEX;
+}
+
+void list_pins(void* data, int /*id_words*/, int lists, int count, int /*format*/,
+               ZOLTAN_ID_PTR ids, int* offsets, ZOLTAN_ID_PTR pins, int* status) {
+  const LocalGraph& graph = graph_in(data, status);
+  std::ranges::copy(graph.lists, ids);
+  for (int i = 0; i < lists; ++i) offsets[i] = static_cast<int>(graph.starts[i] - graph.starts[0]);
+  std::ranges::copy(graph.pins.subspan(graph.starts[0], count), pins);
+}
+
+void list_nets(void* data, int /*id_words*/, int /*local_id_words*/, int nets, int /*dimensions*/,
+               ZOLTAN_ID_PTR ids, ZOLTAN_ID_PTR local_ids, float* weights, int* status) {
+  const LocalGraph& graph = graph_in(data, status);
+  std::iota(local_ids, local_ids + nets, 0);
+  std::ranges::copy(graph.lists, ids);
+  std::ranges::copy(graph.net_weights, weights);
+}
+
+void describe(Zoltan_Struct* zoltan, LocalGraph& graph) {
+  Zoltan_Set_Num_Obj_Fn(zoltan, count_vertices, &graph);
+  Zoltan_Set_Obj_List_Fn(zoltan, list_vertices, &graph);
+  Zoltan_Set_HG_Size_CS_Fn(zoltan, count_pins, &graph);
+  Zoltan_Set_HG_CS_Fn(zoltan, list_pins, &graph);
+  if (!graph.by_nets) return;
+  Zoltan_Set_Param(zoltan, "EDGE_WEIGHT_DIM", "1");
+  Zoltan_Set_HG_Size_Edge_Wts_Fn(zoltan, count_lists, &graph);
+  Zoltan_Set_HG_Edge_Wts_Fn(zoltan, list_nets, &graph);
+}
 
 void configure(Zoltan_Struct* zoltan, const PartitionOptions& options) {
   const auto set = [&](const char* key, const auto& value) {
@@ -62,8 +120,7 @@ void check_communicator(MPI_Comm communicator) {
   if (communicator == MPI_COMM_NULL) fail<ArgumentError>("Zoltan's communicator is MPI_COMM_NULL");
 }
 
-std::vector<int> run_phg(MPI_Comm communicator, const PartitionOptions& options, int vertices,
-                         const std::function<void(Zoltan_Struct*)>& describe) {
+std::vector<int> run_phg(MPI_Comm communicator, const PartitionOptions& options, LocalGraph graph) {
   const std::lock_guard lock(zoltan_mutex);
   float version = 0;
   check(Zoltan_Initialize(0, nullptr, &version), "Zoltan_Initialize");
@@ -71,7 +128,7 @@ std::vector<int> run_phg(MPI_Comm communicator, const PartitionOptions& options,
   const std::unique_ptr<Zoltan_Struct, decltype(destroy)> zoltan(Zoltan_Create(communicator));
   if (!zoltan) throw std::bad_alloc();
   configure(zoltan.get(), options);
-  describe(zoltan.get());
+  describe(zoltan.get(), graph);
 
   List in;
   List out;
@@ -82,7 +139,7 @@ std::vector<int> run_phg(MPI_Comm communicator, const PartitionOptions& options,
                             &in.local_ids, &in.ranks, &in.parts, &out.count, &out.ids,
                             &out.local_ids, &out.ranks, &out.parts),
         "Zoltan_LB_Partition");
-  std::vector<int> part_of(vertices);
+  std::vector<int> part_of(graph.vertices.size());
   for (int i = 0; i < out.count; ++i) part_of[out.local_ids[i]] = out.parts[i];
   return part_of;
 }

@@ -1,7 +1,8 @@
 #pragma once
 
 #include <mpi.h>
-#include <zoltan.h>
+
+#include <span>
 
 #include "tilemul/partition.hpp"
 
@@ -9,9 +10,21 @@ namespace tilemul::zoltan {
 
 void check_communicator(MPI_Comm communicator);
 
-/// Collective: the part of each of this rank's vertices, by local number. `describe` sets the
-/// functions through which Zoltan reads the hypergraph.
-std::vector<int> run_phg(MPI_Comm communicator, const PartitionOptions& options, int vertices,
-                         const std::function<void(Zoltan_Struct*)>& describe);
+/// What one rank tells Zoltan: some vertices, and some lists of pins.
+struct LocalGraph {
+  std::span<const std::int32_t> vertices;
+  std::span<const Index> vertex_weights;
+  /// Whether each list is a net and holds vertices, or is a vertex and holds nets.
+  bool by_nets;
+  std::span<const std::int32_t> lists;
+  /// Where each list starts in `pins`, and where the last ends.
+  std::span<const Index> starts;
+  std::span<const std::int32_t> pins;
+  /// Only by nets. Otherwise all weigh the same.
+  std::span<const Index> net_weights{};
+};
+
+/// Collective: the part of each of this rank's vertices.
+std::vector<int> run_phg(MPI_Comm communicator, const PartitionOptions& options, LocalGraph graph);
 
 }  // namespace tilemul::zoltan

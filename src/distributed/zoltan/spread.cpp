@@ -1,8 +1,6 @@
 // A hypergraph of which each rank has only some vertices.
 
-#include <algorithm>
 #include <array>
-#include <numeric>
 
 #include "distributed/zoltan/phg.hpp"
 #include "partition/balance.hpp"
@@ -11,37 +9,6 @@
 
 namespace tilemul {
 namespace {
-
-const HypergraphShare& share_in(void* data, int* status) {
-  *status = ZOLTAN_OK;
-  return **static_cast<const HypergraphShare**>(data);
-}
-
-int count_vertices(void* data, int* status) {
-  return static_cast<int>(share_in(data, status).vertices.size());
-}
-
-void list_vertices(void* data, int /*id_words*/, int /*local_id_words*/, ZOLTAN_ID_PTR ids,
-                   ZOLTAN_ID_PTR local_ids, int /*dimensions*/, float* weights, int* status) {
-  const HypergraphShare& share = share_in(data, status);
-  std::iota(local_ids, local_ids + share.vertices.size(), 0);
-  std::ranges::copy(share.vertices, ids);
-  std::ranges::copy(share.weights, weights);
-}
-
-void count_pins(void* data, int* vertices, int* pins, int* format, int* status) {
-  *vertices = count_vertices(data, status);
-  *pins = static_cast<int>(share_in(data, status).nets.size());
-  *format = ZOLTAN_COMPRESSED_VERTEX;
-}
-
-void list_pins(void* data, int /*id_words*/, int vertices, int /*count*/, int /*format*/,
-               ZOLTAN_ID_PTR ids, int* offsets, ZOLTAN_ID_PTR nets, int* status) {
-  const HypergraphShare& share = share_in(data, status);
-  std::ranges::copy(share.vertices, ids);
-  std::copy_n(share.starts.begin(), vertices, offsets);
-  std::ranges::copy(share.nets, nets);
-}
 
 // Zoltan can take a rank without pins for one without memory. This gives it a weightless vertex in
 // a net of its own, with numbers that no block row or column has.
@@ -88,15 +55,10 @@ std::vector<int> repartition(MPI_Comm communicator, const HypergraphShare& share
   }
   const HypergraphShare padded =
       share.nets.empty() ? with_a_pin(share, communicator) : HypergraphShare{};
-  const HypergraphShare* data = share.nets.empty() ? &padded : &share;
-  std::vector<int> parts = zoltan::run_phg(
-      communicator, options, static_cast<int>(data->vertices.size()), [&](Zoltan_Struct* zoltan) {
-        void* const pointer = static_cast<void*>(&data);
-        Zoltan_Set_Num_Obj_Fn(zoltan, count_vertices, pointer);
-        Zoltan_Set_Obj_List_Fn(zoltan, list_vertices, pointer);
-        Zoltan_Set_HG_Size_CS_Fn(zoltan, count_pins, pointer);
-        Zoltan_Set_HG_CS_Fn(zoltan, list_pins, pointer);
-      });
+  const HypergraphShare& own = share.nets.empty() ? padded : share;
+  std::vector<int> parts =
+      zoltan::run_phg(communicator, options,
+                      {own.vertices, own.weights, false, own.vertices, own.starts, own.nets});
   parts.resize(share.vertices.size());
   return parts;
 }
