@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <span>
 
 #include "cpu/model/features.hpp"
 #include "matrix/support.hpp"

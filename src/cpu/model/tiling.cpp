@@ -44,7 +44,7 @@ class SpmmModel {
         lanes_(target.vector_bytes / unit_),
         blocks_(real(problem.num_blocks) / real(parts)),
         block_rows_(real(problem.groups * problem.grid.rows) / real(parts)),
-        // Neighbouring rows of a banded matrix read the same inputs; a random one's read all.
+        // Neighbouring rows of a banded matrix read the same inputs; random rows read all.
         block_cols_(
             std::min(blocks_, real(problem.groups * problem.grid.cols) *
                                   (1 - problem.locality + problem.locality / real(parts)))) {}
