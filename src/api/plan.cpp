@@ -18,11 +18,10 @@ struct Plan::Data {
   Data(const Problem& given, const Target& machine, const Make& make)
       : problem(resolved(given)), target(machine), host(cpu::host_of(machine)) {
     const auto start = std::chrono::steady_clock::now();
-    check_runnable(target);
+    const Backend& backend = backend_for(target, target.gpu ? target.gpu->device : kHost);
     planned = make(problem);
     validate(planned.schedule, problem);
-    executor = backend_for(target, target.gpu ? target.gpu->device : kHost)
-                   .make_executor(problem, host, planned);
+    executor = backend.make_executor(problem, host, planned);
     seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   }
 
@@ -153,7 +152,7 @@ std::size_t Plan::workspace_bytes(Index size) const {
 Dims Plan::result_shape(const BlockMatrix& sparse, const Dims& dense) const {
   if (problem().op == Op::sampled) fail<ArgumentError>("a sampled plan has no sparse operand");
   data_->check(sparse);
-  return product_shape(sparse_side(problem(), sparse.values()), dense);
+  return product_shape(problem(), sparse.values(), dense);
 }
 
 void Plan::run(const BlockMatrix& lhs, const ConstView& rhs, const View& out,
@@ -186,7 +185,7 @@ BoundProduct Plan::bind(const BlockMatrix& sparse, const Context& context) const
 }
 
 Dims BoundProduct::result_shape(const Dims& dense) const {
-  return product_shape(sparse_side(plan_.problem(), packed_.view()), dense);
+  return product_shape(plan_.problem(), packed_.view(), dense);
 }
 
 BlockMatrix BoundProduct::matrix() const {

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "matrix/grid.hpp"
 #include "matrix/support.hpp"
 #include "support/buckets.hpp"
 
@@ -79,7 +80,7 @@ void for_each_parcel(const Mail& mail, const Body& body) {
 Share share_from(const Mail& mail, Shape shape, Shape block) {
   std::vector<Parcel> parcels;
   for_each_parcel(mail, [&](int /*rank*/, Parcel parcel) { parcels.push_back(parcel); });
-  std::sort(parcels.begin(), parcels.end(), [](Parcel a, Parcel b) { return a.row() < b.row(); });
+  std::ranges::sort(parcels, [](Parcel a, Parcel b) { return a.row() < b.row(); });
   Selection rows;
   std::vector<Index> indptr{0};
   std::vector<std::int32_t> indices;
@@ -161,7 +162,7 @@ Route migrate(Collective& collective, Share& share, std::span<const int> destina
   for (int rank = 0; rank < ranks; ++rank) {
     for (const Index row : by_rank[rank]) {
       const Range blocks = blocks_of(row);
-      const auto columns = share.pattern.indices().subspan(blocks.begin, blocks.size());
+      const auto columns = columns_of(share.pattern, row);
       mail[rank].push_back(static_cast<std::int32_t>(rows[row]));
       mail[rank].push_back(static_cast<std::int32_t>(blocks.size()));
       mail[rank].insert(mail[rank].end(), columns.begin(), columns.end());

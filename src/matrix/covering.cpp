@@ -4,7 +4,6 @@
 #include <cmath>
 #include <utility>
 
-#include "matrix/entry_order.hpp"
 #include "matrix/grid.hpp"
 #include "matrix/scalar.hpp"
 #include "matrix/support.hpp"
@@ -37,13 +36,13 @@ void fill_rows(const Pattern& pattern, const Entries& entries, Range rows, T* va
   const auto indices = pattern.indices();
   const Divider block_row_of(block.rows);
   const auto first_of = [&](Index row) {
-    return std::lower_bound(entries.rows.begin(), entries.rows.end(), row) - entries.rows.begin();
+    return std::ranges::lower_bound(entries.rows, row) - entries.rows.begin();
   };
   for (Index at = first_of(rows.begin), end = first_of(rows.end); at < end;) {
     const std::int32_t row = entries.rows[at];
-    const Index line = block_row_of(row);
-    T* const own = values + (row - line * block.rows) * block.cols;
-    for (Index number = indptr[line]; at < end && entries.rows[at] == row;) {
+    const Index block_row = block_row_of(row);
+    T* const own = values + (row - block_row * block.rows) * block.cols;
+    for (Index number = indptr[block_row]; at < end && entries.rows[at] == row;) {
       const std::int32_t col = entries.cols[at];
       double sum = entries.values[at++];
       while (at < end && entries.cols[at] == col && entries.rows[at] == row)

@@ -1,5 +1,3 @@
-#include "matrix/entry_order.hpp"
-
 #include <algorithm>
 #include <atomic>
 #include <bit>
@@ -8,6 +6,7 @@
 #include <span>
 #include <utility>
 
+#include "matrix/covering.hpp"
 #include "matrix/support.hpp"
 #include "support/pages.hpp"
 #include "support/progress.hpp"
@@ -61,7 +60,7 @@ class BandSorter {
 
   std::span<const Entry> operator()(std::span<Entry> band) {
     if (rows_ > 8 * std::ssize(band)) {
-      std::stable_sort(band.begin(), band.end(), comes_before);
+      std::ranges::stable_sort(band, comes_before);
       return band;
     }
     ends_.assign(rows_, 0);

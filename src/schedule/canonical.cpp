@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "matrix/grid.hpp"
 #include "matrix/support.hpp"
 #include "support/progress.hpp"
 
@@ -18,9 +19,9 @@ double locality_of(const Pattern& pattern) {
   for (Index sample = 0; sample < samples; ++sample) {
     const Index at = (2 * sample + 1) * pattern.num_blocks() / (2 * samples);
     const auto before = indices.first(at).last(std::min(at, recent));
-    hits += std::find(before.begin(), before.end(), indices[at]) != before.end() ? 1 : 0;
+    hits += std::ranges::find(before, indices[at]) != before.end() ? 1 : 0;
   }
-  return samples == 0 ? 0 : static_cast<double>(hits) / static_cast<double>(samples);
+  return samples == 0 ? 0 : real(hits) / real(samples);
 }
 
 double supernode_share_of(const Pattern& pattern, bool by_columns) {
@@ -28,14 +29,13 @@ double supernode_share_of(const Pattern& pattern, bool by_columns) {
   const auto indices = pattern.indices();
   const auto has = [&](Index row, Index col) {
     return row >= 0 && row + 1 < std::ssize(indptr) &&
-           std::binary_search(indices.begin() + indptr[row], indices.begin() + indptr[row + 1],
-                              col);
+           std::ranges::binary_search(columns_of(pattern, row), col);
   };
   const Index samples = pattern.block().area() == 1 ? std::min(kSamples, pattern.num_blocks()) : 0;
   Index hits = 0;
   for (Index sample = 0; sample < samples; ++sample) {
     const Index at = (2 * sample + 1) * pattern.num_blocks() / (2 * samples);
-    const Index row = std::upper_bound(indptr.begin(), indptr.end(), at) - indptr.begin() - 1;
+    const Index row = std::ranges::upper_bound(indptr, at) - indptr.begin() - 1;
     const auto near = [&](Index step) {
       return by_columns ? has(row, indices[at] + step) : has(row + step, indices[at]);
     };

@@ -4,6 +4,7 @@
 #include <map>
 #include <numeric>
 
+#include "schedule/boundary.hpp"
 #include "support/numbers.hpp"
 
 namespace tilemul {
@@ -20,8 +21,8 @@ DistinctRuns::DistinctRuns(const Schedule& schedule) {
 
 bool adds_to_output(const Schedule& schedule) {
   const auto adds = [](const auto& work) { return work.sink == Sink::add; };
-  return std::any_of(schedule.tasks.begin(), schedule.tasks.end(), adds) ||
-         std::any_of(schedule.reductions.begin(), schedule.reductions.end(), adds);
+  return std::ranges::any_of(schedule.tasks, adds) ||
+         std::ranges::any_of(schedule.reductions, adds);
 }
 
 std::vector<Index> even_boundaries(Index size, Index pieces, Index grain) {
@@ -36,6 +37,14 @@ std::vector<Index> identity_order(Index count) {
   std::vector<Index> order(count);
   std::iota(order.begin(), order.end(), 0);
   return order;
+}
+
+Range Schedule::extent(Range pieces, Index size) const {
+  const auto scaled = [&](Index number) {
+    return scaled_boundary(number == 0 ? kFirstBoundary : boundaries[number], boundaries.back(),
+                           size, grain);
+  };
+  return {scaled(pieces.begin), scaled(pieces.end)};
 }
 
 }  // namespace tilemul

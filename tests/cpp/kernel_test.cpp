@@ -78,8 +78,7 @@ TEST_P(Kernel, EveryRowOfTheTableRuns) {
       ASSERT_TRUE(check(Op::sampled, pattern, 35));
     }
   }
-  // Rows that would widen are left to the type that they read, and to the instruction set of their
-  // own.
+  // Rows that would widen are left to the type that they read, and to their own instruction set.
   const auto expect_run = [&](const auto* kernel, DType read) {
     const bool is_due =
         read == dtype() && (kernel->arithmetic.isa == target().isa || size_of(read) > 2);
@@ -101,6 +100,17 @@ TEST_P(Kernel, TheReportNamesIt) {
       Plan({Op::sparse_dense, pattern, 1, dtype()}, target()).report().kernel.starts_with("spmv_"));
   EXPECT_TRUE(
       Plan({Op::sampled, pattern, 64, dtype()}, target()).report().kernel.starts_with("sddmm_"));
+}
+
+TEST_P(Kernel, SmallSquaresStayUnrolledInLongRows) {
+  const Pattern pattern = Pattern::random({192, 30720}, {2, 2}, 0.1);
+  const CanonicalProblem form = canonical_form({.pattern = pattern, .dtype = sum_type(dtype())});
+  for (Index vectors = 1; vectors <= 8; ++vectors) {
+    std::vector<Tiling> all = cpu::candidate_tilings(form, target(), vectors * lanes(), 1);
+    std::erase_if(all, [](const Tiling& tiling) { return tiling.packs || tiling.by_column(); });
+    EXPECT_STREQ(std::ranges::min(all, {}, &Tiling::cycles).kernel->name, "spmm_squares")
+        << vectors;
+  }
 }
 
 TEST_P(Kernel, EveryBlockHeightAtEveryPanelWidth) {

@@ -2,11 +2,10 @@
 // each element, so the values stream by as they lie instead: for each column's maximum, for its
 // total, and for the results. A pass writes only what it has just read, so in place needs no care.
 
-#include "cpu/attention/column_softmax.hpp"
-
 #include <algorithm>
 #include <limits>
 
+#include "cpu/attention/attend.hpp"
 #include "cpu/runtime/workspace.hpp"
 #include "matrix/derived.hpp"
 #include "support/numbers.hpp"
@@ -50,7 +49,7 @@ struct Parts {
         std::min(blocks, std::clamp<Index>(elements / kLeastElements, 1, kMostParts));
     std::vector<Part> parts;
     for (Index i = 0; i < count; ++i) {
-      const Range own{first + blocks * i / count, first + blocks * (i + 1) / count};
+      const Range own = even_part({first, first + blocks}, i, count);
       const auto [least, most] =
           std::ranges::minmax(pattern.indices().subspan(own.begin, own.size()));
       parts.push_back({own, origin, {origin + least * width, origin + (most + Index{1}) * width}});
@@ -265,11 +264,8 @@ class ColumnSoftmax {
     team_.run([&](int worker) {
       queue.drain(worker, [&](Index item) {
         const Part& part = parts_.all[item % per_matrix / shares];
-        const auto cut = [&](Index share) {
-          return part.blocks.begin + part.blocks.size() * share / shares;
-        };
         body(worker, wave.begin + item / per_matrix, part,
-             Range{cut(item % shares), cut(item % shares + 1)});
+             even_part(part.blocks, item % shares, shares));
       });
     });
   }
@@ -359,11 +355,11 @@ class ColumnSoftmax {
     const auto indices = pattern.indices();
     const auto starts = pattern.indptr();
     const auto [height, width] = block_;
-    Index line = std::ranges::upper_bound(starts, piece.blocks.begin) - starts.begin() - 1;
-    const Index first_line = line - line % pattern.grid().rows;
+    Index block_row = std::ranges::upper_bound(starts, piece.blocks.begin) - starts.begin() - 1;
+    const Index group_start = block_row - block_row % pattern.grid().rows;
     for (Index number = piece.blocks.begin; number < piece.blocks.end; ++number) {
-      while (starts[line + 1] <= number) ++line;
-      const Index top = (line - first_line) * height;
+      while (starts[block_row + 1] <= number) ++block_row;
+      const Index top = (block_row - group_start) * height;
       const Index left = indices[number] * width;
       for (Index row = top; row < top + height; ++row, elements += width) {
         const Index begin = keep == Keep::lower ? row : 0;
@@ -388,15 +384,11 @@ class ColumnSoftmax {
 
 }  // namespace
 
-template <class T>
 void run_column_softmax(const SoftmaxCall& call, const Primitives& primitives, const Team& team,
                         const Context& context) {
-  ColumnSoftmax<T>(call, primitives, team, context).run();
+  if (call.input.first.dtype == DType::float64)
+    return ColumnSoftmax<double>(call, primitives, team, context).run();
+  ColumnSoftmax<float>(call, primitives, team, context).run();
 }
-
-template void run_column_softmax<float>(const SoftmaxCall&, const Primitives&, const Team&,
-                                        const Context&);
-template void run_column_softmax<double>(const SoftmaxCall&, const Primitives&, const Team&,
-                                         const Context&);
 
 }  // namespace tilemul::cpu

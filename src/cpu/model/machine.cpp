@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <span>
 
 #include "cpu/model/features.hpp"
 #include "matrix/support.hpp"
@@ -81,11 +82,7 @@ std::vector<const Kernel*> kernels_for(Isa isa, DType dtype,
 
 template <class Kernel>
 std::string full_name(const Kernel& kernel) {
-  std::string text = kernel.name;
-  return text.append("_")
-      .append(name(type_read_by(kernel)))
-      .append("_")
-      .append(name(kernel.arithmetic.isa));
+  return concat(kernel.name, "_", type_read_by(kernel), "_", name(kernel.arithmetic.isa));
 }
 
 Isa default_isa() {

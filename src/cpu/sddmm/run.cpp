@@ -31,7 +31,7 @@ class SddmmExecutor::Run {
                                                                                 : form_.block.cols),
         carries_(plan.phases_.has_adds() || round_depth_ < depth_),
         team_(sampled_cycles(plan.kernel_, form_, plan.target_, depth_ * steps_per_unit_) *
-                  static_cast<double>(matrices_),
+                  real(matrices_),
               plan.target_, context),
         streams_(outgrows_caches()),
         workspace_(plan.parts(round_depth_, carries_), team_.size(), matrices_, context) {}
@@ -53,7 +53,7 @@ class SddmmExecutor::Run {
               reduce(plan_.schedule_.reductions[reduction], matrix);
             });
       } while (round_.end < depth_);
-      if (carries_ || plan_.phases_.num_slots() > 0) finish_all(wave);
+      if (carries_ || plan_.phases_.num_slots() > 0) store_and_mask(wave);
     }
   }
 
@@ -77,8 +77,7 @@ class SddmmExecutor::Run {
                real(2 * plan_.target_.l2_bytes * team_.size()) &&
            reinterpret_cast<std::uintptr_t>(out.data) % kCacheLine == 0 &&
            out.row_stride % per_line == 0 && call_.out.stride % per_line == 0 &&
-           std::all_of(batch_strides.begin(), batch_strides.end(),
-                       [&](Index stride) { return stride % per_line == 0; });
+           std::ranges::all_of(batch_strides, [&](Index stride) { return stride % per_line == 0; });
   }
 
   // Whether an operand, with its columns along the depth, already is what the kernels read.
@@ -177,9 +176,7 @@ class SddmmExecutor::Run {
   void compute(int worker, Index task, Index matrix, Index slice, Index slices) const {
     const Range share = plan_.schedule_.extent(plan_.schedule_.tasks[task].pieces, round_.size());
     const Range depth{round_.begin + share.begin, round_.begin + share.end};
-    const Range all = plan_.task_rows_[task];
-    const Range rows{all.begin + all.size() * slice / slices,
-                     all.begin + all.size() * (slice + 1) / slices};
+    const Range rows = even_part(plan_.task_rows_[task], slice, slices);
     for (const Row& row : std::span(plan_.rows_).subspan(rows.begin, rows.size())) {
       stop_if_interrupted();
       const Item item{worker,
@@ -210,10 +207,10 @@ class SddmmExecutor::Run {
     args.rows = static_cast<int>(rows);
     args.depth = item.depth.size();
     if (reads_in_place(call_.lhs.first)) {
-      const ConstMatrixRef tile =
+      const ConstMatrixRef corner =
           lhs(first_matrix_ + item.matrix).at(item.depth.begin * steps_per_unit_, 0);
-      args.lhs = tile.data;
-      args.lhs_row_stride = tile.col_stride * size_of(tile.dtype);
+      args.lhs = corner.data;
+      args.lhs_row_stride = corner.col_stride * size_of(corner.dtype);
       args.lhs_depth_stride = unit_;
       return args;
     }
@@ -320,7 +317,7 @@ class SddmmExecutor::Run {
   }
 
   // Stores what was carried, and masks what tasks did not store themselves.
-  void finish_all(Index wave) const {
+  void store_and_mask(Index wave) const {
     const auto indptr = plan_.problem_.pattern.indptr();
     const Index block_rows = std::ssize(indptr) - 1;
     team_.split(wave * block_rows, [&](int /*worker*/, Index begin, Index end) {
@@ -360,11 +357,12 @@ class SddmmExecutor::Run {
       return {0, cols};
     };
     if (kept(0).size() == block.cols && kept(block.rows - 1).size() == block.cols) return;
-    const MatrixRef tile = out(matrix, number);
+    const MatrixRef stored = out(matrix, number);
     for (Index i = 0; i < block.rows; ++i) {
       const Range row = kept(i);
-      if (row.begin > 0) plan_.writer_.clear(tile.at(i, 0), {1, row.begin});
-      if (row.end < block.cols) plan_.writer_.clear(tile.at(i, row.end), {1, block.cols - row.end});
+      if (row.begin > 0) plan_.writer_.clear(stored.at(i, 0), {1, row.begin});
+      if (row.end < block.cols)
+        plan_.writer_.clear(stored.at(i, row.end), {1, block.cols - row.end});
     }
   }
 

@@ -21,7 +21,7 @@ SpmmExecutor::SpmmExecutor(const Problem& problem, const Target& target, const S
       layout_(problem, schedule, tiling_),
       phases_(schedule, layout_.task_outputs, layout_.absorbed),
       cycles_per_column_(choose_tiling(form_, target, problem.size, 1).cycles /
-                         static_cast<double>(std::max<Index>(problem.size, 1))) {}
+                         real(std::max<Index>(problem.size, 1))) {}
 
 std::size_t SpmmExecutor::memory_bytes() const {
   return layout_.memory_bytes() + phases_.memory_bytes();
@@ -99,12 +99,11 @@ Array SpmmExecutor::pack(const ConstView& values, const Context& /*context*/) co
 Array SpmmExecutor::unpack(const Array& packed) const {
   const Dims batch = packed.view().shape.without_last(3);
   Array values = Array::uninitialized(problem_.dtype, values_shape(batch, problem_.pattern));
-  const Shape block = problem_.pattern.block();
-  const MatrixRef first{static_cast<std::byte*>(values.view().data), problem_.dtype, block.cols, 1};
+  const MatrixRef first = last_two_axes(values.view());
   const auto* from = static_cast<const std::byte*>(packed.view().data);
   for (Index matrix = 0; matrix < batch.product(); ++matrix) {
     for (const Index place : std::span(layout_.places).first(layout_.num_blocks)) {
-      packer_.unpack(from, first.shifted((matrix * form_.num_blocks + place) * block.area()));
+      packer_.unpack(from, first.shifted((matrix * form_.num_blocks + place) * form_.block.area()));
       from += packer_.block_bytes();
     }
   }
