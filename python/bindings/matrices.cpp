@@ -1,7 +1,7 @@
 #include <sstream>
 
-#include "io/storage.hpp"
 #include "bindings.hpp"
+#include "io/storage.hpp"
 
 namespace tilemul::python {
 namespace {
