@@ -35,7 +35,8 @@ def test_the_commands_run(tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    for path, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", prose):
         target = page.parent / path if path else page
         assert target.exists()
         if anchor:
