@@ -12,6 +12,7 @@ from itertools import cycle
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.attention.flex_attention import create_block_mask, create_mask, flex_attention
 
 import tilemul as tm
 from flex import compiled_flex
@@ -63,6 +64,33 @@ def attention() -> Iterator[Figure]:
     gigaflop = 4e-9 * 12 * p.num_blocks * 64**3
     yield "the same: share of the limit", f"{turns.share('ours', gigaflop):.0%}", "≥ 48%"
     yield "the same: time of backward over forward", f"{turns.ratio('backward', 'ours'):.2f}", "≤ 3"
+
+
+def documents() -> Iterator[Figure]:
+    tokens = 4096
+    starts = np.random.default_rng(0).choice(np.arange(1, tokens), 15, replace=False)
+    document = torch.from_numpy(np.searchsorted(np.sort(starts), np.arange(tokens), "right"))
+
+    def sees(sequence: Tensor, head: Tensor, query: Tensor, key: Tensor) -> Tensor:
+        return (document[query] == document[key]) & (query >= key)
+
+    blocks = create_block_mask(sees, None, None, tokens, tokens, "cpu")
+    flags = create_mask(sees, None, None, tokens, tokens, "cpu")
+    terms = torch.zeros(flags.shape).masked_fill(~flags, -torch.inf)
+    q, k, v = torch.randn(3, 1, 12, tokens, 64)
+    flex = partial(torch.compile(flex_attention, dynamic=False), q, k, v, block_mask=blocks)
+    sdpa = partial(nn.functional.scaled_dot_product_attention, q, k, v)
+    case = "12x4096x64, 16 causal documents of uneven length"
+    for name, mask, theirs, target in (
+        (f"{case}, as a BlockMask: speed over FlexAttention", blocks, flex, "≥ 2"),
+        ("the same, as booleans: speed over SDPA", flags, partial(sdpa, flags), "≥ 4"),
+        ("the same, as 0 and -inf: speed over SDPA", terms, partial(sdpa, terms), "≥ 4"),
+    ):
+        ours = partial(tm.attention, q, k, v, mask=mask)
+        torch.testing.assert_close(ours(), theirs())
+        turns = Turns(ours=ours, theirs=theirs)
+        times = f"{turns.ms('ours')} against {turns.ms('theirs')}"
+        yield name, f"{turns.ratio('theirs', 'ours'):.2f} ({times})", target
 
 
 def decoding() -> Iterator[Figure]:
@@ -186,7 +214,10 @@ def break_even(block: int, rows: int) -> str:
 
 
 def main() -> None:
-    suites = {each.__name__: each for each in (attention, decoding, growth, mlp, change_of_pattern)}
+    suites = {
+        each.__name__: each
+        for each in (attention, documents, decoding, growth, mlp, change_of_pattern)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "--only", nargs="+", choices=[*suites, "break_even"], default=[*suites, "break_even"]

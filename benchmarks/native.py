@@ -13,8 +13,8 @@ from tilemul._base.dtypes import NumPyArray
 from tilemul._interop import arrays
 
 _PEERS = ("mkl", "eigen", "libxsmm", "onednn")
-_NUMBERS = ("rows", "cols", "block", "size", "dtype", "dense_first", "threads")
-_POINTERS = ("indptr", "indices", "values", "x", "out")
+_NUMBERS = ("rows", "cols", "block", "size", "dtype", "dense_first", "threads", "mask_words")
+_POINTERS = ("masks", "indptr", "indices", "values", "x", "out")
 
 
 class _Operands(ctypes.Structure):
@@ -42,7 +42,8 @@ class Library:
         rows, cols = w.shape
         size = x.size // cols
         out = arrays.empty((*x.shape[:-1], rows) if dense_first else (rows, *x.shape[1:]), x.dtype)
-        held = (w.pattern.indptr.astype(np.int32), w.pattern.indices, w.values, x, out)
+        masks = w.pattern._masks.view(np.uint64)
+        held = (masks, w.pattern.indptr.astype(np.int32), w.pattern.indices, w.values, x, out)
         dtype = list(dtypes.NAMES).index(x.dtype)
         numbers = (
             rows,
@@ -52,6 +53,7 @@ class Library:
             dtype,
             dense_first,
             threads or tm.info()["threads"],
+            masks.size,
         )
         make = getattr(self._library, f"make_{library}")
         make.restype = ctypes.c_void_p

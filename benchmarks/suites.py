@@ -194,7 +194,7 @@ def _real(bench: Bench, path: Path, dtype: str, size: int, dense_first: bool) ->
     csr = tm.read(path, 1, dtype).to_scipy().tocsr()
     if path.suffix == ".smtx":
         csr.data = np.random.default_rng(0).standard_normal(csr.nnz).astype(dtype)
-        w = tm.BlockMatrix.from_scipy(csr, w.pattern.block)
+        w = tm.BlockMatrix.from_scipy(csr, w.pattern.block).with_pattern(w.pattern)
     product = Product(bench, w, size, dense_first, csr)
     product.add_ready_made()
     return product

@@ -18,6 +18,9 @@ struct Operands {
   /// x·Wᵀ rather than W·x.
   std::int32_t dense_first;
   std::int32_t threads;
+  /// The masks of partial blocks are for tilemul. Peers multiply the zeros that fill them.
+  std::int32_t mask_words;
+  std::uint64_t* masks;
   std::int32_t* indptr;
   std::int32_t* indices;
   void* values;

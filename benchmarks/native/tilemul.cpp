@@ -10,9 +10,11 @@ Product* make(const Operands& o, tilemul::Effort effort) {
   const Index blocks = o.indptr[lines];
   const auto dtype = static_cast<DType>(o.dtype);
   const bool dense_first = o.dense_first != 0;
-  const Pattern pattern =
+  const Pattern whole =
       Pattern::from_bsr({o.indptr, o.indptr + lines + 1}, {o.indices, o.indices + blocks},
                         {o.block, o.block}, {o.rows, o.cols});
+  const Pattern pattern =
+      o.mask_words == 0 ? whole : whole.with_masks({o.masks, o.masks + o.mask_words});
   const Plan plan(
       {dense_first ? Op::dense_sparse : Op::sparse_dense, pattern, o.size, dtype, dense_first},
       Target::cpu(o.threads), {.effort = effort});

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "tilemul/block_matrix.hpp"
@@ -27,14 +28,19 @@ struct AttentionOptions {
   /// By default 1/√D.
   std::optional<double> scale{};
   /// Added to the scaled scores; −∞ hides an element. The leading axes of its values broadcast to
-  /// [B, H], or to [B] if it has groups. It lies on the pattern; without one, it must store every
-  /// block in which a query sees a key.
+  /// [B, H], or to [B] if it has groups. It lies on the pattern; without one, it must have every
+  /// element at which a query sees a key.
   std::optional<BlockMatrix> bias{};
   /// Each is empty, one number, or one for each sequence. Query i is at position q_offset + i, and
   /// sees nothing if that is negative. Keys outside [start, length) are never read.
   std::vector<Index> q_offset{};
   std::vector<Index> key_starts{};
   std::vector<Index> key_lengths{};
+  /// Broadcasts to [B, H, Lq, Lk]. Flags are true where a query may see a key; terms are added to
+  /// the scaled scores, and −∞ hides. It cannot be combined with `bias`.
+  std::optional<std::variant<Flags, ConstView>> mask{};
+  /// Then the pattern has a group for each sequence, or for each head of each sequence.
+  bool pattern_by_sequence = false;
 };
 
 /// q [B, H, Lq, D], k [B, Hk, Lk, D] and v [B, Hk, Lk, Dv], of one type and with any strides. Query
@@ -52,7 +58,8 @@ struct AttentionResults {
   std::optional<ViewType> lse{};
 };
 
-/// Each has the shape of its input; the last, that of the bias's values.
+/// Each has the shape of its input. The last has that of the bias's values; or that of the terms of
+/// a mask, but [Lq, Lk] in its last two axes.
 struct AttentionGradients {
   View q;
   View k;

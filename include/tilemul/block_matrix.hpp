@@ -10,7 +10,8 @@ namespace tilemul {
 
 /// A pattern and its values, [..., num_blocks, block rows, block cols] with any strides.
 ///
-/// Edge blocks are stored whole. Their padding is ignored on input and zero on output.
+/// Every block is stored whole. Absent elements, and the padding of edge blocks, are ignored on
+/// input and zero on output.
 /// Conversions need values on the host.
 class BlockMatrix {
  public:
@@ -22,8 +23,8 @@ class BlockMatrix {
   /// Stores each block of `dense`, [rows, cols] or [G, rows, cols], that holds anything but zeros.
   static BlockMatrix from_dense(const ConstView& dense, Shape block);
   /// Sums repeats in double precision. A finite sum that `dtype` cannot hold is an error.
-  static BlockMatrix from_entries(const Entries& entries, Shape block,
-                                  DType dtype = DType::float64);
+  static BlockMatrix from_entries(const Entries& entries, Shape block, DType dtype = DType::float64,
+                                  Cover cover = Cover::whole);
   static BlockMatrix ones(const Pattern& pattern, DType dtype = DType::float64);
 
   [[nodiscard]] const Pattern& pattern() const { return pattern_; }
@@ -36,14 +37,14 @@ class BlockMatrix {
   /// The transpose, as a flag on the same pattern and values.
   [[nodiscard]] BlockMatrix transposed() const;
   [[nodiscard]] BlockMatrix astype(DType dtype) const;
-  /// A copy on another pattern of the same shape and block. New blocks are zero.
+  /// A copy on another pattern of the same shape and block. New elements are zero.
   [[nodiscard]] BlockMatrix with_pattern(const Pattern& pattern) const;
 
   /// [..., (G,) rows, cols]
   [[nodiscard]] Array to_dense() const;
   /// [..., (G,) the shorter side]
   [[nodiscard]] Array diagonal() const;
-  /// Every element of every stored block, for a matrix without groups or batches.
+  /// Every element of the pattern, for a matrix without groups or batches.
   [[nodiscard]] Entries to_entries() const;
 
  private:

@@ -10,7 +10,8 @@
 namespace tilemul {
 
 struct ReadOptions {
-  /// By default choose_block() picks it. Mask text needs one.
+  /// A block that is named is stored whole. By default choose_block() picks one, and the pattern
+  /// has exactly the file's entries. Mask text needs a block.
   std::optional<Shape> block{};
   /// By default float64, and then an integer that it cannot hold is an error, not rounded.
   std::optional<DType> dtype{};

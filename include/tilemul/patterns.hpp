@@ -18,18 +18,21 @@ struct BigBirdOptions {
   /// Further blocks in each row, or all that are left.
   Index random_blocks = 3;
   std::uint64_t seed = 0;
+  /// Of the window and the global tokens. The random blocks are whole.
+  Cover cover = Cover::whole;
 };
 
-/// Patterns for attention among `length` tokens. Each has exactly the blocks that hold a pair of
-/// tokens that it describes.
+/// Patterns for attention among `length` tokens. Each has the blocks that hold a pair of tokens
+/// that it describes: whole, or masked to exactly those pairs.
 namespace patterns {
 
-Pattern window(Index length, Shape block, Window reach);
+Pattern window(Index length, Shape block, Window reach, Cover cover = Cover::whole);
+/// Always exact.
 Pattern causal(Index length, Shape block);
 /// The first `count` tokens see all, and are seen by all.
-Pattern global_tokens(Index length, Shape block, Index count);
+Pattern global_tokens(Index length, Shape block, Index count, Cover cover = Cover::whole);
 /// Tokens see those that are a multiple of `stride` away, in both directions.
-Pattern strided(Index length, Shape block, Index stride);
+Pattern strided(Index length, Shape block, Index stride, Cover cover = Cover::whole);
 /// A window, global tokens and random blocks. One seed gives one pattern on every platform.
 Pattern bigbird(Index length, Shape block, const BigBirdOptions& options = {});
 

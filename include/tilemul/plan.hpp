@@ -28,6 +28,8 @@ class Plan {
                 const PlanOptions& options = {});
   /// Runs a schedule of the caller's, after validating it.
   static Plan from_schedule(const Problem& problem, const Target& target, Schedule schedule);
+  /// The same schedule for Pattern::triangle(), as a sampled product with `keep` leaves a matrix.
+  [[nodiscard]] Plan triangle(Keep keep) const;
 
   /// A saved plan keeps its schedule, and takes the instruction set of the machine that loads it
   /// unless its target insisted on one. Loading validates it; a damaged one is a FileError.

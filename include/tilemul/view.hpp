@@ -109,4 +109,11 @@ struct BasicView {
 using View = BasicView<void>;
 using ConstView = BasicView<const void>;
 
+/// Borrowed booleans on the host, a byte each. Any but zero is true.
+struct Flags {
+  const std::uint8_t* data;
+  Dims shape;
+  Dims strides = row_major_strides(shape);
+};
+
 }  // namespace tilemul

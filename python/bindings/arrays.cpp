@@ -39,6 +39,12 @@ std::optional<std::pair<AnyArray, bool>> reexport(nb::handle source) {
 ConstView view_of(const Input& array) { return make_view<ConstView>(array); }
 View view_of(const Output& array) { return make_view<View>(array); }
 
+Flags flags_of(const HostFlags& array) {
+  Flags flags{reinterpret_cast<const std::uint8_t*>(array.data()), {}, {}};
+  copy_axes(array, flags.shape, flags.strides);
+  return flags;
+}
+
 const Context& context_of(const Output& out) {
   static const Context on_host;
   const auto* on_gpu = std::get_if<CudaView>(&out);

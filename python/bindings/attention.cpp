@@ -5,10 +5,12 @@ namespace {
 
 using Positions = std::vector<Index>;
 
-// The options, and the array that they borrow their bias from, if any.
+// The options, and the arrays that they borrow from.
 struct Attention {
   AttentionOptions options;
   std::optional<Matrix> bias;
+  std::optional<HostFlags> flags;
+  std::optional<Input> terms;
 };
 
 void bind_softmax(nb::module_& module) {
@@ -34,8 +36,9 @@ void bind_patterns(nb::module_& module) {
   module.def(
       "bigbird_pattern",
       [](Index length, Shape block, std::optional<Index> window, std::optional<Index> global_tokens,
-         Index random_blocks, std::uint64_t seed) {
-        return patterns::bigbird(length, block, {window, global_tokens, random_blocks, seed});
+         Index random_blocks, std::uint64_t seed, Cover cover) {
+        return patterns::bigbird(length, block,
+                                 {window, global_tokens, random_blocks, seed, cover});
       },
       WithoutGil());
 }
@@ -49,16 +52,21 @@ void bind_attention(nb::module_& module) {
     return to_tuple(attention_shape(to_dims(q), to_dims(k), to_dims(v)));
   });
   nb::class_<Attention>(module, "Attention")
-      .def(
-          "__init__",
-          [](Attention* self, const std::optional<Pattern>& pattern, std::string_view causal,
-             Window window, std::optional<double> scale, const std::optional<Matrix>& bias,
-             const Positions& q_offset, const Positions& key_starts, const Positions& key_lengths) {
-            new (self) Attention{{pattern, parse_causal(causal), window, scale,
-                                  bias ? std::optional(bias->matrix) : std::nullopt, q_offset,
-                                  key_starts, key_lengths},
-                                 bias};
-          })
+      .def("__init__",
+           [](Attention* self, const std::optional<Pattern>& pattern, std::string_view causal,
+              Window window, std::optional<double> scale, const std::optional<Matrix>& bias,
+              const Positions& q_offset, const Positions& key_starts, const Positions& key_lengths,
+              const std::optional<HostFlags>& flags, const std::optional<Input>& terms,
+              bool by_sequence) {
+             new (self) Attention{{pattern, parse_causal(causal), window, scale,
+                                   bias ? std::optional(bias->matrix) : std::nullopt, q_offset,
+                                   key_starts, key_lengths, std::nullopt, by_sequence},
+                                  bias,
+                                  flags,
+                                  terms};
+             if (flags) self->options.mask = flags_of(*flags);
+             if (terms) self->options.mask = view_of(*terms);
+           })
       .def(
           "forward",
           [](const Attention& self, const Input& q, const Input& k, const Input& v,

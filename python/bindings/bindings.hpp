@@ -50,6 +50,7 @@ struct CudaView {
 
 using HostInput = nb::ndarray<nb::ro, nb::device::cpu>;
 using HostOutput = nb::ndarray<nb::device::cpu>;
+using HostFlags = nb::ndarray<const bool, nb::device::cpu>;
 using Input = std::variant<CudaView, HostInput>;
 using Output = std::variant<CudaView, HostOutput>;
 using Axes = nb::typed<nb::tuple, Index, nb::ellipsis>;
@@ -106,6 +107,7 @@ auto owned_list(std::vector<T> values) {
 
 ConstView view_of(const Input& array);
 View view_of(const Output& array);
+Flags flags_of(const HostFlags& array);
 const Context& context_of(const Output& out);
 
 template <class Array>

@@ -12,6 +12,7 @@ bool holds(const List<T>& list, std::span<const T> values) {
 }
 
 void bind_pattern(nb::module_& module) {
+  nb::enum_<Cover>(module, "Cover").value("whole", Cover::whole).value("exact", Cover::exact);
   nb::class_<Pattern>(module, "Pattern", nb::is_weak_referenceable())
       .def(nb::init<const Pattern&>())
       .def_static(
@@ -28,6 +29,14 @@ void bind_pattern(nb::module_& module) {
                     const nb::gil_scoped_release released;
                     return Pattern::from_mask({mask.data(), mask.size()}, dims, block, shape);
                   })
+      .def_static(
+          "from_flags",
+          [](const HostFlags& flags, Shape block) {
+            return Pattern::from_elements(flags_of(flags), block);
+          },
+          WithoutGil())
+      .def_static("from_entries", nb::overload_cast<const Entries&, Shape>(&Pattern::from_elements),
+                  WithoutGil())
       .def_static("random", &Pattern::random, WithoutGil())
       .def_prop_ro("shape", &Pattern::shape)
       .def_prop_ro("block", &Pattern::block)
@@ -39,9 +48,27 @@ void bind_pattern(nb::module_& module) {
       .def_prop_ro("indptr", [](const Pattern& self) { return borrowed_list(self.indptr()); })
       .def_prop_ro("indices", [](const Pattern& self) { return borrowed_list(self.indices()); })
       .def("to_mask", [](const Pattern& self) { return owned_list(self.to_mask()); })
+      .def("to_elements", [](const Pattern& self) { return owned_list(self.to_elements()); })
+      .def_prop_ro("nnz", &Pattern::nnz)
+      .def_prop_ro("masks", [](const Pattern& self) { return borrowed_list(self.masks()); })
+      .def(
+          "with_masks",
+          [](const Pattern& self, const List<std::uint64_t>& words) {
+            return self.with_masks({words.data(), words.size()});
+          },
+          WithoutGil())
+      .def("filled", &Pattern::filled, WithoutGil())
+      .def(
+          "triangle",
+          [](const Pattern& self, std::string_view keep) {
+            return self.triangle(parse_keep(keep));
+          },
+          WithoutGil())
       .def("has_indices",
-           [](const Pattern& self, const List<Index>& indptr, const List<std::int32_t>& indices) {
-             return holds(indptr, self.indptr()) && holds(indices, self.indices());
+           [](const Pattern& self, const List<Index>& indptr, const List<std::int32_t>& indices,
+              const List<std::uint64_t>& masks) {
+             return holds(indptr, self.indptr()) && holds(indices, self.indices()) &&
+                    holds(masks, self.masks());
            })
       .def("equals", [](const Pattern& a, const Pattern& b) { return a == b; })
       .def(
@@ -95,8 +122,8 @@ void bind_matrix(nb::module_& module) {
           WithoutGil())
       .def_static(
           "from_entries",
-          [](const Entries& entries, Shape block, std::string_view dtype) {
-            return Matrix{BlockMatrix::from_entries(entries, block, parse_dtype(dtype))};
+          [](const Entries& entries, Shape block, std::string_view dtype, Cover cover) {
+            return Matrix{BlockMatrix::from_entries(entries, block, parse_dtype(dtype), cover)};
           },
           WithoutGil())
       .def_static(
@@ -204,8 +231,8 @@ void bind_files(nb::module_& module) {
 }  // namespace
 
 void bind_matrices(nb::module_& module) {
-  bind_pattern(module);
   bind_entries(module);
+  bind_pattern(module);
   bind_matrix(module);
   bind_files(module);
 }

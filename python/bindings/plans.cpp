@@ -101,6 +101,10 @@ void bind_plan(nb::module_& module) {
           "identity",
           [](const Plan& self) { return reinterpret_cast<std::uintptr_t>(&self.schedule()); })
       .def_prop_ro("planning_seconds", &Plan::planning_seconds)
+      .def(
+          "triangle",
+          [](const Plan& self, std::string_view keep) { return self.triangle(parse_keep(keep)); },
+          WithoutGil())
       .def("workspace_bytes", &Plan::workspace_bytes)
       .def_prop_ro("method", &Plan::method)
       .def_prop_ro("target", [](const Plan& self) { return self.target(); })

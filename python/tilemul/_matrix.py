@@ -42,7 +42,8 @@ def _blocks_of_diagonal(pattern: Pattern, diagonal: Array) -> Array:
 class BlockMatrix(SparseOperand):
     """A pattern and its values, [..., num_blocks, block rows, block cols], which are not copied.
 
-    Products read the values anew on every call. The padding of edge blocks is ignored.
+    Products read the values anew on every call. What they hold for absent elements, and in the
+    padding of edge blocks, is ignored.
     """
 
     _TO_ARRAY = "use to_dense() for the whole matrix, or values for its stored blocks"
@@ -58,6 +59,7 @@ class BlockMatrix(SparseOperand):
     ) -> Self:
         """Keeps each block of `a`, [rows, cols] or [groups, rows, cols], that is not all zeros.
 
+        With "auto", the pattern has exactly the elements that are not zero.
         Values are rounded only to a `dtype` that is named. Otherwise integers become float64, and
         one that would change is an error.
         """
@@ -85,7 +87,8 @@ class BlockMatrix(SparseOperand):
         """Sorts, sums repeats and keeps explicit zeros. `dtype` is as in `from_dense`.
 
         "auto" keeps the block of a BSR array, and otherwise takes the one with the least predicted
-        time, for products of `size` columns if that is given.
+        time, for products of `size` columns if that is given. The pattern then has exactly the
+        entries. A block that is named is filled with zeros.
         """
         source = sparse_formats.from_scipy(a, rounds=dtype is not None)
         return cls._from_source(source, block, size, dtype, None)
@@ -113,10 +116,9 @@ class BlockMatrix(SparseOperand):
         kind: Array,
     ) -> Self:
         name = dtypes.optional_name(dtype)
-        sides = source.block_for(
-            arguments.block_or_auto(block), name, arguments.optional_integer(size, "size")
-        )
-        return cls._from_core(source.to_matrix(sides, name), kind)
+        named = arguments.block_or_auto(block)
+        sides = source.block_for(named, name, arguments.optional_integer(size, "size"))
+        return cls._from_core(source.to_matrix(sides, name, exact=named is None), kind)
 
     def astype(self, dtype: DTypeLike) -> Self:
         """A copy, with each value rounded once."""
@@ -131,12 +133,13 @@ class BlockMatrix(SparseOperand):
         return converted
 
     def with_pattern(self, pattern: Pattern) -> Self:
-        """A copy on another pattern of the same shape and block. New blocks are zero."""
+        """A copy on another pattern of the same shape and block. New elements are zero."""
         moved = self._to_core().with_pattern(arguments.instance(pattern, Pattern, "pattern")._core)
         return self._copy(moved)
 
     def _copy(self, core: _core.Matrix) -> Self:
-        matrix = self._from_core(core, self._values, self.keep)
+        matrix = self._from_core(core, self._values)
+        matrix._shared_keep = list(self._shared_keep)
         old, new = self._pattern, matrix.pattern
         matrix._values = _tracked(
             matrix.values, self._values, lambda g: BlockMatrix(new, g).with_pattern(old).values
@@ -144,22 +147,22 @@ class BlockMatrix(SparseOperand):
         return matrix
 
     def diagonal(self) -> Array:
-        """A copy of the main diagonal, with zeros where no block is stored."""
+        """A copy of the main diagonal, with zeros where it has no element."""
         found = arrays.like(dtypes.from_core(self._to_core().diagonal()), self._values)
         return _tracked(found, self._values, partial(_blocks_of_diagonal, self._pattern))
 
     def to_dense(self) -> Array:
         """[..., (groups,) rows, cols], of the kind of array that `values` is."""
-        dense = arrays.like(dtypes.from_core(self._to_core().to_dense()), self._values)
-        return _tracked(dense, self._values, partial(_blocks_of, self._pattern, self._transposed))
+        dense = arrays.like(dtypes.from_core(self._cut()._to_core().to_dense()), self._values)
+        return _tracked(dense, self._values, partial(_blocks_of, self._present, self._transposed))
 
     def to_scipy(self) -> Any:
-        """A copy: BSR where the block divides the shape, otherwise CSR. Halves become float32."""
-        return sparse_formats.to_scipy(self._to_core(), self._numpy_values())
+        """A copy: BSR if blocks are whole and divide the shape, else CSR. Halves become float32."""
+        return sparse_formats.to_scipy(self._cut()._to_core(), self._numpy_values())
 
     def to_torch(self) -> Any:
-        """A copy: BSR where the block divides the shape, otherwise CSR."""
-        tensor = sparse_formats.to_torch(self._to_core(), self._numpy_values())
+        """A copy: BSR if blocks are whole and divide the shape, else CSR."""
+        tensor = sparse_formats.to_torch(self._cut()._to_core(), self._numpy_values())
         return tensor.to(self._values.device) if is_tensor(self._values) else tensor
 
     def bind(

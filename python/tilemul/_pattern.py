@@ -1,4 +1,4 @@
-"""Which blocks of a matrix are stored."""
+"""Which elements of a matrix exist, and which blocks store them."""
 
 from typing import TYPE_CHECKING, Any, Self
 
@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tilemul._base import _core, arguments
-from tilemul._base.arguments import Block, Sides
+from tilemul._base.arguments import Block, Keep, Sides
 from tilemul._base.not_an_array import NotAnArray
+from tilemul._interop import sparse_formats
 from tilemul._interop.arrays import as_numpy
 from tilemul._interop.call import Array
 from tilemul._interop.tensors import is_traced, untraced_property
@@ -17,19 +18,40 @@ if TYPE_CHECKING:
 
 
 class Pattern(NotAnArray):
-    """An immutable set of blocks, compared and hashed by content.
+    """An immutable set of elements, stored in blocks, and compared and hashed by content.
 
+    A block is whole, or partial: then a mask says which of its elements exist.
     Blocks lie in row-major mask order, group after group. Sides need not be multiples of the block.
-    Make one with `from_mask`, `from_bsr` or `random`.
+    Make one with `from_elements`, `from_mask`, `from_bsr` or `random`.
     """
 
-    __slots__ = ("__weakref__", "_core")
-    _TO_ARRAY = "use to_mask() for its blocks, or to_dense() of a matrix on it"
+    __slots__ = ("__weakref__", "_core", "_triangles")
+    _TO_ARRAY = "use to_elements(), to_mask() for its blocks, or to_dense() of a matrix on it"
 
     def __init__(self, core: _core.Pattern) -> None:
         if not isinstance(core, _core.Pattern):
-            raise _core.ArgumentError("make a Pattern with from_mask, from_bsr or random")
+            raise _core.ArgumentError(
+                "make a Pattern with from_elements, from_mask, from_bsr or random"
+            )
         self._core = core
+        self._triangles: dict[str, Pattern] = {}
+
+    @classmethod
+    def from_elements(cls, mask: Any, block: Block = (32, 32)) -> Self:
+        """Exactly the true elements of booleans [rows, cols], or [G, rows, cols] for groups.
+
+        Of a SciPy matrix it takes the stored entries, explicit zeros included.
+        """
+        sides = arguments.block_sides(block)
+        if sparse_formats.is_scipy(mask):
+            return cls(_core.Pattern.from_entries(sparse_formats.places_of(mask), sides))
+        flags = as_numpy(mask, "mask")
+        if flags.dtype != np.bool_:
+            raise _core.DTypeError(
+                f"mask has dtype {flags.dtype}; expected booleans, such as mask != 0, or a SciPy "
+                "matrix"
+            )
+        return cls(_core.Pattern.from_flags(flags, sides))
 
     @classmethod
     def from_mask(cls, mask: Array, block: Block = (32, 32), shape: Sides | None = None) -> Self:
@@ -101,6 +123,11 @@ class Pattern(NotAnArray):
         """The share of blocks that are stored."""
         return self._core.density
 
+    @untraced_property
+    def nnz(self) -> int:
+        """The number of elements, in all groups."""
+        return self._core.nnz
+
     @property
     def indptr(self) -> NDArray[np.int64]:
         return self._core.indptr
@@ -121,13 +148,49 @@ class Pattern(NotAnArray):
         """A string, because torch.compile would turn a changing integer into a symbol."""
         return f"{self._core.hash:x} {self!r}"
 
+    @property
+    def _masks(self) -> NDArray[np.uint8]:
+        """As files hold them; empty if all blocks are whole."""
+        return self._core.masks.view(np.uint8)
+
+    def _with_masks(self, masks: NDArray[Any]) -> "Pattern":
+        if masks.dtype != np.uint8 or masks.ndim != 1 or masks.size % 8:
+            found = f"shape {masks.shape} and dtype {masks.dtype}"
+            raise _core.PatternError(f"the masks have {found}; expected a multiple of 8 bytes")
+        if not masks.size:
+            return self.filled()
+        return Pattern(self._core.with_masks(masks.copy().view(np.uint64)))
+
+    def _triangle(self, keep: Keep) -> "Pattern":
+        """The same blocks, with only the elements that `keep` leaves."""
+        return self if keep is None else self._lower if keep == "lower" else self._upper
+
+    def _cut(self, keep: str) -> "Pattern":
+        found = self._triangles.get(keep)
+        return found or self._triangles.setdefault(keep, Pattern(self._core.triangle(keep)))
+
+    @untraced_property
+    def _lower(self) -> "Pattern":
+        return self._cut("lower")
+
+    @untraced_property
+    def _upper(self) -> "Pattern":
+        return self._cut("upper")
+
+    def filled(self) -> "Pattern":
+        """The same blocks, whole."""
+        return Pattern(self._core.filled())
+
+    def _shaped(self, flags: NDArray[np.uint8], sides: Sides) -> NDArray[np.bool_]:
+        return flags.view(np.bool_).reshape(sides if self.groups is None else (self.groups, *sides))
+
     def to_mask(self) -> NDArray[np.bool_]:
-        grid = self._core.grid
-        return (
-            self._core.to_mask()
-            .view(np.bool_)
-            .reshape(grid if self.groups is None else (self.groups, *grid))
-        )
+        """A flag for each block."""
+        return self._shaped(self._core.to_mask(), self._core.grid)
+
+    def to_elements(self) -> NDArray[np.bool_]:
+        """A flag for each element: [rows, cols], or [G, rows, cols]."""
+        return self._shaped(self._core.to_elements(), self.shape)
 
     def __or__(self, other: "Pattern") -> "Pattern":
         if not isinstance(other, Pattern):
@@ -150,10 +213,15 @@ class Pattern(NotAnArray):
         return self._core.hash
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self).from_bsr, (self.indptr, self.indices, self.block, self.shape, self.groups)
+        blocks = self.indptr, self.indices, self.block, self.shape, self.groups
+        return type(self).from_bsr, blocks, self._masks.tobytes() or None
+
+    def __setstate__(self, masks: bytes) -> None:
+        self._core = self._with_masks(np.frombuffer(masks, np.uint8))._core
 
     def __repr__(self) -> str:
         groups = "" if self.groups is None else f", groups={self.groups}"
-        return (
-            f"Pattern(shape={self.shape}, block={self.block}{groups}, num_blocks={self.num_blocks})"
-        )
+        counts = f"num_blocks={self.num_blocks}"
+        if self._core.masks.size:
+            counts += f", nnz={self.nnz}"
+        return f"Pattern(shape={self.shape}, block={self.block}{groups}, {counts})"

@@ -1,11 +1,13 @@
 #include "tilemul/attention.hpp"
 
+#include <bit>
 #include <cmath>
 
+#include "api/attention_mask.hpp"
 #include "api/devices.hpp"
 #include "backend/buffers.hpp"
 #include "cpu/model/machine.hpp"
-#include "matrix/grid.hpp"
+#include "matrix/pattern_builder.hpp"
 #include "matrix/support.hpp"
 
 namespace tilemul {
@@ -66,11 +68,23 @@ std::vector<Sequence> sequences_of(const AttentionOptions& options, Index batch,
   return sequences;
 }
 
-void check_covers(const Pattern& pattern, const AttentionCall& call) {
+Grouping grouping_of(const Pattern& pattern, const AttentionCall& call, bool by_sequence) {
+  const Index groups = pattern.num_masks();
+  const Index batch = std::ssize(call.sequences);
+  if (by_sequence && groups == batch) return {1, false};
+  if (by_sequence && groups == batch * call.heads) return {call.heads, true};
+  if (by_sequence) {
+    fail<ShapeError>("the pattern has ", groups, " groups; expected one for each of ", batch,
+                     " sequences, or for each of their ", batch * call.heads, " heads");
+  }
   if (pattern.groups().value_or(call.heads) != call.heads) {
-    fail<ShapeError>("the pattern has ", pattern.num_masks(), " groups, but q has ", call.heads,
+    fail<ShapeError>("the pattern has ", groups, " groups, but q has ", call.heads,
                      " heads; it needs a group for each, or no groups");
   }
+  return {0, pattern.groups().has_value()};
+}
+
+void check_covers(const Pattern& pattern, const AttentionCall& call) {
   for (const Sequence& sequence : call.sequences) {
     const Index positions = call.queries == 0 ? 0 : sequence.offset + call.queries;
     if (positions > pattern.shape().rows || sequence.keys.end > pattern.shape().cols) {
@@ -90,42 +104,61 @@ void check_bias(const BlockMatrix& bias, const Pattern& pattern, const Attention
   const Index batch = std::ssize(call.sequences);
   const Dims full = pattern.groups() ? Dims{batch} : Dims{batch, call.heads};
   const Dims leading = bias.values().shape.without_last(3);
-  bool fits = leading.size() <= full.size();
-  for (int back = 1; fits && back <= leading.size(); ++back) {
-    fits = leading[-back] == 1 || leading[-back] == full[-back];
-  }
-  if (!fits) {
+  if (!broadcasts_to(leading, full)) {
     fail<ShapeError>("bias has the leading axes ", leading, ", which do not broadcast to ", full);
   }
 }
 
-// Without a pattern, an absent block of the bias could mean zeros, as in any matrix, or hidden
-// keys, as in a pattern. So the call must not depend on which.
-void check_no_block_is_missed(const Pattern& stored, const AttentionCall& call) {
+// Of the keys that some queries of a block row see, the first that the row lacks for one of them.
+std::optional<Index> first_missed_key(const Pattern& stored, Index block_row, Range positions,
+                                      const Sequence& sequence, Window window) {
+  const auto seen_by = [&](Range some) {
+    return Range{std::max(sequence.keys.begin, some.begin - window.before),
+                 std::min(sequence.keys.end, some.end + window.after)};
+  };
   const auto [height, width] = stored.block();
-  const Index per_group = stored.grid().rows;
-  if (stored.num_blocks() == stored.num_masks() * stored.grid().area() || call.queries == 0) return;
-  for (const Sequence& sequence : call.sequences) {
+  const Range keys = seen_by(positions);
+  const auto own = columns_of(stored, block_row);
+  const Masks masks = Masks::of(stored);
+  auto at = std::ranges::lower_bound(own, keys.begin / width);
+  for (Index left = keys.begin / width * width; keys.size() > 0 && left < keys.end;
+       left += width, ++at) {
+    if (at == own.end() || *at * width != left) return std::max(left, keys.begin);
+    const BlockMask mask = masks[stored.indptr()[block_row] + (at - own.begin())];
+    for (Index position = positions.begin; !mask.is_whole() && position < positions.end;
+         ++position) {
+      for (Index col = 0; col < width; col += kWordBits) {
+        const Index count = std::min(kWordBits, width - col);
+        const Word missed = bits_in(seen_by({position, position + 1}), left + col, count) &
+                            ~mask.run(position % height * width + col, count);
+        if (missed != 0) return left + col + std::countr_zero(missed);
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+// Without a pattern, an absent element of the bias could mean zero, as in any matrix, or a hidden
+// key, as in a pattern. So the call must not depend on which.
+void check_nothing_is_missed(const Pattern& stored, const AttentionCall& call) {
+  const auto [height, width] = stored.block();
+  if (call.queries == 0 || (stored.density() == 1 && stored.masks().empty())) return;
+  for (Index number = 0; number < std::ssize(call.sequences); ++number) {
+    const Sequence& sequence = call.sequences[number];
     const Index end = sequence.offset + call.queries;
     for (Index first = std::max<Index>(sequence.offset, 0); first < end;) {
       const Index row = first / height;
-      const Index next = std::min(end, (row + 1) * height);
-      const Range keys{std::max(sequence.keys.begin, first - call.window.before),
-                       std::min(sequence.keys.end, next + call.window.after)};
-      first = next;
-      for (Index group = 0; group < stored.num_masks() && keys.size() > 0; ++group) {
-        const auto own = columns_of(stored, group * per_group + row);
-        Index column = keys.begin / width;
-        for (auto at = std::ranges::lower_bound(own, column);
-             at != own.end() && *at == column && column * width < keys.end; ++at) {
-          ++column;
-        }
-        if (column * width >= keys.end) continue;
+      const Range positions{first, std::min(end, (row + 1) * height)};
+      first = positions.end;
+      for (Index head = 0; head < (call.grouping.by_head ? call.heads : 1); ++head) {
+        const Index block_row = call.grouping.of(number, head) * stored.grid().rows + row;
+        const auto key = first_missed_key(stored, block_row, positions, sequence, call.window);
+        if (!key) continue;
         fail<PatternError>(
-            "bias has no block at block row ", row, ", column ", column,
-            ", whose keys nothing else hides. To hide the keys of absent blocks, "
-            "pass the bias's pattern as attention's too. To add zero there, store "
-            "those blocks, which from_dense drops: with_pattern on a full pattern does");
+            "bias lacks elements at block row ", row, ", column ", *key / width,
+            ", whose keys nothing else hides. To hide the keys of absent elements, pass the bias's "
+            "pattern as attention's too. To add zero there, store them, where from_dense drops "
+            "zeros: with_pattern on a full pattern does. A dense array can be the mask instead");
       }
     }
   }
@@ -163,15 +196,36 @@ AttentionCall attention_call(const AttentionInputs& inputs, const AttentionOptio
                      .window = window_of(options),
                      .scale = scale,
                      .bias = std::nullopt};
+  if (options.bias && options.mask) {
+    fail<ArgumentError>(
+        "attention takes a mask or a bias, not both; add the bias to an additive mask");
+  }
   if (options.bias) {
     const Pattern pattern = options.pattern.value_or(options.bias->pattern());
     check_bias(*options.bias, pattern, call);
     call.pattern = pattern;
     call.bias = bias_of(options.bias->values(), pattern.groups().has_value());
   }
-  if (call.pattern) check_covers(*call.pattern, call);
-  if (options.bias && !options.pattern) check_no_block_is_missed(options.bias->pattern(), call);
+  if (call.pattern) {
+    call.grouping = grouping_of(*call.pattern, call, options.pattern_by_sequence);
+    check_covers(*call.pattern, call);
+  }
+  if (options.bias && !options.pattern) check_nothing_is_missed(options.bias->pattern(), call);
   return call;
+}
+
+const ConstView* terms_of(const AttentionOptions& options) {
+  return options.mask ? std::get_if<ConstView>(&*options.mask) : nullptr;
+}
+
+Dims bias_gradient_shape(const AttentionOptions& options, const AttentionCall& call) {
+  if (options.bias) return options.bias->values().shape;
+  const ConstView* terms = terms_of(options);
+  if (terms == nullptr) fail<ArgumentError>("there is no bias to take the gradient of");
+  Dims shape = terms->shape.without_last(2);
+  shape.push_back(call.queries);
+  shape.push_back(call.keys);
+  return shape;
 }
 
 // The buffers of one call, of which those that are written may overlap no other.
@@ -180,6 +234,7 @@ class Buffers {
   Buffers(const AttentionInputs& inputs, const AttentionOptions& options)
       : all_{{inputs.q, "q"}, {inputs.k, "k"}, {inputs.v, "v"}} {
     if (options.bias) all_.emplace_back(options.bias->values(), "bias");
+    if (const ConstView* terms = terms_of(options)) all_.emplace_back(*terms, "mask");
   }
 
   // All inputs come first.
@@ -228,20 +283,22 @@ Dims attention_shape(const Dims& q, const Dims& k, const Dims& v) {
 
 void attention(const AttentionInputs& inputs, const AttentionResults<View>& results,
                const AttentionOptions& options, const Target& target, const Context& context) {
-  const AttentionCall call = attention_call(inputs, options);
+  AttentionCall call = attention_call(inputs, options);
   const Dims shape = attention_shape(inputs.q.shape, inputs.k.shape, inputs.v.shape);
   Buffers buffers(inputs, options);
   buffers.add_output(results.out, shape, "out");
   buffers.add_output(results.lse, shape.without_last(1), "lse");
-  backend_for(target, call.device)
-      .attention(call, results_of(results), cpu::host_of(target), context);
+  const Backend& backend = backend_for(target, call.device);
+  const Target host = cpu::host_of(target);
+  if (options.mask) apply_mask(call, *options.mask, false, host, context);
+  backend.attention(call, results_of(results), host, context);
 }
 
 void attention_grad(const AttentionInputs& inputs, const AttentionResults<ConstView>& results,
                     const AttentionResults<ConstView>& incoming,
                     const AttentionGradients& gradients, const AttentionOptions& options,
                     const Target& target, const Context& context) {
-  const AttentionCall call = attention_call(inputs, options);
+  AttentionCall call = attention_call(inputs, options);
   if (!results.lse) fail<ArgumentError>("the gradient of attention needs its lse");
   const Dims shape = attention_shape(inputs.q.shape, inputs.k.shape, inputs.v.shape);
   Buffers buffers(inputs, options);
@@ -255,12 +312,12 @@ void attention_grad(const AttentionInputs& inputs, const AttentionResults<ConstV
   const BackwardCall backward{heads_of(results.out), heads_of(*results.lse), results_of(incoming),
                               heads_of(gradients.q), heads_of(gradients.k),  heads_of(gradients.v),
                               gradients.bias};
-  if (gradients.bias) {
-    if (!options.bias) fail<ArgumentError>("there is no bias to take the gradient of");
-    buffers.add_output(gradients.bias, options.bias->values().shape, "the gradient of bias");
-  }
-  backend_for(target, call.device)
-      .attention_backward(call, backward, cpu::host_of(target), context);
+  if (gradients.bias)
+    buffers.add_output(gradients.bias, bias_gradient_shape(options, call), "the gradient of bias");
+  const Backend& backend = backend_for(target, call.device);
+  const Target host = cpu::host_of(target);
+  if (options.mask) apply_mask(call, *options.mask, gradients.bias.has_value(), host, context);
+  backend.attention_backward(call, backward, host, context);
 }
 
 }  // namespace tilemul

@@ -81,6 +81,12 @@ Plan Plan::from_schedule(const Problem& problem, const Target& target, Schedule 
   return Data::adopt(problem, target, {std::move(schedule), "custom"});
 }
 
+Plan Plan::triangle(Keep keep) const {
+  Problem cut = problem();
+  cut.pattern = cut.pattern.triangle(keep);
+  return cut == problem() ? *this : Data::adopt(cut, target(), data_->planned);
+}
+
 Plan Plan::load(const std::filesystem::path& path) {
   return from_bytes(contents_of(path), path.string());
 }
@@ -139,9 +145,9 @@ std::size_t Plan::memory_bytes() const {
     if (const auto* list = std::get_if<std::vector<Index>>(&value)) details += bytes_of(*list);
   }
   return sizeof(Data) + details + bytes_of(work.homes) + bytes_of(pattern.indptr()) +
-         bytes_of(pattern.indices()) + bytes_of(work.order) + bytes_of(work.boundaries) +
-         bytes_of(work.tasks) + bytes_of(work.reductions) + bytes_of(work.sources) +
-         data_->executor->memory_bytes();
+         bytes_of(pattern.indices()) + bytes_of(pattern.masks()) + bytes_of(work.order) +
+         bytes_of(work.boundaries) + bytes_of(work.tasks) + bytes_of(work.reductions) +
+         bytes_of(work.sources) + data_->executor->memory_bytes();
 }
 
 std::size_t Plan::workspace_bytes(Index size) const {

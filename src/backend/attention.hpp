@@ -24,23 +24,41 @@ struct Heads {
   }
 };
 
+/// Along an axis that is counted from the end, from 1.
+inline Index broadcast_stride(const Dims& shape, const Dims& strides, int back) {
+  return back <= shape.size() && shape[-back] > 1 ? strides[-back] : 0;
+}
+
 /// `blocks` gives the first block of each head's bias. A stride is 0 along an axis that shares it.
 template <class Byte>
 struct Bias {
   Heads<Byte> blocks;
   Index block_stride;
+  /// Then `blocks` gives each head's whole matrix instead, with a row for each query.
+  bool is_dense = false;
 };
 
 template <class Void>
 Bias<ByteOf<Void>> bias_of(const BasicView<Void>& values, bool has_groups) {
   const auto stride = [&](int back) {
-    return back <= values.rank() && values.shape[-back] > 1 ? values.strides[-back] : 0;
+    return broadcast_stride(values.shape, values.strides, back);
   };
   return {{{static_cast<ByteOf<Void>*>(values.data), values.dtype, values.strides[-2],
             values.strides[-1]},
            stride(has_groups ? 4 : 5),
            has_groups ? 0 : stride(4)},
           values.strides[-3]};
+}
+
+/// `terms` broadcast to [B, H, Lq, Lk].
+template <class Void>
+Bias<ByteOf<Void>> dense_bias_of(const BasicView<Void>& terms) {
+  const auto stride = [&](int back) { return broadcast_stride(terms.shape, terms.strides, back); };
+  return {{{static_cast<ByteOf<Void>*>(terms.data), terms.dtype, stride(2), stride(1)},
+           stride(4),
+           stride(3)},
+          0,
+          true};
 }
 
 /// A finite bias stays finite in a narrower type, since only −∞ hides.
@@ -68,6 +86,17 @@ struct Sequence {
   Range keys;
 };
 
+/// Which group of the pattern a head of a sequence has.
+struct Grouping {
+  /// From a sequence's first group to the next one's, or 0 if they share them.
+  Index per_sequence = 0;
+  bool by_head = false;
+
+  [[nodiscard]] constexpr Index of(Index sequence, Index head) const {
+    return sequence * per_sequence + (by_head ? head : 0);
+  }
+};
+
 struct AttentionCall {
   int device;
   std::vector<Sequence> sequences;
@@ -85,7 +114,13 @@ struct AttentionCall {
   Window window;
   double scale;
   std::optional<Bias<const std::byte>> bias;
+  Grouping grouping{};
 
+  /// The same bias, or its gradient, in other memory.
+  [[nodiscard]] Bias<std::byte> like_bias(const View& values) const {
+    return bias.value().is_dense ? dense_bias_of(values)
+                                 : bias_of(values, pattern.value().groups().has_value());
+  }
   [[nodiscard]] Index key_head_of(Index head) const { return head / (heads / key_heads); }
 };
 

@@ -4,6 +4,7 @@
 // softmax and attention. The portable code sees only plain data and function pointers.
 
 #include <cstddef>
+#include <cstdint>
 
 #include "matrix/matrix_ref.hpp"
 
@@ -103,6 +104,13 @@ struct Primitives {
   bool (*stream)(const ConstMatrixRef& from, const MatrixRef& to, Index rows, Index cols);
   void (*apply_epilogue)(const EpilogueKernelArgs& args);
   void (*multiply_dense)(const DenseArgs& args);
+  /// Overwrites those of up to 64 contiguous elements whose bit is not set.
+  void (*fill_absent)(std::byte* elements, std::uint64_t present, int count, double value);
+  /// Scores become −∞ unless their row's bit is set in their column's word. Unused lanes need words
+  /// too.
+  void (*hide_columns)(const Panel& scores, const std::uint64_t* visible);
+  /// False only if there is none. Rows are contiguous.
+  bool (*may_have_nan)(const ConstMatrixRef& matrix, Index rows, Index cols);
   SoftmaxKernels softmax;
 };
 

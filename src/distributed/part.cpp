@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "distributed/directory.hpp"
-#include "matrix/grid.hpp"
+#include "matrix/pattern_builder.hpp"
 #include "support/buckets.hpp"
 
 namespace tilemul::distributed {
@@ -76,6 +76,19 @@ struct Split {
   std::vector<Index> places;
 };
 
+void move_masks(const Pattern& from, Split& parts) {
+  std::vector<Index> sources(parts.places.size());
+  for (Index number = 0; number < from.num_blocks(); ++number)
+    sources[parts.places[number]] = number;
+  const Masks masks = Masks::of(from);
+  Index next = 0;
+  for (Pattern* part : {&parts.own, &parts.halo}) {
+    *part = rebuilt(*part, [&](PatternBuilder& builder, Index column, const BlockPlace& /*place*/) {
+      builder.add(column, masks[sources[next++]]);
+    });
+  }
+}
+
 Split split(const Share& share, const Selection& held, const Ghosts& ghosts) {
   const Pattern& pattern = share.pattern;
   const Shape block = pattern.block();
@@ -113,9 +126,11 @@ Split split(const Share& share, const Selection& held, const Ghosts& ghosts) {
   const Shape own_shape{pattern.shape().rows,
                         held.in_elements(block.cols, share.shape.cols).size()};
   const Shape halo_shape{boundary.size(), ghosts.borrowed.items.size()};
-  return {Pattern::from_bsr(std::move(own_indptr), std::move(own), block, own_shape),
-          Pattern::from_bsr(std::move(halo_indptr), std::move(halo), block, halo_shape),
-          std::move(boundary), std::move(places)};
+  Split parts{Pattern::from_bsr(std::move(own_indptr), std::move(own), block, own_shape),
+              Pattern::from_bsr(std::move(halo_indptr), std::move(halo), block, halo_shape),
+              std::move(boundary), std::move(places)};
+  if (!pattern.masks().empty()) move_masks(pattern, parts);
+  return parts;
 }
 
 void renumber(Selection& selection, std::span<const Index> places) {

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <utility>
 
-#include "matrix/grid.hpp"
+#include "matrix/pattern_builder.hpp"
 #include "matrix/support.hpp"
 #include "support/buckets.hpp"
 
@@ -57,13 +57,51 @@ std::vector<int> for_each_row(const Share& share, std::span<const int> of_unit) 
   return ranks;
 }
 
-// A block row in the mail: its number, its length, and its block columns.
+// A block row in the mail: its number, its length, the length of its masks, its block columns, and
+// the masks of its partial blocks. The columns of those are complemented.
 struct Parcel {
+  static constexpr int kHeader = 3;
   const std::int32_t* words;
 
   [[nodiscard]] Index row() const { return words[0]; }
   [[nodiscard]] std::span<const std::int32_t> columns() const {
-    return {words + 2, static_cast<std::size_t>(words[1])};
+    return {words + kHeader, static_cast<std::size_t>(words[1])};
+  }
+  [[nodiscard]] Index size() const { return Index{kHeader} + words[1] + words[2]; }
+
+  static void write(std::vector<std::int32_t>& mail, Index number, const Pattern& pattern,
+                    Index row) {
+    const std::size_t start = mail.size();
+    const auto columns = columns_of(pattern, row);
+    mail.insert(mail.end(),
+                {static_cast<std::int32_t>(number), static_cast<std::int32_t>(columns.size()), 0});
+    const Masks masks = Masks::of(pattern);
+    BitList bits;
+    Index block = pattern.indptr()[row];
+    for (const std::int32_t column : columns) {
+      const BlockMask mask = masks[block++];
+      mail.push_back(mask.is_whole() ? column : ~column);
+      for (Index at = 0; !mask.is_whole() && at < masks.area; at += kWordBits) {
+        const Index count = std::min(kWordBits, masks.area - at);
+        bits.append(mask.run(at, count), count);
+      }
+    }
+    for (const Word word : bits.words())
+      mail.insert(mail.end(),
+                  {static_cast<std::int32_t>(word), static_cast<std::int32_t>(word >> 32)});
+    mail[start + 2] = static_cast<std::int32_t>(2 * bits.words().size());
+  }
+
+  void add_to(PatternBuilder& builder, Index area) const {
+    std::vector<Word> bits(words[2] / 2);
+    std::copy_n(reinterpret_cast<const std::byte*>(words + kHeader + words[1]), bytes_of(bits),
+                reinterpret_cast<std::byte*>(bits.data()));
+    BlockMask next{bits.data(), 0};
+    for (const std::int32_t column : columns()) {
+      builder.add(column < 0 ? ~column : column, column < 0 ? next : BlockMask{});
+      next.first += column < 0 ? area : 0;
+    }
+    builder.end_row();
   }
 };
 
@@ -71,7 +109,7 @@ template <class Body>
 void for_each_parcel(const Mail& mail, const Body& body) {
   for (int rank = 0; rank < std::ssize(mail); ++rank) {
     const std::vector<std::int32_t>& words = mail[rank];
-    for (std::size_t at = 0; at < words.size(); at += 2 + words[at + 1]) {
+    for (std::size_t at = 0; at < words.size(); at += Parcel{&words[at]}.size()) {
       body(rank, Parcel{&words[at]});
     }
   }
@@ -82,16 +120,10 @@ Share share_from(const Mail& mail, Shape shape, Shape block) {
   for_each_parcel(mail, [&](int /*rank*/, Parcel parcel) { parcels.push_back(parcel); });
   std::ranges::sort(parcels, [](Parcel a, Parcel b) { return a.row() < b.row(); });
   Selection rows;
-  std::vector<Index> indptr{0};
-  std::vector<std::int32_t> indices;
-  for (const Parcel parcel : parcels) {
-    rows.add(parcel.row());
-    indices.insert(indices.end(), parcel.columns().begin(), parcel.columns().end());
-    indptr.push_back(std::ssize(indices));
-  }
-  const Shape local{rows.in_elements(block.rows, shape.rows).size(), shape.cols};
-  return {shape, std::move(rows),
-          Pattern::from_bsr(std::move(indptr), std::move(indices), block, local)};
+  for (const Parcel parcel : parcels) rows.add(parcel.row());
+  PatternBuilder builder({rows.in_elements(block.rows, shape.rows).size(), shape.cols}, block);
+  for (const Parcel parcel : parcels) parcel.add_to(builder, block.area());
+  return {shape, std::move(rows), builder.finish()};
 }
 
 }  // namespace
@@ -161,12 +193,8 @@ Route migrate(Collective& collective, Share& share, std::span<const int> destina
   Mail mail(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
     for (const Index row : by_rank[rank]) {
-      const Range blocks = blocks_of(row);
-      const auto columns = columns_of(share.pattern, row);
-      mail[rank].push_back(static_cast<std::int32_t>(rows[row]));
-      mail[rank].push_back(static_cast<std::int32_t>(blocks.size()));
-      mail[rank].insert(mail[rank].end(), columns.begin(), columns.end());
-      route.source.add(rank, blocks, collective);
+      Parcel::write(mail[rank], rows[row], share.pattern, row);
+      route.source.add(rank, blocks_of(row), collective);
     }
   }
   mail = collective.deliver(std::move(mail));

@@ -74,7 +74,8 @@ BlockMatrix read(std::istream& stream, TextFormat format, std::string_view sourc
   const auto [block, pattern] =
       options.block ? Choice{*options.block} : chosen_block(entries, {dtype, options.size});
   check_block_rows(source, checked_grid(entries.shape, block).rows, std::ssize(entries.rows));
-  return filled(pattern ? *pattern : covering_pattern(entries, block), entries, dtype);
+  const Pattern covering = pattern ? *pattern : covering_pattern(entries, block);
+  return filled(options.block ? covering : exact_pattern(covering, entries), entries, dtype);
 }
 
 Entries read_entries(std::istream& stream, TextFormat format, std::string_view source,

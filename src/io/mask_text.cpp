@@ -37,6 +37,11 @@ void write_mask(std::ostream& stream, const BlockMatrix& matrix) {
     fail<FileError>("mask text cannot hold ragged edges: ", matrix.shape(), " in ", block,
                     " blocks");
   }
+  if (!matrix.pattern().masks().empty()) {
+    fail<FileError>(
+        "mask text holds only whole blocks, and this pattern has partial ones; write its filled() "
+        "pattern, or choose another format");
+  }
   const Pattern pattern = covering_pattern(io::entries_without_values(matrix, "mask text"), block);
   const Shape grid = pattern.grid();
   stream << concat(grid.rows, " ", grid.cols, "\n");

@@ -11,7 +11,8 @@ namespace tilemul {
 namespace {
 
 constexpr std::string_view kMagic = "tilemul plan\n";
-constexpr Index kVersion = 1;
+// Version 2 adds the masks at the end. A plan without any is written as version 1.
+constexpr Index kVersion = 2;
 // Stands in the place of an instruction set.
 constexpr std::string_view kCuda = "cuda";
 
@@ -232,12 +233,14 @@ std::string plan_checksum(std::string_view bytes) {
 
 std::string encode_plan(const SavedPlan& plan) {
   Writer writer;
-  writer.put(kVersion);
+  const auto masks = plan.problem.pattern.masks();
+  writer.put(masks.empty() ? 1 : kVersion);
   writer.put(recipe_of(plan));
   writer.put(plan.chip);
   writer.put(plan.planned.schedule);
   writer.put(plan.planned.method);
   writer.put(all_details(plan.planned));
+  if (!masks.empty()) writer.put(std::vector(masks.begin(), masks.end()));
   return writer.finish();
 }
 
@@ -250,8 +253,9 @@ SavedPlan decode_plan(std::string_view bytes) {
       bytes.substr(0, std::max(kMagic.size(), bytes.size() - kPlanChecksumBytes));
   Reader reader(body.substr(kMagic.size()));
   // Before the checksum, which a later version may change.
-  if (const auto version = reader.next<Index>(); version != kVersion) {
-    fail<FileError>("its format version is ", version, ", but this release reads version ",
+  const auto version = reader.next<Index>();
+  if (version < 1 || version > kVersion) {
+    fail<FileError>("its format version is ", version, ", but this release reads versions 1 to ",
                     kVersion, version > kVersion ? "; a newer tilemul may read it" : "");
   }
   if (bytes.substr(body.size()) != plan_checksum(body)) {
@@ -265,6 +269,8 @@ SavedPlan decode_plan(std::string_view bytes) {
                  reader.next<std::optional<Chip>>(),
                  {reader.next<Schedule>(), reader.next<std::string>(), reader.next<Details>()},
                  for_cuda};
+  Pattern& pattern = plan.problem.pattern;
+  if (version > 1) pattern = pattern.with_masks(reader.next<std::vector<std::uint64_t>>());
   reader.expect_end();
   take_measured_from_details(plan.planned);
   return plan;

@@ -1,8 +1,10 @@
 #include "tilemul/block_matrix.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 #include "matrix/grid.hpp"
+#include "matrix/masks.hpp"
 #include "matrix/scalar.hpp"
 #include "matrix/support.hpp"
 
@@ -22,6 +24,14 @@ void copy_block(const ConstMatrixRef& from, const MatrixRef& to, Shape extent) {
       }
     });
   });
+}
+
+// `to` holds the part `extent` of a block that is `width` wide.
+void clear_absent(BlockMask mask, Index width, const MatrixRef& to, Shape extent) {
+  for (Index i = 0; !mask.is_whole() && i < extent.rows; ++i) {
+    for_each_absent({mask.words, mask.first + i * width}, extent.cols,
+                    [&](Index j) { std::memset(to.at(i, j).data, 0, size_of(to.dtype)); });
+  }
 }
 
 bool all_zero(const ConstMatrixRef& block, Shape extent) {
@@ -152,11 +162,17 @@ BlockMatrix BlockMatrix::copy_as(const Pattern& pattern, DType dtype) const {
   const Array values = Array::zeros(dtype, values_shape(values_.shape.without_last(3), pattern));
   const Index num_blocks = pattern.num_blocks();
   const Index area = pattern.block().area();
+  const Index width = pattern.block().cols;
+  const Masks old_masks = Masks::of(pattern_);
+  const Masks new_masks = Masks::of(pattern);
+  const bool is_other = pattern != pattern_;
   for_each_stored(*this, [&](Index item, const BlockPlace& place, const ConstMatrixRef& block) {
     const Index number = new_number[place.number];
     if (number < 0) return;
-    copy_block(block, last_two_axes(values.view()).shifted((item * num_blocks + number) * area),
-               place.extent);
+    const MatrixRef to = last_two_axes(values.view()).shifted((item * num_blocks + number) * area);
+    copy_block(block, to, place.extent);
+    clear_absent(old_masks[place.number], width, to, place.extent);
+    if (is_other) clear_absent(new_masks[number], width, to, place.extent);
   });
   BlockMatrix copy(pattern, values);
   copy.transposed_ = transposed_;
@@ -169,11 +185,14 @@ Array BlockMatrix::to_dense() const {
   dense_shape.push_back(shape().cols);
   Array dense = Array::zeros(dtype(), dense_shape);
   const MatrixRef first = last_two_axes(transposed_ ? dense.view().transposed() : dense.view());
-  const Index masks = pattern_.num_masks();
+  const Index groups = pattern_.num_masks();
+  const Masks masks = Masks::of(pattern_);
   const Index area = shape().area();
   for_each_stored(*this, [&](Index item, const BlockPlace& place, const ConstMatrixRef& block) {
-    copy_block(block, first.shifted((item * masks + place.group) * area).at(place.row, place.col),
-               place.extent);
+    const MatrixRef to =
+        first.shifted((item * groups + place.group) * area).at(place.row, place.col);
+    copy_block(block, to, place.extent);
+    clear_absent(masks[place.number], pattern_.block().cols, to, place.extent);
   });
   return dense;
 }
@@ -184,13 +203,17 @@ Array BlockMatrix::diagonal() const {
   diagonal_shape.push_back(length);
   Array diagonal = Array::zeros(dtype(), diagonal_shape);
   const MatrixRef flat{static_cast<std::byte*>(diagonal.view().data), dtype(), length, 1};
+  const Masks masks = Masks::of(pattern_);
+  const Index width = pattern_.block().cols;
   for_each_stored(*this, [&](Index item, const BlockPlace& place, const ConstMatrixRef& block) {
+    const BlockMask mask = masks[place.number];
     const Index begin = std::max(place.row, place.col);
     const Index end = std::min(place.row + place.extent.rows, place.col + place.extent.cols);
-    if (begin >= end) return;
-    ConstMatrixRef along = block.at(begin - place.row, begin - place.col);
-    along.col_stride += along.row_stride;
-    copy_block(along, flat.at(item * pattern_.num_masks() + place.group, begin), {1, end - begin});
+    for (Index at = begin; at < end; ++at) {
+      if (!mask.has((at - place.row) * width + at - place.col)) continue;
+      copy_block(block.at(at - place.row, at - place.col),
+                 flat.at(item * pattern_.num_masks() + place.group, at), {1, 1});
+    }
   });
   return diagonal;
 }
@@ -201,21 +224,26 @@ Entries BlockMatrix::to_entries() const {
                      ", and a list of entries holds only a single matrix");
   }
   Entries entries{.shape = shape()};
-  const Index most = values_.shape.product();
-  entries.rows.reserve(most);
-  entries.cols.reserve(most);
-  entries.values.resize(most);
-  const MatrixRef flat{reinterpret_cast<std::byte*>(entries.values.data()), DType::float64, 0, 1};
-  for_each_stored(*this, [&](Index, const BlockPlace& place, const ConstMatrixRef& block) {
-    for (Index i = 0; i < place.extent.rows; ++i) {
-      copy_block(block.at(i, 0), flat.at(0, std::ssize(entries.rows)), {1, place.extent.cols});
-      for (Index j = 0; j < place.extent.cols; ++j) {
-        entries.rows.push_back(static_cast<std::int32_t>(place.row + i));
-        entries.cols.push_back(static_cast<std::int32_t>(place.col + j));
+  const Index count = pattern_.nnz();
+  entries.rows.reserve(count);
+  entries.cols.reserve(count);
+  entries.values.reserve(count);
+  const Masks masks = Masks::of(pattern_);
+  const Index width = pattern_.block().cols;
+  visit_dtype(dtype(), [&]<class T>(T) {
+    for_each_stored(*this, [&](Index, const BlockPlace& place, const ConstMatrixRef& block) {
+      const BlockMask mask = masks[place.number];
+      const auto* elements = reinterpret_cast<const T*>(block.data);
+      for (Index i = 0; i < place.extent.rows; ++i) {
+        for (Index j = 0; j < place.extent.cols; ++j) {
+          if (!mask.has(i * width + j)) continue;
+          entries.rows.push_back(static_cast<std::int32_t>(place.row + i));
+          entries.cols.push_back(static_cast<std::int32_t>(place.col + j));
+          entries.values.push_back(widen(elements[i * block.row_stride + j * block.col_stride]));
+        }
       }
-    }
+    });
   });
-  entries.values.resize(entries.rows.size());
   if (transposed_) entries.rows.swap(entries.cols);
   return entries;
 }

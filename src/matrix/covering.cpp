@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "matrix/grid.hpp"
+#include "matrix/pattern_builder.hpp"
 #include "matrix/scalar.hpp"
 #include "matrix/support.hpp"
 #include "support/pages.hpp"
@@ -95,6 +96,47 @@ Pattern covering_pattern(const Entries& ordered, Shape block) {
   return Pattern::from_bsr(std::move(indptr), std::move(indices), block, ordered.shape);
 }
 
+Pattern exact_pattern(const Pattern& covering, const Entries& ordered) {
+  const Shape block = covering.block();
+  if (block.area() == 1) return covering;
+  const auto indptr = covering.indptr();
+  const auto indices = covering.indices();
+  const Divider block_row_of(block.rows);
+  const Index count = std::ssize(ordered.rows);
+  PatternBuilder builder(covering.shape(), block);
+  // A bit for each element of a block row's blocks.
+  std::vector<Word> words;
+  for (Index at = 0, block_row = 0; at < count; ++block_row, builder.end_row()) {
+    const auto columns =
+        indices.subspan(indptr[block_row], indptr[block_row + 1] - indptr[block_row]);
+    words.assign(ceil_div(std::ssize(columns) * block.area(), kWordBits), 0);
+    while (at < count && block_row_of(ordered.rows[at]) == block_row) {
+      const std::int32_t row = ordered.rows[at];
+      const Index row_start = (row - block_row * block.rows) * block.cols;
+      for (Index number = 0; at < count && ordered.rows[at] == row; ++at) {
+        while (ordered.cols[at] >= (columns[number] + 1) * block.cols) ++number;
+        const Index bit =
+            number * block.area() + row_start + ordered.cols[at] - columns[number] * block.cols;
+        words[bit >> 6] |= Word{1} << (bit & 63);
+      }
+    }
+    for (Index number = 0; number < std::ssize(columns); ++number) {
+      const BlockMask mask{words.data(), number * block.area()};
+      const bool is_full =
+          block.area() <= kWordBits && mask.run(0, block.area()) == low_bits(block.area());
+      builder.add(columns[number], is_full ? BlockMask{} : mask);
+    }
+  }
+  return builder.finish();
+}
+
+Pattern Pattern::from_elements(const Entries& entries, Shape block) {
+  checked_grid(entries.shape, block);
+  Entries spare;
+  const Entries& ordered = in_row_order(entries, spare);
+  return exact_pattern(covering_pattern(ordered, block), ordered);
+}
+
 BlockMatrix filled(const Pattern& covering, const Entries& ordered, DType dtype) {
   const Dims shape = values_shape({}, covering);
   const Index count = std::ssize(ordered.rows);
@@ -114,11 +156,14 @@ BlockMatrix filled(const Pattern& covering, const Entries& ordered, DType dtype)
   return {covering, values};
 }
 
-BlockMatrix BlockMatrix::from_entries(const Entries& entries, Shape block, DType dtype) {
+BlockMatrix BlockMatrix::from_entries(const Entries& entries, Shape block, DType dtype,
+                                      Cover cover) {
   checked_grid(entries.shape, block);
   Entries spare;
   const Entries& ordered = in_row_order(entries, spare);
-  return filled(covering_pattern(ordered, block), ordered, dtype);
+  const Pattern covering = covering_pattern(ordered, block);
+  return filled(cover == Cover::exact ? exact_pattern(covering, ordered) : covering, ordered,
+                dtype);
 }
 
 }  // namespace tilemul

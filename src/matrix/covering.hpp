@@ -13,7 +13,10 @@ const Entries& in_row_order(const Entries& entries, Entries& spare);
 /// The blocks that hold at least one of the entries.
 Pattern covering_pattern(const Entries& ordered, Shape block);
 
-/// The matrix of the entries, on their covering pattern.
+/// The covering pattern, masked to exactly the entries.
+Pattern exact_pattern(const Pattern& covering, const Entries& ordered);
+
+/// The matrix of the entries, on the blocks of their covering pattern.
 BlockMatrix filled(const Pattern& covering, const Entries& ordered, DType dtype);
 
 }  // namespace tilemul

@@ -37,7 +37,8 @@ Dims values_shape(Dims batch, const Pattern& pattern) {
 
 std::string describe(const Pattern& pattern) {
   return concat(pattern.shape(), " in ", pattern.block(), " blocks",
-                pattern.groups() ? concat(", ", pattern.num_masks(), " groups") : "");
+                pattern.groups() ? concat(", ", pattern.num_masks(), " groups") : "",
+                pattern.masks().empty() ? "" : concat(", masked to ", pattern.nnz(), " elements"));
 }
 
 void check_same_grid(const Pattern& a, const Pattern& b) {

@@ -5,6 +5,7 @@
 
 #include "matrix/derived.hpp"
 #include "matrix/grid.hpp"
+#include "matrix/masks.hpp"
 #include "matrix/pattern_watch.hpp"
 #include "matrix/support.hpp"
 
@@ -17,6 +18,8 @@ struct Pattern::Data : std::enable_shared_from_this<Data> {
   std::optional<Index> groups;
   std::vector<Index> indptr;
   std::vector<std::int32_t> indices;
+  std::vector<Word> masks;
+  std::vector<Index> mask_starts;
   std::uint64_t hash = 0;
   mutable std::atomic<void (*)()> on_release{nullptr};
   // Patterns that were once found equal share this number, so that a product on an unpickled copy
@@ -26,6 +29,12 @@ struct Pattern::Data : std::enable_shared_from_this<Data> {
 };
 
 Derived& Derived::of(const Pattern& pattern) { return pattern.data_->derived; }
+
+Masks Masks::of(const Pattern& pattern) {
+  const Pattern::Data& data = *pattern.data_;
+  if (data.masks.empty()) return {};
+  return {data.masks.data(), data.mask_starts.data(), data.block.area()};
+}
 
 namespace {
 
@@ -73,16 +82,14 @@ std::uint64_t mix(std::uint64_t hash, const Values& values) {
   return hash;
 }
 
-template <class Merge>
-Pattern combine(const Pattern& a, const Pattern& b, const Merge& merge) {
-  check_same_grid(a, b);
-  std::vector<Index> indptr{0};
-  std::vector<std::int32_t> indices;
-  for (Index row = 0; row + 1 < std::ssize(a.indptr()); ++row) {
-    merge(columns_of(a, row), columns_of(b, row), std::back_inserter(indices));
-    indptr.push_back(std::ssize(indices));
+std::vector<Index> starts_of(std::span<const Word> masks, Index num_blocks, Index area) {
+  std::vector<Index> starts(masks.empty() ? 0 : ceil_div(num_blocks, kWordBits));
+  Index next = std::ssize(starts) * kWordBits;
+  for (std::size_t word = 0; word < starts.size(); ++word) {
+    starts[word] = next;
+    next += count_ones(masks[word]) * area;
   }
-  return Pattern::from_bsr(std::move(indptr), std::move(indices), a.block(), a.shape(), a.groups());
+  return starts;
 }
 
 }  // namespace
@@ -115,16 +122,23 @@ Pattern Pattern::from_bsr(std::vector<Index> indptr, std::vector<std::int32_t> i
   for (Index row = 0; row < rows; ++row) {
     check_row({indices.data() + indptr[row], indices.data() + indptr[row + 1]}, row, grid.cols);
   }
+  return make(std::move(indptr), std::move(indices), {}, block, shape, groups);
+}
 
+Pattern Pattern::make(std::vector<Index> indptr, std::vector<std::int32_t> indices,
+                      std::vector<std::uint64_t> masks, Shape block, Shape shape,
+                      std::optional<Index> groups) {
   static std::atomic<std::uint64_t> next_identity{0};
   const std::array header{shape.rows, shape.cols, block.rows, block.cols, groups.value_or(0)};
   auto data = std::make_shared<Data>();
-  data->hash = mix(mix(mix(1, header), indptr), indices);
+  data->hash = mix(mix(mix(mix(1, header), indptr), indices), masks);
   data->identity = next_identity++;
   data->shape = shape;
   data->block = block;
-  data->grid = grid;
+  data->grid = checked_grid(shape, block, groups);
   data->groups = groups;
+  data->mask_starts = starts_of(masks, std::ssize(indices), block.area());
+  data->masks = std::move(masks);
   data->indptr = std::move(indptr);
   data->indices = std::move(indices);
   return Pattern({std::make_shared<const Owner>(data), data.get()});
@@ -166,6 +180,7 @@ std::optional<Index> Pattern::groups() const { return data_->groups; }
 Index Pattern::num_blocks() const { return std::ssize(data_->indices); }
 std::span<const Index> Pattern::indptr() const { return data_->indptr; }
 std::span<const std::int32_t> Pattern::indices() const { return data_->indices; }
+std::span<const std::uint64_t> Pattern::masks() const { return data_->masks; }
 std::uint64_t Pattern::hash() const { return data_->hash; }
 
 double Pattern::density() const {
@@ -186,17 +201,10 @@ bool operator==(const Pattern& a, const Pattern& b) {
   const Pattern::Data& y = *b.data_;
   if (x.identity == y.identity) return true;
   const bool equal = x.hash == y.hash && x.shape == y.shape && x.block == y.block &&
-                     x.groups == y.groups && x.indptr == y.indptr && x.indices == y.indices;
+                     x.groups == y.groups && x.indptr == y.indptr && x.indices == y.indices &&
+                     x.masks == y.masks;
   if (equal) x.identity = y.identity = std::min(x.identity.load(), y.identity.load());
   return equal;
-}
-
-Pattern operator|(const Pattern& a, const Pattern& b) {
-  return combine(a, b, std::ranges::set_union);
-}
-
-Pattern operator&(const Pattern& a, const Pattern& b) {
-  return combine(a, b, std::ranges::set_intersection);
 }
 
 }  // namespace tilemul

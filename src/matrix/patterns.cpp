@@ -8,7 +8,7 @@
 #include <random>
 #include <vector>
 
-#include "matrix/grid.hpp"
+#include "matrix/pattern_builder.hpp"
 #include "matrix/support.hpp"
 
 namespace tilemul {
@@ -64,6 +64,22 @@ Pattern covering(Index length, Shape block, const Describe& describe) {
   return Pattern::from_bsr(std::move(indptr), std::move(indices), block, {length, length});
 }
 
+// For rules by which a token sees one range of keys, and a block is whole if its first and its last
+// row are. keys_of(query) gives that range.
+template <class KeysOf>
+Pattern cut_to_ranges(const Pattern& blocks, const KeysOf& keys_of) {
+  return rebuilt(blocks, [&](PatternBuilder& builder, Index column, const BlockPlace& place) {
+    const auto sees_all = [&](Index row) {
+      const Range keys = keys_of(place.row + row);
+      return keys.begin <= place.col && place.col + place.extent.cols <= keys.end;
+    };
+    if (sees_all(0) && sees_all(place.extent.rows - 1)) return builder.add_whole(column);
+    builder.add(column, [&](Index row, Index col, Index count) {
+      return bits_in(keys_of(place.row + row), place.col + col, count);
+    });
+  });
+}
+
 }  // namespace
 
 Pattern Pattern::random(Shape shape, Shape block, double density, std::uint64_t seed,
@@ -101,30 +117,49 @@ Pattern Pattern::random(Shape shape, Shape block, double density, std::uint64_t 
 
 namespace patterns {
 
-Pattern window(Index length, Shape block, Window reach) {
+Pattern window(Index length, Shape block, Window reach, Cover cover) {
   check_not_negative("before", reach.before);
   check_not_negative("after", reach.after);
-  return covering(length, block, [&](Index first, Index last, const auto& add) {
-    add(first - reach.before, last + std::min(reach.after, length));
+  reach = {std::min(reach.before, length), std::min(reach.after, length)};
+  const Pattern blocks = covering(length, block, [&](Index first, Index last, const auto& add) {
+    add(first - reach.before, last + reach.after);
+  });
+  if (cover == Cover::whole) return blocks;
+  return cut_to_ranges(blocks, [&](Index query) {
+    return Range{query - reach.before, query + reach.after + 1};
   });
 }
 
-Pattern causal(Index length, Shape block) { return window(length, block, {.after = 0}); }
+Pattern causal(Index length, Shape block) {
+  return window(length, block, {.after = 0}, Cover::exact);
+}
 
-Pattern global_tokens(Index length, Shape block, Index count) {
+Pattern global_tokens(Index length, Shape block, Index count, Cover cover) {
   check_not_negative("the number of global tokens", count);
-  return covering(length, block, [&](Index first, Index /*last*/, const auto& add) {
-    add(0, first < count ? length : count - 1);
+  const auto keys_of = [&](Index query) { return Range{0, query < count ? length : count}; };
+  const Pattern blocks = covering(length, block, [&](Index first, Index /*last*/, const auto& add) {
+    add(0, keys_of(first).end - 1);
   });
+  return cover == Cover::whole ? blocks : cut_to_ranges(blocks, keys_of);
 }
 
-Pattern strided(Index length, Shape block, Index stride) {
+Pattern strided(Index length, Shape block, Index stride, Cover cover) {
   check_between("stride", stride, 1, kMaxSide);
-  return covering(length, block, [&](Index first, Index last, const auto& add) {
+  const Pattern blocks = covering(length, block, [&](Index first, Index last, const auto& add) {
     if (stride <= last - first + 1) return add(0, length);
     for (Index key = first % stride - stride; key < length; key += stride) {
       add(key, key + last - first);
     }
+  });
+  if (cover == Cover::whole) return blocks;
+  return rebuilt(blocks, [&](PatternBuilder& builder, Index column, const BlockPlace& place) {
+    builder.add(column, [&](Index row, Index col, Index count) {
+      const Index distance = place.row + row - place.col - col;
+      Word bits = 0;
+      for (Index at = distance - floor_div(distance, stride) * stride; at < count; at += stride)
+        bits |= Word{1} << at;
+      return bits;
+    });
   });
 }
 
@@ -132,8 +167,9 @@ Pattern bigbird(Index length, Shape block, const BigBirdOptions& options) {
   check_not_negative("window", options.window.value_or(0));
   check_not_negative("random_blocks", options.random_blocks);
   const Index reach = options.window.value_or(block.cols);
-  const Pattern fixed = window(length, block, {reach, reach}) |
-                        global_tokens(length, block, options.global_tokens.value_or(block.cols));
+  const Pattern fixed =
+      window(length, block, {reach, reach}, options.cover) |
+      global_tokens(length, block, options.global_tokens.value_or(block.cols), options.cover);
   std::mt19937_64 engine(options.seed);
   std::vector<Index> indptr{0};
   std::vector<std::int32_t> indices;

@@ -40,4 +40,9 @@ void check_view(const ConstView& view, std::string_view argument) {
   }
 }
 
+void check_flags(const Flags& flags, std::string_view argument) {
+  check_view({static_cast<const void*>(flags.data), DType::float32, flags.shape, flags.strides},
+             argument);
+}
+
 }  // namespace tilemul

@@ -35,6 +35,13 @@ BasicMatrixRef<ByteOf<Void>> last_two_axes(const BasicView<Void>& view) {
 /// Whether a view steps by `strides`, on all axes that have a step to take.
 bool has_strides(const ConstView& view, const Dims& strides);
 
+inline bool broadcasts_to(const Dims& shape, const Dims& full) {
+  bool fits = shape.size() <= full.size();
+  for (int back = 1; fits && back <= shape.size(); ++back)
+    fits = shape[-back] == 1 || shape[-back] == full[-back];
+  return fits;
+}
+
 /// "the host" or "cuda:0", for messages.
 std::string place_name(int device);
 
@@ -42,5 +49,6 @@ void check_on_host(const ConstView& view, std::string_view argument);
 
 /// Refuses a view whose shape and strides describe no array.
 void check_view(const ConstView& view, std::string_view argument);
+void check_flags(const Flags& flags, std::string_view argument);
 
 }  // namespace tilemul

@@ -63,6 +63,7 @@ tilemul_add_test(tests OBJECTS shared_tests kernel_tests cpu_backends distribute
   cache_test.cpp
   cpu_fault_test.cpp
   effort_test.cpp
+  elements_test.cpp
   error_test.cpp
   io_test.cpp
   load_test.cpp

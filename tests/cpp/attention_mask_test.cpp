@@ -177,7 +177,11 @@ TEST_P(AttentionMask, WhatIsHiddenReachesNothing) {
     for (Index at = 0; at < bias.view().shape.product(); at += uniform(random, 1, 2)) {
       bias.set(at, -INFINITY);
     }
-    if (trial % 2 == 0) options.bias = BlockMatrix(full(sizes), bias.view());
+    if (trial % 2 == 0) {
+      options.bias = BlockMatrix(full(sizes), bias.view());
+    } else if (chance(random, 0.6)) {
+      options.pattern = with_random_masks(full(sizes), random);
+    }
     check_spoiling(sizes, options);
   }
 }

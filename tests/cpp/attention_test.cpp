@@ -44,10 +44,17 @@ class Attention : public OnEachBackendAndType {
     const Operands x(dtype(), sizes, random, in_halves);
     hide_unread_keys(x.k, options);
     hide_unread_keys(x.v, options);
-    const Tensor dbias(dtype(), options.bias ? options.bias->values().shape : Dims{0},
-                       Operands::any(random));
+    Dims terms = options.bias ? options.bias->values().shape : Dims{0};
+    const auto* mask =
+        options.mask && chance(random, 0.7) ? std::get_if<ConstView>(&*options.mask) : nullptr;
+    if (mask != nullptr) {
+      terms = mask->shape.without_last(2);
+      terms.push_back(sizes.queries);
+      terms.push_back(sizes.keys);
+    }
+    const Tensor dbias(dtype(), terms, Operands::any(random));
     x.run(options, target(threads), threads > 2 ? in_turn() : Context{},
-          options.bias ? std::optional(dbias.view()) : std::nullopt);
+          options.bias || mask != nullptr ? std::optional(dbias.view()) : std::nullopt);
     const ExpectedAttention expected =
         reference_attention(x.inputs(), options, x.dout.view(), x.dlse.view(), in_halves);
     ASSERT_TRUE(matches(x.out.view(), expected.out));
@@ -58,6 +65,9 @@ class Attention : public OnEachBackendAndType {
     if (options.bias) {
       const BlockMatrix gradient(options.bias->pattern(), dbias.view());
       ASSERT_TRUE(matches(gradient.to_dense().view(), expected.dbias));
+    }
+    if (mask != nullptr) {
+      ASSERT_TRUE(matches(dbias.view(), expected.dbias));
     }
     for (const Tensor* each : {&x.out, &x.lse, &x.dq, &x.dk, &x.dv, &dbias}) {
       ASSERT_TRUE(each->gaps_are_untouched());
@@ -81,7 +91,37 @@ class Attention : public OnEachBackendAndType {
         {sizes.queries + sizes.keys, sizes.keys + uniform(random, 0, 5)},
         {pick(random, sides), pick(random, sides)}, pick(random, std::array{0.3, 0.7, 1.0}),
         random(), chance(random, 0.3) ? std::optional(sizes.heads) : std::nullopt);
+    if (chance(random, 0.4)) options.pattern = with_random_masks(*options.pattern, random);
     return options;
+  }
+
+  Sizes random_sizes() {
+    const Index key_heads = uniform(random, 1, 2);
+    const auto depth = [&] { return chance(random, 0.4) ? 16 : uniform(random, 1, 20); };
+    return {uniform(random, 1, 2),
+            key_heads * uniform(random, 1, 3),
+            key_heads,
+            uniform(random, 1, chance(random, 0.4) ? 4 : 80),
+            uniform(random, 1, 140),
+            depth(),
+            depth()};
+  }
+
+  // In runs, so that some blocks are empty and some whole.
+  Tensor random_mask(const Sizes& sizes, bool adds) {
+    const Dims full{sizes.batch, sizes.heads, sizes.queries, sizes.keys};
+    Dims shape;
+    for (int axis = static_cast<int>(uniform(random, 0, 2)); axis < 4; ++axis)
+      shape.push_back(chance(random, axis == 3 ? 0.1 : 0.35) ? 1 : full[axis]);
+    Tensor mask(pick(random, kAllDTypes), shape, Operands::any(random));
+    mask.randomize(random);
+    const Index run = pick(random, std::array{1, 20, 3000});
+    bool hides = false;
+    for (Index at = 0; at < shape.product(); ++at) {
+      hides = hides != chance(random, 0.5 / real(run));
+      if (hides || !adds) mask.set(at, hides ? -INFINITY : 0);
+    }
+    return mask;
   }
 
   Tensor random_bias(const Sizes& sizes, const Pattern& pattern) {
@@ -104,20 +144,37 @@ class Attention : public OnEachBackendAndType {
 TEST_P(Attention, RandomCombinationsOfItsOptions) {
   for (int trial = 0; trial < 80 && !HasFailure(); trial += backend().thinning) {
     SCOPED_TRACE(trial);
-    const Index key_heads = uniform(random, 1, 2);
-    const auto depth = [&] { return chance(random, 0.4) ? 16 : uniform(random, 1, 20); };
-    const Sizes sizes{uniform(random, 1, 2),
-                      key_heads * uniform(random, 1, 3),
-                      key_heads,
-                      uniform(random, 1, chance(random, 0.4) ? 4 : 80),
-                      uniform(random, 1, 140),
-                      depth(),
-                      depth()};
+    const Sizes sizes = random_sizes();
     AttentionOptions options = random_options(sizes);
     std::optional<Tensor> bias;
     if (options.pattern && chance(random, 0.4)) {
       options.bias =
           BlockMatrix(*options.pattern, bias.emplace(random_bias(sizes, *options.pattern)).view());
+    }
+    check(sizes, options, static_cast<int>(uniform(random, 1, 5)));
+  }
+}
+
+TEST_P(Attention, DenseMasksAndPatternsBySequence) {
+  for (int trial = 0; trial < 80 && !HasFailure(); trial += backend().thinning) {
+    SCOPED_TRACE(trial);
+    const Sizes sizes = random_sizes();
+    AttentionOptions options = chance(random, 0.5) ? random_options(sizes) : AttentionOptions{};
+    if (options.pattern && chance(random, 0.5)) {
+      const Index groups = sizes.batch * (chance(random, 0.5) ? sizes.heads : 1);
+      const Pattern blocks = Pattern::random(options.pattern->shape(), options.pattern->block(),
+                                             0.7, random(), groups);
+      options.pattern = with_random_masks(blocks, random);
+      options.pattern_by_sequence = true;
+    }
+    const Tensor mask = random_mask(sizes, chance(random, 0.6));
+    std::vector<std::uint8_t> flags;
+    for (const double term : mask.elements())
+      flags.push_back(std::isinf(term) ? 0 : uniform(random, 1, 255));
+    if (chance(random, 0.35)) {
+      options.mask = Flags{flags.data(), mask.view().shape};
+    } else if (!options.pattern_by_sequence || chance(random, 0.5)) {
+      options.mask = ConstView(mask.view());
     }
     check(sizes, options, static_cast<int>(uniform(random, 1, 5)));
   }
@@ -277,7 +334,7 @@ TEST(AttentionErrors, ABiasWithoutAPatternStoresEveryBlockThatIsSeen) {
     attention(x.inputs(), {x.out.view()}, options);
     return x.out.elements();
   };
-  EXPECT_TRUE(refuses<PatternError>("no block at block row 0, column 1", [&] { with({}); }));
+  EXPECT_TRUE(refuses<PatternError>("lacks elements at block row 0, column 1", [&] { with({}); }));
   EXPECT_TRUE(refuses<PatternError>("row 2, column 0", [&] { with({.window = {3, 0}}); }));
   EXPECT_TRUE(refuses<PatternError>("row 0, column 1", [&] { with({.window = {2, 1}}); }));
   for (AttentionOptions options :

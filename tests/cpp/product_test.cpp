@@ -85,21 +85,41 @@ TEST_P(Property, DefaultSchedulesAreRight) {
   }
 }
 
+testing::AssertionResult runs_right_anyhow(const Problem& problem, Target target, Trial trial,
+                                           Random& random) {
+  if (chance(random, 0.5)) target.l1_bytes = target.l2_bytes = 4096;
+  const Plan plan = Plan::from_schedule(problem, target, random_schedule(problem, random));
+  const CanonicalProblem form = canonical_form(problem);
+  if (!target.gpu) {
+    trial.tiling = pick(random, cpu::candidate_tilings(form, target, problem.size, 1));
+    trial.sampled_kernel =
+        pick(random, cpu::candidate_sampled_tilings(form, target, problem.size)).kernel;
+  }
+  return runs_right(plan, trial, random);
+}
+
 TEST_P(Property, AnyValidScheduleIsRightWithAnyTiling) {
   for (std::uint64_t seed = 1000; seed < 2200; seed += GetParam().thinning) {
     Random random(seed);
     const Problem problem = random_problem(random);
-    Target target = GetParam().target(3);
-    if (chance(random, 0.5)) target.l1_bytes = target.l2_bytes = 4096;
-    const Plan plan = Plan::from_schedule(problem, target, random_schedule(problem, random));
-    const CanonicalProblem form = canonical_form(problem);
+    const Trial trial = random_trial(problem, random);
+    ASSERT_TRUE(runs_right_anyhow(problem, target(3), trial, random)) << "\n  seed " << seed;
+  }
+}
+
+TEST_P(Property, AnAbsentElementMeetsNoInfinity) {
+  for (std::uint64_t seed = 3000; seed < 4000; seed += GetParam().thinning) {
+    Random random(seed);
+    Problem problem = random_problem(random);
+    if (problem.op == Op::sampled) continue;
+    problem.pattern = with_random_masks(problem.pattern, random);
     Trial trial = random_trial(problem, random);
-    if (!target.gpu) {
-      trial.tiling = pick(random, cpu::candidate_tilings(form, target, problem.size, 1));
-      trial.sampled_kernel =
-          pick(random, cpu::candidate_sampled_tilings(form, target, problem.size)).kernel;
-    }
-    ASSERT_TRUE(runs_right(plan, trial, random)) << "\n  seed " << seed;
+    trial.non_finite = pick(random, std::array{1, 4, 40});
+    // At −∞, the others are 0 or NaN by their formula.
+    if (trial.epilogue.activation != Activation::none) trial.epilogue.activation = Activation::relu;
+    ASSERT_TRUE(chance(random, 0.5) ? runs_right(Plan(problem, target(3)), trial, random)
+                                    : runs_right_anyhow(problem, target(3), trial, random))
+        << "\n  seed " << seed;
   }
 }
 

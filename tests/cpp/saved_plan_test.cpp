@@ -59,8 +59,8 @@ TEST(SavedPlan, AnyDamageIsAnError) {
 
 TEST(SavedPlan, ALaterVersionIsNamed) {
   std::string bytes = small_plan().to_bytes();
-  bytes[std::string_view("tilemul plan\n").size()] = 2;
-  EXPECT_TRUE(refuses<FileError>("format version is 2", [&] { return Plan::from_bytes(bytes); }));
+  bytes[std::string_view("tilemul plan\n").size()] = 3;
+  EXPECT_TRUE(refuses<FileError>("format version is 3", [&] { return Plan::from_bytes(bytes); }));
 }
 
 TEST(SavedPlan, AnEditWithARightChecksumIsRefusedOrStillRight) {

@@ -117,12 +117,13 @@ class Softmax : public OnEachBackendAndType {
 };
 
 TEST_P(Softmax, RandomShapesGroupsAndTriangles) {
-  for (int trial = 0; trial < 100 && !HasFailure(); trial += backend().thinning) {
+  for (int trial = 0; trial < 150 && !HasFailure(); trial += backend().thinning) {
     SCOPED_TRACE(trial);
-    const Pattern pattern = Pattern::random({uniform(random, 0, 70), uniform(random, 0, 70)},
-                                            {uniform(random, 1, 9), uniform(random, 1, 20)},
-                                            pick(random, std::array{0.0, 0.2, 0.6, 1.0}), random(),
-                                            chance(random, 0.4) ? std::optional(3) : std::nullopt);
+    Pattern pattern = Pattern::random({uniform(random, 0, 70), uniform(random, 0, 70)},
+                                      {uniform(random, 1, 9), uniform(random, 1, 20)},
+                                      pick(random, std::array{0.0, 0.2, 0.6, 1.0}), random(),
+                                      chance(random, 0.4) ? std::optional(3) : std::nullopt);
+    if (chance(random, 0.4)) pattern = with_random_masks(pattern, random);
     check(pattern, pick(random, std::array{Keep::all, Keep::lower, Keep::upper}),
           pick(random, std::array{3, 100}), chance(random, 0.3) ? Dims{2} : Dims{},
           chance(random, 0.3));

@@ -37,7 +37,8 @@ void write_seeds(const std::filesystem::path& folder) {
       const Pattern pattern =
           Pattern::random({3 * block.rows, 4 * block.cols - 1}, block, 0.6, count,
                           count % 5 == 0 ? std::optional<Index>(2) : std::nullopt);
-      const Plan plan({op, pattern, 32, kTypes.at(count / 3 % kTypes.size())},
+      const Plan plan({op, count % 4 == 1 ? pattern.triangle(Keep::lower) : pattern, 32,
+                       kTypes.at(count / 3 % kTypes.size())},
                       method == "rows" ? Target::cpu(2) : Target::model(3, {}),
                       {.method = std::string(method), .passes = 1 + count % 2});
       add("plan", plan.to_bytes());

@@ -1,4 +1,4 @@
-"""Operands, and a dense float64 reference that uses nothing of tilemul but a pattern's indices."""
+"""Operands, and a dense float64 reference that uses nothing of tilemul but its patterns."""
 
 import re
 import subprocess
@@ -45,6 +45,8 @@ def dense_of(w):
                 ..., block, :, :
             ]
     dense = dense[..., :rows, :cols] if p.groups else dense[..., 0, :rows, :cols]
+    if p != p.filled():
+        dense = np.where(p.to_elements(), dense, 0)
     return dense.swapaxes(-1, -2) if w.is_transposed else dense
 
 

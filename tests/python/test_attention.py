@@ -29,8 +29,13 @@ def dense_softmax(scores, mask):
     ],
 )
 def test_builders_give_exactly_the_covering_blocks(builder, options, pairs, block):
-    built = getattr(tm.patterns, builder)(37, block, *options)
-    assert built == tm.BlockMatrix.from_dense(pairs, block).pattern
+    build = getattr(tm.patterns, builder)
+    exact, whole = (
+        tm.Pattern.from_elements(pairs, block),
+        tm.BlockMatrix.from_dense(pairs, block).pattern,
+    )
+    assert build(37, block, *options) == (exact if builder == "causal" else whole)
+    assert builder == "causal" or build(37, block, *options, exact=True) == exact
 
 
 @pytest.mark.parametrize("block", [1, 4, (3, 8), (8, 3), 64])
@@ -81,7 +86,7 @@ def test_softmax_in_place_and_transposed():
 
 def test_a_bias_does_not_hide_by_its_absent_blocks():
     bias = tm.BlockMatrix.from_dense(np.where(COLS <= ROWS, 0, -np.inf), 8)
-    with pytest.raises(tm.PatternError, match="bias has no block at block row 1, column 0"):
+    with pytest.raises(tm.PatternError, match="bias lacks elements at block row 1, column 0"):
         tm.attention(Q, K, V, bias=bias)
     whole = bias.with_pattern(tm.Pattern.random((37, 37), 8, 1))
     expected = dense_softmax(Q @ K.mT / 8**0.5, COLS <= ROWS) @ V
@@ -128,7 +133,7 @@ def test_results_have_the_type_of_the_inputs_or_of_the_sums(dtype):
         ({"p": tm.patterns.causal(36, 4)}, "pattern is 36x36, and does not cover 37"),
         ({"q_offset": 1}, "does not cover 38 query positions"),
         ({"p": tm.Pattern.random((37, 37), 4, 1, groups=2)}, "2 groups"),
-        ({"p": np.ones((37, 37))}, "the pattern is a ndarray"),
+        ({"p": np.ones((37, 37))}, "Pass an array as mask="),
         ({"causal": "left"}, "causal is 'left'"),
         ({"causal": True, "q": Q[:, :, :3]}, "causal is ambiguous"),
         ({"causal": "start", "q_offset": -2}, "q_offset is -2"),

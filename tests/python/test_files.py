@@ -176,7 +176,7 @@ BROKEN = [
     ("a.npz", npz(data=np.ones((1, 0, 2))), "cannot read"),
     ("a.safetensors", ours()[:-1], "damaged"),
     ("a.safetensors", ours(format="pt"), "not a matrix"),
-    ("a.safetensors", ours(version="2"), "newer"),
+    ("a.safetensors", ours(version="3"), "newer"),
     ("a.safetensors", ours(block="[0, 1]"), "block is 0x1"),
     ("a.safetensors", ours({"indices": np.array([1])}), "out of range"),
     ("a.safetensors", ours({"values": np.ones((2, 1, 1))}), "values has shape"),

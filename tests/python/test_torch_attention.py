@@ -78,7 +78,7 @@ def test_a_bias_with_absent_blocks_is_refused_even_when_compiled():
         return tm.attention(*inputs, bias=bias, **options)
 
     for function in attend, torch.compile(attend, fullgraph=True, backend="aot_eager"):
-        with pytest.raises(tm.PatternError, match="bias has no block at block row 1, column 0"):
+        with pytest.raises(tm.PatternError, match="bias lacks elements at block row 1, column 0"):
             function()
         out = function(window=(0, 0))
         assert_close(out, inputs[2])

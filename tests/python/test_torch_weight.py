@@ -205,9 +205,9 @@ def test_a_random_fill_draws_the_stored_weights(pattern, fill):
 @pytest.mark.parametrize(
     ("action", "error", "message"),
     [
-        (lambda m: m.weight.data.add_(1), tm.PatternError, "no block"),
-        (lambda m: m.weight.data[:].fill_(1), tm.PatternError, "no block"),
-        (lambda m: setattr(m.weight, "data", torch.ones(10, 14)), tm.PatternError, "no block"),
+        (lambda m: m.weight.data.add_(1), tm.PatternError, "has none"),
+        (lambda m: m.weight.data[:].fill_(1), tm.PatternError, "has none"),
+        (lambda m: setattr(m.weight, "data", torch.ones(10, 14)), tm.PatternError, "has none"),
         (lambda m: setattr(m.weight, "data", torch.zeros(9, 14)), tm.ShapeError, r"\(9, 14\)"),
         (lambda m: setattr(m, "weight", nn.Linear(14, 10).weight), tm.ArgumentError, "replaced"),
         (lambda m: setattr(torch.ones(1), "data", m.weight.data), RuntimeError, "incompatible"),

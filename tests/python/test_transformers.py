@@ -265,6 +265,6 @@ def test_adapters_stay_dense_and_train_on_sparse_layers(load, family, prunes_fir
     expected = backward(twin, family)
     assert_close(backward(model, family), expected)
     assert_close(gradients(model, {}), gradients(twin, {}), atol=1e-4, rtol=1e-4)
-    with pytest.raises(tm.PatternError, match="no block"):
+    with pytest.raises(tm.PatternError, match="has none"):
         model.merge_and_unload()
     assert_close(output(model, family), expected)

@@ -39,7 +39,7 @@ def test_gradients_and_layers_keep_every_tensor_on_its_device():
         found += gradients._softmax_grad_backward(Context, values)[:2]
         found += (
             blocks.gather_blocks(x, Context.sparse),
-            blocks.without_padding(values, Context.sparse),
+            blocks.without_absent(values, Context.sparse),
         )
         with pytest.raises(tm.ArgumentError, match=r"values is on cpu, but the dense .* cuda:0"):
             on_host @ x

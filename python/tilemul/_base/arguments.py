@@ -10,7 +10,7 @@ from typing import Any, Literal, SupportsIndex, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tilemul._core import ArgumentError, Error, PatternError, unlimited
+from tilemul._core import ArgumentError, Cover, Error, PatternError, unlimited
 
 Sides: TypeAlias = tuple[int, int]
 Block: TypeAlias = SupportsIndex | tuple[SupportsIndex, SupportsIndex]
@@ -74,6 +74,10 @@ def block_sides(block: Any) -> Sides:
 
 def block_or_auto(block: Any) -> Sides | None:
     return None if isinstance(block, str) and block == "auto" else block_sides(block)
+
+
+def cover(exact: Any) -> Cover:
+    return Cover.exact if exact else Cover.whole
 
 
 def name(value: Any, argument: str, default: str | None = None) -> str:

@@ -25,8 +25,10 @@ class SparseOperand(NotAnArray):
         self._pattern = arguments.instance(pattern, Pattern, "pattern")
         self._values = values
         self._transposed = False
-        # One cell for all views of these values, since writing to any of them changes it.
-        self._shared_keep = [keep]
+        # One cell for all views of these values, since writing to any of them changes it. It has
+        # the triangle of a softmax, and that outside which elements are absent. They differ in a
+        # matrix that was only told of a triangle, or that release 0.1 stored.
+        self._shared_keep: list[Keep] = [keep, None]
         if is_tensor(values) and (is_traced() or values.is_meta):
             # There is no data yet. The operators check it when it comes.
             return
@@ -42,17 +44,31 @@ class SparseOperand(NotAnArray):
     def _with_values(self, values: Array, keep: Keep) -> Self:
         """For values that are known to fit."""
         twin = self.__copy__()
-        twin._values, twin._shared_keep = values, [keep]
+        twin._values, twin._shared_keep = values, [keep, keep]
+        return twin
+
+    @property
+    def _present(self) -> Pattern:
+        """The elements that count: outside a triangle that was kept, none does."""
+        cut = self._shared_keep[1]
+        return self._pattern if cut is None else self._pattern._triangle(cut)
+
+    def _cut(self) -> Self:
+        """The same values on that pattern."""
+        if self._shared_keep[1] is None:
+            return self
+        twin = self._with_values(self._values, None)
+        twin._pattern = self._present
         return twin
 
     def _mark_written(self, keep: Keep) -> Self:
-        self._shared_keep[0] = keep
+        self._shared_keep[0] = self._shared_keep[1] = keep
         return self
 
     @classmethod
-    def _from_core(cls, matrix: _core.Matrix, kind: Array = None, keep: Keep = None) -> Self:
+    def _from_core(cls, matrix: _core.Matrix, kind: Array = None) -> Self:
         values = arrays.like(dtypes.from_core(matrix.own_values()), kind)
-        result = cls(Pattern(matrix.pattern), values, keep=keep)
+        result = cls(Pattern(matrix.pattern), values)
         result._transposed = matrix.transposed
         return result
 

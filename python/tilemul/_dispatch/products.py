@@ -61,7 +61,7 @@ def matmul(
         from tilemul._torch_ops import functions
 
         checked_beta(beta, out)
-        matrix = sparse._values, sparse._pattern._indices, sparse._transposed
+        matrix = sparse._values, sparse._present._indices, sparse._transposed
         return functions.matmul(x, *matrix, sparse_first, alpha, bias, activation, out_dtype)
     epilogue = Epilogue(out, alpha, beta, bias, activation, out_dtype)
     return run_matmul(sparse, x, sparse_first, epilogue)
@@ -80,7 +80,7 @@ def run_matmul(
     call = call_for(x, epilogue.out, sparse._values, epilogue.bias)
     values = call.read(sparse._values, "the sparse operand")
     dense = call.read(x, "the dense operand")
-    matrix = _core.Matrix(sparse._pattern._core, to_core(values), sparse._transposed)
+    matrix = _core.Matrix(sparse._present._core, to_core(values), sparse._transposed)
     shape = _core.matmul_shape(plan, matrix, dense.shape, sparse_first)
     if result_dtype is None:
         result_dtype = values.dtype
@@ -99,7 +99,7 @@ def track_matmul(
     """Puts a plan's result into autograd's graph. `sparse` is as it enters the product."""
     from tilemul._torch_ops import functions
 
-    matrix = sparse._values, sparse._pattern._indices, sparse._transposed
+    matrix = sparse._values, sparse._present._indices, sparse._transposed
     alpha, bias, activation = epilogue.alpha, epilogue.bias, epilogue.activation
     return functions.matmul(x, *matrix, sparse_first, alpha, bias, activation, None, result)
 
@@ -136,6 +136,6 @@ def run_sampled(
 
         options = epilogue.alpha, epilogue.sum_batch, None
         values = functions.sampled_matmul(
-            a, b, pattern._indices, triangle, *options, computed=values
+            a, b, pattern._triangle(keep)._indices, triangle, *options, computed=values
         )
-    return SparseOperand._result_type(pattern, values, keep=keep)
+    return SparseOperand._result_type(pattern, values)._mark_written(keep)

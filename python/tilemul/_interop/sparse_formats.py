@@ -1,5 +1,6 @@
 """SciPy's and PyTorch's sparse arrays, to and from lists of entries."""
 
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,8 +28,9 @@ class Source:
             block = self.block
         return block or self.entries.choose_block(dtype or self.dtype, size)
 
-    def to_matrix(self, block: Sides, dtype: str | None) -> _core.Matrix:
-        matrix = _core.Matrix.from_entries(self.entries, block, dtype or self.dtype)
+    def to_matrix(self, block: Sides, dtype: str | None, *, exact: bool) -> _core.Matrix:
+        cover = arguments.cover(exact)
+        matrix = _core.Matrix.from_entries(self.entries, block, dtype or self.dtype, cover)
         if self.is_boolean:
             # In their own library, true and true add up to true.
             values = dtypes.from_core(matrix.own_values())
@@ -100,10 +102,19 @@ def from_dense(dense: NumPyArray) -> Source:
     return from_entries(dense.shape, rows, cols, dense[rows, cols])
 
 
-def from_scipy(matrix: Any, *, rounds: bool) -> Source:
-    import scipy.sparse
+def is_scipy(value: object) -> bool:
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value)
 
-    if not scipy.sparse.issparse(matrix):
+
+def places_of(matrix: Any) -> _core.Entries:
+    """Of a SciPy matrix's entries, whatever their values."""
+    if matrix.dtype.kind == "c":
+        matrix = abs(matrix)
+    return from_scipy(matrix, rounds=True).entries
+
+
+def from_scipy(matrix: Any, *, rounds: bool) -> Source:
+    if not is_scipy(matrix):
         raise ArgumentError(
             f"the matrix is a {type(matrix).__name__}; expected a SciPy sparse array"
         )
@@ -155,7 +166,7 @@ def to_scipy(matrix: _core.Matrix, values: NumPyArray) -> Any:
         raise ShapeError("a matrix with groups or batches has no SciPy or PyTorch form")
     dtype = np.float64 if values.dtype == np.float64 else np.float32
     shape = pattern.shape
-    if shape[0] % pattern.block[0] or shape[1] % pattern.block[1]:
+    if pattern.masks.size or shape[0] % pattern.block[0] or shape[1] % pattern.block[1]:
         entries = matrix.to_entries()
         listed = (entries.values.astype(dtype), (entries.rows, entries.cols))
         return scipy.sparse.csr_array(listed, shape=shape[::-1] if matrix.transposed else shape)

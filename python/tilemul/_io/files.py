@@ -101,9 +101,9 @@ def _check_rows(file: Path, rows: int, block: Sides, entries: int, groups: int =
 def from_source(
     file: Path, source: Source, block: Sides | None, dtype: str | None, size: int | None
 ) -> BlockMatrix:
-    block = source.block_for(block, dtype, size)
-    _check_rows(file, source.entries.shape[0], block, len(source.entries.values))
-    return BlockMatrix._from_core(source.to_matrix(block, dtype))
+    sides = source.block_for(block, dtype, size)
+    _check_rows(file, source.entries.shape[0], sides, len(source.entries.values))
+    return BlockMatrix._from_core(source.to_matrix(sides, dtype, exact=block is None))
 
 
 def from_array(
@@ -122,8 +122,9 @@ def read(
     """Reads Matrix Market, .smtx or mask .txt (also as .gz or .bz2), .npz, .npy or .safetensors.
 
     "auto" keeps a block that the file has, and otherwise takes the one with the least predicted
-    time, for products of `size` columns if given. Values are rounded only to a `dtype` that is
-    named. Otherwise text and integers are float64, and an integer that would change is an error.
+    time, for products of `size` columns if given. The pattern then has exactly the file's entries;
+    a block that is named is filled. Values are rounded only to a `dtype` that is named. Otherwise
+    text and integers are float64, and an integer that would change is an error.
     """
     file = to_path(path)
     sides = arguments.block_or_auto(block)
@@ -169,15 +170,18 @@ def _converted(
     if block not in (None, matrix.pattern.block):
         source = Source(matrix._to_core().to_entries(), dtypes.NAMES[matrix.dtype])
         moved = from_source(file, source, block, dtype, None)
-        return moved._with_values(moved.values, matrix.keep)
+        moved._shared_keep = matrix._shared_keep
+        return moved
+    if block is not None and matrix.pattern._masks.size:
+        matrix = matrix.with_pattern(matrix.pattern.filled())
     return matrix._rounded(dtype)
 
 
 def write(path: PathLike, w: BlockMatrix | Pattern) -> None:
     """Writes any format that `read` takes. The file appears whole or not at all.
 
-    Only .safetensors keeps groups, batches, ragged blocks and bfloat16. The formats without values,
-    .smtx and .txt, take a Pattern or a matrix of ones.
+    Only .safetensors keeps groups, batches, ragged or partial blocks, and bfloat16. The formats
+    without values, .smtx and .txt, take a Pattern or a matrix of ones.
     """
     file = to_path(path)
     extension = extension_to_write(file)
@@ -192,7 +196,7 @@ def write(path: PathLike, w: BlockMatrix | Pattern) -> None:
         elif extension == ".npz":
             numpy_files.save_sparse(file, matrix.to_scipy())
         elif extension == ".npy":
-            numpy_files.save_dense(file, dtypes.from_core(matrix._to_core().to_dense()))
+            numpy_files.save_dense(file, dtypes.from_core(matrix._cut()._to_core().to_dense()))
         else:
-            text = _core.to_text(matrix._to_core(), _TEXT_FORMATS[extension])
+            text = _core.to_text(matrix._cut()._to_core(), _TEXT_FORMATS[extension])
             write_file(file, compressed(file, text))

@@ -19,13 +19,14 @@ from tilemul._pattern import Pattern
 
 @dataclass(frozen=True, kw_only=True)
 class Format:
+    """Version 2 adds the masks of partial blocks. A file without any is written as version 1."""
+
     name: str
-    version: int
     holds: str
     """Completes "it is not …"."""
 
-    def metadata(self, **fields: object) -> dict[str, str]:
-        fields = {"version": self.version} | fields
+    def metadata(self, *, has_masks: bool, **fields: object) -> dict[str, str]:
+        fields = {"version": 2 if has_masks else 1} | fields
         return {"format": self.name} | {key: json.dumps(value) for key, value in fields.items()}
 
     @contextmanager
@@ -38,10 +39,10 @@ class Format:
                 metadata = file.metadata() or {}
                 if metadata.get("format") != self.name:
                     raise FileError(f"it is not {self.holds}")
-                if json.loads(metadata["version"]) != self.version:
+                if json.loads(metadata["version"]) not in (1, 2):
                     raise FileError(
                         f"it has format version {metadata['version']}, and this tilemul reads "
-                        f"version {self.version}; a newer tilemul may read it"
+                        "versions 1 and 2; a newer tilemul may read it"
                     )
                 yield file, [json.loads(metadata[key]) for key in keys]
         except safetensors.SafetensorError as error:
@@ -50,34 +51,45 @@ class Format:
             raise FileError(f"it lacks {error}") from None
 
 
-_FORMAT = Format(name="tilemul.BlockMatrix", version=1, holds="a matrix saved by tilemul.write")
+_FORMAT = Format(name="tilemul.BlockMatrix", holds="a matrix saved by tilemul.write")
 
 
 def to_bytes(matrix: BlockMatrix) -> bytes:
     pattern = matrix.pattern
-    # The copy is row-major, and zero in the padding.
+    # The copy is row-major, and zero in the padding and in absent elements.
     values = matrix.astype(matrix.dtype)._numpy_values()
     tensors: dict[str, NumPyArray] = {
         "indptr": np.array(pattern.indptr),
         "indices": np.array(pattern.indices),
         "values": values,
     }
+    cut = matrix._shared_keep[1]
+    if pattern._masks.size or cut:
+        tensors["masks"] = np.array(pattern._masks)
     metadata = _FORMAT.metadata(
+        has_masks="masks" in tensors,
         shape=pattern.shape,
         block=pattern.block,
         groups=pattern.groups,
         transposed=matrix.is_transposed,
         keep=matrix.keep,
+        **({"cut": cut is not None} if "masks" in tensors else {}),
     )
     return safetensors.numpy.save(tensors, metadata)
 
 
 def load(path: Path, *, rounds: bool) -> BlockMatrix:
-    keys = "shape", "block", "groups", "transposed", "keep"
-    with _FORMAT.opened(path, "numpy", *keys) as (file, (shape, block, groups, transposed, keep)):
+    keys = "version", "shape", "block", "groups", "transposed", "keep"
+    with _FORMAT.opened(path, "numpy", *keys) as (file, fields):
+        version, shape, block, groups, transposed, keep = fields
+        masks = file.get_tensor("masks") if version > 1 else np.empty(0, np.uint8)
+        is_cut = version > 1 and json.loads(file.metadata()["cut"]) is True
         indptr, indices, values = map(file.get_tensor, ("indptr", "indices", "values"))
     if not isinstance(transposed, bool):
         raise FileError(f"its field transposed is {transposed!r}; expected true or false")
     values = as_floats(values, "values", rounds=rounds)
-    matrix = BlockMatrix(Pattern.from_bsr(indptr, indices, block, shape, groups), values, keep=keep)
+    pattern = Pattern.from_bsr(indptr, indices, block, shape, groups)._with_masks(masks)
+    matrix = BlockMatrix(pattern, values, keep=keep)
+    if is_cut:
+        matrix._mark_written(keep)
     return matrix.T if transposed else matrix

@@ -7,11 +7,13 @@ import numpy as np
 from tilemul._base import _core, arguments, dtypes
 from tilemul._core import ArgumentError
 from tilemul._dispatch.operand import check_lies_on, check_not_transposed
-from tilemul._interop.arrays import call_for
+from tilemul._interop.arrays import as_numpy, call_for
 from tilemul._interop.call import Array, Epilogue, to_core
+from tilemul._interop.masks import as_mask, is_boolean
 from tilemul._interop.positions import position_lists
-from tilemul._interop.tensors import is_tensor
+from tilemul._interop.tensors import is_tensor, untraced
 from tilemul._matrix import BlockMatrix
+from tilemul._ops import block_masks
 from tilemul._pattern import Pattern
 
 Causal: TypeAlias = Literal["start", "end"] | bool | None
@@ -27,6 +29,10 @@ def _causal_name(causal: Any) -> str:
 
 def _pattern_of(p: Pattern | None, bias: BlockMatrix | None) -> Pattern | None:
     if p is not None:
+        if hasattr(p, "dtype") and not isinstance(p, BlockMatrix):
+            raise ArgumentError(
+                "the pattern is an array; expected a Pattern. Pass an array as mask="
+            )
         arguments.instance(p, Pattern, "the pattern")
     if bias is None:
         return p
@@ -36,12 +42,18 @@ def _pattern_of(p: Pattern | None, bias: BlockMatrix | None) -> Pattern | None:
     return bias.pattern
 
 
+def _from_block_mask(mask: Any, *inputs: Array) -> tuple[Pattern, bool]:
+    q, k, v = (tuple(np.shape(each)) for each in inputs)
+    return block_masks.pattern_of(mask, (*_core.attention_shape(q, k, v)[:3], k[2]))
+
+
 def attention(
     q: Array,
     k: Array,
     v: Array,
-    p: Pattern | None = None,
+    p: Pattern | Any = None,
     *,
+    mask: Array = None,
     causal: Causal = None,
     window: tuple[int | None, int | None] | None = None,
     scale: float | None = None,
@@ -54,24 +66,40 @@ def attention(
     """`softmax(scale * q @ k.T + bias) @ v` over the keys that each query sees.
 
     q is [B, H, Lq, D], k [B, Hk, Lk, D] and v [B, Hk, Lk, Dv], with H a multiple of Hk. Query i is
-    at position `q_offset + i`. It sees the keys in the blocks of that row of `p`, from `key_starts`
-    up to `key_lengths`, within `window=(before, after)`, and if `causal`, not after itself.
+    at position `q_offset + i`. It sees the keys in that row of `p`, from `key_starts` up to
+    `key_lengths`, within `window=(before, after)`, and if `causal`, not after itself.
     "start" puts the first query at the first key, and "end" the last at the last. A query that sees
     nothing gives zeros. With `return_lse`, each query's log-sum-exp is a second result.
 
-    `bias` lies on `p`. Without `p`, it must store every block in which a query sees a key.
+    `bias` lies on `p`. Without `p`, it must have every element at which a query sees a key.
+
+    `mask` broadcasts to [B, H, Lq, Lk], as in PyTorch: booleans are true where a query sees a key,
+    and floats are added to the scores. FlexAttention's BlockMask can be `p` or `mask`.
     """
-    pattern = _pattern_of(p, bias)
     alignment, reach = _causal_name(causal), arguments.window(window)
+    if block_masks.is_block_mask(mask) and p is None:
+        p, mask = mask, None
+    by_sequence = False
+    if block_masks.is_block_mask(p):
+        if alignment == "end" or q_offset is not None or bias is not None:
+            raise ArgumentError(
+                "a BlockMask counts queries from 0, and takes no q_offset, causal='end' or bias"
+            )
+        p, by_sequence = untraced(_from_block_mask, p, q, k, v)
+    elif block_masks.is_block_mask(mask):
+        raise ArgumentError("a BlockMask takes the place of the pattern; give only one of them")
+    pattern = _pattern_of(p, bias)
+    mask = None if mask is None else as_mask(mask)
     factor = None if scale is None else arguments.real(scale, "scale")
     positions = (q_offset, key_starts, key_lengths)
     terms = None if bias is None else bias.values
-    if any(is_tensor(each) for each in (q, k, v, terms)):
+    if any(is_tensor(each) for each in (q, k, v, terms, mask)):
         from tilemul._torch_ops import functions
 
         indices = None if pattern is None else pattern._indices
+        hiding = p is not None, mask, by_sequence
         results = functions.attention(
-            q, k, v, terms, indices, alignment, reach, factor, positions, p is not None
+            q, k, v, terms, indices, alignment, reach, factor, positions, *hiding
         )
         return results if return_lse else results[0]
 
@@ -80,13 +108,19 @@ def attention(
     dtype = dtypes.promoted(dtypes.promoted(inputs[0].dtype, inputs[1].dtype), inputs[2].dtype)
     queries, keys, values = (to_core(each.astype(dtype, copy=False)) for each in inputs)
     shape = _core.attention_shape(queries.shape, keys.shape, values.shape)
+    flags = additive = None
+    if mask is not None and is_boolean(mask):
+        flags = as_numpy(mask, "mask")
+    elif mask is not None:
+        additive = to_core(call.read(mask, "mask"), "mask")
+    q_offsets, starts, lengths = position_lists(positions, shape[0])
     options = _core.Attention(
         None if p is None else p._core,
         alignment,
         reach,
         factor,
         None if bias is None else bias._to_core(call),
-        *position_lists(positions, shape[0]),
+        *(q_offsets, starts, lengths, flags, additive, by_sequence),
     )
     lse = call.empty(shape[:3], np.promote_types(dtype, np.float32)) if return_lse else None
 

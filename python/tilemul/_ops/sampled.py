@@ -22,10 +22,10 @@ def sampled_matmul(
     sum_batch: bool = False,
     out_dtype: DTypeLike = None,
 ) -> BlockMatrix:
-    """`alpha * (a @ b) + beta * out` on the blocks of `p` alone.
+    """`alpha * (a @ b) + beta * out` on the elements of `p` alone.
 
-    `keep` sets the elements outside the "lower" or "upper" triangle to zero. Leading axes broadcast
-    and stay in the values, unless `sum_batch` sums them.
+    `keep` sets the elements outside the "lower" or "upper" triangle to zero, and in the result they
+    are absent. Leading axes broadcast and stay in the values, unless `sum_batch` sums them.
     """
     arguments.instance(p, Pattern, "the pattern")
     triangle = arguments.keep_name(keep)
@@ -33,8 +33,9 @@ def sampled_matmul(
         from tilemul._torch_ops import functions
 
         checked_beta(beta, out)
-        values = functions.sampled_matmul(a, b, p._indices, triangle, alpha, sum_batch, out_dtype)
-        return BlockMatrix(p, values, keep=keep)
+        indices = p._triangle(keep)._indices
+        values = functions.sampled_matmul(a, b, indices, triangle, alpha, sum_batch, out_dtype)
+        return BlockMatrix(p, values)._mark_written(keep)
     epilogue = Epilogue(out, alpha, beta, None, None, out_dtype, sum_batch)
     result: BlockMatrix = run_sampled(a, b, p, keep, epilogue)
     return result

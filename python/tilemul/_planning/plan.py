@@ -37,7 +37,7 @@ _ONE, _ZERO = 1, 0
 class Plan:
     """A scheduled product: immutable, and safe to run from several threads. Made by `plan`."""
 
-    __slots__ = ("__weakref__", "_core", "_op", "_out_dtype", "_pattern", "_problem")
+    __slots__ = ("__weakref__", "_core", "_op", "_out_dtype", "_pattern", "_problem", "_triangles")
 
     def __init__(self, core: _core.Plan) -> None:
         self._core = core
@@ -46,6 +46,14 @@ class Plan:
         self._op = cast(Op, self._problem.op)
         self._pattern = Pattern(self._problem.pattern)
         self._out_dtype = dtypes.DTYPES[self._problem.out_dtype]
+        self._triangles: dict[str, Plan] = {}
+
+    def _fitted_to(self, sparse: SparseOperand) -> "Plan":
+        """A matrix that keeps a triangle has fewer elements than its pattern."""
+        if (keep := sparse._shared_keep[1]) is None or sparse.pattern != self._pattern:
+            return self
+        found = self._triangles.get(keep)
+        return found or self._triangles.setdefault(keep, Plan(self._core.triangle(keep)))
 
     def __call__(
         self,
@@ -68,14 +76,16 @@ class Plan:
         return untraced(self._run, a, b, epilogue)
 
     def _run(self, a: Array, b: Array, epilogue: Epilogue) -> Array:
-        planned = self._core, self._out_dtype
         if self._op == "sampled":
-            return run_sampled(a, b, self._pattern, self.keep, epilogue, *planned)
+            return run_sampled(
+                a, b, self._pattern, self.keep, epilogue, self._core, self._out_dtype
+            )
         sparse, x, sparse_first = split_operands(a, b)
         if sparse_first != (self._op == "sparse_dense"):
             position = "second" if sparse_first else "first"
             raise ArgumentError(f"a {self.op} plan takes the BlockMatrix {position}")
-        result = run_matmul(sparse, x, sparse_first, epilogue, *planned)
+        core = self._fitted_to(sparse)._core
+        result = run_matmul(sparse, x, sparse_first, epilogue, core, self._out_dtype)
         if (
             epilogue.out is None
             and is_tensor(x)
@@ -88,7 +98,7 @@ class Plan:
     def bind(self, w: SparseOperand) -> "BoundProduct":
         """Packs a copy of the values once. Later changes to `w` do not reach the result."""
         arguments.instance(w, SparseOperand._result_type, "the sparse operand")
-        return object.__new__(BoundProduct)._pack(self, w)
+        return object.__new__(BoundProduct)._pack(self._fitted_to(w), w._cut())
 
     def report(self) -> Report:
         """Every tile's work and memory at the planned size, computed on each call."""

@@ -8,11 +8,12 @@ from torch import Tensor
 
 from tilemul._base import arguments, dtypes
 from tilemul._base.arguments import Activation, Sides
-from tilemul._base.dtypes import DTypeLike
+from tilemul._base.dtypes import DTypeLike, NumPyArray
 from tilemul._core import ArgumentError, synchronize
 from tilemul._interop import arrays, compat
 from tilemul._interop.call import Array
 from tilemul._interop.cuda import cuda_call, device_of
+from tilemul._interop.masks import is_boolean
 from tilemul._interop.positions import POSITIONS, position_array
 from tilemul._interop.tensors import refuse_tangents, to_tensor
 from tilemul._torch_ops import gradients
@@ -30,7 +31,10 @@ def _constant(value: Array, argument: str) -> Any:
         copy = to_tensor(value).clone()
         synchronize(device, torch.cuda.current_stream(device).cuda_stream)
         return copy
-    array = arrays.as_floats(value, argument)
+    return _on_same_memory(arrays.as_floats(value, argument))
+
+
+def _on_same_memory(array: NumPyArray) -> Any:
     if min(array.strides, default=0) < 0:
         array = array.copy()
     if array.flags.writeable:
@@ -154,6 +158,14 @@ def _positions(value: Any, argument: str) -> Tensor | None:
     return torch.as_tensor(value, device="cpu")
 
 
+def _flags(mask: Array) -> Any:
+    if isinstance(mask, Tensor):
+        return mask if mask.is_meta else mask.cpu()
+    if torch.compiler.is_dynamo_compiling():
+        return torch.as_tensor(mask)
+    return _on_same_memory(arrays.as_numpy(mask, "mask"))
+
+
 def attention(
     q: Array,
     k: Array,
@@ -165,13 +177,22 @@ def attention(
     scale: float | None,
     positions: tuple[Any, Any, Any],
     pattern_hides: bool,
+    mask: Array,
+    by_sequence: bool,
 ) -> Any:
+    flags = None
+    if mask is not None and is_boolean(mask):
+        # The host reads them.
+        flags, mask = _flags(mask), None
+    *inputs, mask = tensors({"q": q, "k": k, "v": v, "bias": bias, "mask": mask})
     return ops.attention(
-        *tensors({"q": q, "k": k, "v": v, "bias": bias}),
+        *inputs,
         *((None, None, []) if pattern is None else pattern),
         causal,
         window,
         scale,
         *(_positions(each, name) for each, name in zip(positions, POSITIONS)),  # noqa: B905
         pattern_hides,
+        mask if flags is None else flags,
+        by_sequence,
     )

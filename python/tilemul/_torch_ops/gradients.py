@@ -14,7 +14,7 @@ from torch import Tensor
 from tilemul._core import Error
 from tilemul._interop.tensors import to_tensor
 from tilemul._torch_ops.indices import NO_GROUPS
-from tilemul._torch_ops.operators import ops, sum_type
+from tilemul._torch_ops.operators import MASK_ARGUMENT, ops, sum_type
 
 Gradients = tuple[Tensor | None, ...]
 
@@ -175,17 +175,18 @@ def _softmax_grad_backward(ctx: Any, grad: Tensor) -> Gradients:
 
 
 def _save_attention(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.options = inputs[4:10]
-    ctx.save_for_backward(*output, *inputs[:4], *inputs[10:13])
+    ctx.options, ctx.by_sequence = inputs[4:10], inputs[-1]
+    ctx.save_for_backward(*output, *inputs[:4], *inputs[10:13], inputs[MASK_ARGUMENT])
 
 
 def _attention_backward(ctx: Any, dout: Tensor, dlse: Tensor) -> Gradients:
-    out, lse, q, k, v, bias, *positions = ctx.saved_tensors
+    out, lse, q, k, v, bias, *positions, mask = ctx.saved_tensors
     of_bias = bias is not None and ctx.needs_input_grad[3]
-    *found, dbias = ops.attention_grad(
-        out, lse, dout, dlse, of_bias, q, k, v, bias, *ctx.options, *positions
-    )
-    return *found, dbias if of_bias else None, *[None] * 10
+    of_mask = mask is not None and ctx.needs_input_grad[MASK_ARGUMENT]
+    arguments = q, k, v, bias, *ctx.options, *positions, True, mask, ctx.by_sequence
+    *found, dterms = ops.attention_grad(out, lse, dout, dlse, of_bias or of_mask, *arguments)
+    dmask = dterms.sum_to_size(mask.shape) if of_mask else None
+    return *found, dterms if of_bias else None, *[None] * 10, dmask, None
 
 
 def _refuse_second_gradient(_ctx: Any, *_grads: Tensor) -> NoReturn:

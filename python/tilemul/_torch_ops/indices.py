@@ -17,9 +17,16 @@ NO_GROUPS = -1
 
 class Indices(NamedTuple):
     indptr: Tensor
+    """Followed by the words of the masks, if any block is partial."""
     indices: Tensor
     layout: Sequence[int]
     """Rows and columns of the matrix and of a block, and the groups or NO_GROUPS."""
+
+
+def indptr_length(layout: Sequence[int]) -> int:
+    """Without the masks."""
+    rows, _, height, _, groups = layout
+    return (1 if groups == NO_GROUPS else groups) * ((rows + height - 1) // height) + 1
 
 
 class _Known(NamedTuple):
@@ -47,9 +54,8 @@ def _new_indices(pattern: _core.Pattern) -> Indices:
     layout = (*pattern.shape, *pattern.block, groups)
     # Real tensors that autograd may keep, even if this is first called in a trace or for inference.
     with torch.inference_mode(False), compat.disable_dispatch_modes():
-        indptr, indices = (
-            torch.from_numpy(each.copy()) for each in (pattern.indptr, pattern.indices)
-        )
+        indptr = torch.from_numpy(np.concatenate([pattern.indptr, pattern.masks.view(np.int64)]))
+        indices = torch.from_numpy(pattern.indices.copy())
     # A second handle, since this one must be free to die before the tensors.
     _remember(indices, _Known(layout, _core.Pattern(pattern), indptr))
     return Indices(indptr, indices, layout)
@@ -71,13 +77,18 @@ def pattern_of(indptr: Tensor, indices: Tensor, layout: Sequence[int]) -> _core.
         known = None
     if known and known.own_indptr is indptr:
         return known.pattern
-    starts = index_array(indptr.cpu().numpy(), np.int64, "indptr")
-    columns = index_array(indices.cpu().numpy(), np.int32, "indices")
-    if known and known.pattern.has_indices(starts, columns):
-        return known.pattern
     rows, cols, height, width, groups = layout
+    words = index_array(indptr.cpu().numpy(), np.int64, "indptr")
+    # A block that no pattern can have gets its own error below.
+    length = indptr_length(layout) if height > 0 else 0
+    starts, masks = words[:length], words[length:].view(np.uint64)
+    columns = index_array(indices.cpu().numpy(), np.int32, "indices")
+    if known and known.pattern.has_indices(starts, columns, masks):
+        return known.pattern
     pattern = _core.Pattern.from_bsr(
         starts, columns, (height, width), (rows, cols), None if groups == NO_GROUPS else groups
     )
+    if masks.size:
+        pattern = pattern.with_masks(masks)
     _remember(indices, _Known(layout, pattern, None))
     return pattern

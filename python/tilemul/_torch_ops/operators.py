@@ -10,6 +10,7 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 from tilemul._base import _core
 from tilemul._base.dtypes import NumPyArray, wrong_dtype
 from tilemul._core import ArgumentError, DTypeError
+from tilemul._interop.arrays import as_numpy
 from tilemul._interop.call import PLAIN_EPILOGUE
 from tilemul._interop.cuda import tensor_view
 from tilemul._interop.positions import position_lists
@@ -28,8 +29,10 @@ _PATTERN = "Tensor indptr, Tensor indices, SymInt[] layout"
 _ATTENTION = (
     "Tensor q, Tensor k, Tensor v, Tensor? bias, Tensor? indptr, Tensor? indices, SymInt[] layout, "
     "str causal, SymInt[] window, float? scale, "
-    "Tensor? q_offset, Tensor? key_starts, Tensor? key_lengths"
+    "Tensor? q_offset, Tensor? key_starts, Tensor? key_lengths, "
+    "bool pattern_hides=True, Tensor? mask=None, bool by_sequence=False"
 )
+MASK_ARGUMENT = 14
 
 
 def _view(tensor: Tensor, argument: str = "out") -> NumPyArray | _core.CudaView:
@@ -190,6 +193,8 @@ def _checked_attention(
     key_starts: Tensor | None,
     key_lengths: Tensor | None,
     pattern_hides: bool = True,
+    mask: Tensor | None = None,
+    by_sequence: bool = False,
 ) -> tuple[_core.Attention, list[NumPyArray | _core.CudaView]]:
     inputs = [_view(q, "q"), _view(k, "k"), _view(v, "v")]
     _check_one_type(q=q, k=k, v=v)
@@ -202,8 +207,17 @@ def _checked_attention(
         raise ArgumentError("bias needs the indices of its pattern")
     positions = position_lists((q_offset, key_starts, key_lengths), batch)
     reach = window[0], window[1]
-    mask = pattern if pattern_hides else None
-    return _core.Attention(mask, causal, reach, scale, terms, *positions), inputs
+    flags = additive = None
+    if mask is not None and mask.dtype == torch.bool:
+        flags = as_numpy(mask, "mask")
+    elif mask is not None:
+        additive = _view(mask, "mask")
+    hiding = pattern if pattern_hides else None
+    options = hiding, causal, reach, scale, terms
+    q_offsets, starts, lengths = positions
+    return _core.Attention(
+        *options, q_offsets, starts, lengths, flags, additive, by_sequence
+    ), inputs
 
 
 def _attention_shape(q: Tensor, _k: Tensor, v: Tensor, *_options: Any) -> tuple[Tensor, Tensor]:
@@ -223,7 +237,13 @@ def _attention_grad_shape(
     _out: Tensor, _lse: Tensor, _dout: Tensor, _dlse: Tensor, of_bias: bool, *arguments: Any
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     q, k, v, bias = arguments[:4]
-    dbias = _new_like(bias) if of_bias and bias is not None else q.new_empty(0)
+    if not of_bias:
+        dbias = q.new_empty(0)
+    elif bias is not None:
+        dbias = _new_like(bias)
+    else:
+        mask = arguments[MASK_ARGUMENT]
+        dbias = mask.new_empty((*mask.shape[:-2], q.shape[2], k.shape[2]))
     return _new_like(q), _new_like(k), _new_like(v), dbias
 
 
@@ -291,7 +311,7 @@ _define(
     _new_like,
 )
 _define(
-    f"attention({_ATTENTION}, bool pattern_hides=True) -> (Tensor, Tensor)",
+    f"attention({_ATTENTION}) -> (Tensor, Tensor)",
     _attention,
     _attention_shape,
     autocast=3,

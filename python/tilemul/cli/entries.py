@@ -55,7 +55,7 @@ def _stacked(matrix: tm.BlockMatrix) -> _core.Entries:
     ]
     whole = tm.Pattern.from_bsr(
         pattern.indptr, pattern.indices, pattern.block, (groups * padded[0], pattern.shape[1])
-    )
+    )._with_masks(pattern._masks)
     listed = _core.Matrix.ones(whole._core).to_entries()
     group, rows = np.divmod(listed.rows.astype(np.int64), max(padded[0], 1))
     inside = rows < pattern.shape[0]
@@ -89,16 +89,16 @@ def pattern_of(path: Path, block: str, dtype: str, size: int) -> tuple[tm.Patter
         lines = sum(-(-side // max(step, 1)) for side, step in zip(shape, sides, strict=True))
         guards.check_lines(path, "block rows and columns", lines * (groups or 1), entries)
 
-    sides = parse_block(block)
-    found = files.read_loosely(path, sides)
+    named = parse_block(block)
+    found = files.read_loosely(path, named)
     if isinstance(found, tm.BlockMatrix):
         pattern = found.pattern
         check(pattern.shape, pattern.block, pattern.groups, pattern.num_blocks)
         return pattern, found.is_transposed
     with naming(path, "read"):
-        sides = found.block_for(sides, dtype, size)
+        sides = found.block_for(named, dtype, size)
     check(found.entries.shape, sides, None, len(found.entries.values))
     with naming(path, "read"):
         rows, cols = found.entries.rows, found.entries.cols
         zeros = sparse_formats.from_entries(found.entries.shape, rows, cols, np.zeros(len(rows)))
-        return tm.Pattern(zeros.to_matrix(sides, "float16").pattern), False
+        return tm.Pattern(zeros.to_matrix(sides, "float16", exact=named is None).pattern), False

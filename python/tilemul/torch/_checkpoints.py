@@ -15,14 +15,19 @@ from tilemul._pattern import Pattern
 from tilemul.torch import _dense_layers as dense_layers
 from tilemul.torch._holders import Holders
 from tilemul.torch._linear import BlockSparseLinear, Model
-from tilemul.torch._structure import INDEX_ENTRIES, saved_pattern
+from tilemul.torch._structure import INDEX_ENTRIES, MASKS, saved_pattern
 
-_FORMAT = Format(name="tilemul.model", version=1, holds="a model saved by tilemul.torch.save_model")
+_FORMAT = Format(name="tilemul.model", holds="a model saved by tilemul.torch.save_model")
 _STORED = (*INDEX_ENTRIES, "values")
 
 
 def _key(layer: str, entry: str) -> str:
     return f"{layer}.{entry}" if layer else entry
+
+
+def _layer_entries(state: dict[str, Tensor], layer: str) -> dict[str, Tensor]:
+    keys = (*_STORED, MASKS) if _key(layer, MASKS) in state else _STORED
+    return {key: state[_key(layer, key)] for key in keys}
 
 
 def _stored_entries(model: nn.Module, sparse_layers: list[str]) -> dict[str, Any]:
@@ -47,7 +52,11 @@ def save_model(model: nn.Module, path: PathLike) -> None:
         else:
             # A copy, since safetensors refuses tensors that share any memory.
             stored[name] = tensor.to("cpu", memory_format=torch.contiguous_format, copy=True)
-    file, metadata = to_path(path), _FORMAT.metadata(layers=layers, aliases=aliases)
+    has_masks = not {_key(name, MASKS) for name in layers}.isdisjoint(stored)
+    file, metadata = (
+        to_path(path),
+        _FORMAT.metadata(has_masks=has_masks, layers=layers, aliases=aliases),
+    )
     with naming(file, "write"):
         write_file(file, safetensors.torch.save(stored, metadata))
 
@@ -67,7 +76,7 @@ def _saved_pattern(name: str, modules: dict[str, Any], state: dict[str, Tensor])
     if not isinstance(layer, BlockSparseLinear) and (reason := dense_layers.why_dense(layer)):
         raise FileError(f"its layer {name!r} is sparse, and the model's cannot be: {reason}")
     try:
-        pattern = saved_pattern({key: state[_key(name, key)] for key in _STORED})
+        pattern = saved_pattern(_layer_entries(state, name))
     except Error as error:
         raise FileError(f"its layer {name!r} is damaged: {error}") from None
     except KeyError as error:
@@ -117,7 +126,8 @@ def load_model(model: Model, path: PathLike) -> Model:
         patterns = {name: _saved_pattern(name, modules, state) for name in layers}
         wanted = _stored_entries(model, layers)
         for name in layers:
-            wanted |= {_key(name, key): state[_key(name, key)] for key in _STORED}
+            wanted.pop(_key(name, MASKS), None)
+            wanted |= {_key(name, key): each for key, each in _layer_entries(state, name).items()}
         _check_same_entries(state, wanted)
     holders = Holders()
     dense = {modules[n]: n for n in layers if not isinstance(modules[n], BlockSparseLinear)}

@@ -15,13 +15,20 @@ from tilemul._core import ArgumentError, Error, PatternError, ShapeError
 from tilemul._interop import compat
 from tilemul._interop.tensors import check_storage, untraced_property
 from tilemul._pattern import Pattern
-from tilemul._torch_ops.blocks import gather_blocks, move_blocks, without_padding
+from tilemul._torch_ops.blocks import gather_blocks, move_blocks, without_absent
 from tilemul._torch_ops.functions import tensors, wrong_device
 from tilemul._torch_ops.operators import ops
 from tilemul.torch import _selection as selection
 from tilemul.torch._holders import Holders, holders_during
 from tilemul.torch._snapshot import _Snapshot
-from tilemul.torch._structure import ENTRIES, INDEX_ENTRIES, Structure, mark_values, saved_pattern
+from tilemul.torch._structure import (
+    ENTRIES,
+    INDEX_ENTRIES,
+    MASKS,
+    Structure,
+    mark_values,
+    saved_pattern,
+)
 from tilemul.torch._weight import is_weight_of, weight_of
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -76,6 +83,7 @@ class BlockSparseLinear(nn.Linear):
     def _take(self, pattern: Pattern) -> None:
         self.out_features, self.in_features = pattern.shape
         self._structure, self._snapshot = Structure(pattern), None
+        self._buffers.pop(MASKS, None)
         self._buffers.update(self._structure.buffers(self.values.device))
         mark_values(self.values, pattern)
 
@@ -83,9 +91,11 @@ class BlockSparseLinear(nn.Linear):
     def reset_parameters(self) -> None:
         """As nn.Linear does, for the mean number of inputs that an output has."""
         inputs = self.in_features * self.pattern.density
+        if self.pattern._masks.size:
+            inputs = self.pattern.nnz / self.out_features
         bound = 1 / math.sqrt(max(inputs, 1))
         self.values.uniform_(-bound, bound)
-        self.values.copy_(without_padding(self.values, self.pattern._indices))
+        self.values.copy_(without_absent(self.values, self.pattern._indices))
         if self.bias is not None:
             self.bias.uniform_(-bound, bound)
         self._snapshot = None
@@ -116,7 +126,7 @@ class BlockSparseLinear(nn.Linear):
 
     @property
     def pattern(self) -> Pattern:
-        """The (out, in) blocks that `values` holds."""
+        """The (out, in) elements that `values` holds."""
         if not torch.compiler.is_compiling():
             return self._structure.read(self)
         # A graph keeps the pattern, even where other tensors stand in for the layer's.
@@ -171,7 +181,7 @@ class BlockSparseLinear(nn.Linear):
         return result
 
     def set_pattern_(self, p: Pattern, optimizer: Optimizer | None = None) -> Self:
-        """Surviving blocks keep their values, gradients and optimiser's state; others are zero.
+        """Surviving elements keep their values, gradients and optimiser's state; others are zero.
 
         Without `optimizer`, those that train the layer are searched for, which takes longer.
         """
@@ -241,7 +251,9 @@ class BlockSparseLinear(nn.Linear):
         self._take(pattern)
         state_dict.pop(prefix + "weight", None)
         if "indices" in given:
-            state_dict.update({prefix + key: self._buffers[key] for key in ENTRIES})
+            state_dict.update(
+                {prefix + key: self._buffers[key] for key in ENTRIES if key in self._buffers}
+            )
         super()._load_from_state_dict(state_dict, prefix, *others)
         # With `assign`, the values may have come to another device.
         self._take(pattern)

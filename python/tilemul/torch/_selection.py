@@ -11,7 +11,7 @@ from tilemul._base import arguments
 from tilemul._base.arguments import Block
 from tilemul._core import ArgumentError
 from tilemul._pattern import Pattern
-from tilemul._torch_ops.blocks import without_padding
+from tilemul._torch_ops.blocks import without_absent
 from tilemul._torch_ops.operators import sum_type
 
 DEFAULT_BLOCK = 32
@@ -36,7 +36,8 @@ def _strongest(candidates: Pattern, norms: NDArray[Any], sparsity: float) -> Pat
     count = round((1 - sparsity) * rows * cols)
     kept = np.sort(np.argsort(-np.nan_to_num(norms, nan=np.inf), kind="stable")[:count])
     indptr = np.searchsorted(kept, candidates.indptr)
-    return Pattern.from_bsr(indptr, candidates.indices[kept], candidates.block, candidates.shape)
+    blocks = Pattern.from_bsr(indptr, candidates.indices[kept], candidates.block, candidates.shape)
+    return blocks & candidates if candidates._masks.size else blocks
 
 
 def prune_dense(weight: Tensor, block: Block, sparsity: float) -> Pattern:
@@ -49,7 +50,7 @@ def prune_dense(weight: Tensor, block: Block, sparsity: float) -> Pattern:
 
 def prune_sparse(values: Tensor, pattern: Pattern, sparsity: float) -> Pattern:
     return _strongest(
-        pattern, _norms(without_padding(values.detach(), pattern._indices), (1, 2)), sparsity
+        pattern, _norms(without_absent(values.detach(), pattern._indices), (1, 2)), sparsity
     )
 
 

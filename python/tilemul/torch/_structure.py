@@ -20,7 +20,9 @@ from tilemul._pattern import Pattern
 from tilemul.torch._holders import Holders, is_distributed
 
 INDEX_ENTRIES = ("indptr", "indices", "features")
-ENTRIES = (*INDEX_ENTRIES, "fingerprint")
+# Only a pattern with partial blocks has this entry.
+MASKS = "element_masks"
+ENTRIES = (*INDEX_ENTRIES, "fingerprint", MASKS)
 _HASH_BITS = 64
 # Zero in every fingerprint, and so in every average. They tell those from uninitialised memory.
 _SPARE_BITS = 8
@@ -32,6 +34,7 @@ def _fingerprint(pattern: Pattern) -> list[float]:
     digest = hashlib.blake2b(digest_size=_HASH_BITS // 8)
     for numbers in (*pattern.shape, *pattern.block), pattern.indptr, pattern.indices:
         digest.update(np.asarray(numbers, "<i8").data)
+    digest.update(pattern._masks.data)
     bits = int.from_bytes(digest.digest(), "little")
     return [float(bits >> place & 1) for place in range(_HASH_BITS + _SPARE_BITS)]
 
@@ -43,6 +46,11 @@ def _bits(fingerprint: Tensor) -> list[float]:
 def _integers(entry: Tensor) -> Any:
     whole = entry.detach().cpu()
     return (whole.round().long() if whole.is_floating_point() else whole).numpy()
+
+
+def _unless_float(entry: Tensor | None) -> Tensor | None:
+    """A layer's own buffers are floats, and a state dict's entries are not."""
+    return None if entry is None or entry.is_floating_point() else entry
 
 
 def saved_pattern(entries: Mapping[str, Any], own: "Structure | None" = None) -> Pattern:
@@ -59,6 +67,8 @@ def saved_pattern(entries: Mapping[str, Any], own: "Structure | None" = None) ->
     pattern = Pattern.from_bsr(
         _integers(indptr), _integers(indices), tuple(values.shape[1:]), (rows, cols)
     )
+    if entries.get(MASKS) is not None:
+        pattern = pattern._with_masks(_integers(entries[MASKS]).astype(np.uint8))
     if bits not in (None, _fingerprint(pattern)):
         raise PatternError(
             "its indices do not match its fingerprint: they were rounded, edited, or averaged "
@@ -87,16 +97,18 @@ class Structure:
         self.pattern = pattern
         self.bits = _fingerprint(pattern)
         self._own: Tensor | None = None
+        self._own_masks: Tensor | None = None
         self._last: tuple[Tensor | None, int, Pattern] = None, 0, pattern
         self._was_rewritten = False
 
     def entries(self, device: torch.device) -> dict[str, Tensor]:
         """For a state dict: new tensors, which have data even if the layer has none."""
         p, place = self.pattern, "cpu" if device.type == "meta" else device
-        numbers = p.indptr, p.indices, p.shape, np.array(self.bits, np.float32)
+        numbers = p.indptr, p.indices, p.shape, np.array(self.bits, np.float32), p._masks
         return {
             key: torch.tensor(each, device=place)
             for key, each in zip(ENTRIES, numbers, strict=True)
+            if key != MASKS or p._masks.size
         }
 
     def buffers(self, device: torch.device) -> dict[str, Tensor]:
@@ -105,7 +117,7 @@ class Structure:
         dtype = torch.float32 if is_small else torch.float64
         with torch.inference_mode(False):
             made = {key: each.to(device, dtype) for key, each in self.entries(device).items()}
-        self._own = made["fingerprint"]
+        self._own, self._own_masks = made["fingerprint"], made.get(MASKS)
         self._last, self._was_rewritten = (
             (self._own, compat.version_of(self._own), self.pattern),
             False,
@@ -125,7 +137,8 @@ class Structure:
         if fingerprint is self._own:
             if not layer._buffers["indices"].is_floating_point():
                 # A state dict without a fingerprint stands in.
-                given = {key: layer._buffers[key] for key in INDEX_ENTRIES}
+                stand_ins = {key: getattr(layer, key, None) for key in (*INDEX_ENTRIES, MASKS)}
+                given = {**stand_ins, MASKS: _unless_float(stand_ins[MASKS])}
                 return saved_pattern({**given, "values": layer.values})
         else:
             stacked = torch.func.debug_unwrap(fingerprint)
@@ -158,8 +171,12 @@ class Structure:
         is_foreign = any(bit and not own for bit, own in zip(bits, self.bits, strict=True))
         if not is_foreign or any(bits[_HASH_BITS:]):
             return self.pattern
+        # Tensors that stand in may bring masks that the layer lacks, or leave its own in place.
+        masks = getattr(layer, MASKS, None)
+        if masks is self._own_masks and fingerprint is not self._own:
+            masks = None
         with suppress(PatternError):
-            found = saved_pattern({**layer._buffers, "values": layer.values})
+            found = saved_pattern({**layer._buffers, MASKS: masks, "values": layer.values})
             if fingerprint is not self._own:
                 # Another layer's tensors stand in, as in functional_call.
                 return found

@@ -52,8 +52,8 @@ def _blocks_of(dense: Tensor, pattern: Pattern, drops_rest: bool = False) -> Ten
     blocks = gather_blocks(dense, pattern._indices)
     if not (drops_rest or dense.is_meta or blocks.count_nonzero() == dense.count_nonzero()):
         raise PatternError(
-            "this would put weights where the sparse layer has no block; write to layer.values, "
-            "or give it those blocks first with set_pattern_"
+            "this would put weights where the sparse layer has none; write to layer.values, "
+            "or give it those elements first with set_pattern_"
         )
     return blocks
 
@@ -309,9 +309,13 @@ class _Whole(Tensor, BlockMatrix):  # type: ignore[misc]
     """What makes a tensor a BlockMatrix too. Copies in blocks are plain ones."""
 
     _values: Any
-    keep = None
+    _shared_keep: Any = None, None
     values: Any = BlockMatrix.values
     _from_core: Any = BlockMatrix._from_core
+
+    @property
+    def _present(self) -> Pattern:
+        return self._pattern
 
     def _as_matrix(self) -> BlockMatrix:
         matrix = BlockMatrix(self._pattern, self._values)

@@ -103,19 +103,13 @@ class Differentiator {
     for (const QueryTile& tile : run.tiles) add_tile(tile, sums);
   }
 
-  void add_to_bias(const QueryTile& tile, const Bias<std::byte>& dbias, Shape block) {
+  void add_to_bias(const QueryTile& tile, const Bias<std::byte>& dbias) {
     start(tile);
     for_each_chunk(call_, tile, [&](const Chunk& chunk) {
       differentiate(tile, chunk, keys_.fetch(tile, chunk), false);
-      tile.for_each_head([&](Index head, Index row) {
-        const MatrixRef first = dbias.blocks.at(tile.sequence, head);
-        for_each_block(
-            chunk, block, scorer_.position(), [&](Index number, Shape corner, Range columns) {
-              algebra_.writer().deliver(
-                  gradients_.at(row, columns.begin).source(),
-                  first.shifted(number * dbias.block_stride).at(corner.rows, corner.cols),
-                  {tile.queries.size(), columns.size()}, {.beta = 1});
-            });
+      for_each_bias(call_, dbias, tile, chunk, [&](Index row, const MatrixRef& to, Range columns) {
+        algebra_.writer().deliver(gradients_.at(row, columns.begin).source(), to,
+                                  {tile.queries.size(), columns.size()}, {.beta = 1});
       });
     });
   }
@@ -282,9 +276,8 @@ class Backward {
     const Index key_heads = std::ssize(call_.sequences) * call_.key_heads;
     if (key_heads > 0) sum_keys(key_heads, runs_per_head(key_heads, team_.size()));
     if (!backward_.dbias) return;
-    const Pattern& pattern = call_.pattern.value();
     const Array sums = Array::zeros(kDTypeOf<T>, backward_.dbias->shape);
-    sum_bias(bias_of(sums.view(), pattern.groups().has_value()), pattern.block());
+    if (backward_.dbias->shape.product() > 0) sum_bias(call_.like_bias(sums.view()));
     copy_blocks(sums.view(), *backward_.dbias);
   }
 
@@ -372,13 +365,20 @@ class Backward {
 
   // Heads and sequences may share a bias, so this is a pass of its own, in which one thread has all
   // tiles that add to a block row of it.
-  void sum_bias(const Bias<std::byte>& dbias, Shape block) {
+  void sum_bias(const Bias<std::byte>& dbias) {
     std::erase_if(tiles_, [](const QueryTile& tile) { return tile.keys.size() == 0; });
-    const bool by_head = dbias.blocks.head_stride != 0 || call_.pattern.value().groups();
+    const bool by_sequence = dbias.blocks.sequence_stride != 0;
+    const bool by_head =
+        dbias.blocks.head_stride != 0 || (call_.grouping.by_head && !dbias.is_dense);
+    // At other offsets, the same query of a dense bias lies in other block rows.
+    const bool by_row = by_sequence || !dbias.is_dense ||
+                        std::ranges::all_of(call_.sequences, [&](const Sequence& each) {
+                          return each.offset == call_.sequences[0].offset;
+                        });
     const auto place = [&](const QueryTile& tile) {
-      return std::tuple(dbias.blocks.sequence_stride != 0 ? tile.sequence : 0,
-                        by_head ? tile.heads.begin : 0,
-                        (call_.sequences[tile.sequence].offset + tile.queries.begin) / block.rows);
+      const Index position = call_.sequences[tile.sequence].offset + tile.queries.begin;
+      return std::tuple(by_sequence ? tile.sequence : 0, by_head ? tile.heads.begin : 0,
+                        by_row ? position / call_.pattern.value().block().rows : 0);
     };
     std::ranges::stable_sort(tiles_, {}, place);
     std::vector<Index> starts{0};
@@ -392,7 +392,7 @@ class Backward {
     share_out<T>(std::ssize(starts) - 1, team_, workspace, make,
                  [&](Differentiator<T>& worker, Index row) {
                    for (Index i = starts[row]; i < starts[row + 1]; ++i)
-                     worker.add_to_bias(tiles_[i], dbias, block);
+                     worker.add_to_bias(tiles_[i], dbias);
                  });
   }
 

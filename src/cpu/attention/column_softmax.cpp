@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "cpu/attention/attend.hpp"
+#include "cpu/runtime/epilogue_writer.hpp"
 #include "cpu/runtime/workspace.hpp"
 #include "matrix/derived.hpp"
 #include "support/numbers.hpp"
@@ -346,9 +347,16 @@ class ColumnSoftmax {
                  });
   }
 
-  // Overwrites the padding, and what is not kept. The matrix's lower triangle is the stored upper.
+  // Overwrites what is absent, padding or not kept. The matrix's lower triangle is the stored
+  // upper.
   void mask(const Piece& piece, T* elements, T absent) const {
     const Pattern& pattern = call_.pattern;
+    const Masks masks = Masks::of(pattern);
+    const EpilogueWriter writer(primitives_, kDTypeOf<T>);
+    const MatrixRef flat{reinterpret_cast<std::byte*>(elements), kDTypeOf<T>, block_.area(), 1};
+    for (Index i = 0; !masks.empty() && i < piece.blocks.size(); ++i)
+      writer.fill_absent(masks[piece.blocks.begin + i], 0, flat.at(i, 0), {1, block_.area()},
+                         absent);
     const Shape shape = pattern.shape();
     const Keep keep = call_.keep;
     if (keep == Keep::all && shape.rows % block_.rows == 0 && shape.cols % block_.cols == 0) return;

@@ -94,7 +94,6 @@ class Scorer {
   void start(const QueryTile& tile, bool is_across) {
     tile_ = tile;
     is_across_ = is_across;
-    position_ = call_.sequences[tile.sequence].offset + tile.queries.begin;
     gather_queries(algebra_, call_.q, tile, queries(), call_.depth);
     const Panel panel = algebra_.panel(queries(), {tile.rows(), call_.depth});
     for (Index row = 0; row < panel.rows; ++row) {
@@ -107,7 +106,6 @@ class Scorer {
   [[nodiscard]] Strided<T> queries() const { return queries_.lying(is_across_); }
   [[nodiscard]] Strided<T> scores() const { return scores_.lying(is_across_); }
   [[nodiscard]] bool is_across() const { return is_across_; }
-  [[nodiscard]] Index position() const { return position_; }
 
   /// Hidden scores become −∞. If `keeps_copy`, later steps can still tell which those were.
   void score(const Chunk& chunk, const ConstMatrixRef& keys, bool keeps_copy) {
@@ -117,11 +115,8 @@ class Scorer {
     } else {
       take_dots(chunk, keys);
     }
-    if (call_.bias) add_bias(chunk, *call_.bias, call_.pattern.value().block());
-    const bool is_cut = chunk.spans.front().keys.begin <
-                            position_ + tile_.queries.size() - 1 - call_.window.before ||
-                        chunk.spans.back().keys.end - 1 > position_ + call_.window.after;
-    if (is_cut) hide_outside_window(chunk);
+    if (call_.bias) add_bias(chunk, *call_.bias);
+    if (chunk.visible != nullptr) hide(*chunk.visible, chunk.size);
     has_copy_ = keeps_copy;
     if (!keeps_copy) return;
     const Strided<T> copy = spare_.lying(is_across_);
@@ -148,17 +143,14 @@ class Scorer {
                         columns.data(), scores().row_stride * kUnit, static_cast<int>(chunk.size)});
   }
 
-  void add_bias(const Chunk& chunk, const Bias<const std::byte>& bias, Shape block) const {
+  void add_bias(const Chunk& chunk, const Bias<const std::byte>& bias) const {
     const Strided<T> terms = spare_.lying(is_across_);
     const Shape extent{tile_.rows(), chunk.size};
     algebra_.clear_padding(terms, extent);
-    tile_.for_each_head([&](Index head, Index row) {
-      const ConstMatrixRef first = bias.blocks.at(tile_.sequence, head);
-      for_each_block(chunk, block, position_, [&](Index number, Shape corner, Range columns) {
-        copy_bias(first.shifted(number * bias.block_stride).at(corner.rows, corner.cols),
-                  terms.at(row, columns.begin), {tile_.queries.size(), columns.size()});
-      });
-    });
+    for_each_bias(
+        call_, bias, tile_, chunk, [&](Index row, const ConstMatrixRef& from, Range columns) {
+          copy_bias(from, terms.at(row, columns.begin), {tile_.queries.size(), columns.size()});
+        });
     algebra_.primitives().softmax.add_bias(algebra_.panel(scores(), extent), bytes_at(terms.data));
   }
 
@@ -173,19 +165,14 @@ class Scorer {
     }
   }
 
-  void hide_outside_window(const Chunk& chunk) const {
-    const Index count = tile_.queries.size();
-    tile_.for_each_head([&](Index /*head*/, Index row) {
-      for (const KeySpan& span : chunk.spans) {
-        for (Index key = span.keys.begin; key < span.keys.end; ++key) {
-          const Strided<T> column = scores().at(row, span.column + key - span.keys.begin);
-          const Index too_early = std::min(count, key - call_.window.after - position_);
-          const Index too_late = std::max<Index>(0, key + call_.window.before + 1 - position_);
-          for (Index query = 0; query < too_early; ++query) column(query, 0) = kHidden<T>;
-          for (Index query = too_late; query < count; ++query) column(query, 0) = kHidden<T>;
-        }
-      }
-    });
+  void hide(const Visible& visible, Index keys) const {
+    const Primitives& primitives = algebra_.primitives();
+    if (is_across_)
+      return primitives.hide_columns(algebra_.panel(scores(), {tile_.rows(), keys}),
+                                     visible.data());
+    for (Index row = 0; row < tile_.rows(); ++row)
+      primitives.fill_absent(bytes_at(&scores()(row, 0)), visible[row], static_cast<int>(keys),
+                             kHidden<T>);
   }
 
   const AttentionCall& call_;
@@ -197,7 +184,6 @@ class Scorer {
   QueryTile tile_{};
   bool is_across_ = true;
   bool has_copy_ = false;
-  Index position_ = 0;
 };
 
 }  // namespace tilemul::cpu

@@ -1,10 +1,12 @@
 // Each row of elements is gathered from its blocks into one contiguous row, in which the kept
 // elements are a single run. So any block shape fills the vectors, and in place needs no care.
 
+#include <cmath>
 #include <limits>
 
 #include "cpu/attention/attend.hpp"
 #include "cpu/model/machine.hpp"
+#include "cpu/runtime/epilogue_writer.hpp"
 #include "cpu/runtime/team.hpp"
 #include "cpu/runtime/workspace.hpp"
 #include "matrix/grid.hpp"
@@ -20,6 +22,7 @@ class RowWorker {
             std::byte* gradients)
       : call_(call),
         primitives_(primitives),
+        masks_(Masks::of(call.pattern)),
         shape_(call.pattern.shape()),
         block_(call.pattern.block()),
         values_(values),
@@ -80,26 +83,38 @@ class RowWorker {
     primitives_.copy(pieces(values, row), flat(gathered), row.blocks.size(), block_.cols);
   }
 
-  void normalise(std::byte* scores, Index count) const {
+  void fill_absent(const Row& row, std::byte* gathered, double value) const {
+    const EpilogueWriter writer(primitives_, kDTypeOf<T>);
+    for (Index i = 0; !masks_.empty() && i < row.blocks.size(); ++i) {
+      writer.fill_absent(masks_[row.blocks.begin + i], row.in_block * block_.cols,
+                         flat(gathered).at(i, 0), {1, block_.cols}, value);
+    }
+  }
+
+  // Returns the total.
+  T normalise(std::byte* scores, Index count) const {
     T maximum = -std::numeric_limits<T>::infinity();
     T total = 0;
     T factor = 0;
     const auto bytes = [](T& value) { return reinterpret_cast<std::byte*>(&value); };
     primitives_.softmax.absorb_row({scores, count, bytes(maximum), bytes(total), bytes(factor)});
-    if (total == 0) return;
+    if (total == 0) return total;
     primitives_.apply_epilogue(
         {scores, nullptr, nullptr, scores, count, 1 / double{total}, 0, Activation::none});
+    return total;
   }
 
   void compute(const Row& row, Index block_row) const {
     const Range run = kept(row, block_row);
     const Index offset = run.begin * Index{sizeof(T)};
     gather(call_.input, row, values_);
+    fill_absent(row, values_, call_.gradients ? 0 : -std::numeric_limits<double>::infinity());
     if (call_.gradients) {
       gather(*call_.gradients, row, gradients_);
       primitives_.softmax.differentiate_row(values_ + offset, gradients_ + offset, run.size());
     } else if (run.size() > 0) {
-      normalise(values_ + offset, run.size());
+      // A NaN in the total reaches even the weights of zero.
+      if (std::isnan(normalise(values_ + offset, run.size()))) fill_absent(row, values_, 0);
     }
     std::byte* result = call_.gradients ? gradients_ : values_;
     T* elements = reinterpret_cast<T*>(result);
@@ -111,6 +126,7 @@ class RowWorker {
 
   const SoftmaxCall& call_;
   const Primitives& primitives_;
+  Masks masks_;
   Shape shape_;
   Shape block_;
   std::byte* values_;

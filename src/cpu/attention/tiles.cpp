@@ -1,6 +1,9 @@
 #include "cpu/attention/tiles.hpp"
 
 #include <algorithm>
+#include <utility>
+
+#include "matrix/pattern_builder.hpp"
 
 namespace tilemul::cpu {
 namespace {
@@ -8,7 +11,7 @@ namespace {
 // Heads join where their queries alone would not fill a tile, as in decoding: then they read each
 // key once between them.
 Index heads_per_tile(const AttentionCall& call) {
-  if (call.pattern && call.pattern->groups()) return 1;
+  if (call.grouping.by_head) return 1;
   const Index queries =
       std::min(call.queries, call.pattern ? call.pattern->block().rows : kMaxSide);
   const Index sharing = call.heads / call.key_heads;
@@ -39,7 +42,7 @@ QueryTile with_keys(const AttentionCall& call, QueryTile tile, Range limits) {
   const Pattern& pattern = *call.pattern;
   const auto [height, width] = pattern.block();
   const Index block_row =
-      (pattern.groups() ? tile.heads.begin * pattern.grid().rows : 0) + position / height;
+      call.grouping.of(tile.sequence, tile.heads.begin) * pattern.grid().rows + position / height;
   const auto columns = pattern.indices();
   const auto first_from = [&](Index column) {
     return std::lower_bound(columns.begin() + pattern.indptr()[block_row],
@@ -85,6 +88,42 @@ QueryTile part_of_keys(const AttentionCall& call, const QueryTile& tile, Index p
     return std::max(tile.keys.begin, call.pattern->indices()[block] * call.pattern->block().cols);
   };
   return with_keys(call, tile, {boundary(part), boundary(part + 1)});
+}
+
+Sight find_visible(const AttentionCall& call, const QueryTile& tile, const Chunk& chunk,
+                   Visible& visible) {
+  const Index position = call.sequences[tile.sequence].offset + tile.queries.begin;
+  const Index count = tile.queries.size();
+  bool is_cut = chunk.spans.front().keys.begin < position + count - 1 - call.window.before ||
+                chunk.spans.back().keys.end - 1 > position + call.window.after;
+  if (is_cut) {
+    visible.fill(0);
+    for (const KeySpan& span : chunk.spans) {
+      for (Index query = 0; query < count; ++query) {
+        const Range seen{position + query - call.window.before,
+                         position + query + call.window.after + 1};
+        visible[query] |= bits_in(seen, span.keys.begin, span.keys.size()) << span.column;
+      }
+    }
+  }
+  if (const Masks masks = call.pattern ? Masks::of(*call.pattern) : Masks{}; !masks.empty()) {
+    const Shape block = call.pattern->block();
+    for_each_block(chunk, block, position, [&](Index number, Shape corner, Range columns) {
+      const BlockMask mask = masks[number];
+      if (mask.is_whole()) return;
+      if (!std::exchange(is_cut, true)) visible.fill(low_bits(chunk.size));
+      for (Index query = 0; query < count; ++query) {
+        const Word present =
+            mask.run((corner.rows + query) * block.cols + corner.cols, columns.size());
+        visible[query] &= ~((present ^ low_bits(columns.size())) << columns.begin);
+      }
+    });
+  }
+  if (!is_cut) return Sight::all;
+  for (Index row = count; row < tile.rows(); ++row) visible[row] = visible[row - count];
+  const bool sees_any =
+      std::any_of(visible.begin(), visible.begin() + count, [](Word keys) { return keys != 0; });
+  return sees_any ? Sight::some : Sight::none;
 }
 
 double cycles_of(const AttentionCall& call, std::span<const QueryTile> tiles, int products,

@@ -7,6 +7,7 @@
 
 #include "cpu/attention/attend.hpp"
 #include "cpu/runtime/team.hpp"
+#include "matrix/masks.hpp"
 #include "support/numbers.hpp"
 
 namespace tilemul::cpu {
@@ -59,20 +60,37 @@ struct KeySpan {
   Index column;
 };
 
+/// For each row of a tile, a bit for each key of a chunk that it sees.
+using Visible = std::array<Word, kMostTileRows>;
+static_assert(kMostChunkKeys <= kWordBits);
+
 /// Keys that are scored together, from wherever their blocks lie.
 struct Chunk {
   std::span<const KeySpan> spans;
   Index size;
+  /// Null if every query sees every key.
+  const Visible* visible = nullptr;
 };
 
+enum class Sight : std::uint8_t { none, some, all };
+
+/// By the window and by the masks of partial blocks. `visible` is filled in unless all is seen.
+Sight find_visible(const AttentionCall& call, const QueryTile& tile, const Chunk& chunk,
+                   Visible& visible);
+
+/// Leaves out those of which the tile sees nothing.
 template <class Body>
 void for_each_chunk(const AttentionCall& call, const QueryTile& tile, const Body& body) {
   std::array<KeySpan, kMostChunkKeys> spans;
+  Visible visible;
   std::size_t count = 0;
   Index size = 0;
   const auto flush = [&] {
     stop_if_interrupted();
-    if (size > 0) body(Chunk{std::span(spans).first(count), size});
+    Chunk chunk{std::span(spans).first(count), size};
+    const Sight sight = size == 0 ? Sight::none : find_visible(call, tile, chunk, visible);
+    if (sight == Sight::some) chunk.visible = &visible;
+    if (sight != Sight::none) body(chunk);
     count = 0;
     size = 0;
   };
@@ -112,6 +130,30 @@ void for_each_block(const Chunk& chunk, Shape block, Index position, const Body&
       key = end;
     }
   }
+}
+
+/// Calls body(the first row of a head in the tile, its terms of the bias, the chunk's columns that
+/// they are for).
+template <class Byte, class Body>
+void for_each_bias(const AttentionCall& call, const Bias<Byte>& bias, const QueryTile& tile,
+                   const Chunk& chunk, const Body& body) {
+  const Index position = call.sequences[tile.sequence].offset + tile.queries.begin;
+  tile.for_each_head([&](Index head, Index row) {
+    const BasicMatrixRef<Byte> first = bias.blocks.at(tile.sequence, head);
+    if (bias.is_dense) {
+      for (const KeySpan& span : chunk.spans) {
+        body(row, first.at(tile.queries.begin, span.keys.begin),
+             Range{span.column, span.column + span.keys.size()});
+      }
+      return;
+    }
+    for_each_block(chunk, call.pattern.value().block(), position,
+                   [&](Index number, Shape corner, Range columns) {
+                     body(row,
+                          first.shifted(number * bias.block_stride).at(corner.rows, corner.cols),
+                          columns);
+                   });
+  });
 }
 
 }  // namespace tilemul::cpu

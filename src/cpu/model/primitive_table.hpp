@@ -4,6 +4,7 @@
 #include "cpu/attention/kernels/softmax.hpp"
 #include "cpu/simd/copy.hpp"
 #include "cpu/simd/epilogue.hpp"
+#include "cpu/simd/select.hpp"
 
 namespace tilemul::cpu::kernels {
 
@@ -17,6 +18,9 @@ static constexpr PrimitivesByType make_primitives() {
             stream<V>,
             apply_epilogue<V>,
             multiply_dense<V>,
+            fill_absent<V>,
+            hide_columns<V>,
+            may_have_nan<V>,
             make_softmax_kernels<V>()};
   };
   return {of(F32{}), of(F64{})};

@@ -1,5 +1,7 @@
 #include "cpu/runtime/epilogue_writer.hpp"
 
+#include "matrix/scalar.hpp"
+
 namespace tilemul::cpu {
 
 ConstMatrixRef EpilogueWriter::zeros() const {
@@ -7,6 +9,28 @@ ConstMatrixRef EpilogueWriter::zeros() const {
   static constexpr float kZero32 = 0;
   const void* zero = sum_ == DType::float64 ? static_cast<const void*>(&kZero64) : &kZero32;
   return {static_cast<const std::byte*>(zero), sum_, 0, 0};
+}
+
+void EpilogueWriter::fill_absent(BlockMask mask, Index first, const MatrixRef& to, Shape extent,
+                                 double value) const {
+  if (mask.is_whole()) return;
+  if (to.row_stride == extent.cols * to.col_stride) extent = {1, extent.area()};
+  for (Index row = 0; row < extent.rows; ++row) {
+    const BlockMask own{mask.words, mask.first + first + row * extent.cols};
+    if (to.dtype == sum_ && to.col_stride == 1) {
+      for (Index col = 0; col < extent.cols; col += kWordBits) {
+        const Index count = std::min(kWordBits, extent.cols - col);
+        primitives_.fill_absent(to.at(row, col).data, own.run(col, count), static_cast<int>(count),
+                                value);
+      }
+      continue;
+    }
+    visit_dtype(to.dtype, [&]<class T>(T) {
+      T* elements = reinterpret_cast<T*>(to.at(row, 0).data);
+      const T filler = convert<T>(value);
+      for_each_absent(own, extent.cols, [&](Index col) { elements[col * to.col_stride] = filler; });
+    });
+  }
 }
 
 void EpilogueWriter::deliver(const ConstMatrixRef& sums, const MatrixRef& out, Shape extent,

@@ -4,6 +4,7 @@
 
 #include "backend/product.hpp"
 #include "cpu/model/machine.hpp"
+#include "matrix/masks.hpp"
 
 namespace tilemul::cpu {
 
@@ -17,6 +18,10 @@ class EpilogueWriter {
   }
   void clear(const MatrixRef& to, Shape extent) const { copy(zeros(), to, extent); }
   [[nodiscard]] ConstMatrixRef zeros() const;
+  /// Overwrites the absent ones among `extent` elements of a block, which follow each other from
+  /// number `first` on.
+  void fill_absent(BlockMask mask, Index first, const MatrixRef& to, Shape extent,
+                   double value = 0) const;
 
   /// out = epilogue(sums), where the sums may have any type and strides.
   void deliver(const ConstMatrixRef& sums, const MatrixRef& out, Shape extent,

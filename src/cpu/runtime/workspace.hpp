@@ -10,7 +10,7 @@
 namespace tilemul::cpu {
 
 /// What each worker has, and what each matrix of a batch has.
-enum PrivatePart : int { kOperand, kValues, kSums, kPrivateParts };
+enum PrivatePart : int { kOperand, kValues, kSums, kSpare, kPrivateParts };
 enum SharedPart : int { kStaged, kPartials, kCarry, kSharedParts };
 
 /// The scratch memory that a run needs, in bytes.

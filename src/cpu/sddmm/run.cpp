@@ -21,6 +21,7 @@ class SddmmExecutor::Run {
       : plan_(plan),
         form_(plan.form_),
         call_(call),
+        masks_(Masks::of(plan.problem_.pattern)),
         unit_(size_of(plan.sum_)),
         steps_per_unit_(plan.kernel_.arithmetic.steps),
         matrices_(call.sum_batch ? 1 : call.batch.product()),
@@ -336,17 +337,19 @@ class SddmmExecutor::Run {
   }
 
   void mask_blocks(const Item& item, Range blocks) const {
-    // Without a triangle and above the bottom edge, only a row's last block can be ragged.
-    const bool only_last =
-        plan_.problem_.keep == Keep::all && item.first_row + form_.block.rows <= form_.shape.rows;
+    // Without masks or a triangle, and above the bottom edge, only a row's last block is cut.
+    const bool only_last = masks_.empty() && plan_.problem_.keep == Keep::all &&
+                           item.first_row + form_.block.rows <= form_.shape.rows;
     for (Index at = only_last ? blocks.end - 1 : blocks.begin; at < blocks.end; ++at) {
       mask_block(item.matrix, item.first_row, plan_.blocks_[at]);
     }
   }
 
-  // Sets padding, and elements outside the triangle, to zero.
+  // Sets absent elements, padding, and elements outside the triangle, to zero.
   void mask_block(Index matrix, Index first_row, Index number) const {
     const Shape block = form_.block;
+    if (const BlockMask mask = masks_[number]; !mask.is_whole())
+      plan_.writer_.fill_absent(mask, 0, out(matrix, number), block);
     const Index first_col = plan_.problem_.pattern.indices()[number] * block.cols;
     const Index cols = std::min(block.cols, form_.shape.cols - first_col);
     const auto kept = [&](Index i) -> Range {
@@ -369,6 +372,7 @@ class SddmmExecutor::Run {
   const SddmmExecutor& plan_;
   const CanonicalProblem& form_;
   const ProductCall& call_;
+  const Masks masks_;
   const Index unit_;
   const Index steps_per_unit_;
   const Index matrices_;

@@ -17,14 +17,15 @@ SpmmExecutor::SpmmExecutor(const Problem& problem, const Target& target, const S
       lanes_(target.vector_bytes / size_of(sum_)),
       primitives_(primitives_for(target.isa, problem.dtype)),
       writer_(primitives_, sum_),
-      packer_(form_, kernel_, primitives_),
+      packer_(form_, kernel_, primitives_, Masks::of(problem.pattern)),
       layout_(problem, schedule, tiling_),
+      absent_(problem.pattern, layout_),
       phases_(schedule, layout_.task_outputs, layout_.absorbed),
       cycles_per_column_(choose_tiling(form_, target, problem.size, 1).cycles /
                          real(std::max<Index>(problem.size, 1))) {}
 
 std::size_t SpmmExecutor::memory_bytes() const {
-  return layout_.memory_bytes() + phases_.memory_bytes();
+  return layout_.memory_bytes() + absent_.memory_bytes() + phases_.memory_bytes();
 }
 
 bool SpmmExecutor::affords_packing(Index size) const {
@@ -56,6 +57,7 @@ WorkspaceLayout SpmmExecutor::parts(Index size, const Widths& widths, bool stage
   parts.per_worker[kValues] =
       packing == PackTime::by_step ? layout_.step_blocks * packer_.block_bytes() : 0;
   parts.per_worker[kSums] = layout_.band_rows * form_.block.rows * row_bytes;
+  parts.per_worker[kSpare] = packer_.masks().empty() ? 0 : parts.per_worker[kSums];
   parts.once = packing == PackTime::once ? layout_.num_blocks * packer_.block_bytes() : 0;
   parts.per_matrix[kStaged] = stages_dense ? whole(units(form_.shape.cols)) : 0;
   parts.per_matrix[kPartials] =

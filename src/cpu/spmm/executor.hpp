@@ -2,8 +2,7 @@
 
 #include "backend/executor.hpp"
 #include "cpu/runtime/epilogue_writer.hpp"
-#include "cpu/spmm/layout.hpp"
-#include "cpu/spmm/weight_packer.hpp"
+#include "cpu/spmm/absent.hpp"
 
 namespace tilemul::cpu {
 
@@ -58,6 +57,7 @@ class SpmmExecutor : public Executor {
   EpilogueWriter writer_;
   WeightPacker packer_;
   Layout layout_;
+  AbsentPlaces absent_;
   TaskPhases phases_;
   double cycles_per_column_;
 };

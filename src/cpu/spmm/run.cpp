@@ -89,10 +89,11 @@ class SpmmExecutor::Run {
     const StridedBatch<const std::byte>& values = call_.lhs;
     const bool is_single =
         std::ranges::all_of(values.batch_strides, [](Index stride) { return stride == 0; });
-    return is_single && !plan_.packer_.is_readable(values.first, values.stride, layout_.in_order) &&
-                   plan_.affords_packing(call_.size)
-               ? PackTime::once
-               : PackTime::by_step;
+    const bool is_readable =
+        plan_.packer_.is_readable(values.first, values.stride, layout_.in_order) &&
+        plan_.absent_.can_check(values.first, values.stride);
+    return is_single && !is_readable && plan_.affords_packing(call_.size) ? PackTime::once
+                                                                          : PackTime::by_step;
   }
 
   // Such an output would only evict the panel, and be fetched just to be overwritten.
@@ -279,9 +280,10 @@ class SpmmExecutor::Run {
         args.depth <= kLargestSmallSide && (tiling_.packs || share_of_l2(form_.shape.cols) < 4);
     args.dense_ahead = is_near ? 0 : static_cast<int>(ceil_div(kPanelRowsAhead, args.depth));
 
-    for (Index number = item.steps.begin; number < item.steps.end; ++number) {
+    for (Index number = item.steps.begin, band = number; number < item.steps.end; ++number) {
       stop_if_interrupted();
       const Step& step = layout_.steps[number];
+      if (step.resumes_after) band = number;
       ConstMatrixRef source = stages_dense_ ? staged(item.matrix, step.group).as_const()
                                             : dense(item.matrix, step.group);
       source = source.at(0, item.columns.begin);
@@ -293,6 +295,7 @@ class SpmmExecutor::Run {
         plan_.packer_.use_packed(args, packed + step.blocks.begin * plan_.packer_.block_bytes());
       } else {
         plan_.packer_.use_live(args, values, call_.lhs.stride, layout_, step,
+                               plan_.absent_.are_zero(values, call_.lhs.stride, number),
                                workspace_.of_worker(item.worker, kValues));
       }
       args.segments = layout_.segments.data() + step.segments.begin;
@@ -309,15 +312,25 @@ class SpmmExecutor::Run {
         args.hints[0] = sums_in_output ? PrefetchHint{} : upcoming_output(item, step);
         args.hints[1] = upcoming_operand(item, number);
       }
-      if (sums_in_output && step.whole_band.count > 0) {
-        const Index row = step.whole_band.first * form_.block.rows;
-        multiply(args, source,
-                 destination(Sink::write, item.matrix, step.group, row, item.columns.begin).first,
-                 width);
-      } else {
-        multiply(args, source, sums, width);
-        store_band(item, step, sums.as_const());
+      const bool is_direct = sums_in_output && step.whole_band.count > 0;
+      const Index top = step.whole_band.first * form_.block.rows;
+      const MatrixRef to =
+          is_direct
+              ? destination(Sink::write, item.matrix, step.group, top, item.columns.begin).first
+              : sums;
+      multiply(args, source, to, width);
+      if (!plan_.packer_.masks().empty()) {
+        redo_nan_sums({{band, number + 1},
+                       values,
+                       call_.lhs.stride,
+                       call_.packed,
+                       dense(item.matrix, step.group).at(0, item.columns.begin),
+                       to,
+                       width,
+                       workspace_.of_worker(item.worker, kSpare)},
+                      form_, layout_, plan_.packer_, plan_.primitives_);
       }
+      if (!is_direct) store_band(item, step, sums.as_const());
     }
     if (streams_) std::atomic_thread_fence(std::memory_order_seq_cst);
   }

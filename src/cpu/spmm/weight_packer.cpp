@@ -5,26 +5,41 @@
 namespace tilemul::cpu {
 
 WeightPacker::WeightPacker(const CanonicalProblem& form, const SpmmKernel& kernel,
-                           const Primitives& primitives)
+                           const Primitives& primitives, Masks masks)
     : form_(form),
       primitives_(primitives),
       kernel_(kernel),
+      masks_(masks),
       stored_(form.by_columns ? form.block.transposed() : form.block),
       dtype_(kernel.weights),
       pairs_(kernel.arithmetic.steps == 2),
       turns_(kernel.arithmetic.in_matrix_registers && form.by_columns),
       split_pair_(pairs_ && form.shape.cols % 2 != 0) {}
 
-bool WeightPacker::is_contiguous(const ConstMatrixRef& block) const {
-  return (stored_.cols == 1 || block.col_stride == 1) &&
-         (stored_.rows == 1 || block.row_stride == stored_.cols);
+Index WeightPacker::offset_of(Shape element) const {
+  const auto [row, col] = element;
+  if (turns_) return row + col * stored_.rows;
+  if (pairs_ && form_.by_columns) return (row - row % 2) * stored_.cols + 2 * col + row % 2;
+  return row * stored_.cols + col;
+}
+
+void WeightPacker::clear_absent(BlockMask mask, std::byte* packed) const {
+  if (!pairs_ || !form_.by_columns) {
+    return EpilogueWriter(primitives_, sum_type(dtype_))
+        .fill_absent(mask, 0, {packed, dtype_, stored_.cols, 1}, stored_);
+  }
+  for (Index row = 0; row < stored_.rows; ++row) {
+    for_each_absent({mask.words, mask.first + row * stored_.cols}, stored_.cols, [&](Index col) {
+      std::memset(packed + offset_of({row, col}) * sizeof(BFloat16), 0, sizeof(BFloat16));
+    });
+  }
 }
 
 bool WeightPacker::is_readable(const ConstMatrixRef& values, Index stride, bool in_order) const {
   if (values.dtype != dtype_) return false;
   if (pairs_ && (form_.by_columns || split_pair_ || values.col_stride != 1)) return false;
   if (kernel_.packing == Packing::strided) return true;
-  return is_contiguous(values) &&
+  return is_contiguous(values, stored_) &&
          (kernel_.packing == Packing::contiguous || (in_order && stride == stored_.area()));
 }
 
@@ -34,7 +49,7 @@ void WeightPacker::pack(const ConstMatrixRef& values, Index stride, const Layout
   const Index count = step.blocks.size();
   const Index area = stored_.area();
   const bool interleaves = pairs_ && form_.by_columns;
-  if (is_contiguous(values) && !interleaves) {
+  if (is_contiguous(values, stored_) && !interleaves) {
     primitives_.gather({values.data, values.dtype, stride, 1}, places, {to, dtype_, area, 1}, count,
                        area);
   } else {
@@ -44,6 +59,10 @@ void WeightPacker::pack(const ConstMatrixRef& values, Index stride, const Layout
       (interleaves ? kernel_.arithmetic.pack : primitives_.copy)(values.shifted(places[i] * stride),
                                                                  block, stored_.rows, stored_.cols);
     }
+  }
+  for (Index i = 0; !masks_.empty() && i < count; ++i) {
+    if (const BlockMask mask = masks_[places[i]]; !mask.is_whole())
+      clear_absent(mask, to + i * block_bytes());
   }
   if (!split_pair_) return;
 
@@ -89,15 +108,17 @@ void WeightPacker::use_packed(SpmmArgs& args, const std::byte* packed) const {
 }
 
 void WeightPacker::use_live(SpmmArgs& args, const ConstMatrixRef& values, Index stride,
-                            const Layout& layout, const Step& step, std::byte* scratch) const {
-  if (step.blocks.size() == 0 || !is_readable(values, stride, step.in_order)) {
+                            const Layout& layout, const Step& step, bool are_clean,
+                            std::byte* scratch) const {
+  if (step.blocks.size() == 0 || !are_clean || !is_readable(values, stride, step.in_order)) {
     pack(values, stride, layout, step, scratch);
     return use_packed(args, scratch);
   }
   const Index* places = layout.places.data() + step.blocks.begin;
   // An axis of one element may carry any stride, and kernels go by the strides.
-  const ConstMatrixRef block =
-      is_contiguous(values) ? ConstMatrixRef{values.data, dtype_, stored_.cols, 1} : values;
+  const ConstMatrixRef block = is_contiguous(values, stored_)
+                                   ? ConstMatrixRef{values.data, dtype_, stored_.cols, 1}
+                                   : values;
   set_strides(args, step.in_order ? block.shifted(step.first_place * stride) : block, stride);
   args.places = step.in_order ? nullptr : places;
 }

@@ -1,22 +1,32 @@
 #pragma once
 
-#include "cpu/model/machine.hpp"
+#include "cpu/runtime/epilogue_writer.hpp"
 #include "cpu/spmm/layout.hpp"
 
 namespace tilemul::cpu {
+
+/// Whether the elements of a block follow each other, row after row.
+inline bool is_contiguous(const ConstMatrixRef& block, Shape sides) {
+  return (sides.cols == 1 || block.col_stride == 1) &&
+         (sides.rows == 1 || block.row_stride == sides.cols);
+}
 
 /// Brings a matrix's values to the kernels of a product. Packed blocks keep their stored
 /// orientation and lie in the order of use, so live values and bound ones give the same bits.
 class WeightPacker {
  public:
-  WeightPacker(const CanonicalProblem& form, const SpmmKernel& kernel,
-               const Primitives& primitives);
+  WeightPacker(const CanonicalProblem& form, const SpmmKernel& kernel, const Primitives& primitives,
+               Masks masks);
 
   /// The type of packed values.
   [[nodiscard]] DType dtype() const { return dtype_; }
   [[nodiscard]] Index block_bytes() const { return stored_.area() * size_of(dtype_); }
+  [[nodiscard]] const Masks& masks() const { return masks_; }
+  /// Where an element lies in a packed block.
+  [[nodiscard]] Index offset_of(Shape element) const;
 
-  /// Copies the step's blocks of `values`, which lie `stride` elements apart, to `to`.
+  /// Copies the step's blocks of `values`, which lie `stride` elements apart, to `to`. Absent
+  /// elements become zero.
   void pack(const ConstMatrixRef& values, Index stride, const Layout& layout, const Step& step,
             std::byte* to) const;
 
@@ -28,18 +38,19 @@ class WeightPacker {
   /// Points the arguments at the step's packed values.
   void use_packed(SpmmArgs& args, const std::byte* packed) const;
 
-  /// Points the arguments at live values: where they lie if possible, or else packed into
-  /// `scratch`.
+  /// Points the arguments at live values: where they lie if they are readable there and
+  /// `are_clean` of anything but zeros in absent elements, or else packed into `scratch`.
   void use_live(SpmmArgs& args, const ConstMatrixRef& values, Index stride, const Layout& layout,
-                const Step& step, std::byte* scratch) const;
+                const Step& step, bool are_clean, std::byte* scratch) const;
 
  private:
-  [[nodiscard]] bool is_contiguous(const ConstMatrixRef& block) const;
+  void clear_absent(BlockMask mask, std::byte* packed) const;
   void set_strides(SpmmArgs& args, const ConstMatrixRef& block, Index stride) const;
 
   CanonicalProblem form_;
   const Primitives& primitives_;
   const SpmmKernel& kernel_;
+  Masks masks_;
   Shape stored_;
   DType dtype_;
 

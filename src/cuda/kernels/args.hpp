@@ -6,6 +6,7 @@
 
 #include "cuda/kernels/kernel.hpp"
 #include "cuda/model/tiling.hpp"
+#include "matrix/masks.hpp"
 #include "matrix/matrix_ref.hpp"
 #include "schedule/boundary.hpp"
 #include "tilemul/schedule.hpp"
@@ -47,6 +48,24 @@ struct Matrices {
 struct alignas(8) Entry {
   std::int32_t block;
   std::int32_t column;
+};
+
+/// The block rows of a pattern, or of its transpose.
+struct BlockRowList {
+  const std::int32_t* starts = nullptr;
+  const Entry* entries = nullptr;
+  /// For each group, its block rows from the longest to the shortest.
+  const std::int32_t* heaviest_first = nullptr;
+  Shape shape{};
+  Shape block{};
+  int per_group = 0;
+  Masks masks{};
+  bool is_transposed = false;
+
+  /// The number of an element in its block's mask.
+  [[nodiscard]] constexpr Index element(Index row, Index col) const {
+    return is_transposed ? col * block.rows + row : row * block.cols + col;
+  }
 };
 
 /// What a task has in one block row: in a sampled product, no more than a tile's width of it.
@@ -133,6 +152,8 @@ struct ProductArgs {
   int abreast;
   /// Whether a reduction starts from the sums that the passes have carried.
   bool reads_carry;
+  /// Of S, if it has partial blocks.
+  BlockRowList block_rows;
 
   /// The columns of S·D between two boundaries.
   [[nodiscard]] constexpr Range columns(Index from, Index to) const {
@@ -162,29 +183,19 @@ struct TransposeArgs {
 
 inline constexpr int kTransposedSide = 32;
 
-/// The block rows of a pattern, or of its transpose.
-struct BlockRowList {
-  const std::int32_t* starts = nullptr;
-  const Entry* entries = nullptr;
-  /// For each group, its block rows from the longest to the shortest.
-  const std::int32_t* heaviest_first = nullptr;
-  Shape shape{};
-  Shape block{};
-  int per_group = 0;
-};
-
-/// Works on each row of elements of a block matrix, and writes zeros to its padding.
+/// Works on each row of elements of a block matrix, and writes zeros to its padding and its
+/// absent elements.
 struct RowsArgs {
   enum Operation : std::uint8_t { copy, softmax, softmax_gradient } operation;
-  Keep keep;
-  BlockRowList block_rows;
-  /// In all groups, padding included; and the lanes that share one.
-  Index rows;
-  int lanes;
+  Keep keep = Keep::all;
   Batch batch;
   Matrices<const std::byte> input;
-  Matrices<const std::byte> gradients;
+  Matrices<const std::byte> gradients{};
   Matrices<std::byte> out;
+  BlockRowList block_rows{};
+  /// In all groups, padding included; and the lanes that share one.
+  Index rows = 0;
+  int lanes = 1;
 };
 
 }  // namespace tilemul::cuda

@@ -40,8 +40,33 @@ struct Reduce {
         sum += load<Sum>(
             first_partial.shifted(source.slot * partials.stride).at(row, col - first_col));
       }
+      if (args.reads_carry && std::isnan(sum) && !args.block_rows.masks.empty())
+        sum = sum_present(args, total.segment, place.z, row, col);
       writer.put(column_of(writer, col), row, sum);
     }
+  }
+
+  /// One sum of S·D again, over the elements that are present: the zero of an absent one makes a
+  /// NaN of an infinity.
+  static TILEMUL_DEVICE Sum sum_present(const Args& args, const Segment& segment, Index z, int row,
+                                        Index col) {
+    const BlockRowList& list = args.block_rows;
+    const ConstMatrixRef values = args.lhs.matrices.at(args.batch, z).at(row, 0);
+    const ConstMatrixRef dense =
+        args.rhs.matrices.at(args.batch, z, BlockRow(args, segment).group).at(col, 0);
+    Sum sum = 0;
+    for (int at = list.starts[segment.block_row];
+         at < list.starts[segment.block_row + 1] && !std::isnan(sum); ++at) {
+      const Entry entry = list.entries[at];
+      const BlockMask mask = list.masks[entry.block];
+      const Index left = entry.column * args.block.cols;
+      for (Index k = 0; k < lesser(args.block.cols, args.shape.cols - left); ++k) {
+        if (!mask.has(list.element(row, k))) continue;
+        sum += load<Sum>(values.shifted(entry.block * args.lhs.matrices.stride).at(0, k)) *
+               load<Sum>(dense.at(0, left + k));
+      }
+    }
+    return sum;
   }
 };
 

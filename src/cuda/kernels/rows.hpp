@@ -33,6 +33,7 @@ class Row {
     const Index block_row = number / block_rows.block.rows;
     const Index within = number % block_rows.block.rows;
     const Index row = block_row % block_rows.per_group * block_rows.block.rows + within;
+    within_ = static_cast<int>(within);
     input_ = args.input.at(args.batch, z).at(within, 0);
     gradients_ = args.gradients.at(args.batch, z).at(within, 0);
     out_ = args.out.at(args.batch, z).at(within, 0);
@@ -53,7 +54,9 @@ class Row {
          at.entry < entries_.end; at.advance()) {
       const Entry entry = args_.block_rows.entries[at.entry];
       const Index col = Index{entry.column} * width + at.col;
-      body(Element{entry.block, at.col}, col >= kept_.begin && col < kept_.end);
+      body(Element{entry.block, at.col},
+           col >= kept_.begin && col < kept_.end &&
+               args_.block_rows.masks[entry.block].has(args_.block_rows.element(within_, at.col)));
     }
   }
 
@@ -106,6 +109,7 @@ class Row {
   MatrixRef out_{};
   Extent entries_{};
   Range kept_{};
+  int within_ = 0;
 };
 
 }  // namespace tilemul::cuda

@@ -38,7 +38,7 @@ class Launcher {
     if (call.pattern) {
       pattern_ = &ResidentPattern::of(*call.pattern, by_keys);
       args.block_rows = pattern_->on(stream);
-      args.has_groups = call.pattern->groups().has_value();
+      args.grouping = call.grouping;
     }
     args.window = by_keys ? Window{call.window.after, call.window.before} : call.window;
     args.scale = call.scale;
@@ -63,7 +63,7 @@ class Launcher {
 
   // Heads that share their keys and their pattern fill a tile together, as in decoding.
   void join_heads() {
-    if (args.has_groups) return;
+    if (args.grouping.by_head) return;
     args.tile_heads = std::clamp<int>(kMostTileRows / args.tile_tokens, 1, args.sharing);
     while (args.sharing % args.tile_heads != 0) --args.tile_heads;
   }
@@ -169,6 +169,18 @@ void launch_query_rows(const AttentionCall& call, const QueryRowsArgs& args, con
       {ceil_div(call.queries, kMostAttentionWarps), call.heads, std::ssize(call.sequences)}, args);
 }
 
+// Each column is a block of a pattern of one row, and the other axes are its batch.
+void copy_dense(View from, View to, const Context& context) {
+  const Pattern row = Pattern::random({1, from.shape[-1]}, {1, 1}, 1);
+  for (View* view : {&from, &to}) {
+    for (int axis = 0; axis < 2; ++axis) {
+      view->shape.push_back(1);
+      view->strides.push_back(1);
+    }
+  }
+  copy_values(row, from, to, context);
+}
+
 }  // namespace
 
 void attend(const AttentionCall& call, const Results<std::byte>& results, const Target& /*target*/,
@@ -241,15 +253,18 @@ void attend_backward(const AttentionCall& call, const BackwardCall& backward,
     args.results = {pass == Pass::by_keys ? backward.dk : backward.dq, backward.dv};
     if (pass == Pass::by_queries && dbias_bytes > 0) {
       // Sequences and heads that share a bias add to its gradient in turn.
-      args.dbias = bias_of(sums, args.has_groups);
-      launcher.launch(args.dbias.blocks.sequence_stride == 0,
-                      args.dbias.blocks.head_stride == 0 && !args.has_groups);
+      args.dbias = call.like_bias(sums);
+      launcher.launch(
+          args.dbias.blocks.sequence_stride == 0,
+          args.dbias.blocks.head_stride == 0 && (args.dbias.is_dense || !args.grouping.by_head));
       continue;
     }
     if (pass != Pass::by_keys) launcher.join_heads();
     launcher.launch();
   }
-  if (dbias) copy_values(*call.pattern, sums, *dbias, context);
+  if (dbias_bytes == 0) return;
+  if (!call.bias->is_dense) return copy_values(*call.pattern, sums, *dbias, context);
+  copy_dense(sums, *dbias, context);
 }
 
 }  // namespace tilemul::cuda

@@ -45,7 +45,8 @@ class Builder {
       layout_.passes.push_back({append(segments, segments_[pass]), append(totals, totals_[pass])});
       layout_.slots = std::max(layout_.slots, slots_[pass]);
     }
-    if (adds_to_output(schedule_)) {
+    // With partial blocks, a sum must be looked at before the epilogue.
+    if (adds_to_output(schedule_) || (!sampled_ && !problem_.pattern.masks().empty())) {
       const Index outputs = sampled_ ? form_.num_blocks : form_.groups * form_.grid.rows;
       layout_.carried = {std::ssize(totals), std::ssize(totals) + outputs};
       add_reduction({{0, outputs}, {0, schedule_.num_pieces()}}, totals);

@@ -7,6 +7,7 @@
 
 #include "backend/executor.hpp"
 #include "cuda/kernels/args.hpp"
+#include "cuda/runtime/runtime.hpp"
 
 namespace tilemul::cuda {
 
@@ -33,7 +34,10 @@ bool has_aligned_rows(const ConstMatrixRef& matrix, const Strides& strides) {
 }
 
 void run_softmax(const SoftmaxCall& call, const Target& target, const Context& context);
-/// Converted, and with zeros in the padding.
+/// Queues an operation on so many matrices of a batch. It fills in what `args` says of the pattern.
+void queue_rows(const Pattern& pattern, bool transposed, RowsArgs args, Index matrices,
+                const Stream& stream);
+/// Converted, and with zeros in the padding and in absent elements.
 void copy_values(const Pattern& pattern, const ConstView& from, const View& to,
                  const Context& context);
 void attend(const AttentionCall& call, const Results<std::byte>& results, const Target& target,

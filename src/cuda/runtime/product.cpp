@@ -3,6 +3,7 @@
 #include "cuda/kernels/entry_points.hpp"
 #include "cuda/runtime/layout.hpp"
 #include "cuda/runtime/operations.hpp"
+#include "cuda/runtime/resident_pattern.hpp"
 #include "tilemul/block_matrix.hpp"
 
 namespace tilemul::cuda {
@@ -39,6 +40,11 @@ Index widest_of(const Layout::Spans& spans, const ProductArgs& args) {
                       : most_over(spans, args, [](Range columns) { return columns.size(); });
 }
 
+Matrices<const std::byte> read_only(const Matrices<std::byte>& matrices) {
+  return {matrices.first.as_const(), matrices.stride, matrices.batch_strides,
+          matrices.launch_stride};
+}
+
 // A list of matrices in scratch memory, for each matrix of a launch.
 struct Room {
   Index count = 0;
@@ -60,9 +66,13 @@ struct Room {
 struct Rooms {
   Room partials;
   Room carry{};
+  /// A copy of the values, with zeros in their absent elements.
+  Room values{};
   Room staged{};
 
-  [[nodiscard]] Index bytes() const { return partials.bytes() + carry.bytes() + staged.bytes(); }
+  [[nodiscard]] Index bytes() const {
+    return partials.bytes() + carry.bytes() + values.bytes() + staged.bytes();
+  }
 };
 
 class ProductExecutor : public Executor {
@@ -76,12 +86,13 @@ class ProductExecutor : public Executor {
         bunch_(std::max<Index>(1, choose_sampled_gpu_tiling(form_).cols / form_.block.cols)),
         layout_(problem, schedule, bunch_) {
     static_cast<void>(layout_.memory.on(gpu.device));
+    if (has_masks()) ResidentPattern::of(problem.pattern, form_.by_columns).upload(gpu.device);
   }
 
   [[nodiscard]] std::size_t memory_bytes() const override { return layout_.memory.bytes(); }
 
   [[nodiscard]] std::size_t workspace_bytes(Index size) const override {
-    return Scratch::workspace_for(rooms_for(args_for(size)).bytes());
+    return Scratch::workspace_for(rooms_for(args_for(size), false).bytes());
   }
 
   [[nodiscard]] std::string kernel() const override {
@@ -99,8 +110,17 @@ class ProductExecutor : public Executor {
     args.rhs = factor_of(matrices_of(call.rhs, true), args.sampled ? form_.shape.cols : call.size);
     // Dot products: lanes share a sum only if that makes their loads contiguous.
     if (args.sampled) args.tiling.along = args.rhs.along_depth ? lanes_for(call.size / 4) : 1;
-    run(args, call.sum_batch ? 1 : call.batch.product(), call.out, call.epilogue,
-        Stream(call.device, context), context);
+    const Stream stream(call.device, context);
+    const Index matrices = call.sum_batch ? 1 : call.batch.product();
+    run(args, matrices, call, stream, context);
+    if (!args.sampled || !has_masks()) return;
+    const Matrices<std::byte> out = matrices_of(call.out);
+    queue_rows(problem_.pattern, false,
+               {.operation = RowsArgs::copy,
+                .batch = batch_of(call.batch),
+                .input = read_only(out),
+                .out = out},
+               matrices, stream);
   }
 
   // The kernels read blocks in their stored order, so a packed copy is a compact one.
@@ -118,6 +138,8 @@ class ProductExecutor : public Executor {
   }
 
  private:
+  [[nodiscard]] bool has_masks() const { return !problem_.pattern.masks().empty(); }
+
   [[nodiscard]] ProductArgs args_for(Index size) const {
     ProductArgs args{};
     args.sampled = problem_.op == Op::sampled;
@@ -134,7 +156,7 @@ class ProductExecutor : public Executor {
     return args;
   }
 
-  [[nodiscard]] Rooms rooms_for(const ProductArgs& args) const {
+  [[nodiscard]] Rooms rooms_for(const ProductArgs& args, bool is_packed) const {
     Rooms rooms{.partials = {layout_.slots,
                              {form_.block.rows, widest_of(layout_.partial_spans, args)},
                              *problem_.partial_dtype}};
@@ -143,6 +165,8 @@ class ProductExecutor : public Executor {
                         ? Room{form_.num_blocks, form_.block, sum_type(form_.dtype)}
                         : Room{form_.groups, {form_.shape.rows, args.size}, sum_type(form_.dtype)};
     }
+    if (has_masks() && !args.sampled && !is_packed)
+      rooms.values = {form_.num_blocks, form_.block, form_.dtype};
     // A thin kernel's lanes read along the rows of the dense operand. If those are not contiguous
     // and are read more than once, a transposed copy pays.
     if (args.tiling.across >= 8 && args.rhs.along_depth &&
@@ -152,9 +176,11 @@ class ProductExecutor : public Executor {
     return rooms;
   }
 
-  void run(ProductArgs& args, Index matrices, const StridedBatch<std::byte>& out,
-           const EpilogueArgs& epilogue, const Stream& stream, const Context& context) const {
-    const Rooms rooms = rooms_for(args);
+  void run(ProductArgs& args, Index matrices, const ProductCall& call, const Stream& stream,
+           const Context& context) const {
+    const StridedBatch<std::byte>& out = call.out;
+    const EpilogueArgs& epilogue = call.epilogue;
+    const Rooms rooms = rooms_for(args, call.packed);
     const Index each = rooms.bytes();
     const Index room = context.workspace.empty()
                            ? kKeptScratchBytes
@@ -180,16 +206,25 @@ class ProductExecutor : public Executor {
         rooms.staged.shape};
     staging.from.first = staging.from.first.transposed();
     if (rooms.staged.count > 0) {
-      args.rhs = factor_of({staging.to.first.as_const().transposed(),
-                            staging.to.stride,
-                            {},
-                            staging.to.launch_stride},
-                           args.size);
+      Matrices<const std::byte> staged = read_only(staging.to);
+      staged.first = staged.first.transposed();
+      args.rhs = factor_of(staged, args.size);
     }
+    RowsArgs clearing{
+        .operation = RowsArgs::copy,
+        .batch = args.batch,
+        .input = args.lhs.matrices,
+        .out = rooms.values.at(scratch.data() + rooms.partials.bytes() + rooms.carry.bytes(), each,
+                               form_.by_columns)};
+    if (rooms.values.count > 0) args.lhs = factor_of(read_only(clearing.out), form_.block.rows);
+    if (has_masks() && !args.sampled)
+      args.block_rows = ResidentPattern::of(problem_.pattern, form_.by_columns).on(stream);
 
     for (Index first = 0; first < matrices; first += wave) {
       const Index count = std::min(wave, matrices - first);
-      args.batch.first = staging.batch.first = first;
+      args.batch.first = staging.batch.first = clearing.batch.first = first;
+      if (rooms.values.count > 0)
+        queue_rows(problem_.pattern, form_.by_columns, clearing, count, stream);
       if (rooms.staged.count > 0) {
         const Index squares = ceil_div(staging.shape.rows, kTransposedSide) *
                               ceil_div(staging.shape.cols, kTransposedSide);

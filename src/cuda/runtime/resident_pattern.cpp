@@ -14,7 +14,9 @@ ResidentPattern::ResidentPattern(const Pattern& pattern, bool transposed) {
   const Index per_group = turned(pattern.grid()).rows;
   sides_ = {.shape = turned(pattern.shape()),
             .block = turned(pattern.block()),
-            .per_group = narrow(per_group)};
+            .per_group = narrow(per_group),
+            .masks = Masks::of(pattern),
+            .is_transposed = transposed};
   const BlockCoordinates blocks = coordinates_of({.pattern = pattern, .transpose = transposed});
   const Buckets rows =
       sort_into_buckets(narrow(pattern.num_blocks()), pattern.num_masks() * per_group,
@@ -32,6 +34,11 @@ ResidentPattern::ResidentPattern(const Pattern& pattern, bool transposed) {
   starts_ = memory_.add(std::vector<std::int32_t>(rows.starts.begin(), rows.starts.end()));
   entries_ = memory_.add(entries);
   heaviest_first_ = memory_.add(order);
+  if (sides_.masks.empty()) return;
+  const Index* starts = sides_.masks.starts;
+  mask_words_ = memory_.add(std::vector(pattern.masks().begin(), pattern.masks().end()));
+  mask_starts_ =
+      memory_.add(std::vector(starts, starts + ceil_div(pattern.num_blocks(), kWordBits)));
 }
 
 const ResidentPattern& ResidentPattern::of(const Pattern& pattern, bool transposed) {
@@ -45,6 +52,8 @@ BlockRowList ResidentPattern::on(const Stream& stream) const {
   block_rows.starts = starts_.at(base);
   block_rows.entries = entries_.at(base);
   block_rows.heaviest_first = heaviest_first_.at(base);
+  if (!sides_.masks.empty())
+    block_rows.masks = {mask_words_.at(base), mask_starts_.at(base), sides_.masks.area};
   return block_rows;
 }
 

@@ -14,6 +14,8 @@ class ResidentPattern {
   ResidentPattern(const Pattern& pattern, bool transposed);
 
   [[nodiscard]] BlockRowList on(const Stream& stream) const;
+  /// Without waiting for a first use.
+  void upload(int device) const { static_cast<void>(memory_.on(device)); }
   /// In blocks.
   [[nodiscard]] Index longest() const { return longest_; }
 
@@ -24,6 +26,8 @@ class ResidentPattern {
   Resident::List<std::int32_t> starts_;
   Resident::List<Entry> entries_;
   Resident::List<std::int32_t> heaviest_first_;
+  Resident::List<Word> mask_words_;
+  Resident::List<Index> mask_starts_;
 };
 
 }  // namespace tilemul::cuda

@@ -9,27 +9,32 @@ namespace tilemul::cuda {
 namespace {
 
 void queue_rows(const SoftmaxCall& call, RowsArgs::Operation operation, const Stream& stream) {
-  if (call.batch.product() == 0 || call.pattern.num_blocks() == 0) return;
-  const ResidentPattern& kept = ResidentPattern::of(call.pattern, call.transposed);
-  const BlockRowList block_rows = kept.on(stream);
-  const Index num_block_rows = call.pattern.num_masks() * block_rows.per_group;
   const RowsArgs args{
       .operation = operation,
       .keep = call.keep,
-      .block_rows = block_rows,
-      .rows = num_block_rows * block_rows.block.rows,
-      // About four elements of a mean row for each, but few of the longest.
-      .lanes = lanes_for(std::max(call.pattern.num_blocks() / num_block_rows, kept.longest() / 64) *
-                         block_rows.block.cols / 4),
       .batch = batch_of(call.batch),
       .input = matrices_of(call.input, call.transposed),
       .gradients = matrices_of(call.gradients.value_or(call.input), call.transposed),
       .out = matrices_of(call.out, call.transposed)};
-  stream.launch(rows_kernel(sum_type(call.input.first.dtype)),
-                {ceil_div(args.rows, kProductThreads / args.lanes), 1, call.batch.product()}, args);
+  cuda::queue_rows(call.pattern, call.transposed, args, call.batch.product(), stream);
 }
 
 }  // namespace
+
+void queue_rows(const Pattern& pattern, bool transposed, RowsArgs args, Index matrices,
+                const Stream& stream) {
+  if (matrices == 0 || pattern.num_blocks() == 0) return;
+  const ResidentPattern& kept = ResidentPattern::of(pattern, transposed);
+  args.block_rows = kept.on(stream);
+  const auto [height, width] = args.block_rows.block;
+  const Index num_block_rows = pattern.num_masks() * args.block_rows.per_group;
+  args.rows = num_block_rows * height;
+  // About four elements of a mean row for each, but few of the longest.
+  args.lanes =
+      lanes_for(std::max(pattern.num_blocks() / num_block_rows, kept.longest() / 64) * width / 4);
+  stream.launch(rows_kernel(sum_type(args.input.first.dtype)),
+                {ceil_div(args.rows, kProductThreads / args.lanes), 1, matrices}, args);
+}
 
 void run_softmax(const SoftmaxCall& call, const Target& /*target*/, const Context& context) {
   queue_rows(call, call.gradients ? RowsArgs::softmax_gradient : RowsArgs::softmax,

@@ -18,7 +18,8 @@ Pattern random_pattern(Random& random) {
   const Shape shape{rows, chance(random, 0.5) ? rows : uniform(random, 0, 70)};
   const Shape block = pick(random, blocks);
   const double density = pick(random, std::array{0.0, 0.03, 0.2, 0.2, 1.0});
-  return Pattern::random(shape, block, density, random());
+  const Pattern blocks_only = Pattern::random(shape, block, density, random());
+  return chance(random, 0.4) ? with_random_masks(blocks_only, random) : blocks_only;
 }
 
 Sample random_sample(Random& random) {

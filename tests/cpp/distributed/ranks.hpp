@@ -55,7 +55,7 @@ class Tap final : public Exchange {
   Index longest_;
 };
 
-/// A matrix with random values, and NaN in its padding.
+/// A matrix with random values, and NaN where they are absent or padding.
 struct Sample {
   Sample(const Pattern& pattern, DType dtype, Random& random, Strides strides = Strides::row_major);
   /// Some of its block rows.

@@ -8,14 +8,7 @@ namespace tilemul::test {
 Sample::Sample(const Pattern& pattern, DType dtype, Random& random, Strides strides)
     : values(dtype, values_shape({}, pattern), strides), matrix(pattern, values.view()) {
   values.randomize(random);
-  const Shape block = pattern.block();
-  for_each_block(pattern, [&](const BlockPlace& place) {
-    for (Index at = 0; at < block.area(); ++at) {
-      if (at / block.cols >= place.extent.rows || at % block.cols >= place.extent.cols) {
-        values.set(place.number * block.area() + at, NAN);
-      }
-    }
-  });
+  fill_absent(values, pattern, NAN);
 }
 
 Sample Sample::rows(std::span<const Index> block_rows) const {
@@ -25,6 +18,8 @@ Sample Sample::rows(std::span<const Index> block_rows) const {
   std::vector<Index> indptr{0};
   std::vector<std::int32_t> indices;
   std::vector<double> taken;
+  const std::vector<bool> all_present = present_values(whole);
+  std::vector<bool> present;
   Shape shape{0, whole.shape().cols};
   for (const Index row : block_rows) {
     const Range run{whole.indptr()[row], whole.indptr()[row + 1]};
@@ -32,10 +27,12 @@ Sample Sample::rows(std::span<const Index> block_rows) const {
                    whole.indices().begin() + run.end);
     taken.insert(taken.end(), elements.begin() + run.begin * block.area(),
                  elements.begin() + run.end * block.area());
+    present.insert(present.end(), all_present.begin() + run.begin * block.area(),
+                   all_present.begin() + run.end * block.area());
     indptr.push_back(std::ssize(indices));
     shape.rows += std::min(block.rows, whole.shape().rows - row * block.rows);
   }
-  const Pattern pattern = Pattern::from_bsr(indptr, indices, block, shape);
+  const Pattern pattern = masked_to(Pattern::from_bsr(indptr, indices, block, shape), present);
   Sample some = *this;
   some.values = Tensor(matrix.dtype(), values_shape({}, pattern), taken);
   some.matrix = BlockMatrix(pattern, some.values.view());

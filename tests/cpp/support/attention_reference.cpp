@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "matrix/support.hpp"
 #include "support/tensor.hpp"
 
 namespace tilemul::test {
@@ -30,8 +31,9 @@ class Reference {
         depth_(inputs.q.shape[3]),
         width_(inputs.v.shape[3]),
         scale_(options.scale.value_or(1 / std::sqrt(std::max<Index>(depth_, 1)))) {
-    if (options.pattern) mask_ = options.pattern->to_mask();
+    if (options.pattern) elements_ = options.pattern->to_elements();
     if (options.bias) bias_ = elements_of(options.bias->to_dense().view());
+    if (options.mask) std::visit([&](const auto& mask) { spread(mask); }, *options.mask);
     result_ = {zeros(std::ssize(dout_)), zeros(std::ssize(dlse_)), zeros(std::ssize(q_)),
                zeros(std::ssize(k_)),    zeros(std::ssize(v_)),    zeros(std::ssize(bias_))};
   }
@@ -65,8 +67,31 @@ class Reference {
     }
     if (!options_.pattern) return true;
     const Pattern& p = *options_.pattern;
-    const Index line = (p.groups() ? head * p.grid().rows : 0) + position / p.block().rows;
-    return mask_[line * p.grid().cols + key / p.block().cols] != 0;
+    const Index heads = p.num_masks() / (options_.pattern_by_sequence ? inputs_.q.shape[0] : 1);
+    const Index group = (options_.pattern_by_sequence ? sequence * heads : 0) + head % heads;
+    return elements_[(group * p.shape().rows + position) * p.shape().cols + key] != 0;
+  }
+
+  // A mask becomes terms, [its leading axes..., Lq, Lk].
+  void spread(const Flags& flags) {
+    std::vector<double> terms;
+    for (Index at = 0; at < flags.shape.product(); ++at) {
+      terms.push_back(flags.data[strided_offset(at, flags.shape, flags.strides)] != 0 ? 0
+                                                                                      : -INFINITY);
+    }
+    spread(ConstView(terms.data(), flags.shape));
+  }
+  void spread(const ConstView& mask) {
+    const auto extent = [&](int back) { return back <= mask.rank() ? mask.shape[-back] : 1; };
+    const std::vector<double> terms = elements_of(mask);
+    mask_leading_ = {extent(4), extent(3)};
+    for (Index matrix = 0; matrix < mask_leading_.area(); ++matrix) {
+      for (Index query = 0; query < inputs_.q.shape[2]; ++query) {
+        for (Index key = 0; key < inputs_.k.shape[2]; ++key)
+          bias_.push_back(
+              terms[(matrix * extent(2) + query % extent(2)) * extent(1) + key % extent(1)]);
+      }
+    }
   }
 
   [[nodiscard]] static Index place_in(const BlockMatrix& bias, Index sequence, Index head,
@@ -87,8 +112,13 @@ class Reference {
     for (Index number = 0; number < keys[2]; ++number) {
       if (!sees(sequence, head, position, number)) continue;
       Key key{first + number, -1, 0, 0};
-      if (options_.bias) {
-        key.in_bias = place_in(*options_.bias, sequence, head, position, number);
+      if (options_.bias) key.in_bias = place_in(*options_.bias, sequence, head, position, number);
+      if (options_.mask) {
+        const Index matrix =
+            sequence % mask_leading_.rows * mask_leading_.cols + head % mask_leading_.cols;
+        key.in_bias = (matrix * inputs_.q.shape[2] + row % inputs_.q.shape[2]) * keys[2] + number;
+      }
+      if (key.in_bias >= 0) {
         key.score = bias_[key.in_bias];
         key.magnitude = std::abs(key.score);
         if (std::isinf(key.score)) continue;
@@ -144,7 +174,7 @@ class Reference {
         slope += share * v_[key.row * width_ + d];
         error += (unit + half_) * std::abs(share * v_[key.row * width_ + d]);
       }
-      if (options_.bias) add(result_.dbias, key.in_bias, slope, error);
+      if (key.in_bias >= 0) add(result_.dbias, key.in_bias, slope, error);
       for (Index d = 0; d < depth_; ++d) {
         const double k = scale_ * k_[key.row * depth_ + d];
         const double q = scale_ * q_[row * depth_ + d];
@@ -160,7 +190,8 @@ class Reference {
   const AttentionInputs& inputs_;
   const AttentionOptions& options_;
   std::vector<double> q_, k_, v_, dout_, dlse_, bias_;
-  std::vector<std::uint8_t> mask_;
+  std::vector<std::uint8_t> elements_;
+  Shape mask_leading_;
   Index depth_;
   Index width_;
   double scale_;

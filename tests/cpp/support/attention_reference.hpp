@@ -12,7 +12,7 @@ struct ExpectedAttention {
   Expected dq;
   Expected dk;
   Expected dv;
-  /// As a dense matrix, [..., (H,) rows, cols].
+  /// As a dense matrix, [..., (H,) rows, cols]; or that of a mask.
   Expected dbias;
 };
 

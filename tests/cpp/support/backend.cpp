@@ -46,6 +46,8 @@ Epilogue Mirror::operator()(Epilogue epilogue) {
 
 AttentionOptions Mirror::operator()(AttentionOptions options) {
   options.bias = (*this)(options.bias);
+  if (auto* terms = options.mask ? std::get_if<ConstView>(&*options.mask) : nullptr)
+    *terms = (*this)(*terms);
   return options;
 }
 

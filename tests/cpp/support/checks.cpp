@@ -34,16 +34,26 @@ Tensor output_for(const Plan& plan, const Dims& shape, const Trial& trial, std::
   return out;
 }
 
-void poison_padding(const Tensor& values, const Pattern& pattern) {
-  const Shape block = pattern.block();
-  for (Index matrix = 0; matrix < values.view().shape.without_last(3).product(); ++matrix) {
-    for_each_block(pattern, [&](const BlockPlace& place) {
-      for (Index at = 0; place.extent != block && at < block.area(); ++at) {
-        if (at / block.cols < place.extent.rows && at % block.cols < place.extent.cols) continue;
-        values.set((matrix * pattern.num_blocks() + place.number) * block.area() + at, NAN);
-      }
-    });
-  }
+void spoil(const Tensor& tensor, int count, Random& random) {
+  const Index size = tensor.view().shape.product();
+  for (int i = 0; i < count && size > 0; ++i)
+    tensor.set(uniform(random, 0, size - 1), pick(random, std::array{INFINITY, -INFINITY, NAN}));
+}
+
+// So that NaNs compare equal, they become a number that no result has.
+std::vector<double> comparable(std::vector<double> values) {
+  std::ranges::replace_if(
+      values, [](double value) { return std::isnan(value); }, 1e300);
+  return values;
+}
+
+// What met an infinity or a NaN must be exactly right.
+AssertionResult judge_non_finite(const Tensor& out, Expected expected) {
+  for (double& tolerance : expected.tolerances)
+    tolerance = std::isfinite(tolerance) ? tolerance : 0;
+  expected.values = comparable(expected.values);
+  const std::vector<double> found = comparable(out.elements());
+  return matches({found.data(), {std::ssize(found)}}, expected);
 }
 
 AssertionResult judge(const Tensor& out, const Expected& expected) {
@@ -56,13 +66,15 @@ AssertionResult product_runs_right(const Plan& plan, const Trial& trial, Random&
   const Pattern& pattern = problem.pattern;
   const Tensor values =
       random_tensor(problem.dtype, values_shape(trial.first_batch, pattern), trial.first, random);
-  poison_padding(values, pattern);
+  spoil(values, trial.non_finite / 4, random);
+  fill_absent(values, pattern, trial.filler);
   const BlockMatrix sparse(pattern, values.view());
   const Shape sides = problem.transpose ? pattern.shape().transposed() : pattern.shape();
   const bool on_left = problem.op == Op::sparse_dense;
   const Shape dense_sides = on_left ? Shape{sides.cols, trial.size} : Shape{trial.size, sides.rows};
   const Tensor dense = random_tensor(
       problem.dtype, matrix_shape(trial.second_batch, pattern, dense_sides), trial.second, random);
+  spoil(dense, trial.non_finite, random);
 
   const Dims shape = plan.result_shape(sparse, dense.view().shape);
   const Tensor bias =
@@ -97,10 +109,14 @@ AssertionResult product_runs_right(const Plan& plan, const Trial& trial, Random&
       unpacked = to_host(bound.matrix());
     });
   }
-  if (AssertionResult result = judge(live, expected); !result) return result;
-  if (again.elements() != live.elements()) return AssertionFailure() << "the bound product differs";
+  if (AssertionResult result =
+          trial.non_finite > 0 ? judge_non_finite(live, expected) : judge(live, expected);
+      !result)
+    return result;
+  if (comparable(again.elements()) != comparable(live.elements()))
+    return AssertionFailure() << "the bound product differs";
   const auto without_padding = [](const BlockMatrix& matrix) {
-    return elements_of(matrix.astype(DType::float64).values());
+    return comparable(elements_of(matrix.astype(DType::float64).values()));
   };
   if (without_padding(*unpacked) != without_padding(sparse))
     return AssertionFailure() << "the bound matrix differs";
@@ -119,7 +135,7 @@ AssertionResult sampled_runs_right(const Plan& plan, const Trial& trial, Random&
   const Dims shape =
       sampled_matmul_shape(lhs.view().shape, rhs.view().shape, pattern, trial.epilogue.sum_batch);
   const Tensor out = output_for(plan, shape, trial, random());
-  poison_padding(out, pattern);
+  fill_absent(out, pattern, NAN);
   const Expected expected =
       reference_sampled(problem, lhs.view(), rhs.view(), out.view(), trial.epilogue);
   if (trial.sampled_kernel != nullptr) {
@@ -135,6 +151,13 @@ AssertionResult sampled_runs_right(const Plan& plan, const Trial& trial, Random&
 }
 
 }  // namespace
+
+void fill_absent(const Tensor& values, const Pattern& pattern, double filler) {
+  const std::vector<bool> present = present_values(pattern);
+  for (Index at = 0, count = values.view().shape.product(); at < count; ++at) {
+    if (!present[at % present.size()]) values.set(at, filler);
+  }
+}
 
 AssertionResult matches(const ConstView& result, const Expected& expected) {
   const std::vector<double> values = elements_of(result);

@@ -27,6 +27,9 @@ testing::AssertionResult refuses(std::string_view fragment, const std::function<
   return testing::AssertionFailure() << "nothing was thrown";
 }
 
+/// Sets the values that are absent or padding.
+void fill_absent(const Tensor& values, const Pattern& pattern, double filler);
+
 /// The operands of one run, to be filled with random numbers.
 struct Trial {
   Index size = 1;
@@ -40,6 +43,10 @@ struct Trial {
   Epilogue epilogue{};
   enum class Bias { none, by_column, by_row } bias = Bias::none;
   Context context{};
+  /// What the values hold where they are absent or padding. Zeros can be multiplied where they lie.
+  double filler = std::numeric_limits<double>::quiet_NaN();
+  /// How many elements of a product's dense operand, and of its values, are infinite or NaN.
+  int non_finite = 0;
   /// Runs the plan's schedule with these instead of the cost model's choice.
   std::optional<cpu::Tiling> tiling{};
   const cpu::SddmmKernel* sampled_kernel = nullptr;

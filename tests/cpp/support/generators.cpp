@@ -157,6 +157,7 @@ Problem random_problem(Random& random) {
   } else {
     problem.transpose = chance(random, 0.5);
   }
+  if (chance(random, 0.25)) problem.pattern = with_random_masks(problem.pattern, random);
   return problem;
 }
 
@@ -185,6 +186,7 @@ Trial random_trial(const Problem& problem, Random& random) {
     trial.bias = static_cast<Trial::Bias>(uniform(random, 0, 2));
     trial.epilogue.activation = static_cast<Activation>(uniform(random, 0, 4));
   }
+  if (!problem.pattern.masks().empty() && chance(random, 0.5)) trial.filler = -0.0;
   return trial;
 }
 

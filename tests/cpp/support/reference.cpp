@@ -97,6 +97,30 @@ void for_each_element(const Pattern& pattern, Index group, const Body& body) {
 
 }  // namespace
 
+std::vector<bool> present_values(const Pattern& pattern) {
+  const auto words = pattern.masks();
+  const auto bit = [&](Index at) { return (words[at / 64] >> at % 64 & 1) != 0; };
+  Index next = (pattern.num_blocks() + 63) / 64 * 64;
+  std::vector<bool> present;
+  for (Index group = 0; group < pattern.num_masks(); ++group) {
+    for_each_element(pattern, group, [&](Index position, Index row, Index col) {
+      const bool is_partial = !words.empty() && bit(position / pattern.block().area());
+      present.push_back(is_partial ? bit(next++)
+                                   : row < pattern.shape().rows && col < pattern.shape().cols);
+    });
+  }
+  return present;
+}
+
+Pattern masked_to(const Pattern& pattern, const std::vector<bool>& present) {
+  const std::size_t flags = (pattern.num_blocks() + 63) / 64;
+  std::vector<std::uint64_t> words(flags + (present.size() + 63) / 64);
+  std::fill_n(words.begin(), flags, ~std::uint64_t{0});
+  for (std::size_t at = 0; at < present.size(); ++at)
+    words[flags + at / 64] |= std::uint64_t{present[at]} << at % 64;
+  return pattern.with_masks(words);
+}
+
 double smallest(DType dtype) { return kSmallest.at(static_cast<std::size_t>(dtype)); }
 double roundoff(DType dtype) { return kRoundoff.at(static_cast<std::size_t>(dtype)); }
 
@@ -111,7 +135,7 @@ void add_rounding(Expected& expected, DType dtype) {
 Expected reference_product(const Problem& problem, const BlockMatrix& sparse,
                            const ConstView& dense, const ConstView& out, const Epilogue& epilogue) {
   const Pattern& pattern = problem.pattern;
-  const Shape stored = pattern.shape();
+  const std::vector<bool> present = present_values(pattern);
   const bool on_left = problem.op == Op::sparse_dense;
   const std::vector<double> values = elements_of(sparse.values());
   const std::vector<double> x = elements_of(dense);
@@ -134,7 +158,7 @@ Expected reference_product(const Problem& problem, const BlockMatrix& sparse,
     std::vector<Sum> sums(result.area());
     for_each_element(pattern, matrix % pattern.num_masks(),
                      [&](Index position, Index row, Index col) {
-                       if (row >= stored.rows || col >= stored.cols) return;
+                       if (!present[position]) return;
                        if (problem.transpose) std::swap(row, col);
                        const double value = values[first_value + position];
                        if (on_left) {
@@ -174,6 +198,7 @@ Expected reference_sampled(const Problem& problem, const ConstView& lhs, const C
   }
 
   std::vector<Sum> sums(old.size());
+  const std::vector<bool> present = present_values(pattern);
   std::vector<bool> dropped(old.size());
   const Index per_matrix = pattern.num_blocks() * pattern.block().area();
   for (Index matrix = 0; matrix < leading.product(); ++matrix) {
@@ -182,7 +207,7 @@ Expected reference_sampled(const Problem& problem, const ConstView& lhs, const C
     const Index first_b = broadcast_index(matrix, leading, rhs_leading) * inner * shape.cols;
     for_each_element(pattern, matrix % pattern.num_masks(),
                      [&](Index position, Index row, Index col) {
-                       dropped[first + position] = row >= shape.rows || col >= shape.cols ||
+                       dropped[first + position] = !present[position] ||
                                                    (problem.keep == Keep::lower && col > row) ||
                                                    (problem.keep == Keep::upper && col < row);
                        if (dropped[first + position]) return;

@@ -22,6 +22,11 @@ double smallest(DType dtype);
 /// Allows for storing in `dtype`, except where the value is exact.
 void add_rounding(Expected& expected, DType dtype);
 
+/// For each element of one matrix's values: is it neither absent nor padding?
+std::vector<bool> present_values(const Pattern& pattern);
+/// The same blocks, with masks that leave at most those values.
+Pattern masked_to(const Pattern& pattern, const std::vector<bool>& present);
+
 /// `out` gives the shape and the old values. `sparse` is taken as it is stored, whatever its flag.
 Expected reference_product(const Problem& problem, const BlockMatrix& sparse,
                            const ConstView& dense, const ConstView& out,

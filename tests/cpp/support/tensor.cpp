@@ -7,6 +7,7 @@
 
 #include "matrix/scalar.hpp"
 #include "matrix/support.hpp"
+#include "support/reference.hpp"
 
 namespace tilemul::test {
 namespace {
@@ -45,6 +46,18 @@ void for_each_offset(const ConstView& view, const Body& body) {
 
 Index uniform(Random& random, Index least, Index most) {
   return least + static_cast<Index>(random() % static_cast<std::uint64_t>(most - least + 1));
+}
+
+Pattern with_random_masks(const Pattern& pattern, Random& random) {
+  const double partial = pick(random, std::array{0.1, 0.5, 1.0});
+  const double absent = pick(random, std::array{0.02, 0.3, 0.9});
+  std::vector<bool> present;
+  for (Index block = 0; block < pattern.num_blocks(); ++block) {
+    const bool is_partial = chance(random, partial);
+    for (Index at = 0; at < pattern.block().area(); ++at)
+      present.push_back(!is_partial || !chance(random, absent));
+  }
+  return masked_to(pattern, present);
 }
 
 bool chance(Random& random, double probability) {

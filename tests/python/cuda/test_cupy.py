@@ -64,6 +64,20 @@ def test_softmax_and_attention_are_those_of_the_cpu(cupy):
         np.testing.assert_allclose(ours.get(), theirs, atol=1e-13)
 
 
+def test_absent_elements_and_dense_masks_are_those_of_the_cpu(cupy):
+    flags = np.random.default_rng(0).random((40, 40)) < 0.2
+    p, x = tm.Pattern.from_elements(flags, 8), np.ones((40, 3), np.float32)
+    w = to_gpu(cupy, tm.BlockMatrix(p, np.ones((p.num_blocks, 8, 8), np.float32)))
+    x[7] = np.inf
+    for y in w @ cupy.asarray(x), w.bind(3)(cupy.asarray(x)):
+        np.testing.assert_array_equal(y.get()[:, 0], np.where(flags, x[:, 0], 0).sum(axis=1))
+
+    q, k, v = normal((3, 2, 2, 40, 8), "float64")
+    for mask in flags, np.where(flags, normal((2, 1, 40, 40), "float64"), -np.inf):
+        found = tm.attention(*map(cupy.asarray, (q, k, v)), mask=cupy.asarray(mask))
+        np.testing.assert_allclose(found.get(), tm.attention(q, k, v, mask=mask), atol=1e-13)
+
+
 def test_conversions_come_back_to_the_gpu(cupy, tmp_path):
     w = random_matrix()
     on_gpu = to_gpu(cupy, w)

@@ -94,6 +94,21 @@ def test_attention_fused_and_in_steps(leaf, dtype):
     assert_same_with_gradients(weights @ v, expected(), leaves)
 
 
+def test_masks_of_elements_and_their_gradients(leaf):
+    flags = np.random.default_rng(0).random((44, 48)) < 0.3
+    pattern = tm.Pattern.from_elements(flags, 16)
+    values, x = leaves = leaf(pattern.num_blocks, 16, 16), leaf(48, 5)
+    mask = torch.from_numpy(flags).to(x.device)
+    expected = (dense_of(values, pattern) * mask) @ x
+    assert_same_with_gradients(tm.BlockMatrix(pattern, values) @ x, expected, leaves)
+
+    q, k, v, terms = leaves = *(leaf(1, 2, tokens, 16) for tokens in (44, 48, 48)), leaf(44, 48)
+    expected = (q @ k.mT / 4).masked_fill(~mask, -np.inf).softmax(-1) @ v
+    assert_same_with_gradients(tm.attention(q, k, v, mask=mask), expected, leaves[:3])
+    expected = (q @ k.mT / 4 + terms).masked_fill(~mask, -np.inf).softmax(-1) @ v
+    assert_same_with_gradients(tm.attention(q, k, v, pattern, mask=terms), expected, leaves)
+
+
 def test_a_model_is_pruned_trained_saved_and_frozen(leaf, device, tmp_path):
     def dense_model():
         layers = torch.nn.Linear(48, 40), torch.nn.ReLU(), torch.nn.Linear(40, 16)

@@ -126,6 +126,17 @@ def local_rows_and_new_values(world):
     assert np.allclose(a.with_local_values(blocks) @ x[a.columns], expected[a.rows])
 
 
+def absent_elements_meet_no_infinity(world):
+    flags = np.random.default_rng(0).random((41, 41)) < 0.1
+    p, x = tm.Pattern.from_elements(flags, 4), np.ones(41)
+    w = tm.BlockMatrix(p, np.ones((p.num_blocks, 4, 4)))
+    x[7] = np.inf
+    a = scatter(world, w)
+    for spread, seen in (a, flags), (a.T, flags.T):
+        expected = np.where(seen, x, 0).sum(axis=1)
+        assert np.array_equal(spread @ x[spread.columns], expected[spread.rows])
+
+
 def bad_input_on_one_rank(world):
     odd = world.count - 1
     w = random_matrix((40, 40), 4, 0.3, np.float64)
@@ -186,5 +197,6 @@ ON_RANDOM_MATRICES = [
     shapes_and_types,
     a_result_is_the_next_operand,
     local_rows_and_new_values,
+    absent_elements_meet_no_infinity,
     bad_input_on_one_rank,
 ]

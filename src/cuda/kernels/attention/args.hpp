@@ -44,7 +44,7 @@ struct AttentionArgs {
   int sharing;
   /// Without a pattern, it has no starts, and one block that covers everything.
   BlockRowList block_rows;
-  bool has_groups;
+  Grouping grouping;
   /// How far the others may be from an own token.
   Window window;
   double scale;

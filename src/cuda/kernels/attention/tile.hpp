@@ -67,7 +67,8 @@ class OwnTile {
   [[nodiscard]] TILEMUL_DEVICE Range list(Index query_head) const {
     const Range reach = reach_of(at.positions);
     if (args.block_rows.starts == nullptr || reach.size() == 0) return reach;
-    const std::int32_t* starts = args.block_rows.starts + first_row_of(query_head) + at.block_row;
+    const std::int32_t* starts =
+        args.block_rows.starts + first_row_of(at.sequence, query_head) + at.block_row;
     return {count_before(starts, reach.begin), count_before(starts, reach.end)};
   }
 
@@ -88,7 +89,8 @@ class OwnTile {
     const Index height = args.block_rows.block.rows;
     const Index block_row =
         args.has_all_rows
-            ? args.block_rows.heaviest_first[first_row_of(owns_keys ? head * args.sharing : head) +
+            ? args.block_rows.heaviest_first[first_row_of(args.first_sequence + place.z,
+                                                          owns_keys ? head * args.sharing : head) +
                                              strip / args.strips]
             : floor_div(offset, height) + strip / args.strips;
     const Index first =
@@ -108,8 +110,8 @@ class OwnTile {
 
   [[nodiscard]] TILEMUL_DEVICE int tokens() const { return static_cast<int>(at.positions.size()); }
 
-  [[nodiscard]] TILEMUL_DEVICE Index first_row_of(Index query_head) const {
-    return args.has_groups ? query_head * args.block_rows.per_group : 0;
+  [[nodiscard]] TILEMUL_DEVICE Index first_row_of(Index sequence, Index query_head) const {
+    return args.grouping.of(sequence, query_head) * args.block_rows.per_group;
   }
 
   [[nodiscard]] TILEMUL_DEVICE Index count_before(const std::int32_t* starts,

@@ -21,6 +21,8 @@ class Walk {
     int token;
     int block;
     int col;
+    /// A bit for each own token of the tile that the block's mask hides from it.
+    std::array<std::uint32_t, 2> hidden;
     /// Of a query.
     std::array<Sum, kStatistics> statistics;
   };
@@ -146,10 +148,12 @@ class Walk {
   template <class Element, class Byte, class Body>
   TILEMUL_DEVICE void for_each_bias(const Bias<Byte>& bias, Index head, const Others& others,
                                     Scores& scores, const Body& body) const {
+    const Index top =
+        bias.is_dense ? tile_.at.own_offset : tile_.at.block_row * args_.block_rows.block.rows;
     const auto corner = [&](int which) {
-      return bias.blocks.at(
-          tile_.at.sequence, kPass == Pass::by_keys ? head : tile_.head_of(row(which)),
-          tile_.position_of(row(which)) - tile_.at.block_row * args_.block_rows.block.rows);
+      return bias.blocks.at(tile_.at.sequence,
+                            kPass == Pass::by_keys ? head : tile_.head_of(row(which)),
+                            tile_.position_of(row(which)) - top);
     };
     const std::array<Byte*, 2> rows{corner(0).data, corner(1).data};
     for_each_in(scores, [&](int which, int number, Sum& score) {
@@ -157,7 +161,8 @@ class Walk {
       if (!visible_[which].holds(other.token)) return;
       body(score,
            reinterpret_cast<Element*>(rows[which])[other.block * bias.block_stride +
-                                                   other.col * bias.blocks.first.col_stride]);
+                                                   (bias.is_dense ? other.token : other.col) *
+                                                       bias.blocks.first.col_stride]);
     });
   }
 
@@ -245,10 +250,22 @@ class Walk {
     }
   }
 
+  [[nodiscard]] TILEMUL_DEVICE std::array<std::uint32_t, 2> hidden_from(const Other& other) const {
+    const BlockRowList& list = args_.block_rows;
+    const BlockMask mask = list.masks[other.block];
+    if (mask.is_whole()) return {};
+    const Index top = tile_.at.positions.begin - tile_.at.block_row * list.block.rows;
+    Word bits = 0;
+#pragma unroll 1
+    for (int token = 0; token < tile_.at.positions.size(); ++token)
+      bits |= Word{!mask.has(list.element(top + token, other.col))} << token;
+    return {static_cast<std::uint32_t>(bits), static_cast<std::uint32_t>(bits >> 32)};
+  }
+
   TILEMUL_DEVICE void look_up(Others& others, Index head, Range list, int chunk) const {
 #pragma unroll 1
     for (int number = thread_index(); number < Engine::kOthers; number += thread_count()) {
-      Other other{.token = -1, .block = 0, .col = 0, .statistics = {}};
+      Other other{.token = -1, .block = 0, .col = 0, .hidden = {}, .statistics = {}};
       Index position = list.begin + Index{chunk} * Engine::kOthers + number;
       if (position < list.end) {
         if (args_.block_rows.starts != nullptr) {
@@ -256,6 +273,7 @@ class Walk {
           other.block = entry.block;
           other.col = static_cast<int>(position % args_.block_rows.block.cols);
           position = entry.column * args_.block_rows.block.cols + other.col;
+          other.hidden = hidden_from(other);
         }
         const Index token = position - tile_.at.others_offset;
         other.token = static_cast<int>(token);
@@ -278,6 +296,16 @@ class Walk {
           if constexpr (sizeof(T) > sizeof(Sum)) bias = narrowed_bias<Sum>(term);
           score = bias == -kInfinity<Sum> ? bias : score + bias;
         });
+      });
+    }
+    if (!args_.block_rows.masks.empty()) {
+      const auto token_of = [&](int which) {
+        return static_cast<unsigned>(tile_.position_of(row(which)) - tile_.at.positions.begin);
+      };
+      const std::array<unsigned, 2> tokens{token_of(0), token_of(1)};
+      for_each_in(scores, [&](int which, int number, Sum& score) {
+        const std::uint32_t word = others[number].hidden[tokens[which] / 32];
+        score = (word >> tokens[which] % 32 & 1) != 0 ? -kInfinity<Sum> : score;
       });
     }
     // The others ascend, so most chunks need no test of each.

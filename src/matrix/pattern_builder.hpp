@@ -1,0 +1,102 @@
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "matrix/grid.hpp"
+#include "matrix/masks.hpp"
+
+namespace tilemul {
+
+/// Bits, appended up to 64 at a time.
+class BitList {
+ public:
+  /// `bits` is zero above `count`.
+  void append(Word bits, Index count);
+  void shrink_to(Index size);
+
+  [[nodiscard]] Index size() const { return size_; }
+  [[nodiscard]] const std::vector<Word>& words() const { return words_; }
+
+ private:
+  std::vector<Word> words_;
+  Index size_ = 0;
+};
+
+/// Makes a pattern block by block, in row-major order. A block whose elements are all present gets
+/// no mask, so that equal patterns are stored alike.
+class PatternBuilder {
+ public:
+  enum IfEmpty : std::uint8_t { drop, keep };
+
+  PatternBuilder(Shape shape, Shape block, std::optional<Index> groups = {});
+
+  void add_whole(Index column);
+
+  /// present(row, col, count) gives the bits of up to 64 elements of a row of the block. It is not
+  /// asked about the padding.
+  template <class Present>
+  void add(Index column, const Present& present, IfEmpty if_empty = drop) {
+    const Shape extent{std::min(block_.rows, shape_.rows - top_),
+                       std::min(block_.cols, shape_.cols - column * block_.cols)};
+    const Index start = masks_.size();
+    Word any = 0;
+    Word missing = 0;
+    for (Index row = 0; row < block_.rows; ++row) {
+      for (Index col = 0; col < block_.cols; col += kWordBits) {
+        const Index count = row < extent.rows ? std::clamp<Index>(extent.cols - col, 0, 64) : 0;
+        const Word bits = count == 0 ? 0 : present(row, col, count) & low_bits(count);
+        any |= bits;
+        missing |= bits ^ low_bits(count);
+        masks_.append(bits, std::min(kWordBits, block_.cols - col));
+      }
+    }
+    const bool is_dropped = any == 0 && if_empty == drop;
+    if (is_dropped || missing == 0) masks_.shrink_to(start);
+    if (!is_dropped) add_block(column, missing != 0);
+  }
+
+  /// With the mask of a block of the same size.
+  void add(Index column, BlockMask mask, IfEmpty if_empty = keep);
+
+  void end_row();
+  Pattern finish();
+
+ private:
+  void add_block(Index column, bool is_partial);
+
+  Shape shape_;
+  Shape block_;
+  std::optional<Index> groups_;
+  // The first row of the current block row, within its group.
+  Index top_ = 0;
+  std::vector<Index> indptr_{0};
+  std::vector<std::int32_t> indices_;
+  BitList flags_;
+  BitList masks_;
+};
+
+/// A pattern on the same grid. add(builder, block column, place) is called for each stored block.
+template <class Add>
+Pattern rebuilt(const Pattern& pattern, const Add& add) {
+  PatternBuilder builder(pattern.shape(), pattern.block(), pattern.groups());
+  const auto indptr = pattern.indptr();
+  const auto indices = pattern.indices();
+  Index row = 0;
+  for_each_block(pattern, [&](const BlockPlace& place) {
+    for (; indptr[row + 1] <= place.number; ++row) builder.end_row();
+    add(builder, Index{indices[place.number]}, place);
+  });
+  return builder.finish();
+}
+
+/// A bit for each of up to 64 bytes that is not zero.
+Word pack_flags(const std::uint8_t* first, Index stride, Index count);
+
+/// The bits of the part of `columns` that lies among the `count` from `first` on.
+inline Word bits_in(Range columns, Index first, Index count) {
+  return low_bits(std::clamp<Index>(columns.end - first, 0, count)) &
+         ~low_bits(std::clamp<Index>(columns.begin - first, 0, count));
+}
+
+}  // namespace tilemul
