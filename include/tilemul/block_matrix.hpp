@@ -34,6 +34,12 @@ class BlockMatrix {
   /// The pattern's shape, swapped if the matrix is transposed.
   [[nodiscard]] Shape shape() const;
 
+  /// Whether the values of absent elements are known to be zero, which spares each product a look
+  /// at them. They are in the copies that conversions make, since nothing can write to those.
+  [[nodiscard]] bool has_zero_fill() const { return has_zero_fill_; }
+  /// The same matrix, with the caller's promise that they are zero and stay so.
+  [[nodiscard]] BlockMatrix assume_zero_fill() const;
+
   /// The transpose, as a flag on the same pattern and values.
   [[nodiscard]] BlockMatrix transposed() const;
   [[nodiscard]] BlockMatrix astype(DType dtype) const;
@@ -54,6 +60,7 @@ class BlockMatrix {
   ConstView values_;
   std::shared_ptr<void> owner_;
   bool transposed_ = false;
+  bool has_zero_fill_ = false;
 };
 
 }  // namespace tilemul

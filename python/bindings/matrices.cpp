@@ -109,11 +109,15 @@ void bind_entries(nb::module_& module) {
 
 void bind_matrix(nb::module_& module) {
   nb::class_<Matrix>(module, "Matrix")
-      .def("__init__",
-           [](Matrix* self, const Pattern& pattern, const Input& values, bool transposed) {
-             const BlockMatrix stored(pattern, view_of(values));
-             new (self) Matrix{transposed ? stored.transposed() : stored, values};
-           })
+      .def(
+          "__init__",
+          [](Matrix* self, const Pattern& pattern, const Input& values, bool transposed,
+             bool zero_fill) {
+            BlockMatrix stored(pattern, view_of(values));
+            if (zero_fill) stored = stored.assume_zero_fill();
+            new (self) Matrix{transposed ? stored.transposed() : stored, values};
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg("zero_fill") = false)
       .def_static(
           "from_dense",
           [](const Input& dense, Shape block) {

@@ -70,9 +70,9 @@ class BlockMatrix(SparseOperand):
         else:
             matrix = cls._from_core(_core.Matrix.from_dense(dtypes.to_core(dense), sides))
             matrix = matrix._rounded(dtypes.optional_name(dtype))
-            matrix._values = arrays.like(matrix.values, a)
+            matrix._values = arrays.like(matrix._values, a)
         pattern = matrix.pattern
-        matrix._values = _tracked(matrix.values, a, lambda g: BlockMatrix(pattern, g).to_dense())
+        matrix._values = _tracked(matrix._values, a, lambda g: BlockMatrix(pattern, g).to_dense())
         return matrix
 
     @classmethod
@@ -129,7 +129,7 @@ class BlockMatrix(SparseOperand):
         if dtype in (None, dtypes.NAMES[self.dtype]):
             return self
         converted = self.astype(dtype)
-        dtypes.check_no_overflow(self.values, converted.values)
+        dtypes.check_no_overflow(self._values, converted._values)
         return converted
 
     def with_pattern(self, pattern: Pattern) -> Self:
@@ -142,7 +142,7 @@ class BlockMatrix(SparseOperand):
         matrix._shared_keep = list(self._shared_keep)
         old, new = self._pattern, matrix.pattern
         matrix._values = _tracked(
-            matrix.values, self._values, lambda g: BlockMatrix(new, g).with_pattern(old).values
+            matrix._values, self._values, lambda g: BlockMatrix(new, g).with_pattern(old).values
         )
         return matrix
 

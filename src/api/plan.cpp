@@ -62,6 +62,14 @@ struct Plan::Data {
     executor->run(call, context);
   }
 
+  void multiply(const BlockMatrix& sparse, const ConstView& dense, const View& out,
+                const Epilogue& epilogue, const Context& context) const {
+    check(sparse);
+    ProductCall call = product_call(problem, sparse.values(), false, dense, out, epilogue);
+    call.zero_fill = sparse.has_zero_fill();
+    run(call, out, context);
+  }
+
   Problem problem;
   Target target;
   Target host;
@@ -164,15 +172,13 @@ Dims Plan::result_shape(const BlockMatrix& sparse, const Dims& dense) const {
 void Plan::run(const BlockMatrix& lhs, const ConstView& rhs, const View& out,
                const Epilogue& epilogue, const Context& context) const {
   data_->expect(Op::sparse_dense);
-  data_->check(lhs);
-  data_->run(product_call(problem(), lhs.values(), false, rhs, out, epilogue), out, context);
+  data_->multiply(lhs, rhs, out, epilogue, context);
 }
 
 void Plan::run(const ConstView& lhs, const BlockMatrix& rhs, const View& out,
                const Epilogue& epilogue, const Context& context) const {
   data_->expect(Op::dense_sparse);
-  data_->check(rhs);
-  data_->run(product_call(problem(), rhs.values(), false, lhs, out, epilogue), out, context);
+  data_->multiply(rhs, lhs, out, epilogue, context);
 }
 
 void Plan::run(const ConstView& lhs, const ConstView& rhs, const View& out,

@@ -49,6 +49,8 @@ struct ProductCall {
   EpilogueArgs epilogue;
   /// Whether `lhs` came from Executor::pack.
   bool packed = false;
+  /// Whether absent elements are known to be zero in `lhs`.
+  bool zero_fill = false;
   /// Whether a sampled product's batch adds up into a single `out`.
   bool sum_batch = false;
 };

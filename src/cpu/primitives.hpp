@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "matrix/masks.hpp"
 #include "matrix/matrix_ref.hpp"
 
 namespace tilemul::cpu {
@@ -76,6 +77,19 @@ struct GradientArgs {
   const std::byte* means;
 };
 
+/// Some blocks of a pattern that has masks, by their numbers.
+struct MaskedBlocks {
+  Masks masks;
+  const Index* places;
+  Index count;
+};
+
+/// 64 contiguous values, and which of them are present.
+struct MaskedRun {
+  Index first;
+  Word present;
+};
+
 /// A bias or a score of −∞ hides even a NaN, and so does a weight of zero in `differentiate_row`.
 struct SoftmaxKernels {
   void (*absorb_row)(const AbsorbArgs& args);
@@ -106,6 +120,10 @@ struct Primitives {
   void (*multiply_dense)(const DenseArgs& args);
   /// Overwrites those of up to 64 contiguous elements whose bit is not set.
   void (*fill_absent)(std::byte* elements, std::uint64_t present, int count, double value);
+  /// Of either sign.
+  bool (*absent_are_zero)(const std::byte* values, const MaskedRun* runs, Index count);
+  /// The blocks lie one after the other.
+  void (*clear_absent)(const MaskedBlocks& blocks, std::byte* packed);
   /// Scores become −∞ unless their row's bit is set in their column's word. Unused lanes need words
   /// too.
   void (*hide_columns)(const Panel& scores, const std::uint64_t* visible);

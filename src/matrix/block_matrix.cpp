@@ -120,7 +120,7 @@ BlockMatrix BlockMatrix::from_dense(const ConstView& dense, Shape block) {
     copy_block(corner(place.group, place.row, place.col),
                last_two_axes(values.view()).shifted(place.number * block.area()), place.extent);
   });
-  return {pattern, values};
+  return BlockMatrix(pattern, values).assume_zero_fill();
 }
 
 BlockMatrix BlockMatrix::ones(const Pattern& pattern, DType dtype) {
@@ -135,6 +135,12 @@ Shape BlockMatrix::shape() const {
 BlockMatrix BlockMatrix::transposed() const {
   BlockMatrix matrix = *this;
   matrix.transposed_ = !transposed_;
+  return matrix;
+}
+
+BlockMatrix BlockMatrix::assume_zero_fill() const {
+  BlockMatrix matrix = *this;
+  matrix.has_zero_fill_ = true;
   return matrix;
 }
 
@@ -176,7 +182,7 @@ BlockMatrix BlockMatrix::copy_as(const Pattern& pattern, DType dtype) const {
   });
   BlockMatrix copy(pattern, values);
   copy.transposed_ = transposed_;
-  return copy;
+  return copy.assume_zero_fill();
 }
 
 Array BlockMatrix::to_dense() const {

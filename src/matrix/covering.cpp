@@ -120,12 +120,8 @@ Pattern exact_pattern(const Pattern& covering, const Entries& ordered) {
         words[bit >> 6] |= Word{1} << (bit & 63);
       }
     }
-    for (Index number = 0; number < std::ssize(columns); ++number) {
-      const BlockMask mask{words.data(), number * block.area()};
-      const bool is_full =
-          block.area() <= kWordBits && mask.run(0, block.area()) == low_bits(block.area());
-      builder.add(columns[number], is_full ? BlockMask{} : mask);
-    }
+    for (Index number = 0; number < std::ssize(columns); ++number)
+      builder.add(columns[number], BlockMask{words.data(), number * block.area()});
   }
   return builder.finish();
 }
@@ -153,7 +149,7 @@ BlockMatrix filled(const Pattern& covering, const Entries& ordered, DType dtype)
                 static_cast<T*>(values.view().data));
     });
   });
-  return {covering, values};
+  return BlockMatrix(covering, values).assume_zero_fill();
 }
 
 BlockMatrix BlockMatrix::from_entries(const Entries& entries, Shape block, DType dtype,

@@ -36,6 +36,15 @@ void PatternBuilder::add_whole(Index column) { add_block(column, false); }
 
 void PatternBuilder::add(Index column, BlockMask mask, IfEmpty if_empty) {
   if (mask.is_whole()) return add_whole(column);
+  const Index area = block_.area();
+  // A small block without padding goes in one piece.
+  if (area <= kWordBits && top_ + block_.rows <= shape_.rows &&
+      (column + 1) * block_.cols <= shape_.cols) {
+    const Word bits = mask.run(0, area);
+    if (bits == 0 && if_empty == drop) return;
+    if (bits != low_bits(area)) masks_.append(bits, area);
+    return add_block(column, bits != low_bits(area));
+  }
   const auto present = [&](Index row, Index col, Index count) {
     return mask.run(row * block_.cols + col, count);
   };

@@ -231,3 +231,22 @@ def test_from_elements_takes_groups_and_scipy():
         tm.Pattern.from_elements(np.eye(3), 2)
     with pytest.raises(tm.ShapeError, match=r"expected \[rows, cols\] or"):
         tm.Pattern.from_elements(np.ones(3, bool), 2)
+
+
+def through_a_pickle(w):
+    buffers = []
+    return pickle.loads(pickle.dumps(w, 5, buffer_callback=buffers.append), buffers=buffers).values
+
+
+@pytest.mark.parametrize(
+    "values_of",
+    [lambda w: w.values, lambda w: w.T.values, lambda w: copy.copy(w).values, through_a_pickle],
+)
+def test_values_that_a_caller_has_taken_are_no_longer_trusted_to_be_zero(values_of):
+    source = scipy.sparse.eye_array(8)
+    w = tm.BlockMatrix.from_scipy(source, 4).with_pattern(tm.Pattern.from_elements(source, 4))
+    view, x = w.T, np.arange(8.0)
+    assert w._has_zero_fill
+    assert (w @ x).tolist() == x.tolist()
+    values_of(w)[...] = 2
+    assert (w @ x).tolist() == (view @ x).tolist() == (2 * x).tolist()

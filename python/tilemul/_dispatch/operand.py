@@ -2,6 +2,8 @@
 
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
 from tilemul._base import _core, arguments, dtypes
 from tilemul._base.arguments import Keep, Sides
 from tilemul._base.dtypes import NumPyArray
@@ -19,6 +21,12 @@ class SparseOperand(NotAnArray):
 
     _result_type: ClassVar[type[Any]]
     """BlockMatrix. Its `bind` makes plans, so a plan that returns one cannot import it."""
+
+    _unseen: list[Array] | None = None
+    """One cell for all views, with the values that a conversion made, until a caller takes them.
+
+    So long they are zero for absent elements, and products need not look.
+    """
 
     def __init__(self, pattern: Pattern, values: Array, *, keep: Keep = None) -> None:
         arguments.keep_name(keep)
@@ -70,7 +78,14 @@ class SparseOperand(NotAnArray):
         values = arrays.like(dtypes.from_core(matrix.own_values()), kind)
         result = cls(Pattern(matrix.pattern), values)
         result._transposed = matrix.transposed
+        if isinstance(values, np.ndarray):
+            result._unseen = [result._values]
         return result
+
+    @property
+    def _has_zero_fill(self) -> bool:
+        cell = self._unseen
+        return cell is not None and cell[0] is self._values and self._shared_keep[1] is None
 
     def _numpy_values(self) -> NumPyArray:
         return arrays.as_numpy(self._values, "values")
@@ -87,6 +102,8 @@ class SparseOperand(NotAnArray):
 
     @property
     def values(self) -> Array:
+        if self._unseen is not None:
+            self._unseen[0] = None
         return self._values
 
     @property
@@ -123,12 +140,13 @@ class SparseOperand(NotAnArray):
         twin = object.__new__(type(self))
         twin._pattern, twin._values = self._pattern, self._values
         twin._transposed, twin._shared_keep = self._transposed, self._shared_keep
+        twin._unseen = self._unseen
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
         return {
             "pattern": self._pattern,
-            "values": self._values,
+            "values": self.values,
             "transposed": self._transposed,
             "keep": self.keep,
             # So that views which are copied together still share it.

@@ -90,6 +90,9 @@ def load(path: Path, *, rounds: bool) -> BlockMatrix:
     values = as_floats(values, "values", rounds=rounds)
     pattern = Pattern.from_bsr(indptr, indices, block, shape, groups)._with_masks(masks)
     matrix = BlockMatrix(pattern, values, keep=keep)
+    if masks.size:
+        # A conversion's own copy is known to be zero for absent elements.
+        matrix = matrix.astype(matrix.dtype)
     if is_cut:
         matrix._mark_written(keep)
     return matrix.T if transposed else matrix

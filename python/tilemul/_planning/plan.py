@@ -89,7 +89,7 @@ class Plan:
         if (
             epilogue.out is None
             and is_tensor(x)
-            and needs_gradient(x, sparse.values, epilogue.bias)
+            and needs_gradient(x, sparse._values, epilogue.bias)
         ):
             entering = sparse if sparse.is_transposed == self.transpose else sparse.T
             return track_matmul(result, entering, x, sparse_first, epilogue)
@@ -202,7 +202,7 @@ class BoundProduct(NotAnArray):
 
     def _pack(self, plan: Plan, operand: SparseOperand) -> Self:
         self._plan = plan
-        self._core = plan._core.bind(operand._to_core(call_for(operand.values)))
+        self._core = plan._core.bind(operand._to_core(call_for(operand._values)))
         return self
 
     def __call__(

@@ -310,8 +310,11 @@ class _Whole(Tensor, BlockMatrix):  # type: ignore[misc]
 
     _values: Any
     _shared_keep: Any = None, None
-    values: Any = BlockMatrix.values
     _from_core: Any = BlockMatrix._from_core
+
+    @property
+    def values(self) -> Any:  # type: ignore[override]
+        return self._values
 
     @property
     def _present(self) -> Pattern:

@@ -11,16 +11,10 @@ namespace tilemul::cpu::kernels {
 template <class F32, class F64>
 static constexpr PrimitivesByType make_primitives() {
   const auto of = []<class V>(V) -> Primitives {
-    return {sizeof(typename V::Vec),
-            V::kRegisters,
-            copy<F32, F64>,
-            gather<F32, F64>,
-            stream<V>,
-            apply_epilogue<V>,
-            multiply_dense<V>,
-            fill_absent<V>,
-            hide_columns<V>,
-            may_have_nan<V>,
+    return {sizeof(typename V::Vec),  V::kRegisters,   copy<F32, F64>,
+            gather<F32, F64>,         stream<V>,       apply_epilogue<V>,
+            multiply_dense<V>,        fill_absent<V>,  absent_are_zero<V>,
+            clear_absent<V>,          hide_columns<V>, may_have_nan<V>,
             make_softmax_kernels<V>()};
   };
   return {of(F32{}), of(F64{})};

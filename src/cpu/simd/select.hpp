@@ -18,19 +18,64 @@ struct LaneBits {
   static constexpr int kBits = 8 * sizeof(Lane);
 };
 
-template <class V>
-[[gnu::flatten]] static void fill_absent(std::byte* elements, std::uint64_t present, int count,
-                                         double value) {
+/// Calls body(first element, lanes, which lanes are present) for up to 64 elements.
+template <class V, class Body>
+static void for_each_vector(Word present, int count, const Body& body) {
   using Bits = LaneBits<V>;
-  auto* first = reinterpret_cast<typename V::Scalar*>(elements);
-  const typename V::Vec filler = V::splat(static_cast<typename V::Scalar>(value));
   typename Bits::Vec own{};
   unrolled<V::kLanes>([&](int i) { own[i] = 1U << i; });
-  for (int at = 0; at < count; at += V::kLanes) {
-    const int lanes = smaller(V::kLanes, count - at);
-    const auto is_present = (own & static_cast<typename Bits::Lane>(present >> at)) != 0;
+  const auto lanes_at = [&](int at) {
+    return (own & static_cast<typename Bits::Lane>(present >> at)) != 0;
+  };
+  int at = 0;
+  for (; at + V::kLanes <= count; at += V::kLanes) body(at, V::kLanes, lanes_at(at));
+  if (at < count) body(at, count - at, lanes_at(at));
+}
+
+template <class V>
+[[gnu::flatten]] static void fill_absent(std::byte* elements, Word present, int count,
+                                         double value) {
+  auto* first = reinterpret_cast<typename V::Scalar*>(elements);
+  const typename V::Vec filler = V::splat(static_cast<typename V::Scalar>(value));
+  for_each_vector<V>(present, count, [&](int at, int lanes, auto is_present) {
     store_first<V>(first + at, is_present ? load_first<V>(first + at, lanes) : filler, lanes);
+  });
+}
+
+template <class V>
+[[gnu::flatten]] static void clear_absent(const MaskedBlocks& blocks, std::byte* packed) {
+  const Masks masks = blocks.masks;
+  for (Index i = 0; i < blocks.count; ++i) {
+    const BlockMask mask = masks[blocks.places[i]];
+    for (Index first = 0; !mask.is_whole() && first < masks.area; first += kWordBits) {
+      const Index count = smaller(kWordBits, masks.area - first);
+      fill_absent<V>(packed + (i * masks.area + first) * Index{sizeof(typename V::Scalar)},
+                     mask.run(first, count), static_cast<int>(count), 0);
+    }
   }
+}
+
+template <class V>
+[[gnu::flatten]] static bool absent_are_zero(const std::byte* values, const MaskedRun* runs,
+                                             Index count) {
+  using Bits = typename LaneBits<V>::Vec;
+  using Lane = typename LaneBits<V>::Lane;
+  Bits own{};
+  unrolled<V::kLanes>([&](int i) { own[i] = 1U << i; });
+  Bits found{};
+  for (const MaskedRun* run = runs; run < runs + count; ++run) {
+    const auto* first = reinterpret_cast<const typename V::Scalar*>(values) + run->first;
+    unrolled<kWordBits / V::kLanes>([&](int i) {
+      // One broadcast serves all vectors whose bits fit a lane.
+      const int shift = i * V::kLanes % LaneBits<V>::kBits;
+      const auto present = static_cast<Lane>(run->present >> (i * V::kLanes - shift));
+      const auto loaded = __builtin_bit_cast(Bits, V::load(first + i * V::kLanes));
+      found |= (own << shift & present) == 0 ? loaded : Bits{};
+    });
+  }
+  Lane any = 0;
+  unrolled<V::kLanes>([&](int i) { any |= found[i] << 1; });
+  return any == 0;
 }
 
 /// Each lane keeps its own column's bits, so they need no transposing.

@@ -1,25 +1,12 @@
 #include "cpu/spmm/absent.hpp"
 
+#include <atomic>
 #include <cmath>
-#include <cstring>
-#include <utility>
 
 #include "matrix/scalar.hpp"
 
 namespace tilemul::cpu {
 namespace {
-
-// Of either sign.
-template <class Bits>
-bool all_zero(const std::byte* values, std::span<const std::uint32_t> offsets) {
-  Bits any = 0;
-  for (const std::size_t offset : offsets) {
-    Bits bits = 0;
-    std::memcpy(&bits, values + offset * sizeof bits, sizeof bits);
-    any |= bits;
-  }
-  return static_cast<Bits>(any << 1) == 0;
-}
 
 double element_of(const ConstMatrixRef& matrix) {
   return visit_dtype(matrix.dtype, [&]<class T>(T) -> double {
@@ -94,38 +81,39 @@ void redo(const FinishedSums& band, Range rows, const CanonicalProblem& form, co
 
 }  // namespace
 
-AbsentPlaces::AbsentPlaces(const Pattern& pattern, const Layout& layout)
-    : block_(pattern.block()), has_masks_(!pattern.masks().empty()) {
-  if (!has_masks_) return;
-  // Then the list takes no more than the layout does for each block, and a bit for each element.
-  const Index stored = pattern.num_blocks() * block_.area();
-  const Index most = 4 * pattern.num_blocks() + stored / 32;
-  if (stored - pattern.nnz() > most || !std::in_range<std::uint32_t>(stored)) return;
+FillCheck::FillCheck(const Pattern& pattern) : block_(pattern.block()) {
   const Masks masks = Masks::of(pattern);
-  for (const Step& step : layout.steps) {
-    starts_.push_back(std::ssize(offsets_));
-    for (const Index place :
-         std::span(layout.places).subspan(step.blocks.begin, step.blocks.size())) {
-      for_each_absent(masks[place], block_.area(), [&](Index element) {
-        offsets_.push_back(static_cast<std::uint32_t>(place * block_.area() + element));
-      });
+  const Index area = block_.area();
+  const Index last_run = pattern.num_blocks() * area - kWordBits;
+  if (masks.empty() || last_run < 0) return;
+  for (Index block = 0; block < pattern.num_blocks(); ++block) {
+    const BlockMask mask = masks[block];
+    for (Index at = 0, count = 0; !mask.is_whole() && at < area; at += count) {
+      const Index element = block * area + at;
+      count = std::min(area - at, kWordBits - element % kWordBits);
+      const Word absent = mask.run(at, count) ^ low_bits(count);
+      if (absent == 0) continue;
+      // The last run overlaps the one before, so that it ends with the values.
+      const Index first = std::min(element - element % kWordBits, last_run);
+      if (runs_.empty() || runs_.back().first != first) runs_.push_back({first, ~Word{0}});
+      runs_.back().present ^= absent << (element - first);
     }
   }
-  starts_.push_back(std::ssize(offsets_));
+  runs_.shrink_to_fit();
 }
 
-bool AbsentPlaces::can_check(const ConstMatrixRef& values, Index stride) const {
-  return !has_masks_ ||
-         (!starts_.empty() && stride == block_.area() && is_contiguous(values, block_));
-}
-
-bool AbsentPlaces::are_zero(const ConstMatrixRef& values, Index stride, Index step) const {
-  if (!has_masks_) return true;
-  if (!can_check(values, stride)) return false;
-  const auto own = std::span(offsets_).subspan(starts_[step], starts_[step + 1] - starts_[step]);
-  if (values.dtype == DType::float64) return all_zero<std::uint64_t>(values.data, own);
-  if (values.dtype == DType::float32) return all_zero<std::uint32_t>(values.data, own);
-  return all_zero<std::uint16_t>(values.data, own);
+bool FillCheck::is_zero(const ConstMatrixRef& values, Index stride, const Primitives& primitives,
+                        const Team& team) const {
+  if (runs_.empty() || values.dtype != sum_type(values.dtype) || stride != block_.area() ||
+      !is_contiguous(values, block_)) {
+    return false;
+  }
+  std::atomic<bool> are_zero = true;
+  team.split(std::ssize(runs_), [&](int /*worker*/, Index begin, Index end) {
+    if (!primitives.absent_are_zero(values.data, runs_.data() + begin, end - begin))
+      are_zero = false;
+  });
+  return are_zero;
 }
 
 void redo_nan_sums(const FinishedSums& band, const CanonicalProblem& form, const Layout& layout,

@@ -1,30 +1,28 @@
 #pragma once
 
-// Products with partial blocks. The kernels multiply whole blocks, so an absent element must be
-// zero when they read it. Even then it makes a NaN of an infinity, so sums that come out NaN are
-// redone.
+// Products with partial blocks. The kernels multiply whole blocks, with zeros for absent elements.
+// Such a zero makes a NaN of an infinity, so sums that come out NaN are redone.
 
+#include "cpu/runtime/team.hpp"
 #include "cpu/spmm/weight_packer.hpp"
 
 namespace tilemul::cpu {
 
-/// Live values may hold anything where an element is absent, but nearly always hold zero. If there
-/// are few such places, looking at them is much quicker than packing the values.
-class AbsentPlaces {
+/// Live values may hold anything for an absent element, but nearly always hold zero. Looking at
+/// them is much quicker than packing them.
+class FillCheck {
  public:
-  AbsentPlaces(const Pattern& pattern, const Layout& layout);
+  explicit FillCheck(const Pattern& pattern);
 
-  /// Whether are_zero() can tell, for blocks that lie `stride` elements apart.
-  [[nodiscard]] bool can_check(const ConstMatrixRef& values, Index stride) const;
-  [[nodiscard]] bool are_zero(const ConstMatrixRef& values, Index stride, Index step) const;
-  [[nodiscard]] std::size_t memory_bytes() const { return bytes_of(starts_) + bytes_of(offsets_); }
+  /// False also where it cannot tell quickly: for halves, and values with gaps.
+  [[nodiscard]] bool is_zero(const ConstMatrixRef& values, Index stride,
+                             const Primitives& primitives, const Team& team) const;
+  [[nodiscard]] std::size_t memory_bytes() const { return bytes_of(runs_); }
 
  private:
   Shape block_;
-  bool has_masks_;
-  /// For each step, a run of the offsets into contiguous values. Empty if there would be too many.
-  std::vector<Index> starts_;
-  std::vector<std::uint32_t> offsets_;
+  /// Those with an absent element.
+  std::vector<MaskedRun> runs_;
 };
 
 /// Sums of a band that the last of `steps` has finished.

@@ -19,13 +19,13 @@ SpmmExecutor::SpmmExecutor(const Problem& problem, const Target& target, const S
       writer_(primitives_, sum_),
       packer_(form_, kernel_, primitives_, Masks::of(problem.pattern)),
       layout_(problem, schedule, tiling_),
-      absent_(problem.pattern, layout_),
+      fill_check_(problem.pattern),
       phases_(schedule, layout_.task_outputs, layout_.absorbed),
       cycles_per_column_(choose_tiling(form_, target, problem.size, 1).cycles /
                          real(std::max<Index>(problem.size, 1))) {}
 
 std::size_t SpmmExecutor::memory_bytes() const {
-  return layout_.memory_bytes() + absent_.memory_bytes() + phases_.memory_bytes();
+  return layout_.memory_bytes() + fill_check_.memory_bytes() + phases_.memory_bytes();
 }
 
 bool SpmmExecutor::affords_packing(Index size) const {

@@ -57,7 +57,7 @@ class SpmmExecutor : public Executor {
   EpilogueWriter writer_;
   WeightPacker packer_;
   Layout layout_;
-  AbsentPlaces absent_;
+  FillCheck fill_check_;
   TaskPhases phases_;
   double cycles_per_column_;
 };

@@ -36,8 +36,9 @@ class SpmmExecutor::Run {
         matrices_(call.batch.product()),
         widths_(plan.widths(call.size)),
         stages_dense_(!tiling_.packs && !can_read_dense_in_place()),
-        packing_(choose_packing()),
         team_(plan.cycles_per_column_ * real(call.size * matrices_), plan.target_, context),
+        zero_fill_(has_zero_fill()),
+        packing_(choose_packing()),
         streams_(outgrows_caches()),
         workspace_(plan.parts(call.size, widths_, stages_dense_, packing_), team_.size(), matrices_,
                    context) {}
@@ -84,16 +85,28 @@ class SpmmExecutor::Run {
            (plan_.schedule_.grain % plan_.lanes_ == 0 || plan_.schedule_.num_pieces() == 1);
   }
 
+  [[nodiscard]] bool has_single_matrix() const {
+    return std::ranges::all_of(call_.lhs.batch_strides, [](Index stride) { return stride == 0; });
+  }
+
+  [[nodiscard]] bool has_zero_fill() const {
+    if (call_.packed || call_.zero_fill || plan_.packer_.masks().empty()) return true;
+    for (Index matrix = 0; matrix < (has_single_matrix() ? 1 : matrices_); ++matrix) {
+      if (!plan_.fill_check_.is_zero(call_.lhs.at(call_.batch, matrix, 0), call_.lhs.stride,
+                                     plan_.primitives_, team_)) {
+        return false;
+      }
+    }
+    return true;
+  }
+
   [[nodiscard]] PackTime choose_packing() const {
     if (call_.packed) return PackTime::bound;
-    const StridedBatch<const std::byte>& values = call_.lhs;
-    const bool is_single =
-        std::ranges::all_of(values.batch_strides, [](Index stride) { return stride == 0; });
-    const bool is_readable =
-        plan_.packer_.is_readable(values.first, values.stride, layout_.in_order) &&
-        plan_.absent_.can_check(values.first, values.stride);
-    return is_single && !is_readable && plan_.affords_packing(call_.size) ? PackTime::once
-                                                                          : PackTime::by_step;
+    const bool is_readable = zero_fill_ && plan_.packer_.is_readable(
+                                               call_.lhs.first, call_.lhs.stride, layout_.in_order);
+    return has_single_matrix() && !is_readable && plan_.affords_packing(call_.size)
+               ? PackTime::once
+               : PackTime::by_step;
   }
 
   // Such an output would only evict the panel, and be fetched just to be overwritten.
@@ -294,8 +307,7 @@ class SpmmExecutor::Run {
       if (packing_ != PackTime::by_step) {
         plan_.packer_.use_packed(args, packed + step.blocks.begin * plan_.packer_.block_bytes());
       } else {
-        plan_.packer_.use_live(args, values, call_.lhs.stride, layout_, step,
-                               plan_.absent_.are_zero(values, call_.lhs.stride, number),
+        plan_.packer_.use_live(args, values, call_.lhs.stride, layout_, step, zero_fill_,
                                workspace_.of_worker(item.worker, kValues));
       }
       args.segments = layout_.segments.data() + step.segments.begin;
@@ -446,8 +458,9 @@ class SpmmExecutor::Run {
   const Index matrices_;
   const Widths widths_;
   const bool stages_dense_;
-  const PackTime packing_;
   const Team team_;
+  const bool zero_fill_;
+  const PackTime packing_;
   const bool streams_;
   const Workspace workspace_;
   Index first_matrix_ = 0;

@@ -23,15 +23,16 @@ Index WeightPacker::offset_of(Shape element) const {
   return row * stored_.cols + col;
 }
 
-void WeightPacker::clear_absent(BlockMask mask, std::byte* packed) const {
-  if (!pairs_ || !form_.by_columns) {
-    return EpilogueWriter(primitives_, sum_type(dtype_))
-        .fill_absent(mask, 0, {packed, dtype_, stored_.cols, 1}, stored_);
-  }
-  for (Index row = 0; row < stored_.rows; ++row) {
-    for_each_absent({mask.words, mask.first + row * stored_.cols}, stored_.cols, [&](Index col) {
-      std::memset(packed + offset_of({row, col}) * sizeof(BFloat16), 0, sizeof(BFloat16));
-    });
+void WeightPacker::clear_absent(const MaskedBlocks& blocks, std::byte* packed) const {
+  if (dtype_ == sum_type(dtype_)) return primitives_.clear_absent(blocks, packed);
+  for (Index i = 0; i < blocks.count; ++i) {
+    auto* halves = reinterpret_cast<std::uint16_t*>(packed + i * block_bytes());
+    const BlockMask mask = masks_[blocks.places[i]];
+    for (Index row = 0; !mask.is_whole() && row < stored_.rows; ++row) {
+      for_each_absent({mask.words, mask.first + row * stored_.cols}, stored_.cols, [&](Index col) {
+        halves[offset_of({row, col})] = 0;
+      });
+    }
   }
 }
 
@@ -60,10 +61,7 @@ void WeightPacker::pack(const ConstMatrixRef& values, Index stride, const Layout
                                                                  block, stored_.rows, stored_.cols);
     }
   }
-  for (Index i = 0; !masks_.empty() && i < count; ++i) {
-    if (const BlockMask mask = masks_[places[i]]; !mask.is_whole())
-      clear_absent(mask, to + i * block_bytes());
-  }
+  if (!masks_.empty()) clear_absent({masks_, places, count}, to);
   if (!split_pair_) return;
 
   const Index padding = form_.shape.cols % form_.block.cols;
@@ -108,9 +106,9 @@ void WeightPacker::use_packed(SpmmArgs& args, const std::byte* packed) const {
 }
 
 void WeightPacker::use_live(SpmmArgs& args, const ConstMatrixRef& values, Index stride,
-                            const Layout& layout, const Step& step, bool are_clean,
+                            const Layout& layout, const Step& step, bool zero_fill,
                             std::byte* scratch) const {
-  if (step.blocks.size() == 0 || !are_clean || !is_readable(values, stride, step.in_order)) {
+  if (step.blocks.size() == 0 || !zero_fill || !is_readable(values, stride, step.in_order)) {
     pack(values, stride, layout, step, scratch);
     return use_packed(args, scratch);
   }

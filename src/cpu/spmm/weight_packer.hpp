@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cpu/runtime/epilogue_writer.hpp"
+#include "cpu/primitives.hpp"
 #include "cpu/spmm/layout.hpp"
 
 namespace tilemul::cpu {
@@ -38,13 +38,13 @@ class WeightPacker {
   /// Points the arguments at the step's packed values.
   void use_packed(SpmmArgs& args, const std::byte* packed) const;
 
-  /// Points the arguments at live values: where they lie if they are readable there and
-  /// `are_clean` of anything but zeros in absent elements, or else packed into `scratch`.
+  /// Points the arguments at live values: where they lie if they are readable there and known to
+  /// have `zero_fill` for absent elements, or else packed into `scratch`.
   void use_live(SpmmArgs& args, const ConstMatrixRef& values, Index stride, const Layout& layout,
-                const Step& step, bool are_clean, std::byte* scratch) const;
+                const Step& step, bool zero_fill, std::byte* scratch) const;
 
  private:
-  void clear_absent(BlockMask mask, std::byte* packed) const;
+  void clear_absent(const MaskedBlocks& blocks, std::byte* packed) const;
   void set_strides(SpmmArgs& args, const ConstMatrixRef& block, Index stride) const;
 
   CanonicalProblem form_;
