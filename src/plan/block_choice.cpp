@@ -103,6 +103,18 @@ double estimated_time(CanonicalProblem form, const Workload& workload) {
   return std::pow(cycles(1), vector_weight) * std::pow(cycles(128), 1 - vector_weight);
 }
 
+// The kernels' estimate has the arithmetic on zeros. They also make a product search its sums for
+// NaN, and a vector waits for values that outgrow the last cache, zeros and all.
+double fill_slowdown(const CanonicalProblem& form, double entries, const Workload& workload) {
+  constexpr Index kLastCacheOverL2 = 32;
+  const double stored = real(form.num_blocks) * real(form.block.area());
+  if (stored <= entries) return 1;
+  const bool is_wide = workload.size.value_or(1) >= 8;
+  const bool is_far =
+      stored * real(size_of(workload.dtype)) > real(kLastCacheOverL2 * workload.target.l2_bytes);
+  return 1 + (is_wide ? 0.15 : is_far ? 0.7 : 0.06) * (1 - entries / stored);
+}
+
 // The places of about an eighth of many entries, from evenly spaced stretches of rows that cut no
 // candidate's blocks. Nothing, if long rows would give some stretches more than their weight.
 std::optional<Entries> sample_of(const Entries& ordered) {
@@ -133,10 +145,13 @@ class Survey {
 
   // Each of the entries stands for `weight` of the matrix's.
   Survey(const Entries& ordered, const Workload& workload, Extent extent, double weight = 1)
-      : shape_(ordered.shape), workload_(workload), weight_(weight) {
+      : shape_(ordered.shape),
+        workload_(workload),
+        weight_(weight),
+        entries_(weight * real(std::ssize(ordered.rows))) {
     checked_grid(shape_, {kSides.back(), kSides.back()});
     if (workload.size) check_size(*workload.size);
-    if (real(longest_side()) > 0x1p22 + 16 * weight * real(std::ssize(ordered.rows))) {
+    if (real(longest_side()) > 0x1p22 + 16 * entries_) {
       count_scattered(ordered);
       return;
     }
@@ -193,7 +208,8 @@ class Survey {
     form.num_blocks = std::llround(real(form.num_blocks) * weight_);
     return {.block = form.block,
             .num_blocks = form.num_blocks,
-            .estimated_time = estimated_time(form, workload_)};
+            .estimated_time =
+                estimated_time(form, workload_) * fill_slowdown(form, entries_, workload_)};
   }
 
   void count(const std::vector<Index>& sides) {
@@ -220,6 +236,7 @@ class Survey {
   Shape shape_;
   Workload workload_;
   double weight_;
+  double entries_;
   std::vector<BlockCandidate> candidates_;
   // Of the sides that no other divides: 1 alone, unless the matrix is too long for that.
   std::vector<Pattern> finest_;

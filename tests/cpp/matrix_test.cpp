@@ -183,6 +183,30 @@ TEST(Divider, IsExactAroundMultiplesUpToTheLongestSide) {
   }
 }
 
+Entries poisson(std::int32_t side, int dimensions) {
+  const auto size = static_cast<std::int32_t>(std::pow(side, dimensions));
+  Entries entries{{size, size}};
+  for (std::int32_t row = 0; row < size; ++row) {
+    std::vector<std::int32_t> cols{row};
+    for (std::int32_t step = 1; step < size; step *= side) {
+      if (row / step % side > 0) cols.push_back(row - step);
+      if (row / step % side < side - 1) cols.push_back(row + step);
+    }
+    std::ranges::sort(cols);
+    entries.rows.insert(entries.rows.end(), cols.size(), row);
+    entries.cols.insert(entries.cols.end(), cols.begin(), cols.end());
+  }
+  entries.values.resize(entries.rows.size(), 1);
+  return entries;
+}
+
+TEST(BlockChoice, LeavesAPoissonMatrixUnfilled) {
+  for (const Entries& entries : {poisson(100, 2), poisson(700, 2), poisson(30, 3)}) {
+    EXPECT_EQ(choose_block(entries), (Shape{1, 1}));
+    EXPECT_EQ(choose_block(entries, {DType::float64, 1}), (Shape{1, 1}));
+  }
+}
+
 TEST(BlockChoice, FindsTheBlocksThatAreThere) {
   for (const Index side : {1, 3, 4, 6}) {
     const Entries entries =

@@ -144,10 +144,12 @@ SpmmCost vector_elements_cost(const SpmmCase& /*given*/) {
   return {1.15, kUnrolled.segment_cycles};
 }
 
-// A load and a multiply-add for each quad; at a row's end, an addition for each element.
+// A load and a multiply-add for each quad; at a row's end, an addition for each element. A single
+// quad waits for its shuffle and its sum almost as long as two.
 SpmmCost quads_cost(const SpmmCase& given) {
   const Index area = Index{given.rows} * given.depth;
-  return {1.8 + 0.6 * real(ceil_div(area, 4)), kUnrolled.segment_cycles + 0.6 * real(area)};
+  return {1.8 + 0.6 * real(std::max<Index>(2, ceil_div(area, 4))),
+          kUnrolled.segment_cycles + 0.6 * real(area)};
 }
 
 // The same for each vector, with a permutation; and the additions go through memory.
