@@ -108,16 +108,16 @@ void bind_entries(nb::module_& module) {
 }
 
 void bind_matrix(nb::module_& module) {
+  const auto make = [](Matrix* self, const Pattern& pattern, const Input& values, bool transposed,
+                       bool zero_fill) {
+    BlockMatrix stored(pattern, view_of(values));
+    if (zero_fill) stored = stored.assume_zero_fill();
+    new (self) Matrix{transposed ? stored.transposed() : stored, values};
+  };
   nb::class_<Matrix>(module, "Matrix")
-      .def(
-          "__init__",
-          [](Matrix* self, const Pattern& pattern, const Input& values, bool transposed,
-             bool zero_fill) {
-            BlockMatrix stored(pattern, view_of(values));
-            if (zero_fill) stored = stored.assume_zero_fill();
-            new (self) Matrix{transposed ? stored.transposed() : stored, values};
-          },
-          nb::arg(), nb::arg(), nb::arg(), nb::arg("zero_fill") = false)
+      .def("__init__", make)
+      .def("__init__", [make](Matrix* self, const Pattern& pattern, const Input& values,
+                              bool transposed) { make(self, pattern, values, transposed, false); })
       .def_static(
           "from_dense",
           [](const Input& dense, Shape block) {

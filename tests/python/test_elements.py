@@ -246,7 +246,7 @@ def test_values_that_a_caller_has_taken_are_no_longer_trusted_to_be_zero(values_
     source = scipy.sparse.eye_array(8)
     w = tm.BlockMatrix.from_scipy(source, 4).with_pattern(tm.Pattern.from_elements(source, 4))
     view, x = w.T, np.arange(8.0)
-    assert w._has_zero_fill
+    assert w._unseen[0] is w._values
     assert (w @ x).tolist() == x.tolist()
     values_of(w)[...] = 2
     assert (w @ x).tolist() == (view @ x).tolist() == (2 * x).tolist()

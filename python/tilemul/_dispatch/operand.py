@@ -82,10 +82,13 @@ class SparseOperand(NotAnArray):
             result._unseen = [result._values]
         return result
 
-    @property
-    def _has_zero_fill(self) -> bool:
+    def _as_factor(self, values: Any) -> _core.Matrix:
+        """For a product, which has read the values."""
+        if self._shared_keep[1] is not None:
+            return _core.Matrix(self._present._core, values, self._transposed)
         cell = self._unseen
-        return cell is not None and cell[0] is self._values and self._shared_keep[1] is None
+        zero_fill = cell is not None and cell[0] is self._values
+        return _core.Matrix(self._pattern._core, values, self._transposed, zero_fill)
 
     def _numpy_values(self) -> NumPyArray:
         return arrays.as_numpy(self._values, "values")

@@ -80,9 +80,7 @@ def run_matmul(
     call = call_for(x, epilogue.out, sparse._values, epilogue.bias)
     values = call.read(sparse._values, "the sparse operand")
     dense = call.read(x, "the dense operand")
-    matrix = _core.Matrix(
-        sparse._present._core, to_core(values), sparse._transposed, sparse._has_zero_fill
-    )
+    matrix = sparse._as_factor(to_core(values))
     shape = _core.matmul_shape(plan, matrix, dense.shape, sparse_first)
     if result_dtype is None:
         result_dtype = values.dtype

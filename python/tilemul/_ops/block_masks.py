@@ -45,22 +45,19 @@ def _evaluate(mask: Any, places: NDArray[np.int64], block: Sides, shared: Sides)
     on which it does not depend has one entry.
     """
     import torch
-    from torch.nn.attention.flex_attention import create_mask
+
+    from tilemul._torch_ops.mask_functions import on_grids
 
     device = mask.kv_indices.device
-    sequence, head, row, col = torch.as_tensor(places, device=device).unbind(1)
-    queries, keys = (
-        (first[:, None] * side + torch.arange(side, device=device)).clamp(max=length - 1)
-        for first, side, length in zip((row, col), block, mask.seq_lengths, strict=True)
+    firsts = torch.as_tensor(places * (1, 1, *block), device=device).unbind(1)
+    sequences, heads, queries, keys = (
+        first[:, None] + torch.arange(count, device=device)
+        for first, count in zip(firsts, (*shared, *block), strict=True)
     )
-
-    def on_block(sequence: Any, head: Any, queries: Any, keys: Any) -> Any:
-        def function(b: Any, h: Any, i: Any, j: Any) -> Any:
-            return mask.mask_mod(sequence + b, head + h, queries[i], keys[j])
-
-        return create_mask(function, *shared, *block, device=device)
-
-    flags = torch.vmap(on_block)(sequence, head, queries, keys)
+    last_query, last_key = (length - 1 for length in mask.seq_lengths)
+    flags = on_grids(
+        mask.mask_mod, sequences, heads, queries.clamp(max=last_query), keys.clamp(max=last_key)
+    )
     if flags.dtype != torch.bool:
         raise DTypeError(f"the BlockMask's function gives {flags.dtype}; expected booleans")
     distinct = (slice(None if flags.stride(axis) else 1) for axis in (1, 2))

@@ -1,6 +1,7 @@
 #include "cpu/attention/tiles.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "matrix/pattern_builder.hpp"
@@ -27,6 +28,22 @@ Index queries_from(const AttentionCall& call, Index position) {
   return height - position % height;
 }
 
+// From the first to the last column in which one of these rows has an element.
+Range used_columns(BlockMask mask, Range rows, Index width) {
+  if (mask.is_whole()) return {0, width};
+  Range used{width, 0};
+  for (Index first = 0; first < width; first += kWordBits) {
+    Word any = 0;
+    for (Index row = rows.begin; row < rows.end; ++row)
+      any |= mask.run(row * width + first, std::min(kWordBits, width - first));
+    if (any != 0) {
+      used = {std::min(used.begin, first + std::countr_zero(any)),
+              first + kWordBits - std::countl_zero(any)};
+    }
+  }
+  return used;
+}
+
 }  // namespace
 
 QueryTile with_keys(const AttentionCall& call, QueryTile tile, Range limits) {
@@ -50,9 +67,24 @@ QueryTile with_keys(const AttentionCall& call, QueryTile tile, Range limits) {
            columns.begin();
   };
   tile.blocks = {first_from(seen.begin / width), first_from(ceil_div(seen.end, width))};
-  if (tile.blocks.size() > 0) {
-    tile.keys = {std::max(seen.begin, columns[tile.blocks.begin] * width),
-                 std::min(seen.end, (columns[tile.blocks.end - 1] + 1) * width)};
+  const Masks masks = Masks::of(pattern);
+  const Range rows{position % height, position % height + tile.queries.size()};
+  const auto keys_in = [&](Index block) {
+    const Range used = used_columns(masks[block], rows, width);
+    return Range{std::max(seen.begin, columns[block] * width + used.begin),
+                 std::min(seen.end, columns[block] * width + used.end)};
+  };
+  for (; tile.blocks.size() > 0; ++tile.blocks.begin) {
+    if (const Range first = keys_in(tile.blocks.begin); first.size() > 0) {
+      tile.keys = first;
+      break;
+    }
+  }
+  for (; tile.blocks.size() > 1; --tile.blocks.end) {
+    if (const Range last = keys_in(tile.blocks.end - 1); last.size() > 0) {
+      tile.keys.end = last.end;
+      break;
+    }
   }
   return tile;
 }
