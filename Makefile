@@ -34,7 +34,7 @@ endef
 ctest = $(BIN)/ctest --test-dir build/$(1) -j $(JOBS) --output-on-failure --no-tests=error --progress $(2)
 
 .PHONY: run module test-programs test test-cpp test-python test-gpu bench-gpu lint format sanitize installed-example \
-  wheel toy-kernel bench bench-kernels bench-planner bench-models bench-distributed bench-busy bench-scaling \
+  wheel toy-kernel bench bench-kernels bench-planner bench-models bench-distributed bench-busy bench-masks bench-scaling \
   example-pruning example-attention example-mpi example-graph with-torch peers clean fuzz races coverage \
   sanitize-all analyze neon long-message installs release-check
 .NOTPARALLEL:
@@ -144,6 +144,9 @@ bench-distributed: module
 
 bench-busy: module
 	$(BIN)/python benchmarks/busy.py "$${TILEMUL_DATA:?must name the folder of real matrices}"
+
+bench-masks: module
+	$(BIN)/python benchmarks/masks.py "$${TILEMUL_DATA:?must name the folder of real matrices}"
 
 bench-scaling: module
 	$(BIN)/python benchmarks/scaling.py

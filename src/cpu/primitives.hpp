@@ -127,8 +127,8 @@ struct Primitives {
   /// Scores become −∞ unless their row's bit is set in their column's word. Unused lanes need words
   /// too.
   void (*hide_columns)(const Panel& scores, const std::uint64_t* visible);
-  /// False only if there is none. Rows are contiguous.
-  bool (*may_have_nan)(const ConstMatrixRef& matrix, Index rows, Index cols);
+  /// False only if there is no NaN or infinity. Rows are contiguous.
+  bool (*may_be_non_finite)(const ConstMatrixRef& matrix, Index rows, Index cols);
   SoftmaxKernels softmax;
 };
 

@@ -14,7 +14,7 @@ static constexpr PrimitivesByType make_primitives() {
     return {sizeof(typename V::Vec),  V::kRegisters,   copy<F32, F64>,
             gather<F32, F64>,         stream<V>,       apply_epilogue<V>,
             multiply_dense<V>,        fill_absent<V>,  absent_are_zero<V>,
-            clear_absent<V>,          hide_columns<V>, may_have_nan<V>,
+            clear_absent<V>,          hide_columns<V>, may_be_non_finite<V>,
             make_softmax_kernels<V>()};
   };
   return {of(F32{}), of(F64{})};

@@ -98,14 +98,15 @@ template <class V>
 }
 
 template <class V>
-[[gnu::flatten]] static bool may_have_nan(const ConstMatrixRef& matrix, Index rows, Index cols) {
+[[gnu::flatten]] static bool may_be_non_finite(const ConstMatrixRef& matrix, Index rows,
+                                               Index cols) {
   using T = typename V::Scalar;
   // Without gaps, short rows make one long one.
   if (matrix.row_stride == cols) {
     cols *= rows;
     rows = smaller<Index>(rows, 1);
   }
-  // Sums keep any NaN. Infinities of both signs make one too, so the answer may be a false alarm.
+  // Sums keep any NaN or infinity. One that overflows is a false alarm.
   typename V::Vec sums[4] = {};
   for (Index row = 0; row < rows; ++row) {
     const T* first = reinterpret_cast<const T*>(matrix.data) + row * matrix.row_stride;
@@ -117,7 +118,7 @@ template <class V>
       rest += load_first<V>(first + at, static_cast<int>(smaller<Index>(V::kLanes, cols - at)));
     sums[0] += rest;
   }
-  return __builtin_isnan(V::sum(sums[0] + sums[1] + sums[2] + sums[3]));
+  return !__builtin_isfinite(V::sum(sums[0] + sums[1] + sums[2] + sums[3]));
 }
 
 }  // namespace tilemul::cpu::kernels

@@ -127,9 +127,12 @@ void redo_nan_sums(const FinishedSums& band, const CanonicalProblem& form, const
                    last.in_band * height + std::min(last.rows.count * height,
                                                     form.shape.rows - last.rows.first * height)};
   const ConstMatrixRef sums = band.sums.at(rows.begin, 0).as_const();
-  const bool is_suspect = sums.row_stride == 1
-                              ? primitives.may_have_nan(sums.transposed(), band.width, rows.size())
-                              : primitives.may_have_nan(sums, rows.size(), band.width);
+  // A term that is not finite spoils every row of its block, so the first row of each tells.
+  const ConstMatrixRef first_rows{sums.data, sums.dtype, sums.row_stride * height, 1};
+  const bool is_suspect =
+      sums.row_stride == 1
+          ? primitives.may_be_non_finite(sums.transposed(), band.width, rows.size())
+          : primitives.may_be_non_finite(first_rows, ceil_div(rows.size(), height), band.width);
   if (!is_suspect) return;
   visit_dtype(band.dense.dtype, [&]<class T>(T) {
     redo<std::conditional_t<std::is_same_v<T, double>, double, float>, T>(band, rows, form, layout,

@@ -74,13 +74,13 @@ std::size_t SpmmExecutor::workspace_bytes(Index size) const {
 }
 
 void SpmmExecutor::pack_into(std::byte* packed, const StridedBatch<const std::byte>& values,
-                             const Dims& batch, const Team& team) const {
+                             const Dims& batch, bool zero_fill, const Team& team) const {
   const Index steps = std::ssize(layout_.steps);
   team.split(batch.product() * steps, [&](int /*worker*/, Index begin, Index end) {
     for (Index i = begin; i < end; ++i) {
       const Step& step = layout_.steps[i % steps];
       packer_.pack(
-          values.at(batch, i / steps, 0), values.stride, layout_, step,
+          values.at(batch, i / steps, 0), values.stride, layout_, step, zero_fill,
           packed + (i / steps * layout_.num_blocks + step.blocks.begin) * packer_.block_bytes());
     }
   });
@@ -94,7 +94,8 @@ Array SpmmExecutor::pack(const ConstView& values, const Context& /*context*/) co
   Array packed = Array::uninitialized(packer_.dtype(), shape);
   const Context context;
   const Team team(real(shape.product()) / 4, target_, context);
-  pack_into(static_cast<std::byte*>(packed.view().data), blocks_of(values, batch), batch, team);
+  pack_into(static_cast<std::byte*>(packed.view().data), blocks_of(values, batch), batch, false,
+            team);
   return packed;
 }
 

@@ -39,7 +39,7 @@ class SpmmExecutor : public Executor {
   [[nodiscard]] WorkspaceLayout parts(Index size, const Widths& widths, bool stages_dense,
                                       PackTime packing) const;
   void pack_into(std::byte* packed, const StridedBatch<const std::byte>& values, const Dims& batch,
-                 const Team& team) const;
+                 bool zero_fill, const Team& team) const;
   /// Rows of the dense operand, in the kernels' units.
   [[nodiscard]] Index units(Index elements) const {
     return kernel_.arithmetic.steps == 1 ? elements : ceil_div(elements, kernel_.arithmetic.steps);

@@ -44,7 +44,8 @@ class SpmmExecutor::Run {
                    context) {}
 
   void run() {
-    if (packing_ == PackTime::once) plan_.pack_into(workspace_.of_run(), call_.lhs, {}, team_);
+    if (packing_ == PackTime::once)
+      plan_.pack_into(workspace_.of_run(), call_.lhs, {}, zero_fill_, team_);
     const Index panels = tiling_.by_column() ? 1 : panels_in(widths_.task);
     const Index slices = tiling_.packs && team_.size() > 1 && matrices_ == 1 ? kSlices : 1;
     for (int worker = 0; tiling_.packs && worker < team_.size(); ++worker)

@@ -45,7 +45,7 @@ bool WeightPacker::is_readable(const ConstMatrixRef& values, Index stride, bool 
 }
 
 void WeightPacker::pack(const ConstMatrixRef& values, Index stride, const Layout& layout,
-                        const Step& step, std::byte* to) const {
+                        const Step& step, bool zero_fill, std::byte* to) const {
   const Index* places = layout.places.data() + step.blocks.begin;
   const Index count = step.blocks.size();
   const Index area = stored_.area();
@@ -61,7 +61,7 @@ void WeightPacker::pack(const ConstMatrixRef& values, Index stride, const Layout
                                                                  block, stored_.rows, stored_.cols);
     }
   }
-  if (!masks_.empty()) clear_absent({masks_, places, count}, to);
+  if (!zero_fill && !masks_.empty()) clear_absent({masks_, places, count}, to);
   if (!split_pair_) return;
 
   const Index padding = form_.shape.cols % form_.block.cols;
@@ -109,7 +109,7 @@ void WeightPacker::use_live(SpmmArgs& args, const ConstMatrixRef& values, Index 
                             const Layout& layout, const Step& step, bool zero_fill,
                             std::byte* scratch) const {
   if (step.blocks.size() == 0 || !zero_fill || !is_readable(values, stride, step.in_order)) {
-    pack(values, stride, layout, step, scratch);
+    pack(values, stride, layout, step, zero_fill, scratch);
     return use_packed(args, scratch);
   }
   const Index* places = layout.places.data() + step.blocks.begin;

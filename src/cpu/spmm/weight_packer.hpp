@@ -26,9 +26,9 @@ class WeightPacker {
   [[nodiscard]] Index offset_of(Shape element) const;
 
   /// Copies the step's blocks of `values`, which lie `stride` elements apart, to `to`. Absent
-  /// elements become zero.
+  /// elements become zero, unless they have `zero_fill` already.
   void pack(const ConstMatrixRef& values, Index stride, const Layout& layout, const Step& step,
-            std::byte* to) const;
+            bool zero_fill, std::byte* to) const;
 
   void unpack(const std::byte* packed, const MatrixRef& block) const;
 
