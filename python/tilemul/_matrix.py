@@ -122,7 +122,19 @@ class BlockMatrix(SparseOperand):
 
     def astype(self, dtype: DTypeLike) -> Self:
         """A copy, with each value rounded once."""
-        return self._copy(self._to_core().astype(dtypes.name_of(dtype)))
+        matrix = self._copy(self._cut()._to_core().astype(dtypes.name_of(dtype)))
+        matrix._pattern, matrix._shared_keep = self._pattern, list(self._shared_keep)
+        return matrix
+
+    def _with_zero_triangle(self) -> Self:
+        """With zeros outside the triangle that was kept, whatever was written there since."""
+        if self._shared_keep[1] is None:
+            return self
+        if not is_tensor(self._values):
+            return self.astype(self.dtype)
+        from tilemul._torch_ops.blocks import without_absent
+
+        return self._with_values(without_absent(self._values, self._present._indices), None)
 
     def _rounded(self, dtype: str | None) -> Self:
         """NumPy values in the type that a caller named, if any. Overflow is an error."""
@@ -134,13 +146,13 @@ class BlockMatrix(SparseOperand):
 
     def with_pattern(self, pattern: Pattern) -> Self:
         """A copy on another pattern of the same shape and block. New elements are zero."""
-        moved = self._to_core().with_pattern(arguments.instance(pattern, Pattern, "pattern")._core)
-        return self._copy(moved)
+        core = arguments.instance(pattern, Pattern, "pattern")._core
+        return self._copy(self._cut()._to_core().with_pattern(core))
 
     def _copy(self, core: _core.Matrix) -> Self:
         matrix = self._from_core(core, self._values)
-        matrix._shared_keep = list(self._shared_keep)
-        old, new = self._pattern, matrix.pattern
+        matrix._shared_keep = [self.keep, None]
+        old, new = self._present, matrix.pattern
         matrix._values = _tracked(
             matrix._values, self._values, lambda g: BlockMatrix(new, g).with_pattern(old).values
         )

@@ -250,3 +250,28 @@ def test_values_that_a_caller_has_taken_are_no_longer_trusted_to_be_zero(values_
     assert (w @ x).tolist() == x.tolist()
     values_of(w)[...] = 2
     assert (w @ x).tolist() == (view @ x).tolist() == (2 * x).tolist()
+
+
+def test_the_triangle_that_was_not_kept_is_absent_everywhere(tmp_path):
+    a, p = normal((4, 3), np.float64), tm.Pattern.random((4, 4), 4, 1)
+    q, scores, lower = a[None, None], a @ a.T, np.tri(4, dtype=bool)
+    s = tm.sampled_matmul(a, a.T, p, keep="lower")
+    y = tm.softmax(s)
+    expected = tm.softmax_grad(y, s).values
+    s.values[0, 0, 3] = y.values[0, 0, 3] = np.nan
+
+    np.testing.assert_allclose(tm.softmax_grad(y, s).values, expected)
+    np.testing.assert_array_equal(tm.softmax(s, keep="upper").to_dense(), np.eye(4))
+    with pytest.raises(tm.PatternError, match="bias lacks elements"):
+        tm.attention(q, q, q, bias=s)
+    np.testing.assert_allclose(
+        tm.attention(q, q, q, p, bias=s), tm.attention(q, q, q, mask=scores * lower)
+    )
+    tm.write(tmp_path / "s.safetensors", s)
+    for twin in s.astype("float64"), tm.read(tmp_path / "s.safetensors"):
+        assert (twin.pattern, twin.to_scipy().nnz, twin.values[0, 0, 3]) == (p, 10, 0)
+    for filled in s.with_pattern(p), *(tm.read(tmp_path / "s.safetensors", b) for b in (4, (4, 2))):
+        assert filled.to_scipy().nnz == 16
+        np.testing.assert_allclose(filled.to_dense(), scores * lower)
+    tm.sampled_matmul(a, a.T, p, out=s, beta=1)
+    np.testing.assert_allclose(s.to_dense(), scores * (1 + lower))

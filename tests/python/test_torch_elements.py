@@ -171,3 +171,12 @@ def test_compiled_and_exported_code_keeps_masks_and_triangles():
     compiled = torch.compile(function, backend="aot_eager", fullgraph=True)
     assert_close(compiled(x, v), function(x, v), equal_nan=True)
     assert compiled(x, v)[:18].isfinite().all()
+
+
+def test_a_model_file_has_zeros_for_absent_weights(tmp_path):
+    layer = make_layer()
+    torch.nn.init.ones_(layer.values)
+    save_model(layer, tmp_path / "model.safetensors")
+    assert (
+        load_model(make_layer(), tmp_path / "model.safetensors").values.sum() == layer.pattern.nnz
+    )

@@ -165,3 +165,31 @@ def test_a_wrong_mask_says_what_was_expected(to_kind):
             tm.attention(*inputs, blocks)
     with pytest.raises(tm.ArgumentError, match="counts queries from 0"):
         tm.attention(*inputs, blocks, causal="end")
+
+
+@pytest.mark.parametrize("name", ["causal_upper_left", "causal_lower_right"])
+def test_pytorchs_causal_masks_mean_their_triangle(name):
+    make = getattr(pytest.importorskip("torch.nn.attention.bias"), name)
+    q, (k, v) = torch.randn(1, 2, 4, 8), torch.randn(2, 1, 2, 6, 8)
+    expected = torch.nn.functional.scaled_dot_product_attention(q, k, v, make(4, 6))
+    torch.testing.assert_close(tm.attention(q, k, v, mask=make(4, 6)), expected)
+    with pytest.raises(tm.ShapeError, match=r"shape \[4, 5\]; expected \[4, 6\]"):
+        tm.attention(q, k, v, mask=make(4, 5))
+    with pytest.raises(tm.ArgumentError, match="pass causal="):
+        tm.attention(q, k, v, mask=make(4, 6), key_lengths=5)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda flags: flags.to("meta"), "mask is on the device meta"),
+        (lambda flags: flags.to_sparse(), "it must be dense"),
+        (lambda flags: tm.Pattern.from_elements(flags), "Pass a pattern as p"),
+        (lambda flags: tm.BlockMatrix.from_dense(flags.numpy()).to_scipy(), "from_elements"),
+        (lambda _: documents, "create_block_mask"),
+    ],
+)
+def test_what_is_no_dense_mask_is_refused(make, message):
+    q = torch.randn(1, 2, 4, 8)
+    with pytest.raises(tm.ArgumentError, match=message):
+        tm.attention(q, q, q, mask=make(torch.ones(4, 4, dtype=torch.bool)))

@@ -118,6 +118,8 @@ def run_sampled(
         arguments.instance(out, SparseOperand._result_type, "out")
         check_lies_on(out, "out", pattern, "the product")
         check_not_transposed(out, "out")
+        if epilogue.beta and out._shared_keep[1] not in (None, keep):
+            out.values[...] = out._with_zero_triangle().values
         epilogue = replace(epilogue, out=out.values)
     call = call_for(a, b, epilogue.out)
     left, right = call.read(a, "lhs"), call.read(b, "rhs")

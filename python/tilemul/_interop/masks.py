@@ -1,12 +1,25 @@
-"""Attention's dense masks, as PyTorch has them: booleans, or terms to add."""
+"""Attention's masks, as PyTorch has them: booleans, terms to add, or the name of a triangle."""
 
-from tilemul._core import DTypeError
+import sys
+from typing import Any
+
+from tilemul._core import ArgumentError, DTypeError, ShapeError
 from tilemul._interop.arrays import as_numpy
 from tilemul._interop.call import Array
+from tilemul._interop.sparse_formats import is_scipy
 
 
 def as_mask(value: Array) -> Array:
     """An array with a dtype, of booleans or floats."""
+    if callable(value):
+        raise ArgumentError(
+            "mask is a function; expected booleans or floats, or the BlockMask that "
+            "create_block_mask makes of it"
+        )
+    if is_scipy(value):
+        raise ArgumentError(
+            "mask is a SciPy matrix; expected an array. Pass Pattern.from_elements(mask) as p"
+        )
     mask = value if hasattr(value, "dtype") else as_numpy(value, "mask")
     if not (is_boolean(mask) or "float" in str(mask.dtype)):
         raise DTypeError(
@@ -18,3 +31,16 @@ def as_mask(value: Array) -> Array:
 
 def is_boolean(mask: Array) -> bool:
     return str(mask.dtype).endswith("bool")
+
+
+def is_causal_bias(value: object) -> bool:
+    """What `causal_upper_left` and `causal_lower_right` give: a tensor whose data means nothing."""
+    module = sys.modules.get("torch.nn.attention.bias")
+    return module is not None and isinstance(value, module.CausalBias)
+
+
+def alignment_of(bias: Any, queries: int, keys: int) -> str:
+    """The `causal` that means the same."""
+    if (lengths := [bias.seq_len_q, bias.seq_len_kv]) != [queries, keys]:
+        raise ShapeError(f"the causal mask has shape {lengths}; expected {[queries, keys]}")
+    return "start" if bias.variant.name == "UPPER_LEFT" else "end"

@@ -168,11 +168,11 @@ def _converted(
         # The block asked for is that of the matrix as it is seen.
         return _converted(file, matrix.T, block[::-1], dtype).T
     if block not in (None, matrix.pattern.block):
-        source = Source(matrix._to_core().to_entries(), dtypes.NAMES[matrix.dtype])
+        source = Source(matrix._cut()._to_core().to_entries(), dtypes.NAMES[matrix.dtype])
         moved = from_source(file, source, block, dtype, None)
-        moved._shared_keep = matrix._shared_keep
+        moved._shared_keep = [matrix.keep, None]
         return moved
-    if block is not None and matrix.pattern._masks.size:
+    if block is not None and matrix._present._masks.size:
         matrix = matrix.with_pattern(matrix.pattern.filled())
     return matrix._rounded(dtype)
 

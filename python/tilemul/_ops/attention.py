@@ -9,7 +9,7 @@ from tilemul._core import ArgumentError
 from tilemul._dispatch.operand import check_lies_on, check_not_transposed
 from tilemul._interop.arrays import as_numpy, call_for
 from tilemul._interop.call import Array, Epilogue, to_core
-from tilemul._interop.masks import as_mask, is_boolean
+from tilemul._interop.masks import alignment_of, as_mask, is_boolean, is_causal_bias
 from tilemul._interop.positions import position_lists
 from tilemul._interop.tensors import is_tensor, untraced
 from tilemul._matrix import BlockMatrix
@@ -27,7 +27,7 @@ def _causal_name(causal: Any) -> str:
     raise ArgumentError(f"causal is {causal!r}; expected 'start', 'end', True or None")
 
 
-def _pattern_of(p: Pattern | None, bias: BlockMatrix | None) -> Pattern | None:
+def _checked_bias(p: Pattern | None, bias: BlockMatrix | None) -> BlockMatrix | None:
     if p is not None:
         if hasattr(p, "dtype") and not isinstance(p, BlockMatrix):
             raise ArgumentError(
@@ -35,16 +35,22 @@ def _pattern_of(p: Pattern | None, bias: BlockMatrix | None) -> Pattern | None:
             )
         arguments.instance(p, Pattern, "the pattern")
     if bias is None:
-        return p
+        return None
     check_not_transposed(arguments.instance(bias, BlockMatrix, "bias"), "bias")
-    if p is not None:
-        check_lies_on(bias, "bias", p, "attention")
-    return bias.pattern
+    if p is None:
+        return bias._cut()
+    check_lies_on(bias, "bias", p, "attention")
+    # The pattern says what is seen, so outside a triangle that the bias kept it adds zero.
+    return bias._with_zero_triangle()
+
+
+def _scores_shape(*inputs: Array) -> tuple[int, ...]:
+    q, k, v = (tuple(np.shape(each)) for each in inputs)
+    return (*_core.attention_shape(q, k, v)[:3], k[2])
 
 
 def _from_block_mask(mask: Any, *inputs: Array) -> tuple[Pattern, bool]:
-    q, k, v = (tuple(np.shape(each)) for each in inputs)
-    return block_masks.pattern_of(mask, (*_core.attention_shape(q, k, v)[:3], k[2]))
+    return block_masks.pattern_of(mask, _scores_shape(*inputs))
 
 
 def attention(
@@ -77,6 +83,17 @@ def attention(
     and floats are added to the scores. FlexAttention's BlockMask can be `p` or `mask`.
     """
     alignment, reach = _causal_name(causal), arguments.window(window)
+    if isinstance(mask, Pattern):
+        raise ArgumentError("mask is a Pattern; expected an array. Pass a pattern as p")
+    if is_causal_bias(mask):
+        if alignment != "none" or any(
+            each is not None for each in (p, window, bias, q_offset, key_lengths)
+        ):
+            raise ArgumentError(
+                "PyTorch's causal mask does not combine with arguments that count positions; "
+                "pass causal='start' or causal='end' in its place"
+            )
+        alignment, mask = alignment_of(mask, *_scores_shape(q, k, v)[2:]), None
     if block_masks.is_block_mask(mask) and p is None:
         p, mask = mask, None
     by_sequence = False
@@ -88,11 +105,12 @@ def attention(
         p, by_sequence = untraced(_from_block_mask, p, q, k, v)
     elif block_masks.is_block_mask(mask):
         raise ArgumentError("a BlockMask takes the place of the pattern; give only one of them")
-    pattern = _pattern_of(p, bias)
+    bias = _checked_bias(p, bias)
+    pattern = p if bias is None else bias.pattern
     mask = None if mask is None else as_mask(mask)
     factor = None if scale is None else arguments.real(scale, "scale")
     positions = (q_offset, key_starts, key_lengths)
-    terms = None if bias is None else bias.values
+    terms = None if bias is None else bias._values
     if any(is_tensor(each) for each in (q, k, v, terms, mask)):
         from tilemul._torch_ops import functions
 

@@ -11,6 +11,7 @@ from tilemul._core import DTypeError, PatternError, ShapeError
 from tilemul._pattern import Pattern
 
 _ABSENT, _PARTIAL, _WHOLE = range(3)
+_LONGEST_SIDE = 1024
 # Of one call of the mask function, whose temporaries may take eight bytes for each.
 _MOST_ELEMENTS = 1 << 22
 
@@ -88,6 +89,10 @@ def pattern_of(mask: Any, shape: tuple[int, ...]) -> tuple[Pattern, bool]:
             f"[{batch} or 1, {heads} or 1, {queries}, {keys}]"
         )
     block = min(mask.BLOCK_SIZE[0], max(queries, 1)), min(mask.BLOCK_SIZE[1], max(keys, 1))
+    if max(block) > _LONGEST_SIDE:
+        raise PatternError(
+            f"the BlockMask has BLOCK_SIZE {mask.BLOCK_SIZE}; expected at most {_LONGEST_SIDE}"
+        )
     if 0 in shape:
         return Pattern.random((queries, keys), block, 0), False
     kinds = _kinds(mask, (-(-queries // block[0]), -(-keys // block[1])))

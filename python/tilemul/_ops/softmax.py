@@ -32,8 +32,6 @@ def _run(
 ) -> BlockMatrix:
     """`kernel` takes the matrices, and then the values of the result."""
     first, inputs = matrices[0], [each._values for each in matrices]
-    if out is not None:
-        _check_alike(out, "out", first, "the input")
     epilogue = Epilogue(None if out is None else out.values)
     call = call_for(*inputs, epilogue.out)
     like, cores = call.read(first.values, "values"), [each._to_core(call) for each in matrices]
@@ -50,6 +48,10 @@ def softmax(s: BlockMatrix, *, keep: Keep = None, out: BlockMatrix | None = None
     arguments.instance(s, BlockMatrix, "s")
     keep = _turned(s.keep, s) if keep is None else keep
     triangle = arguments.keep_name(keep)
+    if out is not None:
+        _check_alike(out, "out", s, "the input")
+    if _turned(keep, s) != s.keep:
+        s = s._cut()
     if out is None and is_tensor(s.values):
         from tilemul._torch_ops import functions
 
@@ -64,9 +66,14 @@ def softmax_grad(y: BlockMatrix, dy: BlockMatrix, *, out: BlockMatrix | None = N
     It is zero wherever `y` is, whatever `dy` holds there. `out` may be either of them.
     """
     _check_alike(dy, "dy", arguments.instance(y, BlockMatrix, "y"), "y")
+    if out is not None:
+        _check_alike(out, "out", y, "the input")
     if out is None and (is_tensor(y.values) or is_tensor(dy.values)):
         from tilemul._torch_ops import functions
 
-        values = functions.softmax_grad(y.values, dy.values, y.pattern._indices, y.is_transposed)
+        values = functions.softmax_grad(y.values, dy.values, y._present._indices, y.is_transposed)
         return y._with_values(values, y.keep)
-    return _run(_core.softmax_grad, [y, dy], out, y.keep)
+    cut = y._cut()
+    result = _run(_core.softmax_grad, [cut, cut._with_values(dy.values, None)], out, y.keep)
+    result._pattern = y.pattern
+    return result

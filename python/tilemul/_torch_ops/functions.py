@@ -158,8 +158,10 @@ def _positions(value: Any, argument: str) -> Tensor | None:
     return torch.as_tensor(value, device="cpu")
 
 
-def _flags(mask: Array) -> Any:
+def _flags(mask: Array, q: Tensor) -> Any:
+    """The host reads them."""
     if isinstance(mask, Tensor):
+        tensors({"q": q, "mask": mask} if mask.is_meta else {"mask": mask})
         return mask if mask.is_meta else mask.cpu()
     if torch.compiler.is_dynamo_compiling():
         return torch.as_tensor(mask)
@@ -180,11 +182,10 @@ def attention(
     mask: Array,
     by_sequence: bool,
 ) -> Any:
-    flags = None
-    if mask is not None and is_boolean(mask):
-        # The host reads them.
-        flags, mask = _flags(mask), None
-    *inputs, mask = tensors({"q": q, "k": k, "v": v, "bias": bias, "mask": mask})
+    has_flags = mask is not None and is_boolean(mask)
+    *inputs, terms = tensors(
+        {"q": q, "k": k, "v": v, "bias": bias, "mask": None if has_flags else mask}
+    )
     return ops.attention(
         *inputs,
         *((None, None, []) if pattern is None else pattern),
@@ -193,6 +194,6 @@ def attention(
         scale,
         *(_positions(each, name) for each, name in zip(positions, POSITIONS)),  # noqa: B905
         pattern_hides,
-        mask if flags is None else flags,
+        _flags(mask, inputs[0]) if has_flags else terms,
         by_sequence,
     )

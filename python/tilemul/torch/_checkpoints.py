@@ -12,6 +12,7 @@ from tilemul._base.storage import PathLike, naming, to_path, write_file
 from tilemul._core import ArgumentError, Error, FileError
 from tilemul._io.safetensors_files import Format
 from tilemul._pattern import Pattern
+from tilemul._torch_ops.blocks import without_absent
 from tilemul.torch import _dense_layers as dense_layers
 from tilemul.torch._holders import Holders
 from tilemul.torch._linear import BlockSparseLinear, Model
@@ -39,7 +40,8 @@ def _stored_entries(model: nn.Module, sparse_layers: list[str]) -> dict[str, Any
 def save_model(model: nn.Module, path: PathLike) -> None:
     """The state dict, with tied tensors once. The file appears whole or not at all."""
     modules = arguments.instance(model, nn.Module, "model").named_modules(remove_duplicate=False)
-    layers = [name for name, module in modules if isinstance(module, BlockSparseLinear)]
+    sparse = {name: module for name, module in modules if isinstance(module, BlockSparseLinear)}
+    layers, owners = list(sparse), {_key(name, "values"): each for name, each in sparse.items()}
     stored: dict[str, Tensor] = {}
     aliases: dict[str, str] = {}
     first_names: dict[tuple[Any, ...], str] = {}
@@ -52,11 +54,11 @@ def save_model(model: nn.Module, path: PathLike) -> None:
         else:
             # A copy, since safetensors refuses tensors that share any memory.
             stored[name] = tensor.to("cpu", memory_format=torch.contiguous_format, copy=True)
+            if name in owners:
+                stored[name] = without_absent(stored[name], owners[name].pattern._indices)
     has_masks = not {_key(name, MASKS) for name in layers}.isdisjoint(stored)
-    file, metadata = (
-        to_path(path),
-        _FORMAT.metadata(has_masks=has_masks, layers=layers, aliases=aliases),
-    )
+    metadata = _FORMAT.metadata(has_masks=has_masks, layers=layers, aliases=aliases)
+    file = to_path(path)
     with naming(file, "write"):
         write_file(file, safetensors.torch.save(stored, metadata))
 

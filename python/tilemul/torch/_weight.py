@@ -313,7 +313,7 @@ class _Whole(Tensor, BlockMatrix):  # type: ignore[misc]
     _from_core: Any = BlockMatrix._from_core
 
     @property
-    def values(self) -> Any:  # type: ignore[override]
+    def values(self) -> Any:
         return self._values
 
     @property
