@@ -78,8 +78,11 @@ format: .venv/group-lint
 	$(BIN)/ruff check --select I --fix
 	$(BIN)/ruff format
 
-# These would repeat the same executors on kernels that only `make release-check` instruments.
-SANITIZE_TESTS := -E '/(portable|avx512)(_|$$)|/(avx512bf16|amx)_float'
+# These would repeat the same executors on kernels that only `make release-check` instruments, the
+# emulator's float16 code for bfloat16, or counts of bytes.
+SANITIZE_TESTS := -E '/(portable|avx512)(_|$$)|/(avx512bf16|amx)_float|/cuda_bfloat16|LongUse|StaysBelow'
+# Keeping dead stack frames nearly doubles the time, so that too is left to `make release-check`.
+sanitize: export ASAN_OPTIONS ?= detect_stack_use_after_return=0:malloc_context_size=8
 sanitize: .venv/group-build
 	$(call cpp_tests,sanitize,$(SANITIZE_OPTIONS),$(SANITIZE_TESTS))
 
@@ -174,7 +177,8 @@ analyze:
 	$(MAKE) lint TIDY_OPTIONS="'--checks=-*,clang-analyzer-core.*,clang-analyzer-cplusplus.*'"
 
 sanitize-all:
-	TILEMUL_THINNING=1 $(MAKE) sanitize SANITIZE_TESTS= SANITIZE_OPTIONS=-DTILEMUL_SANITIZE_ALL_KERNELS=ON
+	TILEMUL_THINNING=1 ASAN_OPTIONS=detect_stack_use_after_return=1 \
+	  $(MAKE) sanitize SANITIZE_TESTS= SANITIZE_OPTIONS=-DTILEMUL_SANITIZE_ALL_KERNELS=ON
 
 # Archer tells ThreadSanitizer how LLVM's OpenMP synchronises, which is not instrumented itself.
 races: .venv/group-build

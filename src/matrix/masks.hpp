@@ -1,9 +1,8 @@
 #pragma once
 
-// Reading the masks of a pattern's partial blocks. A GPU's kernels use this too.
+// Reading the masks of a pattern's partial blocks. Kernels use this too, so it is always inlined.
 //
-//   words:  [ a flag for each block: is it partial? ][ mask of the first partial block | second | …
-//   ]
+//   words:  [ a flag for each block: is it partial? ][ first partial block's mask | second | … ]
 //
 // A mask has a bit for each element, row after row, and is zero in the padding.
 
@@ -19,19 +18,19 @@ using Word = std::uint64_t;
 inline constexpr Index kWordBits = 64;
 
 /// `count` is from 0 to 64.
-constexpr Word low_bits(Index count) {
+[[gnu::always_inline]] constexpr Word low_bits(Index count) {
   return count >= kWordBits ? ~Word{0} : (Word{1} << count) - 1;
 }
 
 /// Without the instruction, which the portable code may not assume, std::popcount is a call.
-constexpr Index count_ones(Word word) {
+[[gnu::always_inline]] constexpr Index count_ones(Word word) {
   word -= word >> 1 & 0x5555555555555555;
   word = (word & 0x3333333333333333) + (word >> 2 & 0x3333333333333333);
   return static_cast<Index>(((word + (word >> 4)) & 0x0f0f0f0f0f0f0f0f) * 0x0101010101010101 >> 56);
 }
 
 /// From 1 to 64 bits that start anywhere.
-constexpr Word read_bits(const Word* words, Index first, Index count) {
+[[gnu::always_inline]] constexpr Word read_bits(const Word* words, Index first, Index count) {
   const Word* word = words + (first >> 6);
   const Index shift = first & 63;
   const Word rest = shift + count > kWordBits ? word[1] << (kWordBits - shift) : 0;
@@ -44,12 +43,14 @@ struct BlockMask {
   const Word* words = nullptr;
   Index first = 0;
 
-  [[nodiscard]] constexpr bool is_whole() const { return words == nullptr; }
+  [[nodiscard, gnu::always_inline]] constexpr bool is_whole() const { return words == nullptr; }
   /// Which of up to 64 elements are present. In a whole block, even the padding is.
-  [[nodiscard]] constexpr Word run(Index element, Index count) const {
+  [[nodiscard, gnu::always_inline]] constexpr Word run(Index element, Index count) const {
     return is_whole() ? low_bits(count) : read_bits(words, first + element, count);
   }
-  [[nodiscard]] constexpr bool has(Index element) const { return run(element, 1) != 0; }
+  [[nodiscard, gnu::always_inline]] constexpr bool has(Index element) const {
+    return run(element, 1) != 0;
+  }
 };
 
 /// Of all blocks. It borrows from the pattern.
@@ -62,8 +63,8 @@ struct Masks {
   const Index* starts = nullptr;
   Index area = 0;
 
-  [[nodiscard]] constexpr bool empty() const { return words == nullptr; }
-  constexpr BlockMask operator[](Index block) const {
+  [[nodiscard, gnu::always_inline]] constexpr bool empty() const { return words == nullptr; }
+  [[gnu::always_inline]] constexpr BlockMask operator[](Index block) const {
     if (empty()) return {};
     const Word flags = words[block >> 6];
     if ((flags >> (block & 63) & 1) == 0) return {};

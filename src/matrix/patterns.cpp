@@ -121,7 +121,7 @@ Pattern window(Index length, Shape block, Window reach, Cover cover) {
   check_not_negative("before", reach.before);
   check_not_negative("after", reach.after);
   reach = {std::min(reach.before, length), std::min(reach.after, length)};
-  const Pattern blocks = covering(length, block, [&](Index first, Index last, const auto& add) {
+  Pattern blocks = covering(length, block, [&](Index first, Index last, const auto& add) {
     add(first - reach.before, last + reach.after);
   });
   if (cover == Cover::whole) return blocks;
@@ -137,7 +137,7 @@ Pattern causal(Index length, Shape block) {
 Pattern global_tokens(Index length, Shape block, Index count, Cover cover) {
   check_not_negative("the number of global tokens", count);
   const auto keys_of = [&](Index query) { return Range{0, query < count ? length : count}; };
-  const Pattern blocks = covering(length, block, [&](Index first, Index /*last*/, const auto& add) {
+  Pattern blocks = covering(length, block, [&](Index first, Index /*last*/, const auto& add) {
     add(0, keys_of(first).end - 1);
   });
   return cover == Cover::whole ? blocks : cut_to_ranges(blocks, keys_of);
@@ -145,7 +145,7 @@ Pattern global_tokens(Index length, Shape block, Index count, Cover cover) {
 
 Pattern strided(Index length, Shape block, Index stride, Cover cover) {
   check_between("stride", stride, 1, kMaxSide);
-  const Pattern blocks = covering(length, block, [&](Index first, Index last, const auto& add) {
+  Pattern blocks = covering(length, block, [&](Index first, Index last, const auto& add) {
     if (stride <= last - first + 1) return add(0, length);
     for (Index key = first % stride - stride; key < length; key += stride) {
       add(key, key + last - first);

@@ -40,8 +40,9 @@ void read_text(std::string_view text, TextFormat format) {
     return std::move(stream).str();
   };
   const std::string once = written(*matrix);
-  require(written(parse(once, TextFormat::matrix_market, "b", {matrix->pattern().block()})) ==
-          once);
+  const BlockMatrix filled =
+      parse(once, TextFormat::matrix_market, "b", {matrix->pattern().block()});
+  require(written(filled.with_pattern(matrix->pattern())) == once);
 }
 
 void run(const Plan& plan, Index size) {

@@ -22,6 +22,7 @@ ResidentPattern::ResidentPattern(const Pattern& pattern, bool transposed) {
       sort_into_buckets(narrow(pattern.num_blocks()), pattern.num_masks() * per_group,
                         [&](Index block) { return blocks.output[block]; });
   std::vector<Entry> entries;
+  entries.reserve(rows.items.size());
   for (const Index block : rows.items) entries.push_back({narrow(block), blocks.input[block]});
   std::vector<std::int32_t> order;
   for (Index first = 0; first + 1 < std::ssize(rows.starts); first += per_group) {
