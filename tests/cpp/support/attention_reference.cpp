@@ -75,6 +75,7 @@ class Reference {
   // A mask becomes terms, [its leading axes..., Lq, Lk].
   void spread(const Flags& flags) {
     std::vector<double> terms;
+    terms.reserve(flags.shape.product());
     for (Index at = 0; at < flags.shape.product(); ++at) {
       terms.push_back(flags.data[strided_offset(at, flags.shape, flags.strides)] != 0 ? 0
                                                                                       : -INFINITY);
