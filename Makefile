@@ -6,7 +6,8 @@ OWN_PATH := $(PATH)
 export PATH := $(VENV)/bin:$(PATH)
 export CMAKE_GENERATOR ?= Ninja
 BIN := "$(VENV)/bin"
-# Python compiles the few modules that it imports sooner than pip compiles them all.
+# Python compiles the few modules that it imports sooner than pip compiles them all, if it may keep them.
+unexport PYTHONDONTWRITEBYTECODE
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --no-compile
 
 RANKS := 2
