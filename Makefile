@@ -23,7 +23,7 @@ export TILEMUL_FILE := $(FILE)
 # The Python module and the C++ tests share build/dev, and the library's objects in it.
 define build
 	@$(BIN)/cmake --preset dev --log-level=WARNING -DTILEMUL_CUDA=$(CUDA) -DPython_EXECUTABLE=$(BIN)/python \
-	  $(2) $(CMAKE_OPTIONS) > /dev/null
+	  -DTILEMUL_ONLY_ISA= $(2) $(CMAKE_OPTIONS) > /dev/null
 	@$(BIN)/cmake --build build/dev --target $(1)
 endef
 
@@ -56,9 +56,9 @@ test: test-programs
 	$(BIN)/pytest
 	TILEMUL_EMULATOR=build/dev/emulated_core.so $(BIN)/pytest tests/python/cuda
 
-# ONLY chooses tests, by GoogleTest's filter or as pytest's arguments.
+# ONLY chooses tests, by GoogleTest's filter or as pytest's arguments. ONLY_ISA builds one instruction set.
 test-cpp: .venv/group-build
-	$(call build,tests,-DTILEMUL_TESTS=ON)
+	$(call build,tests,-DTILEMUL_TESTS=ON -DTILEMUL_ONLY_ISA=$(ONLY_ISA))
 	build/dev/tests/cpp/tests --gtest_brief=1 --gtest_filter='$(or $(ONLY),*)'
 
 test-python: module .venv/group-test

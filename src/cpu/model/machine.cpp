@@ -32,18 +32,23 @@ struct InstructionSet {
 };
 
 // The fastest last. CPUs with AMX have vector dot products that are slower than float32.
-constexpr std::array kInstructionSets {
-  InstructionSet{Isa::portable, 0, 0, &kPortablePrimitives, &kPortableKernels},
-#if defined(__x86_64__)
-      InstructionSet{Isa::avx2, kAvx2, 0, &kAvx2Primitives, &kAvx2Kernels},
-      InstructionSet{Isa::avx512, kAvx2 | kAvx512, kAvx512Bf16 | kAmxBf16, &kAvx512Primitives,
-                     &kAvx512Kernels},
-      InstructionSet{Isa::avx512bf16, kAvx2 | kAvx512 | kAvx512Bf16, kAmxBf16, &kAvx512Primitives,
-                     &kAvx512Bf16Kernels},
-      InstructionSet{Isa::amx, kAvx2 | kAvx512 | kAmxBf16, kAvx512Bf16, &kAvx512Primitives,
-                     &kAmxKernels},
-#elif defined(__aarch64__)
-      InstructionSet{Isa::neon, kNeon, 0, &kNeonPrimitives, &kNeonKernels},
+constexpr std::array kInstructionSets{
+#ifdef TILEMUL_HAS_PORTABLE
+    InstructionSet{Isa::portable, 0, 0, &kPortablePrimitives, &kPortableKernels},
+#endif
+#ifdef TILEMUL_HAS_AVX2
+    InstructionSet{Isa::avx2, kAvx2, 0, &kAvx2Primitives, &kAvx2Kernels},
+#endif
+#ifdef TILEMUL_HAS_AVX512
+    InstructionSet{Isa::avx512, kAvx2 | kAvx512, kAvx512Bf16 | kAmxBf16, &kAvx512Primitives,
+                   &kAvx512Kernels},
+    InstructionSet{Isa::avx512bf16, kAvx2 | kAvx512 | kAvx512Bf16, kAmxBf16, &kAvx512Primitives,
+                   &kAvx512Bf16Kernels},
+    InstructionSet{Isa::amx, kAvx2 | kAvx512 | kAmxBf16, kAvx512Bf16, &kAvx512Primitives,
+                   &kAmxKernels},
+#endif
+#ifdef TILEMUL_HAS_NEON
+    InstructionSet{Isa::neon, kNeon, 0, &kNeonPrimitives, &kNeonKernels},
 #endif
 };
 
