@@ -65,8 +65,10 @@ test-python: module .venv/group-test
 	$(BIN)/pytest $(ONLY)
 
 # Offline, with the Python that the machine has: docs/gpu.md lists what they need.
+test-gpu: STEPS := build smoke python suite memcheck racecheck synccheck
+bench-gpu: STEPS := build products layers attention
 test-gpu bench-gpu:
-	PATH="$(OWN_PATH)" PYTHON="$(PYTHON)" .ci/on-gpu $(@:-gpu=) $(CMAKE_OPTIONS)
+	PATH="$(OWN_PATH)" PYTHON="$(PYTHON)" CMAKE_OPTIONS="$(CMAKE_OPTIONS)" .ci/on-gpu $(STEPS)
 
 # PyTorch is large, so its tests are skipped until this has been made once.
 with-torch: .venv/group-torch

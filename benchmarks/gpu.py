@@ -22,7 +22,8 @@ from tilemul.cli import timing
 
 Action = Callable[[], Tensor | Sequence[Tensor]]
 DTYPE = torch.bfloat16
-ROUNDS, TURN_SECONDS = 7, 0.05
+ROUNDS, TURN_SECONDS = 7, 0.02
+LAYERS = 8
 
 
 def seconds_of(action: Action, device: str) -> float:
@@ -176,6 +177,52 @@ def sampled_blocks(dense: Tensor, p: tm.Pattern) -> Tensor:
     return dense.view(lines, block, lines, block).transpose(1, 2)[mask]
 
 
+def replayed(action: Action, device: str) -> Action:
+    """As a CUDA graph, the way that servers run small calls, so that Python is not what is timed."""
+    if device == "cpu":
+        return action
+    action()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = action()
+
+    def replay(_kept_alive: Action = action) -> Tensor | Sequence[Tensor]:
+        graph.replay()
+        return results
+
+    return replay
+
+
+def apply_each(calls: Sequence[Callable[[Tensor], Tensor]], x: Tensor) -> list[Tensor]:
+    return [call(x) for call in calls]
+
+
+def layers(device: str, side: int) -> None:
+    """Several in a row, so that their weights come from memory and not from the L2 cache."""
+    sizes = 1, 4, 16, 128, 512, 4096
+    print_header(
+        f"{LAYERS} layers of {side}x{side}, bfloat16: speed over cuBLAS, by tokens",
+        *map(str, sizes),
+    )
+    for density, block in itertools.product((0.25, 0.1), (16, 32, 64, 128)):
+        p = tm.Pattern.random((side, side), block, density)
+        values = torch.randn(LAYERS, p.num_blocks, block, block, device=device, dtype=DTYPE)
+        sparse = [tm.BlockMatrix(p, each) for each in values]
+        ours = [partial(tm.matmul, b=w.T) for w in sparse]
+        cublas = [partial(torch.nn.functional.linear, weight=w.to_dense()) for w in sparse]
+        speeds = []
+        for size in sizes:
+            x = torch.randn(size, side, device=device, dtype=DTYPE)
+            race = Race(
+                device,
+                apply_each(cublas, x),
+                ours=[replayed(partial(apply_each, ours, x), device)],
+                cublas=[replayed(partial(apply_each, cublas, x), device)],
+            )
+            speeds.append(race.speed_over("cublas"))
+        print_line(f"block {block}, {density:.0%}", *speeds)
+
+
 def attention(device: str, length: int) -> None:
     print_header(
         f"attention, 16 heads, {length} tokens, bfloat16", "ms", "speed over FlexAttention"
@@ -222,15 +269,18 @@ def attention(device: str, length: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cusparse", nargs="?", type=Path, help="the contender's library")
+    parser.add_argument("table", choices=("products", "layers", "attention"))
+    parser.add_argument("--cusparse", type=Path, help="the contender's library")
     parser.add_argument("--side", type=int, default=8192, help="a multiple of 512")
     parser.add_argument("--device", default="cuda", help="cpu tries the script itself")
     options = parser.parse_args()
     if options.device != "cpu":
         print(tm.Target.cuda().name, *tm.info()["cuda_devices"], tm.info()["cuda_build"], sep="; ")
     print(f"PyTorch {torch.__version__}; medians of {ROUNDS} turns, and ratios within a turn")
-    products(options.device, options.side, options.cusparse)
-    attention(options.device, options.side)
+    if options.table == "products":
+        products(options.device, options.side, options.cusparse)
+    else:
+        (layers if options.table == "layers" else attention)(options.device, options.side)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 
@@ -26,6 +27,10 @@ struct Epilogue {
 /// Calls body(0) … body(count − 1), in any order and on any threads, and returns when all have.
 using ParallelFor = std::function<void(int count, const std::function<void(int)>& body)>;
 
+/// Gives memory on a GPU. The pointer is dropped as soon as the work is queued, so the memory may
+/// then be reused only in the order of the run's stream, as PyTorch's and CuPy's allocators do.
+using Allocator = std::function<std::shared_ptr<void>(std::size_t bytes)>;
+
 /// The means that one run may use.
 struct Context {
   /// With at least workspace_bytes(size) here, a run allocates nothing. If it is empty, the run
@@ -35,6 +40,8 @@ struct Context {
   ParallelFor parallel_for{};
   /// The cudaStream_t that work on a GPU is queued on; by default, CUDA's legacy stream.
   void* stream = nullptr;
+  /// On a GPU and without a workspace, takes the place of the library's pool of scratch memory.
+  Allocator allocator{};
 };
 
 }  // namespace tilemul

@@ -1,3 +1,5 @@
+#include <nanobind/stl/function.h>
+
 #include "bindings.hpp"
 
 namespace tilemul::python {
@@ -7,6 +9,20 @@ namespace {
 void* to_pointer(std::uintptr_t address) { return reinterpret_cast<void*>(address); }
 
 Context on_stream(std::uintptr_t stream) { return {.stream = to_pointer(stream)}; }
+
+// It returns an array of so many bytes, and its address.
+using Allocate = std::function<std::pair<nb::object, std::uintptr_t>(std::size_t)>;
+
+Allocator to_allocator(Allocate allocate) {
+  return [allocate = std::move(allocate)](std::size_t bytes) -> std::shared_ptr<void> {
+    const nb::gil_scoped_acquire acquired;
+    auto [array, address] = allocate(bytes);
+    return {to_pointer(address), [owner = array.release()](void* /*memory*/) {
+              const nb::gil_scoped_acquire again;
+              owner.dec_ref();
+            }};
+  };
+}
 
 std::optional<CudaView> from_capsule(nb::handle capsule, std::uintptr_t stream) {
   nb::ndarray<> writable;
@@ -41,6 +57,10 @@ void bind_cuda(nb::module_& module) {
              const View view(to_pointer(address), parse_dtype(dtype), to_dims(shape),
                              to_dims(strides));
              new (self) CudaView{view.on_cuda(device), on_stream(stream)};
+           })
+      .def("allocate_with",
+           [](CudaView& self, Allocate allocate) {
+             self.context.allocator = to_allocator(std::move(allocate));
            })
       .def_static("from_capsule", &from_capsule)
       .def_ro("is_read_only", &CudaView::is_read_only)

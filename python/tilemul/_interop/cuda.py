@@ -2,6 +2,7 @@
 
 import math
 import sys
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -114,6 +115,11 @@ class CudaCall(Call):
         return np.ndarray(found.shape, found.dtype, span.view(np.uint8), before * size, steps)
 
 
+def _cupy_scratch(cupy: Any, size: int) -> tuple[Any, int]:
+    memory = cupy.cuda.alloc(size)
+    return memory, memory.ptr
+
+
 class _CuPy(CudaCall):
     def __init__(self, kind: Any, device: int) -> None:
         self._cupy = sys.modules["cupy"]
@@ -134,6 +140,7 @@ class _CuPy(CudaCall):
         view = _core.CudaView(
             value.data.ptr, NAMES[value.dtype], value.shape, steps, self._device, self._stream
         )
+        view.allocate_with(partial(_cupy_scratch, self._cupy))
         return CudaArray(value, view)
 
     def _new(self, shape: Shape, dtype: np.dtype[Any]) -> Any:
@@ -148,12 +155,19 @@ class _CuPy(CudaCall):
         return self._kind.get()
 
 
+def _torch_scratch(tensor: Any, size: int) -> tuple[Any, int]:
+    memory = tensor.new_empty(size, dtype=sys.modules["torch"].uint8)
+    return memory, memory.data_ptr()
+
+
 def tensor_view(tensor: Any, stream: int) -> _core.CudaView:
     """Not through DLPack, which would cost more, and record events in a graph."""
     name, shape = str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape)
-    return _core.CudaView(
+    view = _core.CudaView(
         tensor.data_ptr(), name, shape, tensor.stride(), tensor.get_device(), stream
     )
+    view.allocate_with(partial(_torch_scratch, tensor))
+    return view
 
 
 class _Torch(CudaCall):

@@ -114,6 +114,8 @@ struct Factor {
   /// step's elements lie less than 2^34 elements from its corner.
   bool is_aligned = false;
 
+  [[nodiscard]] constexpr bool has_aligned_terms() const { return along_depth && is_aligned; }
+
   /// From the first matrix of a sampled product's sum to another. Only a launch of one sums more.
   [[nodiscard]] constexpr Index summed_offset(const Batch& batch, Index matrix) const {
     return matrix == 0 ? 0 : matrices.offset(batch, matrix);

@@ -22,10 +22,10 @@ Kernel<ProductArgs> fma_kernel_of(int rows) {
   return kernel_of<Tiled<FmaCore<Sum, kRows>>>();
 }
 
-template <class T, int kRows>
+template <class T, int kRows, int kRun = 1>
 Kernel<ProductArgs> thin_kernel_of(const GpuTiling& tiling) {
-  return tiling.cols == tiling.across ? kernel_of<Thin<T, kRows, 1>>()
-                                      : kernel_of<Thin<T, kRows, kThinSide>>();
+  return tiling.cols == tiling.across ? kernel_of<Thin<T, kRows, 1, kRun>>()
+                                      : kernel_of<Thin<T, kRows, kThinSide, kRun>>();
 }
 
 template <template <class> class Body>
@@ -41,6 +41,7 @@ Kernel<ProductArgs> fma_kernel(DType sum, int rows) {
 
 Kernel<ProductArgs> thin_kernel(DType dtype, const GpuTiling& tiling) {
   return visit_dtype(dtype, [&]<class T>(T) {
+    if (tiling.run > 1) return thin_kernel_of<T, kThinSide, 16 / sizeof(T)>(tiling);
     return tiling.rows == 1 ? thin_kernel_of<T, 1>(tiling) : thin_kernel_of<T, kThinSide>(tiling);
   });
 }

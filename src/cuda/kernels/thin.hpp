@@ -7,15 +7,17 @@
 
 namespace tilemul::cuda {
 
-template <class T, int kRows, int kCols>
+/// A lane takes kRun neighbouring terms at a time: one, or for decoding those in 16 bytes.
+template <class T, int kRows, int kCols, int kRun = 1>
 struct Thin {
   using Args = ProductArgs;
   using Sum = SumOf<T>;
   using Sums = std::array<Pack<Sum, kRows>, kCols>;
   static constexpr int kThreads = kProductThreads;
   static constexpr int kSharedBytes = 0;
-  // Terms whose loads are in flight together.
-  static constexpr int kAhead = 4;
+  using Run = Pack<T, kRun>;
+  // Runs whose loads are in flight together.
+  static constexpr int kAhead = kRun > 1 && kCols > 1 ? 2 : 4;
 
   static TILEMUL_DEVICE void run(const Args& args, Place place) {
     const int across = args.tiling.across;
@@ -30,7 +32,12 @@ struct Thin {
     const int share = thread_index() % lanes / across;
 
     Sums sums{};
-    if (has_work) sums = sum(args, segment, place.z, row, {col, columns.end}, share);
+    if (has_work) {
+      const bool is_whole = kRun == 1 || (args.lhs.has_aligned_terms() && args.rhs.has_aligned_terms() &&
+                                          args.shape.cols % kRun == 0);
+      sums = is_whole ? sum<true>(args, segment, place.z, row, {col, columns.end}, share)
+                      : sum<false>(args, segment, place.z, row, {col, columns.end}, share);
+    }
 #pragma unroll
     for (int i = 0; i < kRows * kCols; ++i) {
       sums[i / kRows][i % kRows] = sum_of_lanes(sums[i / kRows][i % kRows], across, lanes);
@@ -46,6 +53,17 @@ struct Thin {
     }
   }
 
+  // Either way the sums get the same terms in the same order, and so the same bits.
+  template <bool kIsWhole>
+  static TILEMUL_DEVICE Run load_run(const T* first, Index stride, Index left) {
+    if constexpr (kIsWhole) return load_pack<kRun>(first);
+    Run run;
+#pragma unroll
+    for (int k = 0; k < kRun; ++k) run[k] = k < left ? first[k * stride] : T{};
+    return run;
+  }
+
+  template <bool kIsWhole>
   static TILEMUL_DEVICE Sums sum(const Args& args, const Segment& segment, Index z, int row,
                                  Range columns, int share) {
     const ConstMatrixRef lhs = args.lhs.matrices.at(args.batch, z);
@@ -65,29 +83,32 @@ struct Thin {
     }
 
     Sums sums{};
-    RowCursor at(segment.begin, static_cast<int>(args.block.cols), share, args.tiling.along);
+    constexpr int kTerms = kIsWhole ? kAhead : 1;
+    RowCursor at(segment.begin, static_cast<int>(args.block.cols) / kRun, share, args.tiling.along);
     while (at.entry < segment.end) {
-      std::array<std::array<T, kRows>, kAhead> values{};
-      std::array<std::array<T, kCols>, kAhead> dense{};
+      std::array<std::array<Run, kRows>, kTerms> values{};
+      std::array<std::array<Run, kCols>, kTerms> dense{};
 #pragma unroll
-      for (int term = 0; term < kAhead; ++term, at.advance()) {
+      for (int term = 0; term < kTerms; ++term, at.advance()) {
         const Entry entry = args.entries[lesser<Index>(at.entry, segment.end - 1)];
-        const Index col = entry.column * args.block.cols + at.col;
-        if (at.entry >= segment.end || col >= args.shape.cols) continue;
+        const Index within = Index{at.col} * kRun;
+        const Index col = entry.column * args.block.cols + within;
+        const Index left = args.shape.cols - col;
+        if (at.entry >= segment.end || left <= 0) continue;
+        const Index offset = entry.block * args.lhs.matrices.stride + within * lhs.col_stride;
 #pragma unroll
-        for (int i = 0; i < kRows; ++i) {
-          values[term][i] =
-              rows[i][entry.block * args.lhs.matrices.stride + at.col * lhs.col_stride];
-        }
+        for (int i = 0; i < kRows; ++i)
+          values[term][i] = load_run<kIsWhole>(rows[i] + offset, lhs.col_stride, left);
 #pragma unroll
-        for (int j = 0; j < kCols; ++j) dense[term][j] = cols[j][col * rhs.col_stride];
+        for (int j = 0; j < kCols; ++j)
+          dense[term][j] = load_run<kIsWhole>(cols[j] + col * rhs.col_stride, rhs.col_stride, left);
       }
 #pragma unroll
-      for (int term = 0; term < kAhead; ++term) {
+      for (int term = 0; term < kTerms * kRun; ++term) {
 #pragma unroll
         for (int i = 0; i < kRows * kCols; ++i) {
-          sums[i / kRows][i % kRows] +=
-              cast<Sum>(values[term][i % kRows]) * cast<Sum>(dense[term][i / kRows]);
+          sums[i / kRows][i % kRows] += cast<Sum>(values[term / kRun][i % kRows][term % kRun]) *
+                                        cast<Sum>(dense[term / kRun][i / kRows][term % kRun]);
         }
       }
     }

@@ -20,12 +20,18 @@ GpuTiling tallest_tiling(const CanonicalProblem& form) {
 }
 
 GpuTiling thin_tiling(const CanonicalProblem& form, Index size) {
-  const int each = size >= Index{2} * kWarp ? kThinSide : 1;
+  // Decoding is bound by reading the values, so a lane reads 16 bytes of them, for all columns.
+  const auto packed = static_cast<int>(16 / size_of(form.dtype));
+  const bool decodes =
+      size <= kThinSide && form.block.rows > 1 && form.block.cols % packed == 0 && !form.by_columns;
+  const int run = decodes ? packed : 1;
+  const int each = (decodes ? size > 1 : size >= Index{2} * kWarp) ? kThinSide : 1;
   const int across = lanes_for(ceil_div(size, each));
   const Index block_rows = std::max<Index>(form.groups * form.grid.rows, 1);
   // A lane should have a few terms of a mean row, to pay for the shuffles that end it.
-  const int along = lanes_for(form.num_blocks * form.block.cols / block_rows / 4, kWarp / across);
-  return {GpuKernel::thin, form.block.rows == 1 ? 1 : kThinSide, across * each, across, along};
+  const Index terms = form.num_blocks * form.block.cols / block_rows;
+  const int along = lanes_for(terms / std::max(run, 4), kWarp / across);
+  return {GpuKernel::thin, form.block.rows == 1 ? 1 : kThinSide, across * each, across, along, run};
 }
 
 }  // namespace

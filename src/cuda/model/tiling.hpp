@@ -28,6 +28,8 @@ struct GpuTiling {
   /// A team's lanes: side by side along the columns, and sharing each sum.
   int across = 1;
   int along = 1;
+  /// The neighbouring terms that a lane loads at once.
+  int run = 1;
 
   /// How many tiles of outputs a thread block holds.
   [[nodiscard]] constexpr int teams() const {

@@ -199,7 +199,7 @@ void attend(const AttentionCall& call, const Results<std::byte>& results, const 
   const std::array<Heads<std::byte>, 2> merged = args.results;
   const Index size = size_of(sum_type(dtype));
   args.part_stride = count_queries(call) * (call.value_depth + 2);
-  const Scratch scratch(stream, args.parts * args.part_stride * size, context.workspace);
+  const Scratch scratch(stream, args.parts * args.part_stride * size, context);
   args.results = {
       query_rows_at(scratch.data(), call, call.value_depth),
       query_rows_at(scratch.data() + count_queries(call) * call.value_depth * size, call, 2)};
@@ -224,7 +224,7 @@ void attend_backward(const AttentionCall& call, const BackwardCall& backward,
   const DType sum = sum_type(dtype);
   const Index statistics_bytes = count_queries(call) * kStatistics * size_of(sum);
   const Index dbias_bytes = dbias ? dbias->shape.product() * size_of(sum) : 0;
-  const Scratch scratch(stream, statistics_bytes + dbias_bytes, context.workspace);
+  const Scratch scratch(stream, statistics_bytes + dbias_bytes, context);
   const Heads<std::byte> statistics = query_rows_at(scratch.data(), call, kStatistics);
   const Heads<const std::byte> dlse = backward.incoming.lse.value_or(Heads<const std::byte>{});
   const View sums = View(scratch.data() + statistics_bytes, sum, dbias ? dbias->shape : Dims{})

@@ -107,7 +107,10 @@ class ProductExecutor : public Executor {
     args.batch = batch_of(call.batch);
     args.summed = call.sum_batch ? call.batch.product() : 1;
     args.lhs = factor_of(matrices_of(call.lhs, form_.by_columns), form_.block.rows);
-    args.rhs = factor_of(matrices_of(call.rhs, true), args.sampled ? form_.shape.cols : call.size);
+    Matrices<const std::byte> rhs = matrices_of(call.rhs, true);
+    // A vector's stride to the next is never taken, so it must not spoil the alignment.
+    if (!args.sampled && call.size == 1) rhs.first.row_stride = 0;
+    args.rhs = factor_of(rhs, args.sampled ? form_.shape.cols : call.size);
     // Dot products: lanes share a sum only if that makes their loads contiguous.
     if (args.sampled) args.tiling.along = args.rhs.along_depth ? lanes_for(call.size / 4) : 1;
     const Stream stream(call.device, context);
@@ -187,7 +190,7 @@ class ProductExecutor : public Executor {
                            : std::ssize(context.workspace) - Scratch::kAlignment;
     const Index wave = each == 0 ? matrices : std::clamp<Index>(room / each, 1, matrices);
     const std::byte* indices = layout_.memory.on(stream);
-    const Scratch scratch(stream, wave * each, context.workspace);
+    const Scratch scratch(stream, wave * each, context);
     args.entries = layout_.entries.at(indices);
     args.sources = layout_.sources.at(indices);
 

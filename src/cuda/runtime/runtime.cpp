@@ -115,6 +115,18 @@ void release(int device, void* memory) {
 
 cudaStream_t stream_of(const Stream& stream) { return static_cast<cudaStream_t>(stream.handle()); }
 
+std::shared_ptr<void> take_from_pool(const Stream& stream, Index bytes) {
+  // A stream that is itself being captured records the allocation even so.
+  const OutsideCapture outside;
+  void* memory = nullptr;
+  check(cudaMallocFromPoolAsync(&memory, bytes, pool_of(stream.gpu().device), stream_of(stream)),
+        "allocate ", bytes, " bytes of scratch memory on cuda:", stream.gpu().device);
+  return {memory, [handle = stream_of(stream)](void* unused) {
+            const OutsideCapture again;
+            forgive(cudaFreeAsync(unused, handle));
+          }};
+}
+
 }  // namespace
 
 CudaInfo info() {
@@ -218,30 +230,19 @@ void Stream::fill_zeros(void* memory, Index bytes) const {
     check(cudaMemsetAsync(memory, 0, bytes, stream_of(*this)), "clear ", bytes, " bytes");
 }
 
-Scratch::Scratch(const Stream& stream, Index bytes, std::span<std::byte> workspace)
-    : stream_(stream) {
+Scratch::Scratch(const Stream& stream, Index bytes, const Context& context) {
   if (bytes == 0) return;
-  if (!workspace.empty()) {
-    if (std::ssize(workspace) < workspace_for(bytes)) {
-      fail<ArgumentError>("the workspace has ", workspace.size(), " bytes; this run needs ",
-                          workspace_for(bytes));
-    }
-    data_ = workspace.data() + (-reinterpret_cast<std::uintptr_t>(workspace.data())) % kAlignment;
-    return;
+  const Index needed = workspace_for(bytes);
+  std::byte* memory = context.workspace.data();
+  if (context.workspace.empty()) {
+    owner_ = context.allocator ? context.allocator(needed) : take_from_pool(stream, needed);
+    if (!owner_) fail<DeviceError>("the allocator gave no memory for ", needed, " bytes");
+    memory = static_cast<std::byte*>(owner_.get());
+  } else if (std::ssize(context.workspace) < needed) {
+    fail<ArgumentError>("the workspace has ", context.workspace.size(), " bytes; this run needs ",
+                        needed);
   }
-  // A stream that is itself being captured records the allocation even so.
-  const OutsideCapture outside;
-  void* memory = nullptr;
-  check(cudaMallocFromPoolAsync(&memory, bytes, pool_of(stream.gpu().device), stream_of(stream)),
-        "allocate ", bytes, " bytes of scratch memory on cuda:", stream.gpu().device);
-  data_ = static_cast<std::byte*>(memory);
-  is_pooled_ = true;
-}
-
-Scratch::~Scratch() {
-  if (!is_pooled_) return;
-  const OutsideCapture outside;
-  forgive(cudaFreeAsync(data_, stream_of(stream_)));
+  data_ = memory + (-reinterpret_cast<std::uintptr_t>(memory)) % kAlignment;
 }
 
 }  // namespace tilemul::cuda

@@ -51,7 +51,7 @@ class Stream {
   void* handle_;
 };
 
-/// The caller's workspace; or without one, memory of a pool, taken and returned in stream order.
+/// The caller's workspace; or else memory of their allocator or our pool, in stream order.
 class Scratch {
  public:
   static constexpr Index kAlignment = 256;
@@ -59,17 +59,13 @@ class Scratch {
   /// What a workspace needs in order to hold `bytes`, wherever it starts.
   static Index workspace_for(Index bytes) { return bytes == 0 ? 0 : bytes + kAlignment; }
 
-  Scratch(const Stream& stream, Index bytes, std::span<std::byte> workspace);
-  Scratch(const Scratch&) = delete;
-  Scratch& operator=(const Scratch&) = delete;
-  ~Scratch();
+  Scratch(const Stream& stream, Index bytes, const Context& context);
 
   [[nodiscard]] std::byte* data() const { return data_; }
 
  private:
-  const Stream& stream_;
+  std::shared_ptr<void> owner_;
   std::byte* data_ = nullptr;
-  bool is_pooled_ = false;
 };
 
 /// The pool keeps this much between calls, and a batch goes in waves of about this much.

@@ -24,7 +24,7 @@ double tiles_at_once(const GpuTiling& tiling, const Target& target) {
 }
 
 Index shortest_sum(const GpuTiling& tiling) {
-  return tiling.kernel == GpuKernel::thin ? kShortestSumOfALane * tiling.along : kShortestTiledSum;
+  return tiling.kernel == GpuKernel::thin ? kShortestSumOfALane * tiling.along * tiling.run : kShortestTiledSum;
 }
 
 void add_task(Schedule& schedule, Range blocks, Range pieces, Sink sink) {
