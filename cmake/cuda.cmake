@@ -3,7 +3,8 @@
 # The tests build the same lists for the host.
 file(GLOB TILEMUL_CUDA_SOURCES CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cuda/runtime/*.cpp)
 file(GLOB TILEMUL_CUDA_KERNELS CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cuda/kernels/*.cu)
-file(GLOB TILEMUL_TENSOR_KERNELS ${PROJECT_SOURCE_DIR}/src/cuda/kernels/*float16.cu)
+file(GLOB TILEMUL_TENSOR_KERNELS ${PROJECT_SOURCE_DIR}/src/cuda/kernels/*float16.cu
+  ${PROJECT_SOURCE_DIR}/src/cuda/kernels/bands.cu)
 
 set(TILEMUL_HAS_CUDA OFF)
 string(TOUPPER "${TILEMUL_CUDA}" wanted)

@@ -81,7 +81,7 @@ tilemul_add_test(tests OBJECTS shared_tests kernel_tests cpu_backends distribute
 # A program of its own, so that a build with ThreadSanitizer is short.
 tilemul_add_test(thread_tests OBJECTS cpu_backends SOURCES thread_test.cpp)
 
-tilemul_add_test_objects(cuda_tests cuda/kernel_test.cpp cuda/workload.cpp)
+tilemul_add_test_objects(cuda_tests cuda/band_test.cpp cuda/kernel_test.cpp cuda/workload.cpp)
 set(cuda_callers cuda/manners_test.cpp support/cuda_backend.cpp)
 if(NOT BUILD_SHARED_LIBS AND NOT CMAKE_CROSSCOMPILING)
   add_subdirectory(emulator)

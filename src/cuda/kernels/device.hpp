@@ -34,6 +34,19 @@ TILEMUL_DEVICE T shuffle_xor(T value, int bits) {
   return __shfl_xor_sync(0xffffffffU, value, bits);
 }
 
+/// A value that all lanes have. The compiler learns so, and branches on it without diverging.
+template <class T>
+TILEMUL_DEVICE T uniform(T value) {
+  return __shfl_sync(0xffffffffU, value, 0);
+}
+
+/// The compiler keeps this in a register, where it would compute it again at each use.
+TILEMUL_DEVICE unsigned opaque(unsigned value) {
+  return __shfl_xor_sync(0xffffffffU, value, 0);
+}
+
+TILEMUL_DEVICE int count_bits(std::uint32_t word) { return __popc(word); }
+
 TILEMUL_DEVICE std::uint32_t shared_address(const void* pointer) {
   return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
 }

@@ -58,6 +58,15 @@ TILEMUL_DEVICE auto with_type(DType dtype, const Function& function) {
   return function(double{});
 }
 
+/// Calls function.operator()<first, second>(), so that two flags become constants.
+template <class Function>
+TILEMUL_DEVICE void with_flags(bool first, bool second, const Function& function) {
+  if (first && second) return function.template operator()<true, true>();
+  if (first) return function.template operator()<true, false>();
+  if (second) return function.template operator()<false, true>();
+  function.template operator()<false, false>();
+}
+
 /// The element at a matrix's corner.
 template <class Sum, class Byte>
 TILEMUL_DEVICE Sum load(const BasicMatrixRef<Byte>& matrix) {

@@ -2,14 +2,15 @@
 
 // The kernels that the host can launch. All else in kernels/ is templates.
 
-#include "cuda/kernels/args.hpp"
 #include "cuda/kernels/attention/args.hpp"
+#include "cuda/kernels/bands/args.hpp"
 
 namespace tilemul::cuda {
 
 /// Built for each layout of the two factors.
 template <class Half>
 Kernel<ProductArgs> tensor_kernel(int rows, bool lhs_along_depth, bool rhs_along_depth);
+Kernel<BandArgs> band_kernel(DType dtype, int cell_rows);
 Kernel<ProductArgs> fma_kernel(DType sum, int rows);
 Kernel<ProductArgs> thin_kernel(DType dtype, const GpuTiling& tiling);
 Kernel<ProductArgs> dots_kernel(DType dtype);

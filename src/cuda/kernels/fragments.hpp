@@ -31,18 +31,31 @@ using Square = std::array<std::uint32_t, 4>;
 
 enum class Side { lhs, rhs };
 
-/// A 16×16 square of a factor of mma, from a tile whose rows lie along the depth, or across it.
-template <Side kSide, class Layout, bool kAlongDepth, class Half>
-TILEMUL_DEVICE Square load_square(const Half* tile, int outer, int depth) {
+/// The row that this lane names in the load of a 16×16 square of a factor of mma, from a tile whose
+/// rows lie along the depth, or across it.
+template <Side kSide, class Layout>
+TILEMUL_DEVICE unsigned lane_in_square(bool along_depth, int outer = 0, int depth = 0) {
   const int lane = lane_index();
   const int first = lane / 8 % 2 * 8;
   const int second = lane / 16 * 8;
   // The left factor's registers go down first. The right one's are two squares of 16×8.
   outer += kSide == Side::lhs ? first : second;
   depth += kSide == Side::lhs ? second : first;
-  return load_matrices<!kAlongDepth>(tile + (kAlongDepth
-                                                 ? Layout::position(outer + lane % 8, depth)
-                                                 : Layout::position(depth + lane % 8, outer)));
+  return along_depth ? Layout::position(outer + lane % 8, depth)
+                     : Layout::position(depth + lane % 8, outer);
+}
+
+template <Side kSide, class Layout, bool kAlongDepth, class Half>
+TILEMUL_DEVICE Square load_square(const Half* tile, int outer, int depth) {
+  return load_matrices<!kAlongDepth>(tile +
+                                     lane_in_square<kSide, Layout>(kAlongDepth, outer, depth));
+}
+
+/// The same from a Swizzled tile, where the lane keeps its place in the first square.
+template <int kCols, bool kAlongDepth, class Half>
+TILEMUL_DEVICE Square load_square(const Half* tile, unsigned lane, int outer, int depth) {
+  return load_matrices<!kAlongDepth>(tile + (kAlongDepth ? outer : depth) * kCols +
+                                     (lane ^ (kAlongDepth ? depth : outer)));
 }
 
 /// A warp's sums of 16 rows. Each lane has two neighbouring columns of every eight, in two rows.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cuda/runtime/bands.hpp"
 #include "schedule/runs.hpp"
 
 namespace tilemul::cuda {
@@ -21,14 +22,29 @@ class Builder {
         totals_(schedule.passes),
         slots_(schedule.passes) {}
 
-  void build() {
+  void build(const Gpu& gpu) {
     narrow(form_.num_blocks);
     const DistinctRuns distinct(schedule_);
     std::vector<std::vector<Segment>> runs;
     runs.reserve(distinct.runs.size());
     for (const Range run : distinct.runs) runs.push_back(add_run(run));
-    for (std::size_t task = 0; task < schedule_.tasks.size(); ++task)
-      add_task(schedule_.tasks[task], runs[distinct.of_task[task]]);
+    const bool has_several_rows =
+        std::ranges::any_of(runs, [](const std::vector<Segment>& run) { return run.size() > 1; });
+    if (!sampled_ && has_several_rows && schedule_.passes == 1 && schedule_.num_pieces() == 1)
+      layout_.band_tiling = choose_band_tiling(form_, gpu);
+    std::optional<BandLists> lists;
+    if (layout_.band_tiling) lists.emplace(form_, *layout_.band_tiling);
+    for (std::size_t task = 0; task < schedule_.tasks.size(); ++task) {
+      const std::vector<Segment>& run = runs[distinct.of_task[task]];
+      add_task(schedule_.tasks[task], run);
+      if (lists) lists->add_task(std::span(segments_[0]).last(run.size()), entries_);
+    }
+    if (lists) {
+      layout_.num_bands = std::ssize(lists->bands);
+      layout_.bands = layout_.memory.add(lists->bands);
+      layout_.steps = layout_.memory.add(lists->steps);
+      layout_.strips = layout_.memory.add(lists->strips);
+    }
     sources_.resize(schedule_.sources.size());
     for (const Reduction& reduction : schedule_.reductions)
       add_reduction(reduction, totals_[reduction.pass]);
@@ -150,8 +166,8 @@ class Builder {
 
 }  // namespace
 
-Layout::Layout(const Problem& problem, const Schedule& schedule, Index bunch) {
-  Builder(*this, problem, schedule, bunch).build();
+Layout::Layout(const Problem& problem, const Schedule& schedule, Index bunch, const Gpu& gpu) {
+  Builder(*this, problem, schedule, bunch).build(gpu);
 }
 
 }  // namespace tilemul::cuda

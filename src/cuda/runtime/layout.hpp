@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "cuda/kernels/args.hpp"
+#include "cuda/kernels/bands/args.hpp"
 #include "cuda/runtime/resident.hpp"
 
 namespace tilemul::cuda {
@@ -18,13 +18,20 @@ struct Layout {
   };
 
   /// A sampled product's segments have at most `bunch` blocks.
-  Layout(const Problem& problem, const Schedule& schedule, Index bunch);
+  Layout(const Problem& problem, const Schedule& schedule, Index bunch, const Gpu& gpu);
 
   Resident memory;
   Resident::List<Segment> segments;
   Resident::List<Entry> entries;
   Resident::List<Total> totals;
   Resident::List<Source> sources;
+
+  /// If the tasks can run as bands, and some have several block rows.
+  std::optional<BandTiling> band_tiling;
+  Index num_bands = 0;
+  Resident::List<Band> bands;
+  Resident::List<Step> steps;
+  Resident::List<BandStrip> strips;
 
   std::vector<Pass> passes;
   /// If passes add to the outputs, a total for each of those, to store its carried sums.

@@ -27,6 +27,24 @@ Factor factor_of(const Matrices<const std::byte>& matrices, Index rows) {
               has_aligned_rows(lying, std::array{matrices.stride})};
 }
 
+// Their kernels copy 16 bytes at a time, and find a cell and a row with 32 bits.
+bool fits_bands(const ProductArgs& args) {
+  const Matrices<const std::byte>& values = args.lhs.matrices;
+  const auto widest = [](const ConstMatrixRef& matrix) {
+    return std::max(std::abs(matrix.row_stride), std::abs(matrix.col_stride));
+  };
+  return args.lhs.is_aligned && args.rhs.is_aligned && std::abs(values.stride) <= kMaxSide &&
+         widest(values.first) <= kMaxSide / (args.block.rows + args.block.cols) &&
+         widest(args.rhs.matrices.first) <= kMaxSide;
+}
+
+// Sets how many panels go abreast.
+Place grid_of(ProductArgs& args, Index tiles, Index panels, Index matrices) {
+  const Index groups = ceil_div(panels, kPanelsAbreast);
+  args.abreast = static_cast<int>(ceil_div(panels, std::max<Index>(groups, 1)));
+  return {tiles * args.abreast, groups, matrices};
+}
+
 // The most of measure(columns) over the spans.
 template <class Measure>
 Index most_over(const Layout::Spans& spans, const ProductArgs& args, const Measure& measure) {
@@ -84,7 +102,7 @@ class ProductExecutor : public Executor {
         multiprocessors_(gpu.multiprocessors),
         grain_(schedule.grain),
         bunch_(std::max<Index>(1, choose_sampled_gpu_tiling(form_).cols / form_.block.cols)),
-        layout_(problem, schedule, bunch_) {
+        layout_(problem, schedule, bunch_, gpu) {
     static_cast<void>(layout_.memory.on(gpu.device));
     if (has_masks()) ResidentPattern::of(problem.pattern, form_.by_columns).upload(gpu.device);
   }
@@ -98,7 +116,8 @@ class ProductExecutor : public Executor {
   [[nodiscard]] std::string kernel() const override {
     const ProductArgs args = args_for(problem_.size);
     constexpr std::array kNames{"tensor", "fma", "thin"};
-    return concat(args.sampled ? "sddmm_" : "spmm_", kNames[static_cast<int>(args.tiling.kernel)],
+    return concat(args.sampled ? "sddmm_" : "spmm_",
+                  suits_bands(args.size) ? "band" : kNames[static_cast<int>(args.tiling.kernel)],
                   "_", problem_.dtype, "_cuda");
   }
 
@@ -142,6 +161,11 @@ class ProductExecutor : public Executor {
 
  private:
   [[nodiscard]] bool has_masks() const { return !problem_.pattern.masks().empty(); }
+
+  // A much smaller size than was planned has too few panels to fill the GPU with bands.
+  [[nodiscard]] bool suits_bands(Index size) const {
+    return layout_.band_tiling && size > kThinSide && 4 * size > problem_.size;
+  }
 
   [[nodiscard]] ProductArgs args_for(Index size) const {
     ProductArgs args{};
@@ -236,7 +260,11 @@ class ProductExecutor : public Executor {
       args.destinations = {carries ? carried : stored, added, partials};
       args.reads_carry = false;
       for (const Layout::Pass& pass : layout_.passes) {
-        multiply(args, layout_.segments.at(indices), pass.segments, count, stream);
+        if (suits_bands(args.size) && fits_bands(args)) {
+          multiply_bands(args, indices, count, stream);
+        } else {
+          multiply(args, layout_.segments.at(indices), pass.segments, count, stream);
+        }
         reduce(args, layout_.totals.at(indices), pass.totals, count, stream);
       }
       args.destinations[0] = stored;
@@ -266,9 +294,17 @@ class ProductExecutor : public Executor {
                      : most_over(layout_.task_spans, args, [&](Range columns) {
                          return ceil_div(columns.end, tiling.cols) - columns.begin / tiling.cols;
                        });
-    const Index groups = ceil_div(panels, kPanelsAbreast);
-    args.abreast = static_cast<int>(ceil_div(panels, std::max<Index>(groups, 1)));
-    stream.launch(tiled_kernel(args), {args.count * args.strips * args.abreast, groups, matrices},
+    stream.launch(tiled_kernel(args), grid_of(args, args.count * args.strips, panels, matrices),
+                  args);
+  }
+
+  void multiply_bands(const ProductArgs& product, const std::byte* indices, Index matrices,
+                      const Stream& stream) const {
+    const BandTiling& tiling = *layout_.band_tiling;
+    BandArgs args{product, layout_.bands.at(indices), layout_.steps.at(indices),
+                  layout_.strips.at(indices)};
+    stream.launch(band_kernel(form_.dtype, tiling.cell_rows),
+                  grid_of(args, layout_.num_bands, ceil_div(args.size, tiling.cols), matrices),
                   args);
   }
 

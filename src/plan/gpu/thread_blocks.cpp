@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "cuda/model/tiling.hpp"
+#include "plan/gpu/bands.hpp"
 #include "schedule/runs.hpp"
 #include "support/buckets.hpp"
 #include "support/numbers.hpp"
@@ -51,7 +52,8 @@ void add_split_row(Schedule& schedule, Index row, Range blocks, Index parts) {
   add_reduction(schedule, row, first);
 }
 
-Schedule schedule_product(const Problem& problem, const Target& target, Index grain) {
+Schedule schedule_product(const Problem& problem, const Target& target,
+ const PlanOptions& options) {
   const CanonicalProblem form = canonical_form(problem);
   const GpuTiling tiling = choose_gpu_tiling(form, problem.size, target.tiles);
   const Index strips = ceil_div(form.block.rows, tiling.rows);
@@ -65,7 +67,7 @@ Schedule schedule_product(const Problem& problem, const Target& target, Index gr
   const std::vector<std::int32_t> output_of = coordinates_of(problem).output;
   const Buckets rows =
       sort_into_buckets(form.num_blocks, num_rows, [&](Index block) { return output_of[block]; });
-  Schedule schedule{.grain = grain, .boundaries = {0, problem.size}};
+  Schedule schedule{.grain = options.grain, .boundaries = {0, problem.size}};
   std::vector<Index> busy;
   for (Index row = 0; row < num_rows; ++row) {
     if (!rows[row].empty()) {
@@ -75,6 +77,15 @@ Schedule schedule_product(const Problem& problem, const Target& target, Index gr
     } else {
       schedule.reductions.push_back({{row, row + 1}, {0, 1}});
     }
+  }
+  if (const auto bands = choose_bands(problem, target, options); !bands.empty()) {
+    for (const std::vector<Index>& band : bands) {
+      const Index first = std::ssize(schedule.order);
+      for (const Index row : band)
+        schedule.order.insert(schedule.order.end(), rows[row].begin(), rows[row].end());
+      add_task(schedule, {first, std::ssize(schedule.order)}, {0, 1}, Sink::write);
+    }
+    return schedule;
   }
   std::ranges::stable_sort(busy, [&](Index a, Index b) { return rows[a].size() > rows[b].size(); });
 
@@ -154,7 +165,7 @@ Schedule schedule_sampled(const Problem& problem, const Target& target, Index gr
 Schedule schedule_thread_blocks(const Problem& problem, const Target& target,
                                 const PlanOptions& options) {
   return problem.op == Op::sampled ? schedule_sampled(problem, target, options.grain)
-                                   : schedule_product(problem, target, options.grain);
+                                   : schedule_product(problem, target, options);
 }
 
 }  // namespace tilemul

@@ -108,6 +108,18 @@ TEST_P(GpuProduct, ThinBlocksAndVectorsWithEveryTeam) {
   }
 }
 
+TEST_P(GpuProduct, DecodingReadsWholeRunsOrElements) {
+  for (const Index cols : {176, 171}) {
+    const Pattern pattern = Pattern::random({37, cols}, {6, 16}, 0.8);
+    for (const Index size : {1, 3}) {
+      const Plan plan({Op::dense_sparse, pattern, size, dtype(), true}, target(2));
+      ASSERT_EQ(tiling_of(plan).run * size_of(dtype()), 16);
+      for (const Strides dense : {Strides::row_major, Strides::aligned_rows, Strides::every_other})
+        EXPECT_TRUE(runs_right(plan, {.size = size, .second = dense}, random));
+    }
+  }
+}
+
 TEST_P(GpuProduct, TheLongestBlockSides) {
   for (const Shape block : {Shape{1024, 16}, Shape{16, 1024}}) {
     const Pattern pattern = Pattern::random(block, block, 1);

@@ -13,7 +13,7 @@ enum Result : std::uint8_t { kProduct, kWeights, kOut, kLse, kDq, kDk, kDv };
 }  // namespace
 
 Workload::Workload(const Target& target, std::uint64_t seed)
-    : pattern_(Pattern::random({2, kKeys}, {2, 8}, 0.95, seed)),
+    : pattern_(Pattern::random({2, kKeys}, {2, 10}, 0.95, seed)),
       plan_({Op::sparse_dense, pattern_, 4}, target),
       there_(target),
       workspace_(Array::uninitialized_on_cuda(kFloat, {1024}, target.gpu->device)) {

@@ -88,6 +88,51 @@ TEST(Observed, APatternsIndicesAreUploadedOnceAndFreedWithIt) {
   EXPECT_EQ(kCounts().frees - start.frees, 2);
 }
 
+TEST(Observed, TheCallersAllocatorGivesAllScratchMemory) {
+  Workload work(Target::cuda());
+  work.run();
+  const std::vector<double> expected = work.take_results();
+  std::vector<std::weak_ptr<void>> given;
+  const Counts before = kCounts();
+  work.run({.allocator = [&](std::size_t bytes) {
+    const std::shared_ptr<void> memory(::operator new(bytes), [](void* at) { ::operator delete(at); });
+    given.push_back(memory);
+    return memory;
+  }});
+  EXPECT_EQ(kCounts().allocations, before.allocations);
+  EXPECT_EQ(kCounts().synchronisations, before.synchronisations);
+  EXPECT_GE(given.size(), 3);
+  EXPECT_TRUE(std::ranges::all_of(given, &std::weak_ptr<void>::expired));
+  EXPECT_EQ(work.take_results(), expected);
+  EXPECT_TRUE(refuses<DeviceError>("the allocator gave no memory", [&] {
+    work.run({.allocator = [](std::size_t /*bytes*/) { return nullptr; }});
+  }));
+}
+
+Index bytes_loaded(const Pattern& pattern, const PlanOptions& options) {
+  Random random;
+  const Plan plan({Op::sparse_dense, pattern, 128, DType::float16}, Target::cuda(), options);
+  const Index before = kCounts().copied_bytes;
+  EXPECT_TRUE(runs_right(plan, {.size = 128}, random));
+  return kCounts().copied_bytes - before;
+}
+
+TEST(Observed, ABandHalvesTheBytesLoadedAtAQuarterOfTheBlocks) {
+  for (const Index side : {16, 32}) {
+    const Pattern pattern = Pattern::random({384, 512}, {side, side}, 0.25);
+    EXPECT_LT(2 * bytes_loaded(pattern, {.bands = 1}), bytes_loaded(pattern, {.bands = 384}));
+  }
+}
+
+TEST(Observed, RowsThatShareColumnsShareABandWhereverTheyLie) {
+  constexpr Index kSide = 16;
+  std::vector<std::uint8_t> mask(kSide * kSide);
+  for (Index at = 0; at < kSide * kSide; ++at) mask[at] = at / kSide % 4 == at % 4 ? 1 : 0;
+  const Pattern pattern = Pattern::from_mask(mask, {kSide, kSide}, {16, 16});
+  EXPECT_LT(2 * bytes_loaded(pattern, {.bands = 4}),
+            bytes_loaded(pattern, {.partitioner = Partitioner::named("contiguous"), .bands = 4}));
+}
+
 TEST(Observed, AnOldGpuIsNamed) {
   EXPECT_EQ(cuda_info().devices.size(), 2);
   EXPECT_TRUE(

@@ -19,6 +19,14 @@ bool product_is_right(DType dtype, Shape block, Index size) {
   return runs_right(plan, {.size = size}, random);
 }
 
+bool band_is_right() {
+  Random random;
+  const Pattern pattern = Pattern::random({160, 320}, {16, 16}, 0.3);
+  const Plan plan({Op::dense_sparse, pattern, 16, DType::float16, true}, Target::cuda(),
+                  {.bands = 1});
+  return runs_right(plan, {.size = 16}, random);
+}
+
 // Values that the window hides from some queries are not numbers, or one query has huge scores.
 enum class Twist : std::uint8_t { none, hidden_nan, huge_scores };
 
@@ -83,6 +91,7 @@ bool passes_in_a_child(const std::function<bool()>& check, const emulator::Site&
 
 TEST(Planted, EveryRemovedBarrierOrWaitAndEveryWrongIndexIsCaught) {
   const std::vector<std::function<bool()>> checks{
+      band_is_right,
       [] {
         return product_is_right(DType::float16, {16, 16}, 24);
       },

@@ -135,7 +135,10 @@ cudaError_t answer(T* where, std::type_identity_t<T> value) {
 
 }  // namespace
 
-Counts tilemul_emulator_counts() { return runtime.counts; }
+Counts tilemul_emulator_counts() {
+  runtime.counts.copied_bytes = copied_bytes();
+  return runtime.counts;
+}
 void fail_call(Index number) { runtime.failing_call = number; }
 
 }  // namespace tilemul::emulator

@@ -24,6 +24,8 @@ struct Counts {
   Index frees;
   Index synchronisations;
   Index launches;
+  /// What kernels have copied from global to shared memory.
+  Index copied_bytes;
   /// Of the last launch.
   Index device;
   const void* stream;

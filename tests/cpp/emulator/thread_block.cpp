@@ -47,6 +47,7 @@ struct Machine {
   std::string violation;
   std::optional<Site> planted;
   std::set<Site> sites;
+  std::int64_t copied_bytes = 0;
 };
 // Never destroyed, since its fibers are never done.
 Machine& machine = *new Machine;
@@ -153,6 +154,7 @@ std::string run_thread_block(int threads, int shared_bytes, bool backwards,
 
 void plant_fault(const Site& site) { machine.planted = site; }
 std::set<Site> take_sites() { return std::exchange(machine.sites, {}); }
+std::int64_t copied_bytes() { return machine.copied_bytes; }
 
 bool barrier(const Site& site, bool vote) {
   if (is_planted(site)) return vote;
@@ -178,6 +180,7 @@ void copy_async(const Site& site, void* to, const void* from, int size, int byte
   }
   State& state = own();
   state.site = site;
+  machine.copied_bytes += bytes;
   Copy& copy = state.copies.emplace_back(Copy{to, size, state.committed, {}});
   std::copy_n(static_cast<const std::byte*>(from), bytes, copy.bytes.begin());
   // It could land at once, so nobody may still need what was there.

@@ -38,6 +38,8 @@ std::string run_thread_block(int threads, int shared_bytes, bool backwards,
 void plant_fault(const Site& site);
 /// Those that have been called since the last time this was asked.
 std::set<Site> take_sites();
+/// By all asynchronous copies so far.
+std::int64_t copied_bytes();
 
 // For the threads.
 

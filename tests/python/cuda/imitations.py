@@ -19,6 +19,7 @@ class Counts(ctypes.Structure):
             "frees",
             "synchronisations",
             "launches",
+            "copied_bytes",
             "device",
             "stream",
         )

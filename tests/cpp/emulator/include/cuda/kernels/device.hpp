@@ -3,6 +3,7 @@
 // The host's version of src/cuda/kernels/device.hpp, which says what each primitive means. The
 // tests put this one first on the include path, and compile the kernels as C++.
 
+#include <bit>
 #include <cmath>
 #include <cstring>
 
@@ -35,6 +36,14 @@ T shuffle_xor(T value, int bits, TILEMUL_CALLER) {
   std::memcpy(&value, &bytes, sizeof(T));
   return value;
 }
+
+template <class T>
+T uniform(T value) {
+  return value;
+}
+
+inline unsigned opaque(unsigned value) { return value; }
+inline int count_bits(std::uint32_t word) { return std::popcount(word); }
 
 inline void copy_async(void* to, const void* from, int bytes, TILEMUL_CALLER) {
   emulator::copy_async({Site::copy, file, line}, to, from, 16, bytes);
