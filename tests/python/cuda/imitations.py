@@ -96,11 +96,17 @@ def _using(field, value):
         setattr(_current, field, previous)
 
 
+def _allocate(size):
+    memory = np.full(size, 255, np.uint8)
+    return SimpleNamespace(ptr=memory.ctypes.data, memory=memory)
+
+
 cupy = SimpleNamespace(
     ndarray=CuPyArray,
     asarray=lambda array: CuPyArray(np.array(array), _current.device),
     empty=lambda shape, dtype: CuPyArray(np.empty(shape, dtype), _current.device),
     cuda=SimpleNamespace(
+        alloc=_allocate,
         Device=lambda number: _using("device", number),
         Stream=lambda non_blocking: _using("stream", 0x5000),
         get_current_stream=lambda device: SimpleNamespace(ptr=_current.stream),

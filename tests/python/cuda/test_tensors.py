@@ -226,3 +226,53 @@ def test_the_example_in_the_docs_runs(device):
     names = {}
     exec(example.replace('device="cuda"', f"device={device!r}"), names)
     assert names["y"].shape == (256, 512)
+
+
+def test_scratch_memory_is_pytorchs(leaf, emulator):
+    p = tm.Pattern.random((16, 4096), 16, 1)
+    w, x = tm.BlockMatrix(p, leaf(p.num_blocks, 16, 16).detach()), leaf(4096, 8).detach()
+    assert tm.plan("sparse_dense", p, 8, "float64", target="cuda").workspace_bytes() > 0
+
+    def allocations():
+        return (
+            emulator().allocations
+            if emulator
+            else torch.cuda.memory_stats()["allocation.all.allocated"]
+        )
+
+    out = w @ x
+    before = allocations()
+    tm.matmul(w, x, out=out)
+    # The emulator counts the library's own, and PyTorch those that it makes.
+    assert allocations() - before == (0 if emulator else 1)
+    torch.testing.assert_close(out, dense_of(w.values, p) @ x)
+
+
+def test_a_state_dict_is_assigned_on_the_device(leaf, device):
+    layer, x = BlockSparseLinear(PATTERN, device=device), leaf(8, 48, dtype=torch.float32)
+    blank = BlockSparseLinear(PATTERN, device="meta")
+    blank.load_state_dict(layer.state_dict(), assign=True)
+    assert {each.device for each in (*blank.buffers(), *blank.parameters())} == {x.device}
+    assert torch.equal(blank(x), layer(x))
+
+
+@pytest.mark.parametrize("wrapper", ["DataParallel", "DistributedDataParallel", "fully_shard"])
+def test_pytorchs_parallel_wrappers_train_a_layer(leaf, device, emulator, wrapper, request):
+    layer, x = BlockSparseLinear(PATTERN, device=device), leaf(8, 48, dtype=torch.float32)
+    layer(x).square().sum().backward()
+    if emulator:
+        pytest.skip("hardware: PyTorch's wrappers need a real GPU")
+    twin = copy.deepcopy(layer)
+    twin.zero_grad()
+    if wrapper == "DataParallel":
+        model = torch.nn.DataParallel(twin, device_ids=[0, torch.cuda.device_count() - 1])
+    else:
+        from torch.distributed.fsdp import fully_shard
+
+        store = torch.distributed.HashStore()
+        torch.distributed.init_process_group("nccl", store=store, rank=0, world_size=1)
+        request.addfinalizer(torch.distributed.destroy_process_group)
+        model = getattr(torch.nn.parallel, wrapper, fully_shard)(twin)
+    model(x).square().sum().backward()
+    found = twin.values.grad
+    torch.testing.assert_close(getattr(found, "full_tensor", lambda: found)(), layer.values.grad)
