@@ -65,8 +65,8 @@ struct PlanOptions {
   double memory_cycle_ratio = 0.2;
   /// static: the share of a tile's memory that copies and partials may take.
   double memory_share = 0.6;
-  /// static: the numbers of column bands and of pieces. rows, on a GPU: the number of bands of block
-  /// rows, each of which a thread block takes. By default all are searched for.
+  /// static: the numbers of column bands and of pieces. rows, on a GPU: the number of bands of
+  /// block rows, each of which a thread block takes. By default all are searched for.
   std::optional<int> bands{};
   std::optional<int> size_split{};
   /// static: whether nearly empty rows and columns move to the end.

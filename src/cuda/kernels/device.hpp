@@ -20,7 +20,7 @@ TILEMUL_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
 TILEMUL_DEVICE int thread_count() { return static_cast<int>(blockDim.x); }
 
 TILEMUL_DEVICE std::byte* shared_memory() {
-  extern __shared__ __align__(128) std::byte memory[];
+  extern __shared__ __align__(1024) std::byte memory[];
   return memory;
 }
 
@@ -41,9 +41,7 @@ TILEMUL_DEVICE T uniform(T value) {
 }
 
 /// The compiler keeps this in a register, where it would compute it again at each use.
-TILEMUL_DEVICE unsigned opaque(unsigned value) {
-  return __shfl_xor_sync(0xffffffffU, value, 0);
-}
+TILEMUL_DEVICE unsigned opaque(unsigned value) { return __shfl_xor_sync(0xffffffffU, value, 0); }
 
 TILEMUL_DEVICE int count_bits(std::uint32_t word) { return __popc(word); }
 

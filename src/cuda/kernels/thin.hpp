@@ -33,8 +33,9 @@ struct Thin {
 
     Sums sums{};
     if (has_work) {
-      const bool is_whole = kRun == 1 || (args.lhs.has_aligned_terms() && args.rhs.has_aligned_terms() &&
-                                          args.shape.cols % kRun == 0);
+      const bool is_whole =
+          kRun == 1 || (args.lhs.has_aligned_terms() && args.rhs.has_aligned_terms() &&
+                        args.shape.cols % kRun == 0);
       sums = is_whole ? sum<true>(args, segment, place.z, row, {col, columns.end}, share)
                       : sum<false>(args, segment, place.z, row, {col, columns.end}, share);
     }
@@ -54,9 +55,8 @@ struct Thin {
   }
 
   // Either way the sums get the same terms in the same order, and so the same bits.
-  template <bool kIsWhole>
-  static TILEMUL_DEVICE Run load_run(const T* first, Index stride, Index left) {
-    if constexpr (kIsWhole) return load_pack<kRun>(first);
+  static TILEMUL_DEVICE Run load_run(bool is_whole, const T* first, Index stride, Index left) {
+    if (is_whole) return load_pack<kRun>(first);
     Run run;
 #pragma unroll
     for (int k = 0; k < kRun; ++k) run[k] = k < left ? first[k * stride] : T{};
@@ -98,10 +98,10 @@ struct Thin {
         const Index offset = entry.block * args.lhs.matrices.stride + within * lhs.col_stride;
 #pragma unroll
         for (int i = 0; i < kRows; ++i)
-          values[term][i] = load_run<kIsWhole>(rows[i] + offset, lhs.col_stride, left);
+          values[term][i] = load_run(kIsWhole, rows[i] + offset, lhs.col_stride, left);
 #pragma unroll
         for (int j = 0; j < kCols; ++j)
-          dense[term][j] = load_run<kIsWhole>(cols[j] + col * rhs.col_stride, rhs.col_stride, left);
+          dense[term][j] = load_run(kIsWhole, cols[j] + col * rhs.col_stride, rhs.col_stride, left);
       }
 #pragma unroll
       for (int term = 0; term < kTerms * kRun; ++term) {

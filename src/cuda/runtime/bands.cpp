@@ -88,7 +88,8 @@ void BandLists::add_step(std::span<const Cells> slices) {
     for (int slice = 0; slice < std::ssize(slices); ++slice) {
       for (const PlacedCell& placed : slices[slice]) {
         if (placed.strip % tiling_.shares != share) continue;
-        step.masks[share] |= 1U << (slice * tiling_.strips_in_share() + placed.strip / tiling_.shares);
+        step.masks[share] |=
+            1U << (slice * tiling_.strips_in_share() + placed.strip / tiling_.shares);
         step.cells[count++] = placed.cell;
       }
     }

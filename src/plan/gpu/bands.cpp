@@ -49,10 +49,10 @@ class Grouper {
       const Index parts = ceil_div(std::ssize(rows), most);
       if (parts == 1) bands.push_back(rows);
       if (parts <= 1) continue;
-      const std::vector<int> part_of =
-          options.partitioner(graph_of(rows), {.parts = static_cast<int>(parts),
-                                               .tolerance = real(most * parts) / real(std::ssize(rows)) - 1,
-                                               .seed = options.seed});
+      const std::vector<int> part_of = options.partitioner(
+          graph_of(rows), {.parts = static_cast<int>(parts),
+                           .tolerance = real(most * parts) / real(std::ssize(rows)) - 1,
+                           .seed = options.seed});
       Bands found(parts);
       for (std::size_t i = 0; i < rows.size(); ++i) found[part_of[i]].push_back(rows[i]);
       for (const std::vector<Index>& part : found) cut(part, most, bands);
@@ -81,7 +81,8 @@ class Grouper {
       weighed.emplace_back(cycles, std::move(band));
     }
     if (bands.empty()) return 0;
-    std::ranges::stable_sort(weighed, [](const auto& a, const auto& b) { return a.first > b.first; });
+    std::ranges::stable_sort(weighed,
+                             [](const auto& a, const auto& b) { return a.first > b.first; });
     for (std::size_t i = 0; i < bands.size(); ++i) bands[i] = std::move(weighed[i].second);
     const Index waves =
         ceil_div(std::ssize(bands) * ceil_div(size_, tiling_.cols), multiprocessors_);

@@ -25,7 +25,8 @@ double tiles_at_once(const GpuTiling& tiling, const Target& target) {
 }
 
 Index shortest_sum(const GpuTiling& tiling) {
-  return tiling.kernel == GpuKernel::thin ? kShortestSumOfALane * tiling.along * tiling.run : kShortestTiledSum;
+  return tiling.kernel == GpuKernel::thin ? kShortestSumOfALane * tiling.along * tiling.run
+                                          : kShortestTiledSum;
 }
 
 void add_task(Schedule& schedule, Range blocks, Range pieces, Sink sink) {
@@ -53,7 +54,7 @@ void add_split_row(Schedule& schedule, Index row, Range blocks, Index parts) {
 }
 
 Schedule schedule_product(const Problem& problem, const Target& target,
- const PlanOptions& options) {
+                          const PlanOptions& options) {
   const CanonicalProblem form = canonical_form(problem);
   const GpuTiling tiling = choose_gpu_tiling(form, problem.size, target.tiles);
   const Index strips = ceil_div(form.block.rows, tiling.rows);

@@ -19,10 +19,11 @@ bool product_is_right(DType dtype, Shape block, Index size) {
   return runs_right(plan, {.size = size}, random);
 }
 
-bool band_is_right() {
+bool band_is_right(int device, Index side) {
   Random random;
-  const Pattern pattern = Pattern::random({160, 320}, {16, 16}, 0.3);
-  const Plan plan({Op::dense_sparse, pattern, 16, DType::float16, true}, Target::cuda(),
+  const Pattern pattern =
+      Pattern::random({side == 16 ? 160 : 128, 512}, {side, side}, side == 16 ? 0.3 : 1);
+  const Plan plan({Op::dense_sparse, pattern, 16, DType::float16, true}, Target::cuda(device),
                   {.bands = 1});
   return runs_right(plan, {.size = 16}, random);
 }
@@ -91,7 +92,8 @@ bool passes_in_a_child(const std::function<bool()>& check, const emulator::Site&
 
 TEST(Planted, EveryRemovedBarrierOrWaitAndEveryWrongIndexIsCaught) {
   const std::vector<std::function<bool()>> checks{
-      band_is_right,
+      [] { return band_is_right(1, 16); }, [] { return band_is_right(0, 16); },
+      [] { return band_is_right(0, 128); },
       [] {
         return product_is_right(DType::float16, {16, 16}, 24);
       },
@@ -104,7 +106,9 @@ TEST(Planted, EveryRemovedBarrierOrWaitAndEveryWrongIndexIsCaught) {
       [] {
         return product_is_right(DType::float32, {1, 1}, 1);
       },
-      [] { return attention_is_right(DType::float16, 16, Twist::none); },
+      [] { return attention_is_right(DType::float16, 24, Twist::none); },
+      // Rows that are not whole packs stay off Hopper's tensor cores.
+      [] { return attention_is_right(DType::float16, 12, Twist::none); },
       [] { return attention_is_right(DType::float16, 16, Twist::hidden_nan); },
       [] { return attention_is_right(DType::float16, 16, Twist::huge_scores); },
       [] { return attention_is_right(DType::float32, 72, Twist::none); }};
