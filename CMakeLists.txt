@@ -10,6 +10,7 @@ option(TILEMUL_TESTS "Build the C++ tests" OFF)
 option(TILEMUL_FUZZERS "Build the fuzzers of the file readers, with Clang" OFF)
 option(TILEMUL_BENCHMARKS "Build the benchmark's C++ contenders" OFF)
 option(TILEMUL_REFUSE_SPILLS "Fail if a tensor-core kernel leaves its registers" OFF)
+option(TILEMUL_HASTY_CUDA "Optimise only the kernels for bfloat16, where none will run" OFF)
 option(TILEMUL_INSTALL "Install the C++ library" ${PROJECT_IS_TOP_LEVEL})
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)

@@ -37,7 +37,7 @@ ctest = $(BIN)/ctest --test-dir build/$(1) -j $(JOBS) --output-on-failure --no-t
 .PHONY: run module test-programs test test-cpp test-python test-gpu bench-gpu lint format sanitize installed-example \
   wheel toy-kernel bench bench-kernels bench-planner bench-models bench-distributed bench-busy bench-masks bench-scaling \
   example-pruning example-attention example-mpi example-graph with-torch peers clean fuzz races coverage \
-  sanitize-all analyze neon long-message installs release-check
+  sanitize-all analyze spills neon long-message installs release-check
 .NOTPARALLEL:
 
 run: module
@@ -81,13 +81,10 @@ format: .venv/group-lint
 	$(BIN)/ruff check --select I --fix
 	$(BIN)/ruff format
 
-# These would repeat the same executors on kernels that only `make release-check` instruments, the
-# emulator's float16 code for bfloat16, or counts of bytes.
-SANITIZE_TESTS := -E '/(portable|avx512)(_|$$)|/(avx512bf16|amx)_float|/cuda_bfloat16|LongUse|StaysBelow'
-# Keeping dead stack frames nearly doubles the time, so that too is left to `make release-check`.
+# Keeping dead stack frames nearly doubles the time, so that is left to `make release-check`.
 sanitize: export ASAN_OPTIONS ?= detect_stack_use_after_return=0:malloc_context_size=8
 sanitize: .venv/group-build
-	$(call cpp_tests,sanitize,$(SANITIZE_OPTIONS),$(SANITIZE_TESTS))
+	$(call cpp_tests,sanitize,$(SANITIZE_OPTIONS))
 
 installed-example: test-programs
 	rm -rf build/installed build/example build/example-docs
@@ -174,14 +171,20 @@ example-mpi: .venv/group-build
 example-graph: module .venv/group-torch
 	@$(BIN)/torchrun --nproc-per-node $(RANKS) examples/graph_network.py $(ARGS)
 
-release-check: analyze sanitize-all races fuzz coverage neon long-message installs toy-kernel example-pruning
+release-check: analyze spills sanitize-all races fuzz coverage neon long-message installs toy-kernel example-pruning
 
 analyze:
 	$(MAKE) lint TIDY_OPTIONS="'--checks=-*,clang-analyzer-core.*,clang-analyzer-cplusplus.*'"
 
+# With the compiler's report of each kernel's registers, spills and shared memory.
+spills: .venv/group-build
+	$(BIN)/cmake --preset release -B build/spills -DTILEMUL_CUDA=ON -DTILEMUL_REFUSE_SPILLS=ON \
+	  -DCMAKE_CUDA_FLAGS=--resource-usage
+	$(BIN)/cmake --build build/spills --target tilemul
+
 sanitize-all:
 	TILEMUL_THINNING=1 ASAN_OPTIONS=detect_stack_use_after_return=1 \
-	  $(MAKE) sanitize SANITIZE_TESTS= SANITIZE_OPTIONS=-DTILEMUL_SANITIZE_ALL_KERNELS=ON
+	  $(MAKE) sanitize SANITIZE_OPTIONS=-DTILEMUL_SANITIZE_ALL_KERNELS=ON
 
 # Archer tells ThreadSanitizer how LLVM's OpenMP synchronises, which is not instrumented itself.
 races: .venv/group-build

@@ -23,6 +23,8 @@ target_compile_options(test_support PUBLIC ${TILEMUL_WARNINGS})
 target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR}/src .)
 
 target_precompile_headers(test_support PRIVATE <gtest/gtest.h> <tilemul/tilemul.hpp>)
+# With every check in them, the references would take most of a sanitized run.
+target_compile_options(test_support PRIVATE "$<$<CONFIG:Sanitize>:-O2;-fno-sanitize=undefined;-U_GLIBCXX_ASSERTIONS>")
 
 # Tests take longer to compile than to run, but for the references, which are in test_support.
 function(tilemul_compile_quickly target)
@@ -49,13 +51,29 @@ tilemul_add_test_objects(distributed_samples distributed/samples.cpp)
 tilemul_add_test_objects(distributed_tests distributed/error_test.cpp distributed/product_test.cpp)
 tilemul_add_test_objects(thread_ranks distributed/thread_ranks.cpp)
 
+# These would repeat the same executors on kernels that are not instrumented, the emulator's float16
+# code for bfloat16, or counts of bytes.
+if(TILEMUL_UNSANITIZED)
+  string(JOIN : left_out */portable */portable_* */avx512 */avx512_* */avx512bf16_float* */amx_float*
+    */cuda_bfloat16 LongUse.* *StaysBelow*)
+endif()
+
 function(tilemul_add_test name)
   cmake_parse_arguments(PARSE_ARGV 1 test "" "FILTER" "SOURCES;OBJECTS")
   add_executable(${name} ${test_SOURCES})
   target_link_libraries(${name} PRIVATE ${test_OBJECTS} test_support)
   tilemul_compile_quickly(${name})
-  gtest_discover_tests(${name} TEST_FILTER ${test_FILTER}* TEST_PREFIX ${name}. DISCOVERY_MODE PRE_TEST
-    DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES TIMEOUT 900)
+  if(NOT CMAKE_BUILD_TYPE STREQUAL Sanitize)
+    gtest_discover_tests(${name} TEST_FILTER ${test_FILTER}* TEST_PREFIX ${name}. DISCOVERY_MODE PRE_TEST
+      DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES TIMEOUT 900)
+    return()
+  endif()
+  # A sanitized process takes longer to start than most tests take, so each runs a share of them.
+  foreach(shard RANGE 3)
+    add_test(NAME ${name}.${shard} COMMAND ${name} --gtest_brief=1 --gtest_filter=${test_FILTER}*-${left_out})
+    set_tests_properties(${name}.${shard} PROPERTIES TIMEOUT 1800
+      ENVIRONMENT "GTEST_TOTAL_SHARDS=4;GTEST_SHARD_INDEX=${shard}")
+  endforeach()
 endfunction()
 
 tilemul_add_test(tests OBJECTS shared_tests kernel_tests cpu_backends distributed_samples distributed_tests

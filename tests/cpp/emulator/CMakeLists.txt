@@ -11,5 +11,8 @@ set_target_properties(cuda_emulator PROPERTIES POSITION_INDEPENDENT_CODE ON)
 # Less optimisation saves more time in building these than it costs in running them.
 set_source_files_properties(${TILEMUL_CUDA_KERNELS} PROPERTIES LANGUAGE CXX
   COMPILE_OPTIONS "$<$<CONFIG:Release>:-O1>;-fno-strict-aliasing;-Wno-unknown-pragmas;$<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>")
+# The same templates are instrumented for float16.
+file(GLOB twins ${PROJECT_SOURCE_DIR}/src/cuda/kernels/*bfloat16.cu)
+set_property(SOURCE ${twins} APPEND PROPERTY COMPILE_OPTIONS ${TILEMUL_UNSANITIZED})
 # The imitated hardware checks its own accesses, and a sanitizer must not see a switch half done.
 set_source_files_properties(fiber.cpp warp.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-sanitize=all;-U_GLIBCXX_ASSERTIONS")

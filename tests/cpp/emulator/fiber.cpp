@@ -6,7 +6,7 @@
 #include <new>
 
 // Null without AddressSanitizer.
-// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
+// NOLINTBEGIN(clang-diagnostic-reserved-identifier,readability-identifier-naming)
 extern "C" {
 [[gnu::weak]] void __sanitizer_start_switch_fiber(void** saved, const void* stack,
                                                   std::size_t bytes);
@@ -14,7 +14,7 @@ extern "C" {
                                                    std::size_t* bytes);
 [[gnu::weak]] void __asan_unpoison_memory_region(const volatile void* memory, std::size_t bytes);
 }
-// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
+// NOLINTEND(clang-diagnostic-reserved-identifier,readability-identifier-naming)
 
 namespace tilemul::emulator {
 namespace {
