@@ -44,6 +44,14 @@ target_precompile_headers(tilemul PRIVATE ${headers})
 # A parent project without a build type would otherwise get an unoptimised library.
 target_compile_options(tilemul PRIVATE $<$<CONFIG:>:-O2>)
 
+# Only the reader of .safetensors needs it, and Python has its own.
+find_package(nlohmann_json 3.11 QUIET)
+if(nlohmann_json_FOUND)
+  get_target_property(json_headers nlohmann_json::nlohmann_json INTERFACE_INCLUDE_DIRECTORIES)
+  target_include_directories(tilemul SYSTEM PRIVATE ${json_headers})
+  set_source_files_properties(src/io/safetensors.cpp PROPERTIES COMPILE_DEFINITIONS TILEMUL_HAS_JSON)
+endif()
+
 find_package(Threads REQUIRED)
 target_link_libraries(tilemul PRIVATE Threads::Threads)
 if(TILEMUL_OPENMP)

@@ -36,6 +36,7 @@ ctest = $(BIN)/ctest --test-dir build/$(1) -j $(JOBS) --output-on-failure --no-t
 
 .PHONY: run module test-programs test test-cpp test-python test-gpu bench-gpu lint format sanitize installed-example \
   wheel toy-kernel bench bench-kernels bench-planner bench-models bench-distributed bench-busy bench-masks bench-scaling \
+  bench-int8-quality \
   example-pruning example-attention example-mpi example-graph with-torch peers clean fuzz races coverage \
   sanitize-all analyze spills neon long-message installs release-check
 .NOTPARALLEL:
@@ -156,6 +157,9 @@ bench-scaling: module
 
 bench-models: module .venv/group-torch
 	$(BIN)/python benchmarks/models.py $(ARGS)
+
+bench-int8-quality: module .venv/group-torch
+	$(BIN)/python benchmarks/int8_quality.py "$${TILEMUL_DATA:?must name the folder of real data}/text/wikitext2-test.txt" $(ARGS)
 
 example-pruning: module .venv/group-torch
 	@$(BIN)/python examples/prune_gpt2.py $(ARGS) $${TILEMUL_FILE:+-- "$$TILEMUL_FILE"}

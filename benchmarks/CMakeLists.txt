@@ -1,5 +1,6 @@
 # The C++ contenders, as one library that run.py loads. No peer is a dependency of tilemul itself.
-add_library(contenders MODULE native/tilemul.cpp)
+add_library(contenders MODULE native/memory.cpp native/tilemul.cpp)
+set_source_files_properties(native/memory.cpp PROPERTIES COMPILE_OPTIONS -march=native)
 target_link_libraries(contenders PRIVATE tilemul OpenMP::OpenMP_CXX)
 target_compile_options(contenders PRIVATE ${TILEMUL_WARNINGS})
 
@@ -22,7 +23,7 @@ endif()
 
 set(TILEMUL_PEERS "" CACHE PATH "A conda environment with LIBXSMM 2 and oneDNN 3")
 if(EXISTS ${TILEMUL_PEERS}/include/libxsmm.h)
-  target_sources(contenders PRIVATE native/libxsmm.cpp native/onednn.cpp)
+  target_sources(contenders PRIVATE native/libxsmm.cpp native/onednn.cpp native/onednn_int8.cpp)
   target_include_directories(contenders SYSTEM PRIVATE ${TILEMUL_PEERS}/include)
   target_link_directories(contenders PRIVATE ${TILEMUL_PEERS}/lib)
   target_link_libraries(contenders PRIVATE xsmm dnnl)

@@ -78,14 +78,15 @@ void compare_all(std::string_view wanted) {
   std::puts(
       "| blocks | density | size | kernel | GFLOP/s | speed over the pick "
       "|\n|---|--:|--:|---|--:|--:|");
-  for (const DType dtype : {DType::float32, DType::float64, DType::bfloat16, DType::float16}) {
+  for (const DType dtype :
+       {DType::float32, DType::float64, DType::bfloat16, DType::float16, DType::int8}) {
     for (const Shape block :
          {Shape{1, 1}, {2, 2}, {3, 3}, {4, 1}, {4, 4}, {8, 8}, {16, 16}, {32, 32}}) {
       const Pattern pattern = Pattern::random(kShape, block, 0.1);
       compare({Op::sparse_dense, pattern, 1, dtype}, wanted);
       compare({Op::sparse_dense, pattern, 1, dtype, true}, wanted);
       compare({Op::sparse_dense, pattern, 192, dtype}, wanted);
-      compare({Op::sampled, pattern, 64, dtype}, wanted);
+      if (dtype != DType::int8) compare({Op::sampled, pattern, 64, dtype}, wanted);
     }
     // Supernodes need neighbours.
     compare({Op::sparse_dense, Pattern::random({768, 768}, {1, 1}, 0.9), 192, dtype}, wanted);

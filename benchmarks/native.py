@@ -12,7 +12,7 @@ from tilemul._base import dtypes
 from tilemul._base.dtypes import NumPyArray
 from tilemul._interop import arrays
 
-_PEERS = ("mkl", "eigen", "libxsmm", "onednn")
+_PEERS = ("mkl", "eigen", "libxsmm", "onednn", "onednn_int8")
 _NUMBERS = ("rows", "cols", "block", "size", "dtype", "dense_first", "threads", "mask_words")
 _POINTERS = ("masks", "indptr", "indices", "values", "x", "out")
 
@@ -27,6 +27,11 @@ class Library:
     def __init__(self, path: Path) -> None:
         self._library = ctypes.CDLL(str(path))
         self.missing = [name for name in _PEERS if not hasattr(self._library, f"make_{name}")]
+
+    def reader(self, words: NumPyArray) -> Callable[[], object]:
+        """Reads an array of uint64 on all threads."""
+        address, count = ctypes.c_void_p(words.ctypes.data), ctypes.c_int64(words.size)
+        return lambda: (self._library.read_words(address, count), words)
 
     def product(
         self,

@@ -16,6 +16,7 @@ import torch
 
 import choices
 import densities
+import int8
 import suites
 import tilemul as tm
 from cases import LIBXSMM, OURS, READY_MADE, Bench, Result
@@ -27,7 +28,7 @@ SUITES = {
     for suite in (
         *(suites.grid, suites.similar, suites.libxsmm, suites.vectors, suites.halves),
         *(suites.sampled, suites.threads, suites.scratch, suites.pruned, suites.suitesparse),
-        *(densities.densities, choices.blocks, choices.effort),
+        *(densities.densities, choices.blocks, choices.effort, int8.int8),
     )
 }
 _HEADER = ("case", "S·B / X·Wᵀ", "target", "met")

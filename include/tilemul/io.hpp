@@ -5,7 +5,7 @@
 #include <optional>
 #include <string_view>
 
-#include "tilemul/block_matrix.hpp"
+#include "tilemul/quantized.hpp"
 
 namespace tilemul {
 
@@ -24,7 +24,10 @@ struct ReadOptions {
 enum class TextFormat : std::uint8_t { matrix_market, smtx, mask };
 
 /// The extension names the format. With any other than .smtx, a Matrix Market banner does too.
+/// A .safetensors file from Python keeps its own block and, unless one is named, its type.
 BlockMatrix read(const std::filesystem::path& path, const ReadOptions& options = {});
+/// A .safetensors file with an int8 matrix. Both readers need a build that found nlohmann/json.
+QuantizedMatrix read_quantized(const std::filesystem::path& path);
 /// The file appears whole or not at all.
 void write(const std::filesystem::path& path, const BlockMatrix& matrix);
 

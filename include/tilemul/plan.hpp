@@ -7,6 +7,7 @@
 
 #include "tilemul/block_matrix.hpp"
 #include "tilemul/problem.hpp"
+#include "tilemul/quantized.hpp"
 #include "tilemul/report.hpp"
 #include "tilemul/run.hpp"
 #include "tilemul/schedule.hpp"
@@ -59,12 +60,18 @@ class Plan {
 
   /// The shape that `out` must have in a product of `sparse` with a dense operand.
   [[nodiscard]] Dims result_shape(const BlockMatrix& sparse, const Dims& dense) const;
+  [[nodiscard]] Dims result_shape(const QuantizedMatrix& sparse, const Dims& dense) const;
 
   /// sparse_dense. A plan with `transpose` takes the matrix as it is stored, and transposes it.
   void run(const BlockMatrix& lhs, const ConstView& rhs, const View& out,
            const Epilogue& epilogue = {}, const Context& context = {}) const;
   /// dense_sparse.
   void run(const ConstView& lhs, const BlockMatrix& rhs, const View& out,
+           const Epilogue& epilogue = {}, const Context& context = {}) const;
+  /// The same two for a plan of int8.
+  void run(const QuantizedMatrix& lhs, const ConstView& rhs, const View& out,
+           const Epilogue& epilogue = {}, const Context& context = {}) const;
+  void run(const ConstView& lhs, const QuantizedMatrix& rhs, const View& out,
            const Epilogue& epilogue = {}, const Context& context = {}) const;
   /// sampled. `out` is the values of the result, [..., num_blocks, block rows, block cols].
   void run(const ConstView& lhs, const ConstView& rhs, const View& out,
@@ -73,6 +80,7 @@ class Plan {
   /// Packs a copy of the values in the order in which the kernels read them. A CUDA plan uploads
   /// values that are on the host, and waits for the copy.
   [[nodiscard]] BoundProduct bind(const BlockMatrix& sparse, const Context& context = {}) const;
+  [[nodiscard]] BoundProduct bind(const QuantizedMatrix& sparse) const;
 
  private:
   friend class BoundProduct;
@@ -91,18 +99,22 @@ class BoundProduct {
   }
   [[nodiscard]] Dims result_shape(const Dims& dense) const;
   /// A copy of the matrix as it was bound, transposed if the plan transposes it. On a GPU it
-  /// shares the bound values.
+  /// shares the bound values. One of int8 is dequantised.
   [[nodiscard]] BlockMatrix matrix() const;
+  /// The same for a plan of int8, as it was.
+  [[nodiscard]] QuantizedMatrix quantized() const;
 
   void run(const ConstView& dense, const View& out, const Epilogue& epilogue = {},
            const Context& context = {}) const;
 
  private:
   friend class Plan;
-  BoundProduct(Plan plan, Array packed) : plan_(std::move(plan)), packed_(std::move(packed)) {}
+  BoundProduct(Plan plan, Array packed, std::span<const float> scales = {})
+      : plan_(std::move(plan)), packed_(std::move(packed)), scales_(scales.begin(), scales.end()) {}
 
   Plan plan_;
   Array packed_;
+  std::vector<float> scales_;
 };
 
 }  // namespace tilemul

@@ -25,10 +25,11 @@ struct Problem {
   Pattern pattern;
   /// The free dimension that the plan is tuned for. It is correct at any other.
   Index size = 512;
+  /// With int8, the sparse operand is a QuantizedMatrix, and the dense one has any float type.
   DType dtype = DType::float32;
   /// Whether the sparse operand enters as its transpose. Not for the sampled product.
   bool transpose = false;
-  /// By default `dtype`.
+  /// By default `dtype`; for int8, float32.
   std::optional<DType> out_dtype{};
   /// How partial sums are stored: as the sum's type (the default), or as a half input's own.
   std::optional<DType> partial_dtype{};

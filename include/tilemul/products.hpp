@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tilemul/block_matrix.hpp"
+#include "tilemul/quantized.hpp"
 #include "tilemul/run.hpp"
 
 namespace tilemul {
@@ -13,6 +14,12 @@ void matmul(const BlockMatrix& lhs, const ConstView& rhs, const View& out,
 void matmul(const ConstView& lhs, const BlockMatrix& rhs, const View& out,
             const Epilogue& epilogue = {}, const Context& context = {});
 
+/// The same in int8, on the host. The dense operand has any float type.
+void matmul(const QuantizedMatrix& lhs, const ConstView& rhs, const View& out,
+            const Epilogue& epilogue = {}, const Context& context = {});
+void matmul(const ConstView& lhs, const QuantizedMatrix& rhs, const View& out,
+            const Epilogue& epilogue = {}, const Context& context = {});
+
 /// lhs·rhs on the blocks of `pattern`, into the values `out`.
 void sampled_matmul(const ConstView& lhs, const ConstView& rhs, const Pattern& pattern,
                     const View& out, Keep keep = Keep::all, const Epilogue& epilogue = {},
@@ -21,6 +28,8 @@ void sampled_matmul(const ConstView& lhs, const ConstView& rhs, const Pattern& p
 /// The shape that `out` must have, or the error that the product would raise about the shapes.
 Dims matmul_shape(const BlockMatrix& lhs, const Dims& rhs);
 Dims matmul_shape(const Dims& lhs, const BlockMatrix& rhs);
+Dims matmul_shape(const QuantizedMatrix& lhs, const Dims& rhs);
+Dims matmul_shape(const Dims& lhs, const QuantizedMatrix& rhs);
 Dims sampled_matmul_shape(const Dims& lhs, const Dims& rhs, const Pattern& pattern,
                           bool sum_batch = false);
 

@@ -18,6 +18,7 @@
 #include "tilemul/plan_cache.hpp"
 #include "tilemul/problem.hpp"
 #include "tilemul/products.hpp"
+#include "tilemul/quantized.hpp"
 #include "tilemul/report.hpp"
 #include "tilemul/run.hpp"
 #include "tilemul/schedule.hpp"

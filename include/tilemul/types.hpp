@@ -32,7 +32,8 @@ struct Range {
   friend constexpr bool operator==(Range, Range) = default;
 };
 
-enum class DType : std::uint8_t { float64, float32, float16, bfloat16 };
+/// No array or view has int8: it is the type of a QuantizedMatrix, and of the plans for one.
+enum class DType : std::uint8_t { float64, float32, float16, bfloat16, int8 };
 
 /// The triangle of a sampled product that is kept. Both keep the diagonal.
 enum class Keep : std::uint8_t { all, lower, upper };
@@ -70,6 +71,7 @@ inline constexpr DType kDTypeOf = sizeof(T) == 8                           ? DTy
 
 constexpr Index size_of(DType dtype) {
   if (dtype == DType::float64) return 8;
+  if (dtype == DType::int8) return 1;
   return dtype == DType::float32 ? 4 : 2;
 }
 

@@ -151,5 +151,6 @@ void bind_distributed(nb::module_& module);
 void bind_matrices(nb::module_& module);
 void bind_options(nb::module_& module);
 void bind_plans(nb::module_& module);
+void bind_quantized(nb::module_& module);
 
 }  // namespace tilemul::python

@@ -87,6 +87,7 @@ NB_MODULE(_core, module) {
   tilemul::python::bind_matrices(module);
   tilemul::python::bind_attention(module);
   tilemul::python::bind_options(module);
+  tilemul::python::bind_quantized(module);
   tilemul::python::bind_plans(module);
   tilemul::python::bind_distributed(module);
 }

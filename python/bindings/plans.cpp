@@ -46,7 +46,8 @@ nb::object run_small(const BoundProduct& product, nb::handle array, nb::handle e
   const DType out_dtype = problem.out_dtype.value_or(problem.dtype);
   if (product.plan().target().gpu || out_dtype == DType::bfloat16) return nb::none();
   const Buffer held(array);
-  const std::optional<View> dense = held.view(problem.dtype);
+  const std::optional<View> dense =
+      held.view(problem.dtype == DType::int8 ? DType::float32 : problem.dtype);
   if (!dense) return nb::none();
   const Dims shape = product.result_shape(dense->shape);
   if (shape.product() == 0 || shape.product() > kMostElements) return nb::none();
@@ -132,7 +133,9 @@ void bind_plan(nb::module_& module) {
             const auto* on_gpu = std::get_if<CudaView>(&sparse.borrowed);
             return self.bind(sparse.matrix, on_gpu == nullptr ? Context{} : on_gpu->context);
           },
-          WithoutGil());
+          WithoutGil())
+      .def("bind", nb::overload_cast<const QuantizedMatrix&>(&Plan::bind, nb::const_),
+           WithoutGil());
 
   nb::class_<BoundProduct>(module, "BoundProduct")
       .def("result_shape",
@@ -140,6 +143,7 @@ void bind_plan(nb::module_& module) {
              return to_tuple(self.result_shape(to_dims(dense)));
            })
       .def("run_small", run_small)
+      .def("quantized", &BoundProduct::quantized, WithoutGil())
       .def(
           "matrix", [](const BoundProduct& self) { return Matrix{self.matrix()}; }, WithoutGil())
       .def(
@@ -160,26 +164,38 @@ void bind_plan(nb::module_& module) {
       .def_prop_ro("misses", [](const PlanCache& self) { return self.statistics().misses; });
 }
 
-// Without a plan, these take one from the shared cache.
-void bind_products(nb::module_& module) {
-  using MaybePlan = const std::optional<Plan>&;
+// Without a plan, a product takes one from the shared cache.
+using MaybePlan = const std::optional<Plan>&;
+
+const BlockMatrix& matrix_of(const Matrix& given) { return given.matrix; }
+const QuantizedMatrix& matrix_of(const QuantizedMatrix& given) { return given; }
+
+template <class Sparse>
+void bind_matmul(nb::module_& module) {
   module.def("matmul_shape",
-             [](MaybePlan plan, const Matrix& sparse, const nb::tuple& dense, bool sparse_first) {
-               if (plan) return to_tuple(plan->result_shape(sparse.matrix, to_dims(dense)));
-               return to_tuple(sparse_first ? matmul_shape(sparse.matrix, to_dims(dense))
-                                            : matmul_shape(to_dims(dense), sparse.matrix));
+             [](MaybePlan plan, const Sparse& given, const nb::tuple& dense, bool sparse_first) {
+               const auto& sparse = matrix_of(given);
+               if (plan) return to_tuple(plan->result_shape(sparse, to_dims(dense)));
+               return to_tuple(sparse_first ? matmul_shape(sparse, to_dims(dense))
+                                            : matmul_shape(to_dims(dense), sparse));
              });
   module.def(
       "matmul",
-      [](MaybePlan plan, const Matrix& sparse, const Input& dense, bool sparse_first,
+      [](MaybePlan plan, const Sparse& given, const Input& dense, bool sparse_first,
          const Output& out, const HeldEpilogue& held) {
         const auto run = [&](const auto& a, const auto& b) {
           if (plan) return plan->run(a, b, view_of(out), held.epilogue, context_of(out));
           return matmul(a, b, view_of(out), held.epilogue, context_of(out));
         };
-        sparse_first ? run(sparse.matrix, view_of(dense)) : run(view_of(dense), sparse.matrix);
+        const auto& sparse = matrix_of(given);
+        sparse_first ? run(sparse, view_of(dense)) : run(view_of(dense), sparse);
       },
       WithoutGil());
+}
+
+void bind_products(nb::module_& module) {
+  bind_matmul<Matrix>(module);
+  bind_matmul<QuantizedMatrix>(module);
   module.def("sampled_matmul_shape", [](const nb::tuple& lhs, const nb::tuple& rhs,
                                         const Pattern& pattern, bool sum_batch) {
     return to_tuple(sampled_matmul_shape(to_dims(lhs), to_dims(rhs), pattern, sum_batch));

@@ -27,6 +27,7 @@ from tilemul._planning.plan import BoundProduct, Plan
 from tilemul._planning.planner import PlanCache, load_plan, plan
 from tilemul._planning.schedule import Schedule
 from tilemul._planning.targets import Chip, Target, info, measure_peak_gflops
+from tilemul._quantized import QuantizedMatrix
 from tilemul._report.report import Report
 
 __all__ = [
@@ -44,6 +45,7 @@ __all__ = [
     "PatternError",
     "Plan",
     "PlanCache",
+    "QuantizedMatrix",
     "Report",
     "Schedule",
     "ScheduleError",

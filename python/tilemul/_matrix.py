@@ -16,6 +16,7 @@ from tilemul._interop.tensors import TorchFunction, is_tensor, needs_gradient
 from tilemul._pattern import Pattern
 from tilemul._planning.plan import BoundProduct
 from tilemul._planning.planner import plan
+from tilemul._quantized import QuantizedMatrix
 
 
 def _tracked(result: Array, source: Array, transpose: Callable[[Array], Array]) -> Array:
@@ -125,6 +126,10 @@ class BlockMatrix(SparseOperand):
         matrix = self._copy(self._cut()._to_core().astype(dtypes.name_of(dtype)))
         matrix._pattern, matrix._shared_keep = self._pattern, list(self._shared_keep)
         return matrix
+
+    def quantize(self) -> QuantizedMatrix:
+        """A copy in int8, with a scale for each stored row. A NaN or an infinity is an error."""
+        return QuantizedMatrix._of(_core.Quantized.of(self._cut()._to_core()), self._present)
 
     def _with_zero_triangle(self) -> Self:
         """With zeros outside the triangle that was kept, whatever was written there since."""

@@ -18,6 +18,7 @@ struct Plan::Data {
   Data(const Problem& given, const Target& machine, const Make& make)
       : problem(resolved(given)), target(machine), host(cpu::host_of(machine)) {
     const auto start = std::chrono::steady_clock::now();
+    if (problem.dtype == DType::int8 && target.gpu) check_int8_device(target.gpu->device);
     const Backend& backend = backend_for(target, target.gpu ? target.gpu->device : kHost);
     planned = make(problem);
     validate(planned.schedule, problem);
@@ -41,7 +42,8 @@ struct Plan::Data {
   }
 
   // Unless the matrix is square, the dense operand's shape tells how often to transpose it.
-  void check(const BlockMatrix& sparse) const {
+  template <class Sparse>
+  void check(const Sparse& sparse) const {
     check_sparse(problem, sparse);
     if (sparse.is_transposed() && sparse.shape().rows == sparse.shape().cols) {
       fail<ArgumentError>(
@@ -67,6 +69,14 @@ struct Plan::Data {
     check(sparse);
     ProductCall call = product_call(problem, sparse.values(), false, dense, out, epilogue);
     call.zero_fill = sparse.has_zero_fill();
+    run(call, out, context);
+  }
+
+  void multiply(const QuantizedMatrix& sparse, const ConstView& dense, const View& out,
+                const Epilogue& epilogue, const Context& context) const {
+    check(sparse);
+    ProductCall call = product_call(problem, values_of(sparse), false, dense, out, epilogue);
+    call.scales = sparse.scales().data();
     run(call, out, context);
   }
 
@@ -181,6 +191,23 @@ void Plan::run(const ConstView& lhs, const BlockMatrix& rhs, const View& out,
   data_->multiply(rhs, lhs, out, epilogue, context);
 }
 
+Dims Plan::result_shape(const QuantizedMatrix& sparse, const Dims& dense) const {
+  data_->check(sparse);
+  return product_shape(problem(), values_of(sparse), dense);
+}
+
+void Plan::run(const QuantizedMatrix& lhs, const ConstView& rhs, const View& out,
+               const Epilogue& epilogue, const Context& context) const {
+  data_->expect(Op::sparse_dense);
+  data_->multiply(lhs, rhs, out, epilogue, context);
+}
+
+void Plan::run(const ConstView& lhs, const QuantizedMatrix& rhs, const View& out,
+               const Epilogue& epilogue, const Context& context) const {
+  data_->expect(Op::dense_sparse);
+  data_->multiply(rhs, lhs, out, epilogue, context);
+}
+
 void Plan::run(const ConstView& lhs, const ConstView& rhs, const View& out,
                const Epilogue& epilogue, const Context& context) const {
   data_->expect(Op::sampled);
@@ -196,21 +223,36 @@ BoundProduct Plan::bind(const BlockMatrix& sparse, const Context& context) const
   return {*this, data_->executor->pack(sparse.values(), context)};
 }
 
+BoundProduct Plan::bind(const QuantizedMatrix& sparse) const {
+  data_->check(sparse);
+  return {*this, data_->executor->pack(values_of(sparse), {}), sparse.scales()};
+}
+
 Dims BoundProduct::result_shape(const Dims& dense) const {
   return product_shape(plan_.problem(), packed_.view(), dense);
 }
 
 BlockMatrix BoundProduct::matrix() const {
   const Problem& problem = plan_.problem();
-
+  if (problem.dtype == DType::int8) return quantized().dequantize();
   const BlockMatrix stored(problem.pattern, plan_.data_->executor->unpack(packed_));
+  return problem.transpose ? stored.transposed() : stored;
+}
+
+QuantizedMatrix BoundProduct::quantized() const {
+  const Problem& problem = plan_.problem();
+  if (problem.dtype != DType::int8)
+    fail<DTypeError>("the bound matrix has dtype ", problem.dtype, ", not int8");
+  const QuantizedMatrix stored(problem.pattern, plan_.data_->executor->unpack_int8(packed_),
+                               scales_);
   return problem.transpose ? stored.transposed() : stored;
 }
 
 void BoundProduct::run(const ConstView& dense, const View& out, const Epilogue& epilogue,
                        const Context& context) const {
-  plan_.data_->run(product_call(plan_.problem(), packed_.view(), true, dense, out, epilogue), out,
-                   context);
+  ProductCall call = product_call(plan_.problem(), packed_.view(), true, dense, out, epilogue);
+  call.scales = scales_.data();
+  plan_.data_->run(call, out, context);
 }
 
 }  // namespace tilemul

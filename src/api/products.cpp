@@ -7,15 +7,17 @@
 namespace tilemul {
 namespace {
 
-Problem problem_for(Op op, const BlockMatrix& sparse) {
+template <class Sparse>
+Problem problem_for(Op op, const Sparse& sparse) {
   return {.op = op,
           .pattern = sparse.pattern(),
-          .dtype = sparse.dtype(),
+          .dtype = values_of(sparse).dtype,
           .transpose = sparse.is_transposed()};
 }
 
 // The plan does the transposing.
-BlockMatrix as_stored(const BlockMatrix& sparse) {
+template <class Sparse>
+Sparse as_stored(const Sparse& sparse) {
   return sparse.is_transposed() ? sparse.transposed() : sparse;
 }
 
@@ -29,14 +31,16 @@ void check_same_dtype(DType lhs, DType rhs) {
   }
 }
 
-Plan plan_for(Op op, const BlockMatrix& sparse, const ConstView& dense, const View& out,
+template <class Sparse>
+Plan plan_for(Op op, const Sparse& sparse, const ConstView& dense, const View& out,
               const Epilogue& epilogue) {
   Problem problem = problem_for(op, sparse);
   problem.out_dtype = out.dtype;
   // Only a batch needs its strides examined to tell the size.
   if (out.rank() > 2 || (dense.rank() == 1 && out.rank() > 1)) {
     problem.size =
-        with_batch_folded(product_call(problem, sparse.values(), false, dense, out, epilogue)).size;
+        with_batch_folded(product_call(problem, values_of(sparse), false, dense, out, epilogue))
+            .size;
   } else {
     problem.size = out.rank() == 2 ? out.shape[op == Op::sparse_dense ? 1 : 0] : 1;
   }
@@ -56,6 +60,20 @@ void matmul(const BlockMatrix& lhs, const ConstView& rhs, const View& out, const
 void matmul(const ConstView& lhs, const BlockMatrix& rhs, const View& out, const Epilogue& epilogue,
             const Context& context) {
   check_same_dtype(lhs.dtype, rhs.dtype());
+  plan_for(Op::dense_sparse, rhs, lhs, out, epilogue)
+      .run(lhs, as_stored(rhs), out, epilogue, context);
+}
+
+void matmul(const QuantizedMatrix& lhs, const ConstView& rhs, const View& out,
+            const Epilogue& epilogue, const Context& context) {
+  check_int8_device(out.device);
+  plan_for(Op::sparse_dense, lhs, rhs, out, epilogue)
+      .run(as_stored(lhs), rhs, out, epilogue, context);
+}
+
+void matmul(const ConstView& lhs, const QuantizedMatrix& rhs, const View& out,
+            const Epilogue& epilogue, const Context& context) {
+  check_int8_device(out.device);
   plan_for(Op::dense_sparse, rhs, lhs, out, epilogue)
       .run(lhs, as_stored(rhs), out, epilogue, context);
 }
@@ -81,6 +99,14 @@ Dims matmul_shape(const BlockMatrix& lhs, const Dims& rhs) {
 
 Dims matmul_shape(const Dims& lhs, const BlockMatrix& rhs) {
   return product_shape(problem_for(Op::dense_sparse, rhs), rhs.values(), lhs);
+}
+
+Dims matmul_shape(const QuantizedMatrix& lhs, const Dims& rhs) {
+  return product_shape(problem_for(Op::sparse_dense, lhs), values_of(lhs), rhs);
+}
+
+Dims matmul_shape(const Dims& lhs, const QuantizedMatrix& rhs) {
+  return product_shape(problem_for(Op::dense_sparse, rhs), values_of(rhs), lhs);
 }
 
 Dims sampled_matmul_shape(const Dims& lhs, const Dims& rhs, const Pattern& pattern,

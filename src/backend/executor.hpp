@@ -30,6 +30,9 @@ class Executor {
     throw ArgumentError("a sampled plan has no sparse operand to bind");
   }
   [[nodiscard]] virtual Array unpack(const Array& packed) const { return packed; }
+  [[nodiscard]] virtual std::vector<std::int8_t> unpack_int8(const Array& /*packed*/) const {
+    return {};
+  }
 };
 
 struct Backend {

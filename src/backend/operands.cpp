@@ -139,11 +139,13 @@ ProductCall product_call(const Problem& problem, const ConstView& values, bool p
                          const ConstView& dense, const View& out, const Epilogue& epilogue) {
   if (epilogue.sum_batch) fail<ArgumentError>("sum_batch applies only to the sampled product");
   const Op op = problem.op;
-  check_dtype(dense, problem.dtype, "the dense operand");
+  const bool is_int8 = problem.dtype == DType::int8;
+  if (is_int8) check_int8_device(dense.device);
+  if (!is_int8) check_dtype(dense, problem.dtype, "the dense operand");
   check_out(out, product_shape(problem, values, dense.shape),
             epilogue.out_dtype.value_or(*problem.out_dtype));
   check_input(dense, out, "the dense operand");
-  if (packed) {
+  if (packed || is_int8) {
     check_same_device(out, "out", values, "the bound matrix");
   } else {
     check_input(values, out, "the sparse operand's values");
@@ -225,7 +227,19 @@ ProductCall with_batch_folded(ProductCall call) {
   return call;
 }
 
-void check_sparse(const Problem& problem, const BlockMatrix& sparse) {
+ConstView values_of(const QuantizedMatrix& matrix) {
+  return {matrix.values().data(), DType::int8, values_shape({}, matrix.pattern())};
+}
+
+void check_int8_device(int device) {
+  if (device != kHost) {
+    fail<DeviceError>("int8 products run on the CPU alone, not on ", place_name(device),
+                      "; for a GPU, dequantise the matrix");
+  }
+}
+
+template <class Sparse>
+void check_sparse(const Problem& problem, const Sparse& sparse) {
   if (sparse.pattern() != problem.pattern) {
     const auto summary = [](const Pattern& pattern) {
       return concat(describe(pattern), ", ", pattern.num_blocks(), " stored");
@@ -233,12 +247,16 @@ void check_sparse(const Problem& problem, const BlockMatrix& sparse) {
     fail<PatternError>("the sparse operand's pattern (", summary(sparse.pattern()),
                        ") is not the planned one (", summary(problem.pattern), ")");
   }
-  check_readable(sparse.values(), "the sparse operand's values");
-  check_dtype(sparse.values(), problem.dtype, "the sparse operand");
+  const ConstView values = values_of(sparse);
+  if (values.dtype != DType::int8) check_readable(values, "the sparse operand's values");
+  check_dtype(values, problem.dtype, "the sparse operand");
   if (sparse.is_transposed() && !problem.transpose) {
     fail<ArgumentError>(
         "the sparse operand is transposed, but the plan was made without transpose");
   }
 }
+
+template void check_sparse(const Problem&, const BlockMatrix&);
+template void check_sparse(const Problem&, const QuantizedMatrix&);
 
 }  // namespace tilemul

@@ -5,6 +5,7 @@
 #include "backend/product.hpp"
 #include "tilemul/block_matrix.hpp"
 #include "tilemul/problem.hpp"
+#include "tilemul/quantized.hpp"
 #include "tilemul/run.hpp"
 
 namespace tilemul {
@@ -27,6 +28,13 @@ ProductCall sampled_call(const Problem& problem, const ConstView& lhs, const Con
 ProductCall with_batch_folded(ProductCall call);
 
 /// Refuses a sparse operand of another pattern, type or orientation than the planned one.
-void check_sparse(const Problem& problem, const BlockMatrix& sparse);
+template <class Sparse>
+void check_sparse(const Problem& problem, const Sparse& sparse);
+
+/// Of either kind of sparse operand.
+inline const ConstView& values_of(const BlockMatrix& matrix) { return matrix.values(); }
+ConstView values_of(const QuantizedMatrix& matrix);
+
+void check_int8_device(int device);
 
 }  // namespace tilemul

@@ -53,6 +53,8 @@ struct ProductCall {
   bool zero_fill = false;
   /// Whether a sampled product's batch adds up into a single `out`.
   bool sum_batch = false;
+  /// For int8, one for each stored row.
+  const float* scales = nullptr;
 };
 
 }  // namespace tilemul

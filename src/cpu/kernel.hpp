@@ -2,7 +2,7 @@
 
 // What a product kernel is: a row of model/kernel_table.hpp. The planner asks it about a *case*,
 // and the executor calls it with *args*. A *unit* is what one lane of an operand holds: a float, a
-// double, or a pair of bfloat16.
+// double, a pair of bfloat16, or four int8.
 
 #include <cstddef>
 #include <cstdint>
@@ -12,6 +12,20 @@
 #include "tilemul/target.hpp"
 
 namespace tilemul::cpu {
+
+/// Rounds the first `terms` of each token to bytes, which run from its lowest value to its highest:
+/// a value is (byte − zero) × scale. The scale is NaN if any of them is not finite. `to` has room
+/// for whole vectors, and the two lists for kTokensTogether.
+struct QuantizeArgs {
+  const float* from;
+  Index from_stride;
+  Index tokens;
+  Index terms;
+  std::byte* to;
+  Index to_stride;
+  float* scales;
+  std::int32_t* zeros;
+};
 
 /// The instructions that a kernel multiplies with.
 struct Arithmetic {
@@ -27,6 +41,9 @@ struct Arithmetic {
   void (*pack)(const ConstMatrixRef& from, const MatrixRef& to, Index rows, Index cols);
   /// Runs `rounds` of independent multiply-adds from registers; returns their number of lanes.
   double (*spin)(Index rounds);
+  /// For int8. The second multiplies each row by its factor: a column, or rows of whole vectors.
+  void (*quantize)(const QuantizeArgs& args) = nullptr;
+  void (*scale_rows)(float* sums, const float* factors, Index rows, Index cols) = nullptr;
 };
 
 /// How a kernel wants the blocks. Live values that lie otherwise are packed for it.
@@ -110,6 +127,10 @@ struct SpmmArgs {
   int edge_depth;
   /// With Packing::supernodes, this many elements share each input and add to as many rows.
   int supernode_height;
+  /// For int8: the width of a block in elements, and the scales of the span that all blocks lie in,
+  /// as wide as `dense` and followed by its zeros.
+  int terms;
+  const std::byte* scales;
 
   const std::byte* values;
   /// The place of each block in `values`; null if they lie in order.

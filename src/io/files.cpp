@@ -2,6 +2,7 @@
 #include <sstream>
 
 #include "io/formats.hpp"
+#include "io/safetensors.hpp"
 #include "io/storage.hpp"
 #include "matrix/covering.hpp"
 #include "matrix/grid.hpp"
@@ -100,9 +101,21 @@ void write(std::ostream& stream, const BlockMatrix& matrix, TextFormat format) {
 BlockMatrix read(const fs::path& path, const ReadOptions& options) {
   const TextFormat format = format_of(path).value_or(TextFormat::matrix_market);
   const std::string source = path.string();
+  if (lowered(path.extension().string()) == ".safetensors") {
+    const BlockMatrix matrix = parse_safetensors(contents_of(path), source);
+    const Shape block =
+        matrix.is_transposed() ? matrix.pattern().block().transposed() : matrix.pattern().block();
+    if (options.block.value_or(block) != block)
+      fail<FileError>(source, ": it has ", block, " blocks, not ", *options.block);
+    return options.dtype ? matrix.astype(*options.dtype) : matrix;
+  }
   std::ifstream file(path, std::ios::binary);
   if (!file) refuse_by_errno(source, "read");
   return read(file, format, source, options);
+}
+
+QuantizedMatrix read_quantized(const fs::path& path) {
+  return parse_quantized(contents_of(path), path.string());
 }
 
 void write(const fs::path& path, const BlockMatrix& matrix) {

@@ -34,6 +34,7 @@ Dims row_major_strides(const Dims& shape) {
 }
 
 Array Array::uninitialized(DType dtype, const Dims& shape) {
+  check_float(dtype, "an array");
   const Index bytes = shape.product() * size_of(dtype);
   const bool is_large = bytes >= kHugePage;
   const std::align_val_t alignment{static_cast<std::size_t>(is_large ? kHugePage : kCacheLine)};

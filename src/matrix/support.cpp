@@ -31,7 +31,14 @@ void check_on_host(const ConstView& view, std::string_view argument) {
   }
 }
 
+void check_float(DType dtype, std::string_view argument) {
+  if (dtype == DType::int8) {
+    fail<DTypeError>(argument, " cannot have dtype int8, which only a quantised matrix has");
+  }
+}
+
 void check_view(const ConstView& view, std::string_view argument) {
+  check_float(view.dtype, argument);
   if (view.shape.size() != view.strides.size()) {
     fail<ShapeError>(argument, " has shape ", view.shape, " but strides ", view.strides);
   }

@@ -47,6 +47,9 @@ std::string place_name(int device);
 
 void check_on_host(const ConstView& view, std::string_view argument);
 
+/// Refuses int8.
+void check_float(DType dtype, std::string_view argument);
+
 /// Refuses a view whose shape and strides describe no array.
 void check_view(const ConstView& view, std::string_view argument);
 void check_flags(const Flags& flags, std::string_view argument);

@@ -37,14 +37,19 @@ Problem resolved(Problem problem) {
   if (problem.op != Op::sampled && problem.keep != Keep::all) {
     fail<ArgumentError>("keep applies only to the sampled product, not to ", name(problem.op));
   }
+  const bool is_int8 = problem.dtype == DType::int8;
+  if (is_int8 && problem.op == Op::sampled)
+    fail<DTypeError>("the sampled product has no int8 form; its operands are both dense");
   const DType sum = sum_type(problem.dtype);
   const DType partial = problem.partial_dtype.value_or(sum);
+  check_float(partial, "partials");
   if (partial != sum && partial != problem.dtype) {
     fail<DTypeError>("partial_dtype is ", partial, "; for ", problem.dtype, " it must be ", sum,
-                     sum == problem.dtype ? "" : concat(" or ", problem.dtype));
+                     sum == problem.dtype || is_int8 ? "" : concat(" or ", problem.dtype));
   }
   problem.partial_dtype = partial;
-  problem.out_dtype = problem.out_dtype.value_or(problem.dtype);
+  problem.out_dtype = problem.out_dtype.value_or(is_int8 ? sum : problem.dtype);
+  check_float(*problem.out_dtype, "the output");
   return problem;
 }
 

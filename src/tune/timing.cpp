@@ -17,6 +17,11 @@ Array dense_zeros(const Problem& problem, DType dtype, Index side, bool size_is_
   return Array::zeros(dtype, shape);
 }
 
+// The bytes of zeros in float32 serve for int8 too.
+DType float_type(const Problem& problem) {
+  return problem.dtype == DType::int8 ? DType::float32 : problem.dtype;
+}
+
 // The operand that has the block rows of the canonical form, or its blocks.
 Array outer_zeros(const Problem& problem, DType dtype, bool is_sparse) {
   if (is_sparse) return Array::zeros(dtype, values_shape({}, problem.pattern));
@@ -27,19 +32,27 @@ Array outer_zeros(const Problem& problem, DType dtype, bool is_sparse) {
 }  // namespace
 
 ScratchOperands::ScratchOperands(const Problem& problem)
-    : lhs(outer_zeros(problem, problem.dtype, problem.op != Op::sampled)),
-      rhs(dense_zeros(problem, problem.dtype, canonical_form(problem).shape.cols,
+    : lhs(outer_zeros(problem, float_type(problem), problem.op != Op::sampled)),
+      rhs(dense_zeros(problem, float_type(problem), canonical_form(problem).shape.cols,
                       problem.op == Op::sparse_dense)),
-      out(outer_zeros(problem, *problem.out_dtype, problem.op == Op::sampled)) {}
+      out(outer_zeros(problem, *problem.out_dtype, problem.op == Op::sampled)),
+      scales(problem.dtype == DType::int8
+                 ? problem.pattern.num_masks() * problem.pattern.shape().rows
+                 : 0) {}
 
 TimedProduct::TimedProduct(const Problem& problem, const ScratchOperands& operands,
                            std::unique_ptr<Executor> executor)
     : executor_(std::move(executor)),
-      lhs_(problem.op == Op::sampled ? operands.lhs : executor_->pack(operands.lhs.view(), {})),
+      lhs_(problem.op == Op::sampled
+               ? operands.lhs
+               : executor_->pack(
+                     View(operands.lhs.view().data, problem.dtype, operands.lhs.view().shape), {})),
       call_(problem.op == Op::sampled
                 ? sampled_call(problem, lhs_.view(), operands.rhs.view(), operands.out.view(), {})
                 : product_call(problem, lhs_.view(), true, operands.rhs.view(), operands.out.view(),
-                               {})) {}
+                               {})) {
+  call_.scales = operands.scales.data();
+}
 
 double TimedProduct::seconds() const {
   using Clock = std::chrono::steady_clock;

@@ -12,6 +12,7 @@ struct ScratchOperands {
   Array lhs;
   Array rhs;
   Array out;
+  std::vector<float> scales;
 };
 
 /// An executor with its operands, of which a sparse one is bound. It borrows `operands`.

@@ -83,6 +83,7 @@ tilemul_add_test(tests OBJECTS shared_tests kernel_tests cpu_backends distribute
   effort_test.cpp
   elements_test.cpp
   error_test.cpp
+  int8_test.cpp
   io_test.cpp
   load_test.cpp
   matrix_test.cpp
@@ -91,10 +92,15 @@ tilemul_add_test(tests OBJECTS shared_tests kernel_tests cpu_backends distribute
   partition_test.cpp
   reference_test.cpp
   report_test.cpp
+  safetensors_test.cpp
   saved_plan_test.cpp
   schedule_test.cpp
   supernode_test.cpp
   types_test.cpp)
+
+if(nlohmann_json_FOUND)
+  set_source_files_properties(safetensors_test.cpp PROPERTIES COMPILE_DEFINITIONS TILEMUL_HAS_JSON)
+endif()
 
 # A program of its own, so that a build with ThreadSanitizer is short.
 tilemul_add_test(thread_tests OBJECTS cpu_backends SOURCES thread_test.cpp)

@@ -17,9 +17,9 @@ foreach(program fuzz_readers fuzz_seeds)
   target_include_directories(${program} PRIVATE ${PROJECT_SOURCE_DIR}/src ../cpp)
 endforeach()
 
-add_test(NAME fuzz.seeds COMMAND fuzz_seeds corpus)
+add_test(NAME fuzz.seeds COMMAND fuzz_seeds corpus ${PROJECT_SOURCE_DIR}/tests/python/saved)
 set_tests_properties(fuzz.seeds PROPERTIES FIXTURES_SETUP corpus)
-foreach(format mtx smtx mask plan)
+foreach(format mtx smtx mask plan safetensors)
   add_test(NAME fuzz.${format} COMMAND fuzz_readers ${TILEMUL_FUZZ_LIMIT} -timeout=20 corpus/${format})
   set_tests_properties(fuzz.${format} PROPERTIES FIXTURES_REQUIRED corpus
     ENVIRONMENT "FUZZED_FORMAT=${format};OMP_NUM_THREADS=1;TILEMUL_ISA=${TILEMUL_SANITIZED_ISA}")

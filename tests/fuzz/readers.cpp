@@ -1,9 +1,11 @@
-// libFuzzer's entry point for the reader that FUZZED_FORMAT names: mtx, smtx, mask or plan.
+// libFuzzer's entry point for the reader that FUZZED_FORMAT names: mtx, smtx, mask, plan or
+// safetensors.
 
 #include <cstdlib>
 #include <sstream>
 
 #include "io/plan_file.hpp"
+#include "io/safetensors.hpp"
 #include "schedule/canonical.hpp"
 #include "support/allocations.hpp"
 #include "tilemul/tilemul.hpp"
@@ -48,14 +50,16 @@ void read_text(std::string_view text, TextFormat format) {
 void run(const Plan& plan, Index size) {
   const Problem& problem = plan.problem();
   const Pattern& pattern = problem.pattern;
+  const bool is_int8 = problem.dtype == DType::int8;
+  const DType dtype = is_int8 ? DType::float32 : problem.dtype;
   const auto ones = [&](Index rows, Index cols) {
-    const BlockMatrix one = BlockMatrix::ones(Pattern::random({1, 1}, {1, 1}, 1), problem.dtype);
+    const BlockMatrix one = BlockMatrix::ones(Pattern::random({1, 1}, {1, 1}, 1), dtype);
     ConstView view = one.values();
     view.shape = pattern.groups() ? Dims{*pattern.groups(), rows, cols} : Dims{rows, cols};
     view.strides = pattern.groups() ? Dims{0, 0, 0} : Dims{0, 0};
     return std::pair(view, one);
   };
-  const BlockMatrix stored = BlockMatrix::ones(pattern, problem.dtype);
+  const BlockMatrix stored = BlockMatrix::ones(pattern, dtype);
   if (problem.op == Op::sampled) {
     const Array out = Array::uninitialized(*problem.out_dtype, stored.values().shape);
     return plan.run(ones(pattern.shape().rows, size).first, ones(size, pattern.shape().cols).first,
@@ -64,7 +68,7 @@ void run(const Plan& plan, Index size) {
   const Index inner = canonical_form(problem).shape.cols;
   const auto [dense, owner] =
       problem.op == Op::sparse_dense ? ones(inner, size) : ones(size, inner);
-  const BoundProduct bound = plan.bind(stored);
+  const BoundProduct bound = is_int8 ? plan.bind(QuantizedMatrix::from(stored)) : plan.bind(stored);
   const Array out = Array::uninitialized(*problem.out_dtype, bound.result_shape(dense.shape));
   bound.run(dense, out.view());
 }
@@ -88,6 +92,19 @@ void load_plan(std::string_view bytes) {
   }
 }
 
+// Every element of whatever is read can be reached.
+void read_safetensors(std::string_view bytes) {
+  for (const bool is_int8 : {false, true}) {
+    std::optional<BlockMatrix> matrix;
+    try {
+      matrix = is_int8 ? parse_quantized(bytes, "a").dequantize() : parse_safetensors(bytes, "a");
+    } catch (const FileError&) {
+      continue;
+    }
+    require(matrix->astype(DType::float64).shape() == matrix->shape());
+  }
+}
+
 }  // namespace
 }  // namespace tilemul
 
@@ -100,6 +117,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   try {
     if (format == "plan") {
       tilemul::load_plan(bytes);
+    } else if (format == "safetensors") {
+      tilemul::read_safetensors(bytes);
     } else {
       tilemul::read_text(bytes, format == "mtx"    ? TextFormat::matrix_market
                                 : format == "smtx" ? TextFormat::smtx

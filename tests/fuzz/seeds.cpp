@@ -1,14 +1,16 @@
-// Writes the fuzzer's first inputs into a folder for each format, below the one given.
+// Writes the fuzzer's first inputs into a folder for each format, below the first one given. The
+// second has files that Python wrote.
 
 #include <fstream>
 
+#include "io/storage.hpp"
 #include "support/messages.hpp"
 #include "tilemul/tilemul.hpp"
 
 namespace tilemul {
 namespace {
 
-void write_seeds(const std::filesystem::path& folder) {
+void write_seeds(const std::filesystem::path& folder, const std::filesystem::path& saved) {
   int count = 0;
   const auto add = [&](const char* format, const std::string& bytes) {
     std::filesystem::create_directories(folder / format);
@@ -28,6 +30,10 @@ void write_seeds(const std::filesystem::path& folder) {
       "\xef\xbb\xbf"
       "3,70,2\r\n0 0 2 2\r\n69 69");
   add("mask", "2 3\n1 0 1\n0 -7 0\n");
+  for (const char* name : {"matrix-v1", "matrix-v2", "quantized-v2"})
+    add("safetensors", contents_of(saved / concat(name, ".safetensors")));
+  for (const Op op : {Op::sparse_dense, Op::dense_sparse})
+    add("plan", Plan({op, Pattern::random({9, 70}, {4, 6}, 0.8), 32, DType::int8}).to_bytes());
 
   constexpr std::array<Shape, 4> kBlocks{{{1, 1}, {3, 3}, {4, 2}, {16, 16}}};
   constexpr std::array kTypes{DType::float32, DType::bfloat16, DType::float64};
@@ -49,4 +55,4 @@ void write_seeds(const std::filesystem::path& folder) {
 }  // namespace
 }  // namespace tilemul
 
-int main(int /*count*/, char** arguments) { tilemul::write_seeds(arguments[1]); }
+int main(int /*count*/, char** arguments) { tilemul::write_seeds(arguments[1], arguments[2]); }

@@ -22,17 +22,26 @@ DTYPES: dict[str, np.dtype[Any]] = {
 }
 # dtype.name takes microseconds.
 NAMES = {dtype: name for name, dtype in DTYPES.items()}
+INT8 = np.dtype(np.int8)
+PLANNED_NAMES = NAMES | {INT8: "int8"}
 
 
-def name_of(dtype: DTypeLike, argument: str = "dtype") -> str:
+def name_of(
+    dtype: DTypeLike, argument: str = "dtype", known: dict[np.dtype[Any], str] = NAMES
+) -> str:
     is_from_torch = type(dtype).__module__ == "torch"
     try:
         found = np.dtype(str(dtype).removeprefix("torch.") if is_from_torch else dtype)
     except (TypeError, ValueError):
         found = None
-    if dtype is None or found is None or found not in NAMES:
-        raise DTypeError(f"{argument} is {dtype!r}; expected one of {', '.join(DTYPES)}")
-    return NAMES[found]
+    if dtype is None or found is None or found not in known:
+        raise DTypeError(f"{argument} is {dtype!r}; expected one of {', '.join(known.values())}")
+    return known[found]
+
+
+def planned_name(dtype: DTypeLike, argument: str = "dtype") -> str:
+    """A plan's type may also be int8."""
+    return name_of(dtype, argument, known=PLANNED_NAMES)
 
 
 def optional_name(dtype: DTypeLike, argument: str = "dtype") -> str | None:

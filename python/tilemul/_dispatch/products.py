@@ -9,18 +9,21 @@ import numpy as np
 from tilemul._base import _core, arguments, dtypes
 from tilemul._base.arguments import Activation, Keep
 from tilemul._base.dtypes import DTypeLike
-from tilemul._core import ArgumentError, DTypeError
+from tilemul._core import ArgumentError, DeviceError, DTypeError
 from tilemul._dispatch.operand import SparseOperand, check_lies_on, check_not_transposed
-from tilemul._interop.arrays import call_for, is_foreign
+from tilemul._dispatch.quantized import QuantizedOperand
+from tilemul._interop.arrays import HOST, call_for, is_foreign
 from tilemul._interop.call import Array, Epilogue, Operand, checked_beta, to_core
-from tilemul._interop.tensors import is_tensor, needs_gradient
+from tilemul._interop.tensors import is_tensor, needs_gradient, untraced
 from tilemul._pattern import Pattern
 
+_SPARSE = SparseOperand, QuantizedOperand
 
-def split_operands(a: Any, b: Any) -> tuple[SparseOperand, Array, bool]:
+
+def split_operands(a: Any, b: Any) -> tuple[SparseOperand | QuantizedOperand, Array, bool]:
     """The sparse operand, the dense one, and whether the sparse one comes first."""
-    sparse_first = isinstance(a, SparseOperand)
-    if sparse_first == isinstance(b, SparseOperand):
+    sparse_first = isinstance(a, _SPARSE)
+    if sparse_first == isinstance(b, _SPARSE):
         raise ArgumentError(
             f"exactly one operand must be a BlockMatrix, but they are a {type(a).__name__} "
             f"and a {type(b).__name__}"
@@ -50,13 +53,16 @@ def matmul(
     activation: Activation = None,
     out_dtype: DTypeLike = None,
 ) -> Array:
-    """`activation(alpha * (a @ b) + beta * out + bias)`, where one operand is a BlockMatrix.
+    """`activation(alpha * (a @ b) + beta * out + bias)`, where one operand is sparse.
 
     The dense operand is [..., (groups,) rows, cols] or a vector; leading axes broadcast. `bias` is
-    [N] or [M, 1] for an M x N result. Mixed NumPy types are promoted. The plan is made on first use
-    and cached.
+    [N] or [M, 1] for an M x N result. Mixed NumPy types are promoted, and with a QuantizedMatrix the
+    result has the dense operand's. The plan is made on first use and cached.
     """
     sparse, x, sparse_first = split_operands(a, b)
+    if isinstance(sparse, QuantizedOperand):
+        epilogue = Epilogue(out, alpha, beta, bias, activation, out_dtype)
+        return untraced(run_quantized, sparse, x, sparse_first, epilogue)
     if out is None and is_tensor(x):
         from tilemul._torch_ops import functions
 
@@ -91,6 +97,34 @@ def run_matmul(
                 matrix = matrix.astype(dtypes.NAMES[result_dtype])
     kernel = partial(_core.matmul, plan, matrix, to_core(dense), sparse_first)
     return call.run(kernel, shape, result_dtype, inputs, epilogue)
+
+
+def read_for_int8(x: Array, epilogue: Epilogue) -> Operand:
+    """The dense operand of an int8 product, in any float type."""
+    if call_for(x, epilogue.out, epilogue.bias) is not HOST:
+        raise DeviceError("int8 products run on the CPU alone; for a GPU, dequantize() the matrix")
+    return HOST.read_floats(x, "the dense operand")
+
+
+def run_quantized(
+    sparse: QuantizedOperand,
+    x: Array,
+    sparse_first: bool,
+    epilogue: Epilogue,
+    plan: _core.Plan | None = None,
+    result_dtype: np.dtype[Any] | None = None,
+) -> Array:
+    """As `run_matmul`. A gradient passes straight through the rounding."""
+    dense = read_for_int8(x, epilogue)
+    shape = _core.matmul_shape(plan, sparse._core, dense.shape, sparse_first)
+    kernel = partial(_core.matmul, plan, sparse._core, to_core(dense), sparse_first)
+    dtype = dense.dtype if result_dtype is None else result_dtype
+    result = HOST.run(kernel, shape, dtype, (x, epilogue.bias), epilogue)
+    if epilogue.out is not None or not is_tensor(x) or not needs_gradient(x, epilogue.bias):
+        return result
+    is_as_given = plan is None or plan.problem.transpose == sparse.is_transposed
+    entering = (sparse if is_as_given else sparse.T).dequantize(x.dtype)
+    return track_matmul(result, entering, x, sparse_first, epilogue)
 
 
 def track_matmul(

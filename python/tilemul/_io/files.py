@@ -5,7 +5,7 @@ import importlib
 from collections.abc import Callable
 from io import BufferedReader
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tilemul._base import _core, arguments, dtypes
 from tilemul._base.arguments import BlockOrAuto, Sides
@@ -18,6 +18,7 @@ from tilemul._interop.sparse_formats import Source
 from tilemul._io import numpy_files, safetensors_files
 from tilemul._matrix import BlockMatrix
 from tilemul._pattern import Pattern
+from tilemul._quantized import QuantizedMatrix
 
 _TEXT_FORMATS = {
     ".mtx": TextFormat.matrix_market,
@@ -118,13 +119,16 @@ def from_array(
 
 def read(
     path: PathLike, block: BlockOrAuto = "auto", dtype: DTypeLike = None, *, size: int | None = None
-) -> BlockMatrix:
+) -> Any:
     """Reads Matrix Market, .smtx or mask .txt (also as .gz or .bz2), .npz, .npy or .safetensors.
 
     "auto" keeps a block that the file has, and otherwise takes the one with the least predicted
     time, for products of `size` columns if given. The pattern then has exactly the file's entries;
     a block that is named is filled. Values are rounded only to a `dtype` that is named. Otherwise
     text and integers are float64, and an integer that would change is an error.
+
+    The result is a BlockMatrix. An int8 file gives a QuantizedMatrix, unless a `dtype` or another
+    block is named.
     """
     file = to_path(path)
     sides = arguments.block_or_auto(block)
@@ -133,13 +137,27 @@ def read(
     extension, rounds = extension_of(file), name is not None
     with naming(file, "read"):
         if extension == ".safetensors":
-            return _converted(file, safetensors_files.load(file, rounds=rounds), sides, name)
+            stored = safetensors_files.load(file, rounds=rounds)
+            if isinstance(stored, QuantizedMatrix) and name is None:
+                own = stored.pattern.block[:: -1 if stored.is_transposed else 1]
+                if sides in (None, own):
+                    return stored
+            return _converted(file, stored, sides, name)
         if extension == ".npz":
             source = sparse_formats.from_scipy(numpy_files.load_sparse(file), rounds=rounds)
             return from_source(file, source, sides, name, size)
         if extension == ".npy":
             return from_array(file, _read_array(file, rounds=rounds), sides, name, size)
         return BlockMatrix._from_core(_read_text(_core.read_text, file, sides, name, size))
+
+
+def read_floats(
+    path: Path, block: BlockOrAuto, dtype: str | None, size: int | None = None
+) -> BlockMatrix:
+    """As `read`, but an int8 matrix is dequantised."""
+    matrix = read(path, block, dtype, size=size)
+    floats: BlockMatrix = matrix.dequantize() if isinstance(matrix, QuantizedMatrix) else matrix
+    return floats
 
 
 def read_loosely(file: Path, block: Sides | None) -> Source | BlockMatrix:
@@ -162,8 +180,9 @@ def read_loosely(file: Path, block: Sides | None) -> Source | BlockMatrix:
 
 
 def _converted(
-    file: Path, matrix: BlockMatrix, block: Sides | None, dtype: str | None
+    file: Path, stored: BlockMatrix | QuantizedMatrix, block: Sides | None, dtype: str | None
 ) -> BlockMatrix:
+    matrix: BlockMatrix = stored.dequantize() if isinstance(stored, QuantizedMatrix) else stored
     if block is not None and matrix.is_transposed:
         # The block asked for is that of the matrix as it is seen.
         return _converted(file, matrix.T, block[::-1], dtype).T
@@ -177,14 +196,19 @@ def _converted(
     return matrix._rounded(dtype)
 
 
-def write(path: PathLike, w: BlockMatrix | Pattern) -> None:
+def write(path: PathLike, w: BlockMatrix | QuantizedMatrix | Pattern) -> None:
     """Writes any format that `read` takes. The file appears whole or not at all.
 
-    Only .safetensors keeps groups, batches, ragged or partial blocks, and bfloat16. The formats
-    without values, .smtx and .txt, take a Pattern or a matrix of ones.
+    Only .safetensors keeps groups, batches, ragged or partial blocks, bfloat16 and int8. The
+    formats without values, .smtx and .txt, take a Pattern or a matrix of ones.
     """
     file = to_path(path)
     extension = extension_to_write(file)
+    if isinstance(w, QuantizedMatrix):
+        with naming(file, "write"):
+            if extension != ".safetensors":
+                raise FileError(f"{extension} cannot hold int8; use .safetensors, or dequantize()")
+            return write_file(file, safetensors_files.quantized_to_bytes(w))
     if isinstance(w, Pattern):
         w = BlockMatrix._from_core(_core.Matrix.ones(w._core))
     matrix = arguments.instance(w, BlockMatrix, "the matrix")

@@ -15,6 +15,7 @@ from tilemul._core import FileError
 from tilemul._interop.arrays import as_floats
 from tilemul._matrix import BlockMatrix
 from tilemul._pattern import Pattern
+from tilemul._quantized import QuantizedMatrix
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +25,8 @@ class Format:
     name: str
     holds: str
     """Completes "it is not …"."""
+    siblings: tuple[str, ...] = ()
+    """The names of other formats that its reader takes too."""
 
     def metadata(self, *, has_masks: bool, **fields: object) -> dict[str, str]:
         fields = {"version": 2 if has_masks else 1} | fields
@@ -37,7 +40,7 @@ class Format:
         try:
             with safetensors.safe_open(path, framework=framework) as file:
                 metadata = file.metadata() or {}
-                if metadata.get("format") != self.name:
+                if metadata.get("format") not in (self.name, *self.siblings):
                     raise FileError(f"it is not {self.holds}")
                 if json.loads(metadata["version"]) not in (1, 2):
                     raise FileError(
@@ -51,7 +54,10 @@ class Format:
             raise FileError(f"it lacks {error}") from None
 
 
-_FORMAT = Format(name="tilemul.BlockMatrix", holds="a matrix saved by tilemul.write")
+_INT8_FORMAT = Format(name="tilemul.QuantizedMatrix", holds="a matrix saved by tilemul.write")
+_FORMAT = Format(
+    name="tilemul.BlockMatrix", holds=_INT8_FORMAT.holds, siblings=(_INT8_FORMAT.name,)
+)
 
 
 def to_bytes(matrix: BlockMatrix) -> bytes:
@@ -78,19 +84,42 @@ def to_bytes(matrix: BlockMatrix) -> bytes:
     return safetensors.numpy.save(tensors, metadata)
 
 
-def load(path: Path, *, rounds: bool) -> BlockMatrix:
-    keys = "version", "shape", "block", "groups", "transposed", "keep"
-    with _FORMAT.opened(path, "numpy", *keys) as (file, fields):
-        version, shape, block, groups, transposed, keep = fields
-        masks = file.get_tensor("masks") if version > 1 else np.empty(0, np.uint8)
-        is_cut = version > 1 and json.loads(file.metadata()["cut"]) is True
-        indptr, indices, values = map(file.get_tensor, ("indptr", "indices", "values"))
+def quantized_to_bytes(matrix: QuantizedMatrix) -> bytes:
+    p = matrix.pattern
+    arrays = {"indptr": p.indptr, "indices": p.indices, "values": matrix.values}
+    arrays |= {"scales": matrix.scales} | ({"masks": p._masks} if p._masks.size else {})
+    metadata = _INT8_FORMAT.metadata(
+        has_masks="masks" in arrays,
+        shape=p.shape,
+        block=p.block,
+        groups=p.groups,
+        transposed=matrix.is_transposed,
+    )
+    return safetensors.numpy.save({key: np.array(each) for key, each in arrays.items()}, metadata)
+
+
+def _pattern_in(file: Any) -> tuple[Pattern, bool]:
+    """And whether the matrix is transposed."""
+    keys = "version", "shape", "block", "groups", "transposed"
+    version, shape, block, groups, transposed = (json.loads(file.metadata()[key]) for key in keys)
     if not isinstance(transposed, bool):
         raise FileError(f"its field transposed is {transposed!r}; expected true or false")
-    values = as_floats(values, "values", rounds=rounds)
-    pattern = Pattern.from_bsr(indptr, indices, block, shape, groups)._with_masks(masks)
-    matrix = BlockMatrix(pattern, values, keep=keep)
-    if masks.size:
+    masks = file.get_tensor("masks") if version > 1 else np.empty(0, np.uint8)
+    indptr, indices = map(file.get_tensor, ("indptr", "indices"))
+    return Pattern.from_bsr(indptr, indices, block, shape, groups)._with_masks(masks), transposed
+
+
+def load(path: Path, *, rounds: bool) -> BlockMatrix | QuantizedMatrix:
+    with _FORMAT.opened(path, "numpy", "version") as (file, (version,)):
+        metadata, values = file.metadata(), file.get_tensor("values")
+        pattern, transposed = _pattern_in(file)
+        if metadata["format"] == _INT8_FORMAT.name:
+            quantized = QuantizedMatrix(pattern, values, file.get_tensor("scales"))
+            return quantized.T if transposed else quantized
+        keep = json.loads(metadata["keep"])
+        is_cut = version > 1 and json.loads(metadata["cut"]) is True
+    matrix = BlockMatrix(pattern, as_floats(values, "values", rounds=rounds), keep=keep)
+    if pattern._masks.size:
         # A conversion's own copy is known to be zero for absent elements.
         matrix = matrix.astype(matrix.dtype)
     if is_cut:

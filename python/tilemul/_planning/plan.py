@@ -13,7 +13,15 @@ from tilemul._base.not_an_array import NotAnArray
 from tilemul._base.storage import PathLike, to_path, write_file
 from tilemul._core import ArgumentError
 from tilemul._dispatch.operand import SparseOperand
-from tilemul._dispatch.products import run_matmul, run_sampled, split_operands, track_matmul
+from tilemul._dispatch.products import (
+    read_for_int8,
+    run_matmul,
+    run_quantized,
+    run_sampled,
+    split_operands,
+    track_matmul,
+)
+from tilemul._dispatch.quantized import QuantizedOperand
 from tilemul._interop.arrays import call_for
 from tilemul._interop.call import Array, Epilogue, to_core
 from tilemul._interop.tensors import is_tensor, is_traced, needs_gradient, untraced
@@ -84,6 +92,8 @@ class Plan:
         if sparse_first != (self._op == "sparse_dense"):
             position = "second" if sparse_first else "first"
             raise ArgumentError(f"a {self.op} plan takes the BlockMatrix {position}")
+        if isinstance(sparse, QuantizedOperand):
+            return run_quantized(sparse, x, sparse_first, epilogue, self._core, self._out_dtype)
         core = self._fitted_to(sparse)._core
         result = run_matmul(sparse, x, sparse_first, epilogue, core, self._out_dtype)
         if (
@@ -95,8 +105,10 @@ class Plan:
             return track_matmul(result, entering, x, sparse_first, epilogue)
         return result
 
-    def bind(self, w: SparseOperand) -> "BoundProduct":
+    def bind(self, w: SparseOperand | QuantizedOperand) -> "BoundProduct":
         """Packs a copy of the values once. Later changes to `w` do not reach the result."""
+        if isinstance(w, QuantizedOperand):
+            return object.__new__(BoundProduct)._pack(self, w)
         arguments.instance(w, SparseOperand._result_type, "the sparse operand")
         return object.__new__(BoundProduct)._pack(self._fitted_to(w), w._cut())
 
@@ -137,7 +149,7 @@ class Plan:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return dtypes.DTYPES[self._problem.dtype]
+        return np.dtype(self._problem.dtype)
 
     @property
     def out_dtype(self) -> np.dtype[Any]:
@@ -196,13 +208,16 @@ class BoundProduct(NotAnArray):
 
     _TO_ARRAY = "call it to multiply, or use to_dense() of the matrix that was bound"
 
-    def __init__(self, plan: Plan, matrix: SparseOperand) -> None:
+    def __init__(self, plan: Plan, matrix: SparseOperand | QuantizedOperand) -> None:
         """`matrix` is as it enters the product, which is how a pickle holds it."""
         self._pack(plan, matrix.T if plan.transpose and matrix.is_transposed else matrix)
 
-    def _pack(self, plan: Plan, operand: SparseOperand) -> Self:
-        self._plan = plan
-        self._core = plan._core.bind(operand._to_core(call_for(operand._values)))
+    def _pack(self, plan: Plan, operand: SparseOperand | QuantizedOperand) -> Self:
+        self._plan, self._is_int8 = plan, isinstance(operand, QuantizedOperand)
+        if isinstance(operand, QuantizedOperand):
+            self._core = plan._core.bind(operand._core)
+        else:
+            self._core = plan._core.bind(operand._to_core(call_for(operand._values)))
         return self
 
     def __call__(
@@ -227,17 +242,22 @@ class BoundProduct(NotAnArray):
 
     def _run(self, x: Array, epilogue: Epilogue) -> Array:
         call, inputs = call_for(x, epilogue.out, epilogue.bias), (x, epilogue.bias)
-        dense = to_core(call.read(x, "the dense operand"))
+        dense = to_core(
+            read_for_int8(x, epilogue) if self._is_int8 else call.read(x, "the dense operand")
+        )
         shape, dtype = self._core.result_shape(dense.shape), self._plan._out_dtype
         result = call.run(partial(self._core.run, dense), shape, dtype, inputs, epilogue)
         if epilogue.out is None and is_tensor(x) and needs_gradient(*inputs):
             sparse_first = self._plan.op == "sparse_dense"
             matrix = self._operator if sparse_first else self._operator.T
+            matrix = matrix.dequantize(x.dtype) if self._is_int8 else matrix
             return track_matmul(result, matrix, x, sparse_first, epilogue)
         return result
 
     def _matrix(self) -> Any:
-        """An unpacked BlockMatrix, as it enters the product."""
+        """The unpacked matrix, as it enters the product."""
+        if self._is_int8:
+            return QuantizedOperand._result_type._of(self._core.quantized(), self._plan.pattern)
         core = self._core.matrix()
         if self._plan.target.device is None:
             return SparseOperand._result_type._from_core(core)
@@ -272,7 +292,8 @@ class BoundProduct(NotAnArray):
     def matvec(self, x: Array) -> Array:
         """The operator times a vector or columns. Unlike a call, this promotes mixed types."""
         dense = call_for(x).read(x, "the dense operand")
-        if dense.dtype != self.dtype or (len(dense.shape) > 1 and self._plan.op == "dense_sparse"):
+        needs_promotion = dense.dtype != self.dtype and not self._is_int8
+        if needs_promotion or (len(dense.shape) > 1 and self._plan.op == "dense_sparse"):
             return self._operator @ x
         return self(x)
 
@@ -284,7 +305,9 @@ class BoundProduct(NotAnArray):
 
     def __reduce__(self) -> tuple[Any, ...]:
         matrix = self._matrix()
-        return type(self), (self._plan, matrix._with_values(matrix._numpy_values(), None))
+        if not self._is_int8:
+            matrix = matrix._with_values(matrix._numpy_values(), None)
+        return type(self), (self._plan, matrix)
 
     def __repr__(self) -> str:
         return f"BoundProduct({self._plan!r})"

@@ -86,7 +86,7 @@ def plan(
         arguments.name(op, "op"),
         arguments.instance(p, Pattern, "the pattern")._core,
         arguments.integer(size, "size"),
-        dtypes.name_of(dtype),
+        dtypes.planned_name(dtype),
         bool(transpose),
         dtypes.optional_name(out_dtype, "out_dtype"),
         dtypes.optional_name(partial_dtype, "partial_dtype"),

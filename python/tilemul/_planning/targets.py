@@ -6,7 +6,7 @@ from dataclasses import astuple, dataclass, replace
 from typing import Any, Self
 
 from tilemul._base import _core, arguments
-from tilemul._base.dtypes import DTypeLike, name_of
+from tilemul._base.dtypes import DTypeLike, planned_name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -180,4 +180,4 @@ def measure_peak_gflops(
 ) -> float:
     """Times multiply-adds from registers on all threads: the limit for any product of this type."""
     limit = None if seconds is None else arguments.real(seconds, "seconds")
-    return _core.measure_peak_gflops(name_of(dtype), to_target(target)._to_core(), limit)
+    return _core.measure_peak_gflops(planned_name(dtype), to_target(target)._to_core(), limit)

@@ -4,7 +4,7 @@ import statistics
 import time
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 import typer
@@ -19,7 +19,6 @@ from tilemul.cli.console import progress, say, say_json, say_table, times
 from tilemul.cli.entries import contents_of
 from tilemul.cli.options import (
     BlockOption,
-    DTypeOption,
     JsonOption,
     PlotOption,
     parse_block,
@@ -33,6 +32,9 @@ _MOST_DENSE_ELEMENTS = 1 << 27
 _MOST_DENSE_FLOPS = 1e11
 _MOST_DEFAULT_OPERAND_ELEMENTS = 1 << 23
 _MOST_DEFAULT_FLOPS = 4e9
+_INT8_BLOCK = 4
+
+Matrix: TypeAlias = tm.BlockMatrix | tm.QuantizedMatrix
 
 
 def _default_size(csr: Any) -> int:
@@ -45,17 +47,24 @@ def _default_size(csr: Any) -> int:
     return size
 
 
-def _random_matrix(shape: str, density: float, block: str, dtype: str) -> tm.BlockMatrix:
-    pattern = tm.Pattern.random(parse_sides(shape, "--random"), parse_block(block) or 32, density)
+def _random_matrix(shape: str, density: float, block: str, dtype: str) -> Matrix:
+    sides = parse_block(block) or (_INT8_BLOCK if dtype == "int8" else 32)
+    pattern = tm.Pattern.random(parse_sides(shape, "--random"), sides, density)
     values = np.random.default_rng(0).standard_normal(
         (pattern.num_blocks, *pattern.block), np.float32
     )
-    return tm.BlockMatrix(pattern, values).astype(dtype)
+    matrix = tm.BlockMatrix(pattern, values)
+    return matrix.quantize() if dtype == "int8" else matrix.astype(dtype)
+
+
+def _csr_of(matrix: Matrix) -> Any:
+    floats = matrix.dequantize() if isinstance(matrix, tm.QuantizedMatrix) else matrix
+    return floats.to_scipy().tocsr()
 
 
 def _from_file(
     file: Path, block: str, dtype: str | None, size: int | None
-) -> tuple[tm.BlockMatrix, Any, int]:
+) -> tuple[Matrix, Any, int]:
     import scipy.sparse
 
     stored = contents_of(file, block)
@@ -71,7 +80,16 @@ def _from_file(
         )
     csr = scipy.sparse.csr_array((entries.values, (entries.rows, entries.cols)), shape=stored.shape)
     size = size or _default_size(csr)
-    matrix = tm.read(file, parse_block(block) or "auto", dtype, size=size)
+    matrix = tm.read(
+        file, parse_block(block) or "auto", None if dtype == "int8" else dtype, size=size
+    )
+    if dtype == "int8" and isinstance(matrix, tm.BlockMatrix):
+        if parse_block(block) is None and matrix.pattern.block[1] % _INT8_BLOCK:
+            matrix = tm.BlockMatrix.from_scipy(csr, _INT8_BLOCK)
+        matrix = matrix.quantize()
+    if isinstance(matrix, tm.QuantizedMatrix):
+        csr.data = _csr_of(matrix)[csr.tocoo().coords].astype(np.float64) if csr.nnz else csr.data
+        return matrix, csr, size
     # The peers get the same rounded values, and only the file's own entries.
     csr.data = (
         tm.BlockMatrix.from_scipy(csr, 1).astype(matrix.dtype).values.ravel().astype(np.float64)
@@ -79,14 +97,16 @@ def _from_file(
     return matrix, csr, size
 
 
-def _compare(matrix: tm.BlockMatrix, csr: Any, size: int) -> dict[str, Any]:
+def _compare(matrix: Matrix, csr: Any, size: int) -> dict[str, Any]:
     shape = (matrix.shape[1], size) if size > 1 else matrix.shape[1]
-    x = np.random.default_rng(1).standard_normal(shape, np.float32).astype(matrix.dtype)
+    is_int8 = isinstance(matrix, tm.QuantizedMatrix)
+    x = np.random.default_rng(1).standard_normal(shape, np.float32)
+    x = x if is_int8 else x.astype(matrix.dtype)
     start = time.perf_counter()
     bound = matrix.bind(size)
     planning_seconds = time.perf_counter() - start
 
-    # The peers have no half types on a CPU.
+    # The peers have neither half types nor int8 on a CPU.
     peer_dtype = np.float64 if matrix.dtype == np.float64 else np.float32
     peer_csr, peer_x = csr.astype(peer_dtype), x.astype(peer_dtype)
     contenders: peers.Contenders = {_BOUND: partial(bound, x), _LIVE: lambda: matrix @ x}
@@ -97,7 +117,7 @@ def _compare(matrix: tm.BlockMatrix, csr: Any, size: int) -> dict[str, Any]:
     contenders |= peers.scipy_products(peer_csr, matrix.pattern.block, peer_x)
     contenders |= peers.torch_products(peer_csr, matrix.pattern.block, peer_x)
 
-    reference = Reference(csr, x)
+    reference = Reference(csr, x, is_int8=is_int8)
     errors = {
         name: reference.error_share(name, arrays.as_numpy(run(), name))
         for name, run in contenders.items()
@@ -177,14 +197,16 @@ def bench(
         int | None,
         typer.Option(min=1, max=2**31 - 1, help="Dense columns.  [default: 512, fewer if huge]"),
     ] = None,
-    dtype: DTypeOption = None,
+    dtype: Annotated[
+        str | None, typer.Option(metavar="T", help="float64, float32, float16, bfloat16 or int8.")
+    ] = None,
     as_json: JsonOption = False,
     plot: PlotOption = None,
 ) -> None:
     """Check a product, and time it beside NumPy and SciPy. Beside PyTorch too, if installed."""
     if file is not None and (random is not None or density is not None):
         raise tm.ArgumentError("give either a FILE, or --random and --density, not both")
-    dtypes.optional_name(dtype, "--dtype")
+    dtype = None if dtype is None else dtypes.planned_name(dtype, "--dtype")
     guards.check_outputs([file], {"--plot": plot})
     plots.prepare(plot)
     with progress("Preparing the matrix"):
@@ -194,7 +216,7 @@ def bench(
             matrix = _random_matrix(
                 random or "4096", 0.1 if density is None else density, block, dtype or "float32"
             )
-            csr = matrix.to_scipy().tocsr()
+            csr = _csr_of(matrix)
             size = size or _default_size(csr)
     with progress("Checking and timing"):
         report = {"file": None if file is None else str(file), **_compare(matrix, csr, size)}

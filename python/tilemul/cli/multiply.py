@@ -59,7 +59,7 @@ def _read_as_dense(path: Path, block: Sides | None, dtype: str | None) -> tuple[
     """A sparse file as an array, and the number of its entries."""
     # Mask text has no size without its block.
     is_mask = files.extension_of(path) == ".txt"
-    matrix = tm.read(path, block if is_mask and block else "auto", dtype)
+    matrix = files.read_floats(path, block if is_mask and block else "auto", dtype)
     entries = int(np.count_nonzero(matrix.values))
     shape = (*matrix.values.shape[:-3], matrix.pattern.groups or 1, *matrix.shape)
     what = f"{printable(path)}, as the dense operand,"
@@ -71,7 +71,7 @@ def _read_as_sparse(
     path: Path, block: Sides | None, dtype: str | None, size: int, *, is_array: bool
 ) -> tm.BlockMatrix:
     if not (is_array and tables.has_extension(path)):
-        return tm.read(path, block or "auto", dtype, size=size)
+        return files.read_floats(path, block or "auto", dtype, size)
     table = tables.read(path, rounds=dtype is not None)
     with naming(path, "read"):
         return files.from_array(path, table, block, dtype, size)

@@ -8,6 +8,8 @@
 #ifdef __linux__
 #include <sys/syscall.h>
 #endif
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
 #endif
 
 namespace tilemul::cpu {
@@ -44,11 +46,24 @@ Features detect_features() {
     features |= kAvx512;
   }
   if (__builtin_cpu_supports("avx512bf16")) features |= kAvx512Bf16;
+  if (__builtin_cpu_supports("avx512vnni")) features |= kAvx512Vnni;
+  // Older compilers have no name for it.
+  leaf = {};
+  __get_cpuid_count(7, 1, leaf.data(), &leaf[1], &leaf[2], &leaf[3]);
+  if ((leaf[0] >> 4U & 1U) != 0) features |= kAvxVnni;
   if (can_use_amx()) features |= kAmxBf16;
   return features;
 }
 #elif defined(__aarch64__)
-Features detect_features() { return kNeon; }
+Features detect_features() {
+#if defined(__ARM_FEATURE_DOTPROD)
+  return kNeon | kNeonDot;
+#elif defined(__linux__)
+  return kNeon | ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0 ? kNeonDot : 0);
+#else
+  return kNeon;
+#endif
+}
 #else
 Features detect_features() { return 0; }
 #endif

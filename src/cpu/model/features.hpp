@@ -13,6 +13,10 @@ inline constexpr Features kAvx512 = 1U << 1U;
 inline constexpr Features kAvx512Bf16 = 1U << 2U;
 inline constexpr Features kAmxBf16 = 1U << 3U;
 inline constexpr Features kNeon = 1U << 4U;
+/// Dot products of four bytes.
+inline constexpr Features kAvx512Vnni = 1U << 5U;
+inline constexpr Features kAvxVnni = 1U << 6U;
+inline constexpr Features kNeonDot = 1U << 7U;
 
 Features detect_features();
 

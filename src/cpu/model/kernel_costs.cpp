@@ -139,6 +139,25 @@ SpmmCost matrices_cost(const SpmmCase& given) {
   return cost;
 }
 
+// A strip of four rows has one more product for the weights' sums. Each vector of sums is
+// converted, scaled and added in every span.
+SpmmCost int8_strips_cost(const SpmmCase& given, int instructions) {
+  const double strips = real(ceil_div(given.rows, 4));
+  const double sums = given.rows * given.mean_vectors;
+  const double products = (sums + strips) * instructions / kMultiplyAddsPerCycle;
+  const double per_segment = strips * kRolled.segment_cycles + 1.5 * sums;
+  return {overlapped(given.depth * std::max(products, strips * kRolled.least_cycles),
+                     given.weight_cycles),
+          per_segment, per_segment};
+}
+
+SpmmCost int8_column_cost(const SpmmCase& given, int instructions) {
+  const double strips = real(given.rows / 4);
+  const double per_segment = strips * 2 * kUnrolled.segment_cycles;
+  return {overlapped(strips * given.depth * (1.5 + instructions / 4.0), given.weight_cycles),
+          per_segment, per_segment};
+}
+
 // An index, a value and an element of the column, on two load units.
 SpmmCost vector_elements_cost(const SpmmCase& /*given*/) {
   return {1.15, kUnrolled.segment_cycles};

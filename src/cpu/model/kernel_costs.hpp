@@ -17,6 +17,10 @@ SpmmCost columns_cost(const SpmmCase& given);
 SpmmCost supernodes_cost(const SpmmCase& given);
 SpmmCost matrices_cost(const SpmmCase& given);
 
+/// A dot product of four bytes in each lane takes so many `instructions`.
+SpmmCost int8_strips_cost(const SpmmCase& given, int instructions);
+SpmmCost int8_column_cost(const SpmmCase& given, int instructions);
+
 /// For one column, without the wait for the values.
 SpmmCost vector_elements_cost(const SpmmCase& given);
 SpmmCost quads_cost(const SpmmCase& given);

@@ -16,6 +16,8 @@ namespace cpu {
 // From the files of isa/.
 extern const KernelTable kPortableKernels, kAvx2Kernels, kAvx512Kernels, kAvx512Bf16Kernels,
     kAmxKernels, kNeonKernels;
+extern const KernelTable kPortableInt8Kernels, kAvx2Int8Kernels, kAvxVnniKernels,
+    kAvx512Int8Kernels, kAvx512VnniKernels, kNeonInt8Kernels, kNeonDotKernels;
 extern const PrimitivesByType kPortablePrimitives, kAvx2Primitives, kAvx512Primitives,
     kNeonPrimitives;
 
@@ -52,6 +54,25 @@ constexpr std::array kInstructionSets{
 #endif
 };
 
+// These have no names of their own.
+constexpr std::array kInt8Sets{
+#ifdef TILEMUL_HAS_PORTABLE
+    InstructionSet{Isa::portable, 0, 0, &kPortablePrimitives, &kPortableInt8Kernels},
+#endif
+#ifdef TILEMUL_HAS_AVX2
+    InstructionSet{Isa::avx2, kAvx2, 0, &kAvx2Primitives, &kAvx2Int8Kernels},
+    InstructionSet{Isa::avx2, kAvx2 | kAvxVnni, 0, &kAvx2Primitives, &kAvxVnniKernels},
+#endif
+#ifdef TILEMUL_HAS_AVX512
+    InstructionSet{Isa::avx512, kAvx512, 0, &kAvx512Primitives, &kAvx512Int8Kernels},
+    InstructionSet{Isa::avx512, kAvx512 | kAvx512Vnni, 0, &kAvx512Primitives, &kAvx512VnniKernels},
+#endif
+#ifdef TILEMUL_HAS_NEON
+    InstructionSet{Isa::neon, kNeon, 0, &kNeonPrimitives, &kNeonInt8Kernels},
+    InstructionSet{Isa::neon, kNeon | kNeonDot, 0, &kNeonPrimitives, &kNeonDotKernels},
+#endif
+};
+
 bool can_run(const InstructionSet& set, Features left_out = 0) {
   static const Features detected = detect_features();
   return (set.needs & ~(detected & ~left_out)) == 0;
@@ -75,7 +96,9 @@ std::vector<const Kernel*> kernels_for(Isa isa, DType dtype,
                                        KernelRows<Kernel> KernelTable::*list) {
   const InstructionSet& named = available(isa);
   std::vector<const Kernel*> found;
-  for (const InstructionSet& set : kInstructionSets) {
+  using Sets = std::span<const InstructionSet>;
+  for (const InstructionSet& set :
+       dtype == DType::int8 ? Sets(kInt8Sets) : Sets(kInstructionSets)) {
     if (set.primitives != named.primitives || !can_run(set, named.leaves_out)) continue;
     for (const Kernel& kernel : std::span((set.kernels->*list).rows, (set.kernels->*list).count)) {
       const DType read = type_read_by(kernel);

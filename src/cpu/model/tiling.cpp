@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 
+#include "cpu/int8_limits.hpp"
 #include "cpu/kernel_limits.hpp"
 #include "cpu/model/kernel_costs.hpp"
 #include "cpu/model/machine.hpp"
@@ -51,6 +53,7 @@ class SpmmModel {
 
   [[nodiscard]] std::vector<Tiling> candidates() const {
     std::vector<const SpmmKernel*> kernels = spmm_kernels(target_.isa, problem_.dtype);
+    if (problem_.dtype == DType::int8) return int8_tilings(kernels);
     std::erase_if(kernels, [&](const SpmmKernel* kernel) {
       return problem_.block.cols % kernel->arithmetic.steps != 0;
     });
@@ -123,6 +126,49 @@ class SpmmModel {
          .cycles = real(width_) * (blocks_ * per_block + block_rows_ * cost.per_block_row +
                                    (width_ > 1 ? block_cols_ * given.depth : 0)),
          .row_cost = cost.per_block_row / per_block});
+  }
+
+  // The operand is always packed, and a chunk is a span, which stays in the L1 cache.
+  [[nodiscard]] std::vector<Tiling> int8_tilings(std::span<const SpmmKernel* const> kernels) const {
+    // To quantise and transpose a vector of the operand.
+    constexpr double kQuantizeCycles = 4;
+    constexpr Index kMostColumns = 8;
+    // Enough rows that many segments of a span are equally long, and few enough for the L2 cache.
+    constexpr Index kBandBytes = 64 << 10;
+    const Index span = blocks_in_span(
+        problem_.block.cols, real(problem_.num_blocks) /
+                                 std::max(real(problem_.groups) * real(problem_.grid.area()), 1.0));
+    std::vector<Tiling> all;
+    for (const SpmmKernel* kernel : kernels) {
+      const bool by_column = kernel->most_vectors == 0;
+      const Index all_vectors = by_column ? width_ : ceil_div(width_, lanes_);
+      const Index vectors = std::min(all_vectors, by_column ? kMostColumns : kernel->most_vectors);
+      const double passes = real(by_column ? width_ : ceil_div(all_vectors, vectors));
+      SpmmCase given = case_for(*kernel, sizeof(std::uint32_t));
+      given.depth = static_cast<int>(units_of_block(problem_.block.cols));
+      given.mean_vectors = real(all_vectors) / passes;
+      if (!kernel->accepts(given)) continue;
+      const SpmmCost cost = kernel->cost(given);
+      const Index row_bytes = vectors * (by_column ? unit_ : target_.vector_bytes);
+      const double segments =
+          std::min(blocks_ + block_rows_, block_rows_ * real(ceil_div(problem_.grid.cols, span)));
+      const double copies = real(width_) / real(lanes_) *
+                            (block_cols_ * real(problem_.block.cols) * kQuantizeCycles +
+                             block_rows_ * given.rows * kNearCopyCycles);
+      const Index band_rows = std::max<Index>(1, kBandBytes / (given.rows * row_bytes));
+      all.push_back(
+          {.kernel = kernel,
+           .packs = true,
+           .vectors = vectors,
+           .chunk_cols = span,
+           .resident_cols = kResidentBytes * kTermsInUnit / (problem_.block.cols * row_bytes),
+           .chunked_band_rows = band_rows,
+           .band_rows = band_rows,
+           .step_elements = 4 * Tiling{}.step_elements,
+           .cycles = passes * (blocks_ * cost.per_block + segments * cost.per_revisit) + copies,
+           .row_cost = cost.per_block_row / cost.per_block});
+    }
+    return all;
   }
 
   // Without `chunk_bytes`, the dense operand is read in place.

@@ -35,6 +35,8 @@ struct Tiling {
 
   /// One column of the dense operand at a time, with the lanes along the block.
   [[nodiscard]] bool by_column() const { return kernel->most_vectors == 0; }
+  /// Then the chunks are the spans of cpu/int8_limits.hpp, and a step lies in one.
+  [[nodiscard]] bool is_int8() const { return kernel->weights == DType::int8; }
 };
 
 /// For a thread that computes `width` columns of one in `parts` of the block rows: every way to do

@@ -13,8 +13,7 @@ namespace tilemul::cpu::kernels {
 template <class V>
 struct LaneBits {
   using Lane = std::conditional_t<sizeof(typename V::Scalar) == 4, std::uint32_t, std::uint64_t>;
-  // GCC drops this attribute from a dependent alias.
-  typedef Lane Vec __attribute__((vector_size(sizeof(typename V::Vec))));
+  using Vec = VectorOf<Lane, sizeof(typename V::Vec)>;
   static constexpr int kBits = 8 * sizeof(Lane);
 };
 

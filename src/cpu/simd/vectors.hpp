@@ -18,6 +18,14 @@ static constexpr T smaller(T a, T b) {
   return a < b ? a : b;
 }
 
+// GCC drops this attribute from a dependent alias.
+template <class Lane, std::size_t kBytes>
+struct Lanes {
+  typedef Lane Vec __attribute__((vector_size(kBytes)));
+};
+template <class Lane, std::size_t kBytes>
+using VectorOf = typename Lanes<Lane, kBytes>::Vec;
+
 template <int kValue>
 struct Constant {
   static constexpr int value = kValue;

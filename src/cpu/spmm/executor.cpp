@@ -17,12 +17,16 @@ SpmmExecutor::SpmmExecutor(const Problem& problem, const Target& target, const S
       lanes_(target.vector_bytes / size_of(sum_)),
       primitives_(primitives_for(target.isa, problem.dtype)),
       writer_(primitives_, sum_),
-      packer_(form_, kernel_, primitives_, Masks::of(problem.pattern)),
+      packer_(form_, kernel_, primitives_,
+              // Quantised values are zero where they are absent, and meet no infinity.
+              tiling.is_int8() ? Masks{} : Masks::of(problem.pattern)),
       layout_(problem, schedule, tiling_),
       fill_check_(problem.pattern),
       phases_(schedule, layout_.task_outputs, layout_.absorbed),
       cycles_per_column_(choose_tiling(form_, target, problem.size, 1).cycles /
-                         real(std::max<Index>(problem.size, 1))) {}
+                         real(std::max<Index>(problem.size, 1))) {
+  if (tiling_.is_int8()) quantizer_.emplace(form_, tiling_, primitives_, layout_.panel_cols);
+}
 
 std::size_t SpmmExecutor::memory_bytes() const {
   return layout_.memory_bytes() + fill_check_.memory_bytes() + phases_.memory_bytes();
@@ -53,11 +57,14 @@ WorkspaceLayout SpmmExecutor::parts(Index size, const Widths& widths, bool stage
   const Index row_bytes = tiling_.vectors * (tiling_.by_column() ? unit : target_.vector_bytes);
   const auto whole = [&](Index rows) { return Dims{form_.groups, rows, size, unit}.product(); };
   WorkspaceLayout parts;
-  parts.per_worker[kOperand] = units(layout_.panel_cols * form_.block.cols) * row_bytes;
+  parts.per_worker[kOperand] =
+      (quantizer_ ? quantizer_->panel_rows() : units(layout_.panel_cols * form_.block.cols)) *
+      row_bytes;
   parts.per_worker[kValues] =
       packing == PackTime::by_step ? layout_.step_blocks * packer_.block_bytes() : 0;
   parts.per_worker[kSums] = layout_.band_rows * form_.block.rows * row_bytes;
   parts.per_worker[kSpare] = packer_.masks().empty() ? 0 : parts.per_worker[kSums];
+  if (quantizer_) parts.per_worker[kSpare] = quantizer_->scratch_bytes();
   parts.once = packing == PackTime::once ? layout_.num_blocks * packer_.block_bytes() : 0;
   parts.per_matrix[kStaged] = stages_dense ? whole(units(form_.shape.cols)) : 0;
   parts.per_matrix[kPartials] =
@@ -91,7 +98,8 @@ Array SpmmExecutor::pack(const ConstView& values, const Context& /*context*/) co
   Dims shape = batch;
   for (const Index extent : {layout_.num_blocks, form_.block.rows, form_.block.cols})
     shape.push_back(extent);
-  Array packed = Array::uninitialized(packer_.dtype(), shape);
+  if (quantizer_) shape[-1] = units_of_block(form_.block.cols);
+  Array packed = Array::uninitialized(quantizer_ ? DType::float32 : packer_.dtype(), shape);
   const Context context;
   const Team team(real(shape.product()) / 4, target_, context);
   pack_into(static_cast<std::byte*>(packed.view().data), blocks_of(values, batch), batch, false,
@@ -109,6 +117,18 @@ Array SpmmExecutor::unpack(const Array& packed) const {
       packer_.unpack(from, first.shifted((matrix * form_.num_blocks + place) * form_.block.area()));
       from += packer_.block_bytes();
     }
+  }
+  return values;
+}
+
+std::vector<std::int8_t> SpmmExecutor::unpack_int8(const Array& packed) const {
+  std::vector<std::int8_t> values(form_.num_blocks * form_.block.area());
+  const std::vector<std::int32_t> inputs = coordinates_of(problem_).input;
+  const auto* from = static_cast<const std::byte*>(packed.view().data);
+  for (const Index place : std::span(layout_.places).first(layout_.num_blocks)) {
+    unpack_int8_block(form_, inputs[place], from,
+                      reinterpret_cast<std::byte*>(&values[place * form_.block.area()]));
+    from += packer_.block_bytes();
   }
   return values;
 }

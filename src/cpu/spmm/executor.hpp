@@ -3,6 +3,7 @@
 #include "backend/executor.hpp"
 #include "cpu/runtime/epilogue_writer.hpp"
 #include "cpu/spmm/absent.hpp"
+#include "cpu/spmm/int8_packing.hpp"
 
 namespace tilemul::cpu {
 
@@ -17,9 +18,10 @@ class SpmmExecutor : public Executor {
   [[nodiscard]] std::size_t workspace_bytes(Index size) const override;
   void run(const ProductCall& call, const Context& context) const override;
 
-  /// [batch..., blocks in the order of use, block rows, block cols]
+  /// [batch..., blocks in the order of use, block rows, block cols]; for int8, units as floats.
   [[nodiscard]] Array pack(const ConstView& values, const Context& context) const override;
   [[nodiscard]] Array unpack(const Array& packed) const override;
+  [[nodiscard]] std::vector<std::int8_t> unpack_int8(const Array& packed) const override;
 
  private:
   class Run;
@@ -57,6 +59,7 @@ class SpmmExecutor : public Executor {
   EpilogueWriter writer_;
   WeightPacker packer_;
   Layout layout_;
+  std::optional<OperandQuantizer> quantizer_;
   FillCheck fill_check_;
   TaskPhases phases_;
   double cycles_per_column_;

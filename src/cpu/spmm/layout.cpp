@@ -29,7 +29,9 @@ class Builder {
         form_(canonical_form(problem)),
         tiling_(tiling),
         of_block_(coordinates_of(problem)),
-        most_blocks_(std::max<Index>(1, tiling.step_elements / form_.block.area())),
+        // A span's integer sum must not be cut.
+        most_blocks_(std::max(tiling.is_int8() ? tiling.chunk_cols : 1,
+                              tiling.step_elements / form_.block.area())),
         needs_writer_(form_.groups * form_.grid.rows, true),
         is_empty_(needs_writer_) {
     for (const std::int32_t output : of_block_.output) is_empty_[output] = false;
@@ -102,8 +104,11 @@ class Builder {
           std::minmax_element(run_.inputs.begin() + blocks.begin, run_.inputs.begin() + blocks.end);
       window = {*low, *high + Index{1}};
     }
+    if (tiling_.is_int8()) window.begin -= window.begin % tiling_.chunk_cols;
     const Index chunks = std::max<Index>(1, ceil_div(window.size(), tiling_.chunk_cols));
-    const Index chunk_cols = tiling_.packs ? ceil_div(window.size(), chunks) : kMaxSide;
+    const Index chunk_cols = tiling_.is_int8() ? tiling_.chunk_cols
+                             : tiling_.packs   ? ceil_div(window.size(), chunks)
+                                               : kMaxSide;
     const Index tallest = chunks > 1 ? tiling_.chunked_band_rows : tiling_.band_rows;
     const Index bands = ceil_div(std::ssize(rows), tallest);
     // Whole multiples of 16 rows keep the transposing stores full.
@@ -151,7 +156,7 @@ class Builder {
       if (last == pieces_.end()) {
         add_last_chunk({first, last}, band, accumulate);
       } else {
-        add_pieces({first, last}, accumulate, packs_chunks_ || !accumulate);
+        add_pieces({first, last}, accumulate, packs_chunks_ || !accumulate || tiling_.is_int8());
       }
       first = last;
     }

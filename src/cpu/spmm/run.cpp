@@ -263,8 +263,9 @@ class SpmmExecutor::Run {
             ? out.row_stride == 1
             : out.col_stride == 1 && (out.row_stride == padded_width || prefers_strided_sums()) &&
                   item.columns.size() == padded_width;
-    return lies_as_sums && out.dtype == plan_.sum_ && call_.epilogue.is_identity() &&
-           !plan_.phases_.has_adds() && plan_.schedule_.tasks[item.task].sink == Sink::write;
+    return lies_as_sums && !plan_.quantizer_ && out.dtype == plan_.sum_ &&
+           call_.epilogue.is_identity() && !plan_.phases_.has_adds() &&
+           plan_.schedule_.tasks[item.task].sink == Sink::write;
   }
 
   void walk_steps(const Item& item) const {
@@ -274,7 +275,9 @@ class SpmmExecutor::Run {
     const Index tallest = layout_.band_rows * form_.block.rows;
     const MatrixRef sums{workspace_.of_worker(item.worker, kSums), plan_.sum_,
                          tiling_.by_column() ? 1 : padded, tiling_.by_column() ? tallest : 1};
-    const MatrixRef panel{workspace_.of_worker(item.worker, kOperand), plan_.sum_, padded, 1};
+    MatrixRef panel{workspace_.of_worker(item.worker, kOperand), plan_.sum_, padded, 1};
+    if (plan_.quantizer_ && tiling_.by_column())
+      panel = {panel.data, panel.dtype, 1, plan_.quantizer_->panel_rows()};
     const ConstMatrixRef values = call_.lhs.at(call_.batch, first_matrix_ + item.matrix, 0);
     const std::byte* packed = packing_ == PackTime::once ? workspace_.of_run() : values.data;
     const Index edge_col = form_.grid.cols - 1;
@@ -285,6 +288,8 @@ class SpmmExecutor::Run {
     args.depth = static_cast<int>(plan_.units(form_.block.cols));
     args.edge_depth = static_cast<int>(plan_.units(form_.shape.cols - edge_col * form_.block.cols));
     args.vectors = static_cast<int>(vectors);
+    args.terms = static_cast<int>(form_.block.cols);
+    if (plan_.quantizer_) args.depth = static_cast<int>(units_of_block(form_.block.cols));
     // Far enough to cover the latency of memory for the values, and of the L3 cache for the panel.
     constexpr Index kValueBytesAhead = 16384;
     constexpr Index kPanelRowsAhead = 16;
@@ -331,7 +336,7 @@ class SpmmExecutor::Run {
           is_direct
               ? destination(Sink::write, item.matrix, step.group, top, item.columns.begin).first
               : sums;
-      multiply(args, source, to, width);
+      multiply(args, step, source, to, width);
       if (!plan_.packer_.masks().empty()) {
         redo_nan_sums({{band, number + 1},
                        values,
@@ -343,7 +348,7 @@ class SpmmExecutor::Run {
                        workspace_.of_worker(item.worker, kSpare)},
                       form_, layout_, plan_.packer_, plan_.primitives_);
       }
-      if (!is_direct) store_band(item, step, sums.as_const());
+      if (!is_direct) store_band(item, step, sums);
     }
     if (streams_) std::atomic_thread_fence(std::memory_order_seq_cst);
   }
@@ -378,6 +383,12 @@ class SpmmExecutor::Run {
     const PanelLabel label{number, first_matrix_ + item.matrix, item.columns};
     if (step.packs.size() == 0 || std::exchange(label_of(item.worker), label) == label) return;
     const Index width = item.columns.size();
+    if (plan_.quantizer_) {
+      return plan_.quantizer_->pack(
+          source, width, form_.by_columns ? scales_of(step) : nullptr,
+          std::span(layout_.packs).subspan(step.packs.begin, step.packs.size()), step.origin, panel,
+          workspace_.of_worker(item.worker, kSpare));
+    }
     const Index depth = form_.block.cols;
     for (Index at = step.packs.begin; at < step.packs.end; ++at) {
       const BlockSpan inputs = layout_.packs[at];
@@ -393,30 +404,49 @@ class SpmmExecutor::Run {
     }
   }
 
-  void multiply(SpmmArgs& args, const ConstMatrixRef& source, const MatrixRef& sums,
-                Index width) const {
+  void multiply(SpmmArgs& args, const Step& step, const ConstMatrixRef& source,
+                const MatrixRef& sums, Index width) const {
+    const Index scales_row = step.blocks.size() > 0 && plan_.quantizer_
+                                 ? plan_.quantizer_->scales_row(args.inputs[0])
+                                 : 0;
     if (tiling_.by_column()) {
       for (Index column = 0; column < width; ++column) {
         args.dense = source.at(0, column).data;
+        args.scales = source.at(scales_row, column).data;
         args.sums = sums.at(0, column).data;
         plan_.kernel_.run(args);
       }
       return;
     }
     args.dense = source.data;
+    args.scales = source.at(scales_row, 0).data;
     args.dense_stride = source.row_stride * size_of(plan_.sum_);
     args.sums = sums.data;
     args.sums_stride = sums.row_stride * size_of(plan_.sum_);
     plan_.kernel_.run(args);
   }
 
-  void store_band(const Item& item, const Step& step, const ConstMatrixRef& sums) const {
+  [[nodiscard]] const float* scales_of(const Step& step) const {
+    return call_.scales + step.group * (form_.by_columns ? form_.shape.cols : form_.shape.rows);
+  }
+
+  void scale_rows(const MatrixRef& sums, const float* scales, Shape extent) const {
+    for (Index col = 0; col < (tiling_.by_column() ? extent.cols : 1); ++col) {
+      plan_.kernel_.arithmetic.scale_rows(reinterpret_cast<float*>(sums.at(0, col).data), scales,
+                                          extent.rows, sums.row_stride);
+    }
+  }
+
+  void store_band(const Item& item, const Step& step, const MatrixRef& sums) const {
     const Sink sink = plan_.schedule_.tasks[item.task].sink;
     for (Index at = step.stores.begin; at < step.stores.end; ++at) {
       const OutputSpan span = layout_.stores[at];
       const Range rows = output_rows(span.rows);
-      const ConstMatrixRef from = sums.at(span.in_band * form_.block.rows, 0);
+      const MatrixRef own = sums.at(span.in_band * form_.block.rows, 0);
+      const ConstMatrixRef from = own.as_const();
       const Shape extent{rows.size(), item.columns.size()};
+      if (plan_.quantizer_ && !form_.by_columns)
+        scale_rows(own, scales_of(step) + rows.begin, extent);
       if (sink == Sink::partial) {
         const MatrixRef to =
             partial(item.matrix, plan_.phases_.first_slot(item.task) + span.in_run);

@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "cpu/spmm/int8_packing.hpp"
+
 namespace tilemul::cpu {
 
 WeightPacker::WeightPacker(const CanonicalProblem& form, const SpmmKernel& kernel,
@@ -38,6 +40,7 @@ void WeightPacker::clear_absent(const MaskedBlocks& blocks, std::byte* packed) c
 
 bool WeightPacker::is_readable(const ConstMatrixRef& values, Index stride, bool in_order) const {
   if (values.dtype != dtype_) return false;
+  if (dtype_ == DType::int8) return !form_.by_columns && form_.block.cols == kTermsInUnit;
   if (pairs_ && (form_.by_columns || split_pair_ || values.col_stride != 1)) return false;
   if (kernel_.packing == Packing::strided) return true;
   return is_contiguous(values, stored_) &&
@@ -49,6 +52,13 @@ void WeightPacker::pack(const ConstMatrixRef& values, Index stride, const Layout
   const Index* places = layout.places.data() + step.blocks.begin;
   const Index count = step.blocks.size();
   const Index area = stored_.area();
+  if (dtype_ == DType::int8) {
+    for (Index i = 0; i < count; ++i) {
+      pack_int8_block(form_, step.origin + layout.inputs[step.first_input + i],
+                      values.data + places[i] * stride, to + i * block_bytes());
+    }
+    return;
+  }
   const bool interleaves = pairs_ && form_.by_columns;
   if (is_contiguous(values, stored_) && !interleaves) {
     primitives_.gather({values.data, values.dtype, stride, 1}, places, {to, dtype_, area, 1}, count,
@@ -98,7 +108,7 @@ void WeightPacker::set_strides(SpmmArgs& args, const ConstMatrixRef& block, Inde
 }
 
 void WeightPacker::use_packed(SpmmArgs& args, const std::byte* packed) const {
-  set_strides(args, {packed, dtype_, stored_.cols, 1}, stored_.area());
+  set_strides(args, {packed, dtype_, stored_.cols, 1}, block_bytes() / size_of(dtype_));
   args.places = nullptr;
   if (!turns_) return;
   args.row_stride = form_.block.cols * size_of(dtype_);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cpu/int8_limits.hpp"
 #include "cpu/primitives.hpp"
 #include "cpu/spmm/layout.hpp"
 
@@ -20,7 +21,11 @@ class WeightPacker {
 
   /// The type of packed values.
   [[nodiscard]] DType dtype() const { return dtype_; }
-  [[nodiscard]] Index block_bytes() const { return stored_.area() * size_of(dtype_); }
+  [[nodiscard]] Index block_bytes() const {
+    return dtype_ == DType::int8
+               ? form_.block.rows * units_of_block(form_.block.cols) * kTermsInUnit
+               : stored_.area() * size_of(dtype_);
+  }
   [[nodiscard]] const Masks& masks() const { return masks_; }
   /// Where an element lies in a packed block.
   [[nodiscard]] Index offset_of(Shape element) const;

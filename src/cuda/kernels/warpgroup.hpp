@@ -56,11 +56,11 @@ TILEMUL_DEVICE void wait_for_products() {
 #define TILEMUL_NAMES_16 TILEMUL_NAMES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
 #define TILEMUL_NAMES_32 \
   TILEMUL_NAMES_16       \
-      ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define TILEMUL_NAMES_64                                                                 \
-  TILEMUL_NAMES_32                                                                       \
-      ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
-      ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+  ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define TILEMUL_NAMES_64                                                             \
+  TILEMUL_NAMES_32                                                                   \
+  ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
+  ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 #define TILEMUL_WGMMA_OF(type, cols, sums, operands, ...)                         \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #cols "k16.f32." type "." type \
                " {" TILEMUL_NAMES_##sums "}, " operands ";"                       \

@@ -170,3 +170,15 @@ def test_flags_and_conversions_are_as_strict_as_on_the_cpu(cupy):
     view = w.T
     tm.sampled_matmul(x, x, w.pattern, keep="lower", out=w)
     assert view.keep == "lower"
+
+
+def test_int8_is_refused_on_a_gpu(cupy):
+    w, x = random_matrix(), cupy.asarray(normal(50))
+    q = to_gpu(cupy, w).quantize()
+    for call in (
+        lambda: q @ x,
+        lambda: q.bind()(x),
+        lambda: tm.plan("sparse_dense", w.pattern, 1, "int8", target="cuda"),
+    ):
+        with pytest.raises(tm.DeviceError, match="CPU alone"):
+            call()

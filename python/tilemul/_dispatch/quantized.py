@@ -1,0 +1,78 @@
+"""What products and plans need of an int8 matrix."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilemul._base import _core, dtypes
+from tilemul._base.arguments import Sides
+from tilemul._base.dtypes import DTypeLike
+from tilemul._base.not_an_array import NotAnArray
+from tilemul._dispatch.operand import SparseOperand
+from tilemul._pattern import Pattern
+
+
+class QuantizedOperand(NotAnArray):
+    """A handle to the core's immutable data: the base of QuantizedMatrix."""
+
+    _result_type: ClassVar[type[Any]]
+    """QuantizedMatrix, which a plan cannot import."""
+
+    _core: _core.Quantized
+    _pattern: Pattern
+
+    @classmethod
+    def _of(cls, core: _core.Quantized, pattern: Pattern | None = None) -> Self:
+        matrix = object.__new__(cls)
+        matrix._core, matrix._pattern = core, Pattern(core.pattern) if pattern is None else pattern
+        return matrix
+
+    @property
+    def pattern(self) -> Pattern:
+        """As stored: a transposed matrix has the pattern, values and scales of its original."""
+        return self._pattern
+
+    @property
+    def values(self) -> NDArray[np.int8]:
+        """[num_blocks, block rows, block cols], read-only."""
+        return self._core.values.reshape(self._pattern.num_blocks, *self._pattern.block)
+
+    @property
+    def scales(self) -> NDArray[np.float32]:
+        """[(groups,) rows], read-only."""
+        groups = [] if self._pattern.groups is None else [self._pattern.groups]
+        return self._core.scales.reshape(*groups, self._pattern.shape[0])
+
+    @property
+    def shape(self) -> Sides:
+        """The pattern's, swapped if the matrix is transposed."""
+        rows, cols = self._pattern.shape
+        return (cols, rows) if self.is_transposed else (rows, cols)
+
+    @property
+    def dtype(self) -> np.dtype[np.int8]:
+        """Always int8."""
+        return dtypes.INT8
+
+    @property
+    def nbytes(self) -> int:
+        """Of the values, the scales and the pattern."""
+        p = self._pattern
+        return sum(
+            each.nbytes for each in (self.values, self.scales, p.indptr, p.indices, p._masks)
+        )
+
+    @property
+    def is_transposed(self) -> bool:
+        """Whether this is the transpose of what is stored."""
+        return self._core.is_transposed
+
+    @property
+    def T(self) -> Self:  # noqa: N802
+        """The transpose, on the same data."""
+        return self._of(self._core.transposed(), self._pattern)
+
+    def dequantize(self, dtype: DTypeLike = "float32") -> Any:
+        """A BlockMatrix of each value times its row's scale."""
+        return SparseOperand._result_type._from_core(self._core.dequantize(dtypes.name_of(dtype)))

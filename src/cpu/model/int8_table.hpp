@@ -1,0 +1,38 @@
+#pragma once
+
+// The rows of the kernel table for int8, which each file isa/int8_*.cpp compiles for one
+// instruction.
+
+#include "cpu/model/kernel_costs.hpp"
+#include "cpu/simd/quantize.hpp"
+
+namespace tilemul::cpu::kernels {
+
+static bool accepts_any_block(const SpmmCase& /*given*/) { return true; }
+
+template <class I>
+static SpmmCost int8_panel_cost(const SpmmCase& given) {
+  return int8_strips_cost(given, I::kInstructions);
+}
+
+template <class I>
+static SpmmCost int8_vector_cost(const SpmmCase& given) {
+  return int8_column_cost(given, I::kInstructions);
+}
+
+template <class I>
+static constexpr KernelTable int8_kernels(Isa isa, const char* panel_name,
+                                          const char* vector_name) {
+  using enum Packing;
+  KernelTable table;
+  // clang-format off
+  table.spmm.add({isa, DType::int8, DType::float32, kTermsInUnit, false, nullptr, spin_int8<I>,
+                  quantize_tokens<I>, scale_rows<I>}, {
+      {vector_name, DType::int8, contiguous, 0,           accepts_int8_vector, int8_vector_cost<I>, multiply_int8_vector<I>},
+      {panel_name,  DType::int8, contiguous, I::kVectors, accepts_any_block,   int8_panel_cost<I>,  multiply_int8<I>},
+  });
+  // clang-format on
+  return table;
+}
+
+}  // namespace tilemul::cpu::kernels

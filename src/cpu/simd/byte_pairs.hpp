@@ -1,0 +1,24 @@
+#pragma once
+
+// Dot products of bytes without an instruction for them: even and odd bytes are widened to 16 bits.
+
+#include <cstdint>
+
+#include "cpu/simd/vectors.hpp"
+
+namespace tilemul::cpu::simd {
+namespace {
+
+template <class Ints>
+struct BytePairs {
+  using Shorts = kernels::VectorOf<std::int16_t, sizeof(Ints)>;
+  using Words = kernels::VectorOf<std::uint16_t, sizeof(Ints)>;
+
+  explicit BytePairs(Ints bytes) : even(Shorts(Words(bytes) << 8) >> 8), odd(Shorts(bytes) >> 8) {}
+
+  Shorts even;
+  Shorts odd;
+};
+
+}  // namespace
+}  // namespace tilemul::cpu::simd

@@ -1,0 +1,201 @@
+#pragma once
+
+// int8 blocks times a quantised operand. A segment lies in one span, so its integer sums are exact,
+// and become floats through that span's scales.
+//
+// A wrapper I has a vector of int32, `Vec`, and dot(sums, units, weights) for it and for Quad,
+// which adds each lane's four products. Units are within ±127 of kOffset. The weights' own sums,
+// times the unit that stands for zero, are taken out at the end.
+
+#include "cpu/int8_limits.hpp"
+#include "cpu/spmm/kernels/blocks.hpp"
+
+namespace tilemul::cpu::kernels {
+
+using Quad = std::int32_t __attribute__((vector_size(16)));
+
+template <class Ints>
+using FloatsLike = VectorOf<float, sizeof(Ints)>;
+
+/// The first kBytes, and zeros.
+template <class T, std::size_t kBytes = sizeof(T)>
+[[gnu::always_inline]] static inline T read(const std::byte* source) {
+  T value{};
+  __builtin_memcpy(&value, source, kBytes);
+  return value;
+}
+
+/// Of the rows of a strip, in one unit.
+template <int kRows>
+[[gnu::always_inline]] static inline Quad read_weights(const std::byte* source) {
+  using Pair = std::int64_t __attribute__((vector_size(16)));
+  if (kRows == 1) return Quad{read<std::int32_t>(source)};
+  if (kRows == 2) return __builtin_bit_cast(Quad, Pair{read<std::int64_t>(source)});
+  return read<Quad>(source);
+}
+
+// These files never fuse the product and the sum, so all instruction sets give the same bits.
+template <class Ints>
+[[gnu::always_inline]] static inline void add_scaled(std::byte* sums, bool accumulate, Ints exact,
+                                                     FloatsLike<Ints> scales) {
+  using Floats = FloatsLike<Ints>;
+  const Floats total = (accumulate ? read<Floats>(sums) : Floats{}) +
+                       __builtin_convertvector(exact, Floats) * scales;
+  __builtin_memcpy(sums, &total, sizeof total);
+}
+
+template <class I>
+[[gnu::always_inline]] static inline Quad add_weights(Quad sums, Quad weights) {
+  return I::dot(sums, Quad{} + 0x01010101, weights);
+}
+
+/// One strip of some segments' blocks, which start at `block`. Blocks that are one unit wide need
+/// no inner loop.
+template <class I, int kRows, int kVectors, bool kIsOneUnit>
+[[gnu::flatten, gnu::noinline]] static void multiply_int8_strip(const SpmmArgs& args,
+                                                                const Segment* segments,
+                                                                Index count, Index block,
+                                                                int first_row) {
+  using Vec = typename I::Vec;
+  constexpr Index kRowBytes = kVectors * sizeof(Vec);
+  const Index depth = kIsOneUnit ? 1 : args.depth;
+  const Index terms = args.terms;
+  const Index block_stride = args.block_stride;
+  const std::byte* const dense = args.dense;
+  const bool accumulate = args.accumulate;
+  const std::byte* const scales = args.scales;
+  for (const Segment* segment = segments; segment != segments + count; ++segment) {
+    std::byte* sums = args.sums + (Index{segment->row} * args.rows + first_row) * kRowBytes;
+    if (segment->count == 0) {
+      if (!accumulate) __builtin_memset(sums, 0, kRows * kRowBytes);
+      continue;
+    }
+    // Sums that wait in the L2 cache have arrived by the time that they are needed.
+    unrolled<(kRows * kRowBytes + kCacheLine - 1) / kCacheLine>(
+        [&](int line) { __builtin_prefetch(sums + line * kCacheLine, 1); });
+    Vec tile[kRows * kVectors] = {};
+    Quad weight_sums{};
+    // The blocks of a row lie one after the other, live or packed.
+    const std::byte* first = values_of(args, block) + first_row * depth * kTermsInUnit;
+    const std::uint32_t* input = args.inputs + block;
+    const std::uint32_t* const end = input + segment->count;
+    block += segment->count;
+    do {
+      const std::byte* a = first;
+      const std::byte* b =
+          dense + (kIsOneUnit ? *input : *input * terms / kTermsInUnit) * kRowBytes;
+      for (Index unit = 0; unit < depth; ++unit, a += kRows * kTermsInUnit, b += kRowBytes) {
+        Vec units[kVectors];
+        unrolled<kVectors>([&](int v) { units[v] = read<Vec>(b + v * sizeof(Vec)); });
+        unrolled<kRows>([&](int i) {
+          const Vec weights = Vec{} + read<std::int32_t>(a + i * kTermsInUnit);
+          unrolled<kVectors>([&](int v) {
+            tile[i * kVectors + v] = I::dot(tile[i * kVectors + v], units[v], weights);
+          });
+        });
+        weight_sums = add_weights<I>(weight_sums, read_weights<kRows>(a));
+      }
+      first += block_stride;
+    } while (++input != end);
+    FloatsLike<Vec> factors[kVectors];
+    Vec zeros[kVectors];
+    unrolled<kVectors>([&](int v) {
+      factors[v] = read<FloatsLike<Vec>>(scales + v * sizeof(Vec));
+      zeros[v] = read<Vec>(scales + kRowBytes + v * sizeof(Vec));
+    });
+    unrolled<kRows * kVectors>([&](int i) {
+      add_scaled(sums + i * sizeof(Vec), accumulate,
+                 tile[i] - zeros[i % kVectors] * weight_sums[i / kVectors], factors[i % kVectors]);
+    });
+  }
+}
+
+template <class I, int kVectors, bool kIsOneUnit>
+static void multiply_in_int8_strips(const SpmmArgs& args) {
+  // Several strips take turns on each segment while its values are in cache.
+  const Index together = args.rows == int8_strip_rows(args.rows) ? args.num_segments : 1;
+  Index block = 0;
+  for (Index first = 0; first < args.num_segments; first += together) {
+    for (int row = 0; row < args.rows; row += int8_strip_rows(args.rows - row)) {
+      const int rows = int8_strip_rows(args.rows - row);
+      (rows == 4   ? multiply_int8_strip<I, 4, kVectors, kIsOneUnit>
+       : rows == 2 ? multiply_int8_strip<I, 2, kVectors, kIsOneUnit>
+                   : multiply_int8_strip<I, 1, kVectors, kIsOneUnit>)(args, args.segments + first,
+                                                                      together, block, row);
+    }
+    block += args.segments[first].count;
+  }
+}
+
+template <class I>
+static void multiply_int8(const SpmmArgs& args) {
+  with_constant<I::kVectors>(args.vectors, [&](auto width) {
+    constexpr int kVectors = decltype(width)::value;
+    if (args.terms == kTermsInUnit) return multiply_in_int8_strips<I, kVectors, true>(args);
+    multiply_in_int8_strips<I, kVectors, false>(args);
+  });
+}
+
+static bool accepts_int8_vector(const SpmmCase& given) { return given.rows % 4 == 0; }
+
+/// One column: a lane for each of a strip's four rows.
+template <class I, bool kIsOneUnit>
+[[gnu::flatten, gnu::noinline]] static void multiply_int8_column(const SpmmArgs& args) {
+  constexpr Index kBytesAhead = 2048;
+  const Index depth = kIsOneUnit ? 1 : args.depth;
+  const Index terms = args.terms;
+  const Index block_stride = args.block_stride;
+  const std::byte* const dense = args.dense;
+  const auto scale = FloatsLike<Quad>{} + read<float>(args.scales);
+  const auto zero = read<std::int32_t>(args.scales + sizeof(float));
+  Index block = 0;
+  for (const Segment* segment = args.segments; segment != args.segments + args.num_segments;
+       block += segment++->count) {
+    const std::uint32_t* const inputs = args.inputs + block;
+    const Index count = segment->count;
+    const std::byte* const values = values_of(args, block);
+    for (Index row = 0; row < args.rows; row += 4) {
+      Quad total{};
+      Quad weight_sums{};
+      const std::byte* first = values + row * depth * kTermsInUnit;
+      for (Index i = 0; i < count; ++i, first += block_stride) {
+        const std::byte* b =
+            dense + (kIsOneUnit ? inputs[i] : inputs[i] * terms / kTermsInUnit) * kTermsInUnit;
+        for (Index unit = 0; unit < depth; ++unit) {
+          const Quad weights = read<Quad>(first + unit * sizeof(Quad));
+          const Quad units = Quad{} + read<std::int32_t>(b + unit * kTermsInUnit);
+          __builtin_prefetch(first + unit * sizeof(Quad) + kBytesAhead);
+          // An addition is a shorter chain than a dot product.
+          total += I::dot(Quad{}, units, weights);
+          weight_sums += add_weights<I>(Quad{}, weights);
+        }
+      }
+      add_scaled(args.sums + (Index{segment->row} * args.rows + row) * sizeof(float),
+                 args.accumulate, total - zero * weight_sums,
+                 count == 0 ? FloatsLike<Quad>{} : scale);
+    }
+  }
+}
+
+template <class I>
+static void multiply_int8_vector(const SpmmArgs& args) {
+  if (args.terms == kTermsInUnit) return multiply_int8_column<I, true>(args);
+  multiply_int8_column<I, false>(args);
+}
+
+template <class I>
+[[gnu::flatten]] static double spin_int8(Index rounds) {
+  using Vec = typename I::Vec;
+  constexpr int kChains = 12;
+  // Volatile, so that the compiler can neither fold the loop nor drop it.
+  volatile std::int32_t opaque = 0;
+  const Vec weights = Vec{} + opaque;
+  Vec chains[kChains];
+  unrolled<kChains>([&](int i) { chains[i] = Vec{} + opaque; });
+  for (Index round = 0; round < rounds; ++round)
+    unrolled<kChains>([&](int i) { chains[i] = I::dot(chains[i], chains[i], weights); });
+  unrolled<kChains>([&](int i) { opaque = chains[i][0]; });
+  return static_cast<double>(rounds) * kChains * (sizeof(Vec) / sizeof(std::int32_t));
+}
+
+}  // namespace tilemul::cpu::kernels

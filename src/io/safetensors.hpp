@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string_view>
+
+#include "tilemul/quantized.hpp"
+
+namespace tilemul {
+
+/// From the bytes of a file. Errors start with `source`.
+BlockMatrix parse_safetensors(std::string_view bytes, std::string_view source);
+QuantizedMatrix parse_quantized(std::string_view bytes, std::string_view source);
+
+}  // namespace tilemul
