@@ -123,7 +123,7 @@ peers:
 
 # A pinned OpenBLAS core type would hold NumPy back.
 bench: module .venv/group-bench peers
-	$(BIN)/cmake --preset release -DTILEMUL_BENCHMARKS=ON -DCMAKE_PREFIX_PATH="$(VENV)" -DTILEMUL_PEERS="$(PEERS)"
+	$(BIN)/cmake --preset release -DTILEMUL_CUDA=OFF -DTILEMUL_BENCHMARKS=ON -DCMAKE_PREFIX_PATH="$(VENV)" -DTILEMUL_PEERS="$(PEERS)"
 	$(BIN)/cmake --build build/release
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(LOADER) \
 	  $(BIN)/python benchmarks/run.py build/release/benchmarks/libcontenders.so $(ARGS)
@@ -133,14 +133,14 @@ bench-kernels: .venv/group-build
 	@build/dev/bench_kernels $(ONLY)
 
 bench-planner: module .venv/group-test
-	$(BIN)/cmake --preset release -DTILEMUL_BENCHMARKS=ON -DTILEMUL_ZOLTAN=ON
+	$(BIN)/cmake --preset release -DTILEMUL_CUDA=OFF -DTILEMUL_BENCHMARKS=ON -DTILEMUL_ZOLTAN=ON
 	$(BIN)/cmake --build build/release --target zoltan_contender
 	$(BIN)/python benchmarks/partitioners.py build/release/benchmarks/libzoltan_contender.so \
 	  "$${TILEMUL_DATA:?must name the folder of real matrices}"
 	$(BIN)/python benchmarks/methods.py "$$TILEMUL_DATA"
 
 bench-distributed: module
-	$(BIN)/cmake --preset release -DTILEMUL_BENCHMARKS=ON -DTILEMUL_MPI=ON
+	$(BIN)/cmake --preset release -DTILEMUL_CUDA=OFF -DTILEMUL_BENCHMARKS=ON -DTILEMUL_MPI=ON
 	$(BIN)/cmake --build build/release --target distributed_speed distributed_memory
 	mpirun -n $(RANKS) --bind-to core build/release/benchmarks/distributed_speed
 	for ranks in 1 2 4 8; do mpirun -n $$ranks --oversubscribe build/release/benchmarks/distributed_memory || exit; done

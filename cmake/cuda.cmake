@@ -27,7 +27,7 @@ if(NOT TILEMUL_HAS_CUDA)
 endif()
 
 find_package(CUDAToolkit REQUIRED)
-# One PTX serves all later GPUs, which compile it as they load it.
+# Nothing here is newer than sm_80, so one PTX serves all, and later GPUs compile it as they load it.
 set(TILEMUL_CUDA_TARGETS "sm_80;sm_90;compute_80" CACHE STRING "The GPUs to build for")
 list(JOIN TILEMUL_CUDA_TARGETS "," codes)
 list(JOIN TILEMUL_CUDA_TARGETS " " names)
@@ -37,15 +37,7 @@ set_source_files_properties(${PROJECT_SOURCE_DIR}/src/cuda/runtime/runtime.cpp P
 set_target_properties(tilemul PROPERTIES CUDA_STANDARD 20 CUDA_ARCHITECTURES OFF CUDA_RUNTIME_LIBRARY None
   CUDA_COMPILER_LAUNCHER "${CMAKE_CUDA_COMPILER_LAUNCHER}")
 target_compile_options(tilemul PRIVATE
-  "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-Xfatbin=-compress-all>")
-# Hopper's own instructions run on no other GPU, and only there are these kernels launched.
-foreach(source ${TILEMUL_CUDA_KERNELS})
-  set(code arch=compute_80,code=[${codes}])
-  if(source MATCHES "/hopper_[^/]*$")
-    set(code arch=compute_90a,code=sm_90a)
-  endif()
-  set_property(SOURCE ${source} APPEND PROPERTY COMPILE_OPTIONS --generate-code=${code})
-endforeach()
+  "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-Xfatbin=-compress-all;--generate-code=arch=compute_80,code=[${codes}]>")
 # Linked statically, so that the library loads where there is no driver and no toolkit.
 target_link_libraries(tilemul PRIVATE CUDA::cudart_static)
 
@@ -59,6 +51,6 @@ endif()
 
 # Another version of nvcc may spill where ours does not, which is no reason to refuse a user's build.
 if(TILEMUL_REFUSE_SPILLS)
-  set_property(SOURCE ${TILEMUL_TENSOR_KERNELS} APPEND PROPERTY COMPILE_OPTIONS
+  set_source_files_properties(${TILEMUL_TENSOR_KERNELS} PROPERTIES COMPILE_OPTIONS
     "--ptxas-options=--warn-on-spills,--warn-on-local-memory-usage,--warning-as-error")
 endif()

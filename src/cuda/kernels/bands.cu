@@ -6,8 +6,7 @@ namespace {
 
 template <class Half>
 Kernel<BandArgs> band_kernel_of(int cell_rows) {
-  return cell_rows == 16 ? kernel_of<Banded<WarpCore<Half, 16>>>()
-                         : kernel_of<Banded<WarpCore<Half, 32>>>();
+  return cell_rows == 16 ? kernel_of<WarpBand<Half, 16>>() : kernel_of<WarpBand<Half, 32>>();
 }
 
 }  // namespace

@@ -20,7 +20,7 @@ TILEMUL_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
 TILEMUL_DEVICE int thread_count() { return static_cast<int>(blockDim.x); }
 
 TILEMUL_DEVICE std::byte* shared_memory() {
-  extern __shared__ __align__(1024) std::byte memory[];
+  extern __shared__ __align__(128) std::byte memory[];
   return memory;
 }
 

@@ -2,7 +2,6 @@
 
 // Loads and stores of elements whose type is known only at run time, and sums across lanes.
 
-#include <bit>
 #include <cmath>
 #include <limits>
 
@@ -101,26 +100,13 @@ TILEMUL_DEVICE void add_run(Pack<Sum, kCount>& sums, Sum factor, const BasicMatr
   });
 }
 
-/// Rounds two at a time, which takes a quarter of the time.
-template <class Half, int kCount>
-TILEMUL_DEVICE Pack<std::uint32_t, kCount / 2> pack_pairs(const Pack<float, kCount>& values) {
-  Pack<std::uint32_t, kCount / 2> pairs;
-#pragma unroll
-  for (int i = 0; i < kCount / 2; ++i) pairs[i] = pack_pair<Half>(values[2 * i], values[2 * i + 1]);
-  return pairs;
-}
-
 template <class Sum, int kCount>
 TILEMUL_DEVICE void store_run(const MatrixRef& matrix, const Pack<Sum, kCount>& values,
                               Extent extent) {
   with_type(matrix.dtype, [&]<class T>(T) {
     Pack<T, kCount> rounded;
-    if constexpr (sizeof(T) == 2 && std::is_same_v<Sum, float> && kCount % 2 == 0) {
-      rounded = std::bit_cast<Pack<T, kCount>>(pack_pairs<T>(values));
-    } else {
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) rounded[i] = cast<T>(values[i]);
-    }
+    for (int i = 0; i < kCount; ++i) rounded[i] = cast<T>(values[i]);
     if (kCount > 1 && extent.begin <= 0 && extent.end >= kCount && matrix.col_stride == 1 &&
         reinterpret_cast<std::uintptr_t>(matrix.data) % alignof(Pack<T, kCount>) == 0) {
       *reinterpret_cast<Pack<T, kCount>*>(matrix.data) = rounded;

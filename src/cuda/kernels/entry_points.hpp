@@ -11,8 +11,6 @@ namespace tilemul::cuda {
 template <class Half>
 Kernel<ProductArgs> tensor_kernel(int rows, bool lhs_along_depth, bool rhs_along_depth);
 Kernel<BandArgs> band_kernel(DType dtype, int cell_rows);
-template <class Half>
-Kernel<BandArgs> warpgroup_band_kernel(int cell_rows, bool lhs_along_depth, bool rhs_along_depth);
 Kernel<ProductArgs> fma_kernel(DType sum, int rows);
 Kernel<ProductArgs> thin_kernel(DType dtype, const GpuTiling& tiling);
 Kernel<ProductArgs> dots_kernel(DType dtype);
@@ -20,9 +18,6 @@ Kernel<ProductArgs> reduce_kernel(DType sum);
 Kernel<TransposeArgs> transpose_kernel(DType dtype);
 Kernel<RowsArgs> rows_kernel(DType sum);
 
-/// For tiles of 64 tokens, and rows of one slab.
-template <class Half>
-Kernel<AttentionArgs> warpgroup_attention_kernel(Pass pass, int slab);
 /// These may be launched with fewer warps.
 template <class Half>
 Kernel<AttentionArgs> tensor_attention_kernel(Pass pass, int slab);

@@ -55,8 +55,9 @@ struct Thin {
   }
 
   // Either way the sums get the same terms in the same order, and so the same bits.
-  static TILEMUL_DEVICE Run load_run(bool is_whole, const T* first, Index stride, Index left) {
-    if (is_whole) return load_pack<kRun>(first);
+  template <bool kIsWhole>
+  static TILEMUL_DEVICE Run load_run(const T* first, Index stride, Index left) {
+    if constexpr (kIsWhole) return load_pack<kRun>(first);
     Run run;
 #pragma unroll
     for (int k = 0; k < kRun; ++k) run[k] = k < left ? first[k * stride] : T{};
@@ -98,10 +99,10 @@ struct Thin {
         const Index offset = entry.block * args.lhs.matrices.stride + within * lhs.col_stride;
 #pragma unroll
         for (int i = 0; i < kRows; ++i)
-          values[term][i] = load_run(kIsWhole, rows[i] + offset, lhs.col_stride, left);
+          values[term][i] = load_run<kIsWhole>(rows[i] + offset, lhs.col_stride, left);
 #pragma unroll
         for (int j = 0; j < kCols; ++j)
-          dense[term][j] = load_run(kIsWhole, cols[j] + col * rhs.col_stride, rhs.col_stride, left);
+          dense[term][j] = load_run<kIsWhole>(cols[j] + col * rhs.col_stride, rhs.col_stride, left);
       }
 #pragma unroll
       for (int term = 0; term < kTerms * kRun; ++term) {

@@ -15,12 +15,11 @@ constexpr double kStepCycles = 150;
 
 }  // namespace
 
-std::optional<BandTiling> choose_band_tiling(const CanonicalProblem& form, const Gpu& gpu) {
-  const bool is_hopper = has_warpgroups(gpu) && !std::getenv("X_WARPS");
-  // Without Hopper's tensor cores, taller blocks are bound by arithmetic.
-  if (size_of(form.dtype) != 2 || (!is_hopper && form.block.rows >= 64)) return {};
-  for (int rows = is_hopper ? 128 : 32; rows >= kTensorSide; rows /= 2) {
-    const BandTiling tiling = is_hopper ? warpgroup_tiling(rows) : warp_tiling(rows);
+std::optional<BandTiling> choose_band_tiling(const CanonicalProblem& form, const Gpu& /*gpu*/) {
+  // Taller blocks are bound by arithmetic without any help.
+  if (size_of(form.dtype) != 2 || form.block.rows >= 64) return {};
+  for (const int rows : {32, 16}) {
+    const BandTiling tiling = band_tiling(rows);
     // The padding of a block may hold anything, so no cell may cross the edge of the summed axis.
     if (form.block.rows % rows == 0 && form.block.cols % tiling.cell_depth() == 0 &&
         form.shape.cols % tiling.cell_depth() == 0) {
@@ -32,10 +31,8 @@ std::optional<BandTiling> choose_band_tiling(const CanonicalProblem& form, const
 
 double band_cycles(const BandTiling& tiling, Index rows, Index depth, Index elements) {
   const double loading = 2 * real(depth * tiling.cols + elements) / kLoadedBytes;
-  const double multiplying =
-      real(elements * tiling.cols) /
-          (tiling.is_for_warpgroups && tiling.cell_rows > 32 ? 1700 : kMultiplyAdds) +
-      kStepCycles * real(ceil_div(depth, kStepDepth));
+  const double multiplying = real(elements * tiling.cols) / kMultiplyAdds +
+                             kStepCycles * real(ceil_div(depth, kStepDepth));
   return kStartCycles + std::max(loading, multiplying) + real(rows * tiling.cols) / kStoredSums;
 }
 

@@ -32,7 +32,6 @@ struct BandTiling {
   int capacity;
   /// Strips are dealt out in turn to so many sets of warps.
   int shares;
-  bool is_for_warpgroups = false;
 
   [[nodiscard]] constexpr int cell_depth() const { return std::min(cell_rows, kStepDepth); }
   [[nodiscard]] constexpr int slices() const { return kStepDepth / cell_depth(); }
@@ -41,21 +40,9 @@ struct BandTiling {
 
 /// 384 × 128 sums take three quarters of a multiprocessor's registers. A step has room for a third
 /// of its cells, which is as many bytes as its part of the dense operand.
-constexpr BandTiling warp_tiling(int cell_rows) {
+constexpr BandTiling band_tiling(int cell_rows) {
   return {cell_rows, 384 / cell_rows, 128, 8192 / (cell_rows * cell_rows), kMostShares};
 }
-
-/// On Hopper. One strip of 128 rows already loads less than a band of them that share few columns.
-constexpr BandTiling warpgroup_tiling(int cell_rows) {
-  if (cell_rows == 128) return {128, 1, 256, 1, 1, true};
-  if (cell_rows == 64) return {64, 6, 128, 3, 1, true};
-  BandTiling tiling = warp_tiling(cell_rows);
-  tiling.is_for_warpgroups = true;
-  return tiling;
-}
-
-/// Later GPUs do not run Hopper's instructions.
-constexpr bool has_warpgroups(const Gpu& gpu) { return gpu.capability == 90; }
 
 /// If bands can run the product at all.
 std::optional<BandTiling> choose_band_tiling(const CanonicalProblem& form, const Gpu& gpu);

@@ -1,7 +1,6 @@
 // Cuts attention into tiles, and launches its kernels.
 
 #include "cuda/kernels/entry_points.hpp"
-#include "cuda/model/bands.hpp"
 #include "cuda/runtime/operations.hpp"
 #include "cuda/runtime/resident_pattern.hpp"
 
@@ -11,8 +10,6 @@ namespace {
 constexpr Index kMostTileRows = kMostAttentionWarps * kTensorSide;
 // Fewer keys than this do not pay for a part's results and their merging.
 constexpr Index kLeastKeysOfAPart = 256;
-// The longest rows of so many heads start together, while their keys still fit the L2 cache.
-constexpr int kMostHeadsAbreast = 16;
 // The side of the one block that stands for no pattern: beyond any position.
 constexpr Index kEverything = Index{1} << 33;
 
@@ -87,16 +84,14 @@ class Launcher {
   // Launches that follow each other may add to the same memory.
   void launch(bool by_sequence = false, bool by_head = false) {
     if (args.own.count == 0) return;
-    const Kernel<AttentionArgs> kernel = choose_kernel();
+    Kernel<AttentionArgs> kernel = choose_kernel();
+    kernel.threads = warps() * kWarp;
     const std::vector<Sequence>& all = call_.sequences;
     args.are_alike = std::ranges::all_of(all, [&](const Sequence& each) {
       return each.offset == all[0].offset && each.keys == all[0].keys;
     });
     const Index heads = (pass_ == Pass::by_keys ? call_.key_heads : call_.heads);
     const Index heads_at_once = by_head ? 1 : heads;
-    const Index tiles = heads_at_once / args.tile_heads;
-    for (args.heads_abreast = kMostHeadsAbreast; tiles % args.heads_abreast != 0;)
-      --args.heads_abreast;
     const Index sequences_at_once = by_sequence      ? 1
                                     : args.are_alike ? std::ssize(all)
                                                      : kSequencesPerLaunch;
@@ -106,11 +101,10 @@ class Launcher {
       std::copy_n(all.begin() + args.first_sequence, args.are_alike ? 1 : count,
                   args.sequences.begin());
       for (args.first_head = 0; args.first_head < heads; args.first_head += heads_at_once) {
-        stream_.launch(
-            kernel,
-            {args.num_block_rows * args.strips * args.parts * args.slabs * args.heads_abreast,
-             tiles / args.heads_abreast, count},
-            args);
+        stream_.launch(kernel,
+                       {args.num_block_rows * args.strips * args.parts * args.slabs,
+                        heads_at_once / args.tile_heads, count},
+                       args);
       }
     }
   }
@@ -143,32 +137,10 @@ class Launcher {
     return static_cast<int>(ceil_div(Index{args.tile_heads} * args.tile_tokens, kTensorSide));
   }
 
-  // All backward passes get the same answer, since they must agree on the last bit of a huge score.
-  [[nodiscard]] bool suits_warpgroups() const {
-    const Shape block = args.block_rows.block;
-    const Index rows = pass_ == Pass::forward
-                           ? Index{args.tile_heads} * args.tile_tokens
-                           : std::min({block.rows, block.cols, call_.queries, call_.keys});
-    const auto is_aligned = [&](const Tokens& tokens) {
-      return tokens.first.is_aligned &&
-             (tokens.second.is_aligned || tokens.second.heads.first.data == nullptr);
-    };
-    return has_warpgroups(stream_.gpu()) && !std::getenv("X_WARPS") && size_of(staged_) == 2 &&
-           2 * rows > kMostTileRows && std::max(call_.depth, call_.value_depth) <= slab_ &&
-           is_aligned(args.own) && is_aligned(args.others);
-  }
-
   [[nodiscard]] Kernel<AttentionArgs> choose_kernel() const {
-    const bool is_float16 = staged_ == DType::float16;
-    if (suits_warpgroups()) {
-      return is_float16 ? warpgroup_attention_kernel<Float16>(pass_, slab_)
-                        : warpgroup_attention_kernel<BFloat16>(pass_, slab_);
-    }
-    Kernel<AttentionArgs> kernel = size_of(staged_) > 2 ? fma_attention_kernel(pass_, staged_)
-                                   : is_float16 ? tensor_attention_kernel<Float16>(pass_, slab_)
-                                                : tensor_attention_kernel<BFloat16>(pass_, slab_);
-    kernel.threads = warps() * kWarp;
-    return kernel;
+    if (staged_ == DType::float16) return tensor_attention_kernel<Float16>(pass_, slab_);
+    if (staged_ == DType::bfloat16) return tensor_attention_kernel<BFloat16>(pass_, slab_);
+    return fma_attention_kernel(pass_, staged_);
   }
 
   const AttentionCall& call_;

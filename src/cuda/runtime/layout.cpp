@@ -30,10 +30,8 @@ class Builder {
     for (const Range run : distinct.runs) runs.push_back(add_run(run));
     const bool has_several_rows =
         std::ranges::any_of(runs, [](const std::vector<Segment>& run) { return run.size() > 1; });
-    if (!sampled_ && schedule_.passes == 1 && schedule_.num_pieces() == 1)
+    if (!sampled_ && has_several_rows && schedule_.passes == 1 && schedule_.num_pieces() == 1)
       layout_.band_tiling = choose_band_tiling(form_, gpu);
-    if (layout_.band_tiling && layout_.band_tiling->strips > 1 && !has_several_rows)
-      layout_.band_tiling.reset();
     std::optional<BandLists> lists;
     if (layout_.band_tiling) lists.emplace(form_, *layout_.band_tiling);
     for (std::size_t task = 0; task < schedule_.tasks.size(); ++task) {

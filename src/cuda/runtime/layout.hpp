@@ -26,7 +26,7 @@ struct Layout {
   Resident::List<Total> totals;
   Resident::List<Source> sources;
 
-  /// If the tasks can run as bands, and fill them with more than one low block row.
+  /// If the tasks can run as bands, and some have several block rows.
   std::optional<BandTiling> band_tiling;
   Index num_bands = 0;
   Resident::List<Band> bands;

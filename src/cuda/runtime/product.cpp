@@ -38,20 +38,9 @@ bool fits_bands(const ProductArgs& args) {
          widest(args.rhs.matrices.first) <= kMaxSide;
 }
 
-bool stores_plainly(const ProductArgs& args) {
-  const Destination& to = args.destination(Sink::write);
-  const ConstMatrixRef out = to.matrices.first.as_const();
-  const ConstMatrixRef lying = out.col_stride == 1 ? out : out.transposed();
-  return to.alpha == 1 && to.beta == 0 && to.activation == Activation::none &&
-         to.bias.data == nullptr && out.dtype == args.lhs.matrices.first.dtype &&
-         has_aligned_rows(lying, to.matrices.batch_strides) &&
-         has_aligned_rows(lying, std::array{to.matrices.stride});
-}
-
 // Sets how many panels go abreast.
 Place grid_of(ProductArgs& args, Index tiles, Index panels, Index matrices) {
-  const Index groups = ceil_div(
-      panels, std::getenv("X_ABREAST") ? std::atoi(std::getenv("X_ABREAST")) : kPanelsAbreast);
+  const Index groups = ceil_div(panels, kPanelsAbreast);
   args.abreast = static_cast<int>(ceil_div(panels, std::max<Index>(groups, 1)));
   return {tiles * args.abreast, groups, matrices};
 }
@@ -271,8 +260,7 @@ class ProductExecutor : public Executor {
       args.destinations = {carries ? carried : stored, added, partials};
       args.reads_carry = false;
       for (const Layout::Pass& pass : layout_.passes) {
-        if (suits_bands(args.size) && fits_bands(args) &&
-            (!layout_.band_tiling->is_for_warpgroups || has_warpgroups(stream.gpu()))) {
+        if (suits_bands(args.size) && fits_bands(args)) {
           multiply_bands(args, indices, count, stream);
         } else {
           multiply(args, layout_.segments.at(indices), pass.segments, count, stream);
@@ -313,17 +301,9 @@ class ProductExecutor : public Executor {
   void multiply_bands(const ProductArgs& product, const std::byte* indices, Index matrices,
                       const Stream& stream) const {
     const BandTiling& tiling = *layout_.band_tiling;
-    BandArgs args{product,
-                  layout_.bands.at(indices),
-                  layout_.steps.at(indices),
-                  layout_.strips.at(indices),
-                  stores_plainly(product),
-                  std::getenv("X_MODE") ? std::atoi(std::getenv("X_MODE")) : 0};
-    const auto on_hopper = form_.dtype == DType::float16 ? warpgroup_band_kernel<Float16>
-                                                         : warpgroup_band_kernel<BFloat16>;
-    stream.launch(tiling.is_for_warpgroups
-                      ? on_hopper(tiling.cell_rows, args.lhs.along_depth, args.rhs.along_depth)
-                      : band_kernel(form_.dtype, tiling.cell_rows),
+    BandArgs args{product, layout_.bands.at(indices), layout_.steps.at(indices),
+                  layout_.strips.at(indices)};
+    stream.launch(band_kernel(form_.dtype, tiling.cell_rows),
                   grid_of(args, layout_.num_bands, ceil_div(args.size, tiling.cols), matrices),
                   args);
   }

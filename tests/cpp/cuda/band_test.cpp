@@ -1,6 +1,5 @@
 // Thread blocks that take several block rows.
 
-#include "cuda/model/bands.hpp"
 #include "support/generators.hpp"
 
 namespace tilemul::test {
@@ -15,31 +14,17 @@ class GpuBand : public OnEachBackend {
     return plan.report().kernel.find("band") != std::string::npos;
   }
 
-  // A plan for an older GPU keeps that one's kernels.
-  static Target older() {
-    Target own = target();
-    own.gpu->capability = 80;
-    return own;
-  }
-
-  static std::vector<std::pair<Target, Index>> targets_and_cells() {
-    std::vector<std::pair<Target, Index>> all{{older(), 16}, {older(), 32}};
-    for (Index side = 16; side <= 128 && has_warpgroups(*target().gpu); side *= 2)
-      all.emplace_back(target(), side);
-    return all;
-  }
-
   Random random{7};
 };
 
 TEST_P(GpuBand, EveryCellWithEveryLayoutOfItsFactors) {
   int count = 0;
-  for (const auto& [gpu, side] : targets_and_cells()) {
-    const Pattern pattern = Pattern::random({408, 192}, {side, side}, 0.25, side);
+  for (const Index side : {16, 32}) {
+    const Pattern pattern = Pattern::random({408, 192}, {side, side}, 0.2, side);
     for (const Strides first : kContiguous) {
       for (const Strides second : kContiguous) {
         const DType dtype = kHalves[count++ / 2 % 2];
-        const Plan plan({Op::sparse_dense, pattern, 136, dtype}, gpu, {.bands = 1});
+        const Plan plan({Op::sparse_dense, pattern, 136, dtype}, target(), {.bands = 1});
         ASSERT_TRUE(has_bands(plan));
         ASSERT_TRUE(runs_right(plan, {136, first, second, kContiguous[count % 2]}, random));
       }
@@ -48,9 +33,9 @@ TEST_P(GpuBand, EveryCellWithEveryLayoutOfItsFactors) {
 }
 
 TEST_P(GpuBand, AColumnWithMoreCellsThanAStepHolds) {
-  for (const auto& [gpu, side] : targets_and_cells()) {
-    const Plan plan({Op::sparse_dense, Pattern::random({384, 64}, {side, side}, 1), 8, kHalves[0]},
-                    gpu, {.bands = 1});
+  for (const Index side : {16, 32}) {
+    const Plan plan({Op::sparse_dense, Pattern::random({384, 96}, {side, side}, 1), 8, kHalves[0]},
+                    target(), {.bands = 1});
     EXPECT_TRUE(runs_right(plan, {.size = 8}, random));
   }
 }
@@ -68,8 +53,7 @@ TEST_P(GpuBand, RandomProblems) {
     problem.size = 8 * uniform(random, 1, 20);
     problem.dtype = pick(random, kHalves);
     problem.partial_dtype.reset();
-    const Plan plan(problem, chance(random, 0.3) ? older() : target(),
-                    {.bands = uniform(random, 1, 3)});
+    const Plan plan(problem, target(2), {.bands = uniform(random, 1, 3)});
     ASSERT_TRUE(runs_right(plan, random_trial(problem, random), random)) << "\n  trial " << trial;
   }
 }
@@ -82,17 +66,6 @@ TEST_P(GpuBand, RowsThatEndInsideACopy) {
     EXPECT_TRUE(runs_right(
         plan, {45, Strides::row_major, Strides::aligned_rows, Strides::aligned_rows}, random));
   }
-}
-
-TEST_P(GpuBand, MoreStepsThanStagesAndMorePanelsThanStartTogether) {
-  for (const auto& [gpu, side] : targets_and_cells()) {
-    const Pattern wide = Pattern::random({2 * side, 1536}, {side, side}, 0.6);
-    const Plan plan({Op::dense_sparse, wide, 8, kHalves[1], true}, gpu, {.bands = 1});
-    EXPECT_TRUE(runs_right(plan, {.size = 8}, random));
-  }
-  const Pattern small = Pattern::random({32, 16}, {16, 16}, 1);
-  const Plan plan({Op::dense_sparse, small, 1200, kHalves[1], true}, target(), {.bands = 1});
-  EXPECT_TRUE(runs_right(plan, {.size = 1200}, random));
 }
 
 TEST_P(GpuBand, ThePlannerTakesThemOnlyWhereTheyPay) {

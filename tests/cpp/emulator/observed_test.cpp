@@ -134,17 +134,6 @@ TEST(Observed, RowsThatShareColumnsShareABandWhereverTheyLie) {
             bytes_loaded(pattern, {.partitioner = Partitioner::named("contiguous"), .bands = 4}));
 }
 
-TEST(Observed, APlanForHopperRunsOnAnotherGpu) {
-  const BlockMatrix w = BlockMatrix::ones(Pattern::random({128, 64}, {64, 64}, 1), DType::float16);
-  const Tensor x(DType::float16, {64, 8}, std::vector{2.0});
-  const Tensor y(DType::float16, {128, 8});
-  const Plan plan({Op::sparse_dense, w.pattern(), 8, DType::float16}, Target::cuda(0),
-                  {.bands = 1});
-  ASSERT_EQ(plan.report().kernel, "spmm_band_float16_cuda");
-  plan.run({w.pattern(), w.values().on_cuda(1)}, x.view().on_cuda(1), y.view().on_cuda(1));
-  EXPECT_EQ(y.elements(), std::vector(1024, 128.0));
-}
-
 TEST(Observed, AnOldGpuIsNamed) {
   EXPECT_EQ(cuda_info().devices.size(), 2);
   EXPECT_TRUE(

@@ -37,9 +37,8 @@ namespace tilemul::emulator {
 namespace {
 
 constexpr int kDevices = 3;
-constexpr std::array<cudaDeviceProp, kDevices> kProperties{
-    {{"an emulator", 9, 0, 4}, {"an emulator", 8, 6, 4}, {"an old emulator", 7, 5, 4}}};
-constexpr std::array<int, kDevices> kMostSharedBytes{227 << 10, 99 << 10, 64 << 10};
+// The least that any supported GPU gives a thread block.
+constexpr int kMostSharedBytes = 99 << 10;
 constexpr std::align_val_t kAlignment{256};
 
 struct Runtime {
@@ -166,7 +165,8 @@ cudaError_t cudaDriverGetVersion(int* version) { return answer(version, CUDART_V
 cudaError_t cudaGetDeviceCount(int* count) { return answer(count, kDevices); }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
-  return answer(properties, kProperties.at(device));
+  return answer(properties, device == 2 ? cudaDeviceProp{"an old emulator", 7, 5, 4}
+                                        : cudaDeviceProp{"an emulator", 8, 0, 4});
 }
 
 cudaError_t cudaGetDevice(int* device) {
@@ -276,7 +276,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
 
 cudaError_t cudaFuncSetAttribute(const void* function, cudaFuncAttribute /*attribute*/, int value) {
   return call([&] {
-    return value > kMostSharedBytes.at(current_device)
+    return value > kMostSharedBytes
                ? cudaErrorInvalidValue
                : answer(&static_cast<const Function*>(function)->most_shared_bytes, value);
   });

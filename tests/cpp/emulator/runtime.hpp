@@ -1,8 +1,8 @@
 #pragma once
 
-// An imitation of CUDA's runtime. Devices 0 and 1 have four multiprocessors, and compute
-// capabilities 9.0 and 8.6. Device 2 is too old. Their memory is the heap. Work on a stream of its
-// making waits for a synchronisation, and any other stream runs at once.
+// An imitation of CUDA's runtime. Devices 0 and 1 have four multiprocessors, and device 2 is too
+// old. Their memory is the heap. Work on a stream of its making waits for a synchronisation, and
+// any other stream runs at once.
 
 #include <cstddef>
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "emulator/fiber.hpp"
+#include "emulator/warp.hpp"
 #include "support/messages.hpp"
 
 namespace tilemul::emulator {
@@ -35,10 +36,6 @@ struct State {
   bool flag = false;
   int committed = 0;
   std::vector<Copy> copies;
-  std::vector<GroupProduct> products;
-  // Where each committed group of them ends, and how many the warp now waits for.
-  std::vector<std::size_t> product_groups;
-  std::size_t awaited = 0;
   Fiber fiber{run_threads};
 };
 
@@ -68,8 +65,6 @@ void run_threads() {
   for (;;) {
     (*machine.body)();
     if (!own().copies.empty()) report(own().site, "a thread ends with copies in flight");
-    if (!own().products.empty()) report(own().site, "a thread ends with products in flight");
-    own().product_groups.clear();
     own().phase = State::ended;
     Fiber::yield();
   }
@@ -109,15 +104,6 @@ bool are_together(int first, int count) {
   return true;
 }
 
-void finish_products(int warp) {
-  for (std::size_t i = 0; i < machine.threads[warp * kLanes]->awaited; ++i) {
-    std::array<const GroupProduct*, kLanes> lanes{};
-    for (int lane = 0; lane < kLanes; ++lane)
-      lanes[lane] = &machine.threads[warp * kLanes + lane]->products.at(i);
-    multiply_group_matrices(lanes, warp % 4);
-  }
-}
-
 void run_warp(int number, bool backwards) {
   const int first = number * kLanes;
   for (;;) {
@@ -130,7 +116,6 @@ void run_warp(int number, bool backwards) {
     if (!are_together(first, kLanes) || leader.phase != State::at_instruction) return;
     Warp& warp = machine.warps[number];
     if (leader.site.kind == Site::shuffle) shuffle_warp(warp);
-    if (leader.site.kind == Site::wait) finish_products(number);
     if (leader.site.kind == Site::mma) multiply_warp_matrices(warp, leader.flag);
     if (leader.site.kind == Site::load_matrices && !load_warp_matrices(warp, leader.flag)) {
       return report(leader.site, "a matrix load has bank conflicts");
@@ -148,7 +133,7 @@ std::string run_thread_block(int threads, int shared_bytes, bool backwards,
   machine.warps.resize(warps);
   machine.body = &body;
   machine.shared_bytes = shared_bytes;
-  constexpr std::align_val_t kAlignment{1024};
+  constexpr std::align_val_t kAlignment{128};
   running = {0, threads, static_cast<std::byte*>(::operator new(shared_bytes, kAlignment))};
   std::memset(running.shared, kPoison, shared_bytes);
 
@@ -229,28 +214,6 @@ void mma(const Site& site, bool is_bfloat16, std::array<float, 4>& c,
   registers.c = c;
   pause(State::at_instruction, site, is_bfloat16);
   c = registers.c;
-}
-
-void start_product(const Site& site, GroupProduct product) {
-  if (is_planted(site)) product.b.along_depth = !product.b.along_depth;
-  check_shared(site, product.b.matrix.first, 16);
-  if (running.count % (4 * kLanes) != 0) report(site, "a warpgroup lacks some of its warps");
-  own().site = site;
-  own().products.push_back(product);
-}
-
-void commit_products() { own().product_groups.push_back(own().products.size()); }
-
-void wait_for_products(const Site& site, int pending) {
-  State& state = own();
-  std::vector<std::size_t>& groups = state.product_groups;
-  if (is_planted(site) || std::ssize(groups) <= pending) return;
-  state.awaited = groups[groups.size() - 1 - pending];
-  pause(State::at_instruction, site, false);
-  state.products.erase(state.products.begin(),
-                       state.products.begin() + static_cast<std::ptrdiff_t>(state.awaited));
-  groups.erase(groups.begin(), groups.end() - pending);
-  for (std::size_t& end : groups) end -= state.awaited;
 }
 
 }  // namespace tilemul::emulator

@@ -1,8 +1,7 @@
 #pragma once
 
 // Runs a thread block on the host, a fiber for each thread. The order is the least forgiving that
-// CUDA allows: a warp runs on alone until it reaches a barrier, and a copy lands only at its wait,
-// as does the product of a warpgroup.
+// CUDA allows: a warp runs on alone until it reaches a barrier, and a copy lands only at its wait.
 
 #include <array>
 #include <compare>
@@ -12,8 +11,6 @@
 #include <functional>
 #include <set>
 #include <string>
-
-#include "emulator/warp.hpp"
 
 namespace tilemul::emulator {
 
@@ -62,8 +59,5 @@ void wait_for_copies(const Site& site, int pending);
 std::array<std::uint32_t, 4> load_matrices(const Site& site, const void* row, bool transposed);
 void mma(const Site& site, bool is_bfloat16, std::array<float, 4>& c,
          const std::array<std::uint32_t, 4>& a, std::array<std::uint32_t, 2> b);
-void start_product(const Site& site, GroupProduct product);
-void commit_products();
-void wait_for_products(const Site& site, int pending);
 
 }  // namespace tilemul::emulator

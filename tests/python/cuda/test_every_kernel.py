@@ -36,7 +36,7 @@ def test_products_on_tensor_cores(device, dtype, block):
     p = tm.Pattern.random((2 * block, 128), block, 0.7)
     # A ragged summed axis keeps a product out of bands.
     check_product(device, dtype, tm.Pattern.random((block, 120), block, 1), 24, "tensor")
-    if block < 64 or "sm_90" in tm.info()["cuda_devices"][0]:
+    if block < 64:
         check_product(device, dtype, p, 24, "band", bands=1)
 
 

@@ -64,9 +64,8 @@ struct AttentionArgs {
   /// A tile has these many tokens of these many heads, all in one block row.
   int tile_tokens;
   int tile_heads;
-  /// Along x, from the fastest: some tiles of heads, slabs of the results' columns, parts of the
-  /// keys, strips of a block row, and block rows. Further heads are along y, and sequences along z.
-  int heads_abreast;
+  /// Along x, from the fastest: slabs of the results' columns, parts of the keys, strips of a block
+  /// row, and block rows. Tiles of heads are along y, and sequences along z.
   int slabs;
   int parts;
   Index strips;

@@ -70,7 +70,6 @@ TILEMUL_DEVICE void take_out_non_finite(Sums& sums, Weights& weights, std::uint3
   });
   barrier();
   for_each_non_finite([](auto& element) { element = {}; });
-  Engine::publish();
   barrier();
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// The two products of attention, for a warp's 16 own tokens and a chunk of others. All engines
+// The two products of attention, for a warp's 16 own tokens and a chunk of others. Both engines
 // keep their sums as tensor cores do, so all else is written once.
 //
 // A chunk of a slab takes about 8 KB. With four of those and the own rows, two thread blocks of the
@@ -36,26 +36,8 @@ TILEMUL_DEVICE void for_each_term(Sums& sums, const Weights& weights,
   }
 }
 
-/// Two neighbouring results of mma are laid out as its left factor is, so the weights are rounded
-/// where they lie.
-template <class Half, class Weights>
-TILEMUL_DEVICE Square square_of(const Weights& weights, int number) {
-  const std::array<float, 4>& left = weights[2 * number];
-  const std::array<float, 4>& right = weights[2 * number + 1];
-  return {pack_pair<Half>(left[0], left[1]), pack_pair<Half>(left[2], left[3]),
-          pack_pair<Half>(right[0], right[1]), pack_pair<Half>(right[2], right[3])};
-}
-
-/// An engine whose warps work alone, and have their results at once.
-struct WarpEngine {
-  static constexpr bool kIsWarpgroup = false;
-  static TILEMUL_DEVICE void publish() {}
-  template <class... Results>
-  static TILEMUL_DEVICE void wait(Results&... /*results*/) {}
-};
-
 template <class Half, int kWidth>
-struct TensorEngine : WarpEngine {
+struct TensorEngine {
   using Staged = Half;
   using Sum = float;
   static constexpr int kSlab = kWidth;
@@ -78,12 +60,16 @@ struct TensorEngine : WarpEngine {
     }
   }
 
-  /// sums += weights·others.
+  /// sums += weights·others. Two neighbouring results of mma are laid out as its left factor is, so
+  /// the weights are rounded where they lie.
   static TILEMUL_DEVICE void mix(Strip<float, kSlab>& sums, const Strip<float, kOthers>& weights,
                                  const Half* others) {
 #pragma unroll
     for (int i = 0; i < kOthers / kTensorSide; ++i) {
-      const Square lhs = square_of<Half>(weights, i);
+      const std::array<float, 4>& left = weights[2 * i];
+      const std::array<float, 4>& right = weights[2 * i + 1];
+      const Square lhs{pack_pair<Half>(left[0], left[1]), pack_pair<Half>(left[2], left[3]),
+                       pack_pair<Half>(right[0], right[1]), pack_pair<Half>(right[2], right[3])};
 #pragma unroll
       for (int j = 0; j < kSlab / kTensorSide; ++j) {
         multiply_squares<Half>(
@@ -95,7 +81,7 @@ struct TensorEngine : WarpEngine {
 };
 
 template <class SumType>
-struct FmaEngine : WarpEngine {
+struct FmaEngine {
   using Staged = SumType;
   using Sum = SumType;
   static constexpr int kSlab = slab_width(kDTypeOf<Sum>, 0);

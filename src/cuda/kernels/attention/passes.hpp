@@ -72,7 +72,6 @@ struct Forward {
       const std::array<Sum, 2> factors = softmax.absorb(chunk.scores);
       for_each_in(sums, [&](int which, int, Sum& sum) { sum *= factors[which]; });
       walk.mix(sums, chunk, chunk.scores, chunk.second);
-      Engine::wait(sums);
     });
 
     std::array<Sum, 2> factors;
@@ -181,7 +180,6 @@ struct ByQueries {
                                          [](Sum slope, Sum& sum) { sum += slope; });
       }
       walk.mix(dq, chunk, chunk.slopes, chunk.first);
-      Engine::wait(dq);
     });
     const auto scale = static_cast<Sum>(args.scale);
     walk.deliver(dq, {scale, scale}, args.results[0], args.own.first.width);
@@ -217,9 +215,7 @@ struct ByKeys {
           slope = score * (slope - chunk.others[query].statistics[kMean]);
         });
         walk.mix(dv, chunk, chunk.scores, chunk.second);
-        Engine::wait(dv);
         walk.mix(dk, chunk, chunk.slopes, chunk.first);
-        Engine::wait(dk);
       });
     }
     const auto scale = static_cast<Sum>(args.scale);

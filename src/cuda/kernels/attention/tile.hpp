@@ -81,10 +81,7 @@ class OwnTile {
     const Range queries{greater<Index>(given.offset, 0),
                         given.offset + (owns_keys ? args.others : args.own).count};
     const Index offset = owns_keys ? 0 : given.offset;
-    const Index head =
-        args.first_head +
-        (place.y * args.heads_abreast + place.x % args.heads_abreast) * args.tile_heads;
-    place.x /= args.heads_abreast;
+    const Index head = args.first_head + place.y * args.tile_heads;
     // Without the pattern's order, queries go last first, which is heaviest first if causal.
     const Index number = place.x / args.slabs / args.parts;
     const Index strip =
@@ -122,17 +119,15 @@ class OwnTile {
     const Index width = args.block_rows.block.cols;
     const Index column = position / width;
     int low = starts[0];
-    // Most lists start with the row and end in its last block, so the search looks there first.
-    for (int high = position == 0 ? low : starts[1]; low < high;) {
-      const int middle = high >= starts[1] - 1 ? high - 1 : low + (high - low) / 2;
+    for (int high = starts[1]; low < high;) {
+      const int middle = low + (high - low) / 2;
       if (args.block_rows.entries[middle].column < column) {
         low = middle + 1;
       } else {
         high = middle;
       }
     }
-    const bool is_cut =
-        position % width != 0 && low < starts[1] && args.block_rows.entries[low].column == column;
+    const bool is_cut = low < starts[1] && args.block_rows.entries[low].column == column;
     return low * width + (is_cut ? position % width : 0);
   }
 };

@@ -16,15 +16,15 @@ class Walk {
   using Scores = Strip<Sum, Engine::kOthers>;
   using Sums = Strip<Sum, Engine::kSlab>;
 
-  struct alignas(16) Other {
-    /// Of a query.
-    std::array<Sum, kStatistics> statistics;
+  struct Other {
     /// Negative if it is past the list.
     int token;
     int block;
     int col;
     /// A bit for each own token of the tile that the block's mask hides from it.
     std::array<std::uint32_t, 2> hidden;
+    /// Of a query.
+    std::array<Sum, kStatistics> statistics;
   };
   using Others = std::array<Other, Engine::kOthers>;
 
@@ -55,12 +55,10 @@ class Walk {
     // Of the chunk in hand, of the one being copied, and of the one after that.
     std::array<Others, 3> others;
   };
-  // Hopper's tensor cores take the swizzle from the bits of an address.
-  static constexpr int kSharedOffset = Engine::kIsWarpgroup ? 1024 : sizeof(TilePlace);
   using Finished = std::array<Pack<Sum, kSlab + 4>, kOwnRows>;
 
  public:
-  static constexpr int kSharedBytes = kSharedOffset + greater(sizeof(Shared), sizeof(Finished));
+  static constexpr int kSharedBytes = sizeof(TilePlace) + greater(sizeof(Shared), sizeof(Finished));
 
   /// A careful walk is slower, and keeps what is hidden out of its sums even if that is not finite.
   TILEMUL_DEVICE Walk(const OwnTile& tile, bool is_careful)
@@ -85,19 +83,17 @@ class Walk {
   template <class Step>
   TILEMUL_DEVICE void run(Index head, Range list, const Step& step) const {
     if (list.size() == 0) return;
-    Shared& shared = *reinterpret_cast<Shared*>(shared_memory() + kSharedOffset);
-    const int chunks = uniform(static_cast<int>(ceil_div(list.size(), Engine::kOthers)));
+    Shared& shared = *reinterpret_cast<Shared*>(shared_memory() + sizeof(TilePlace));
+    const auto chunks = static_cast<int>(ceil_div(list.size(), Engine::kOthers));
     const Index widest = kIsBackward ? greater(args_.own.first.width, args_.own.second.width)
                                      : args_.own.first.width;
-    const auto slabs =
-        Engine::kIsWarpgroup ? 1 : static_cast<int>(greater<Index>(ceil_div(widest, kSlab), 1));
+    const auto slabs = static_cast<int>(greater<Index>(ceil_div(widest, kSlab), 1));
     // All passes sum the slabs in one order, since they must agree on the last bit of a huge score.
     // A backward pass may then need another turn, to fetch the slab that its results take.
-    const int turns = slabs + (kIsBackward && slabs > 1 && tile_.at.slab + 1 < slabs ? 1 : 0);
+    const int turns = slabs + (kIsBackward && tile_.at.slab + 1 < slabs ? 1 : 0);
     const auto slab_of = [&](int turn) { return turn < slabs ? turn : tile_.at.slab; };
     const auto fetch_others = [&](int chunk, int turn, int buffer) {
-      Others& others = shared.others[chunk % 3];
-      if (kPass == Pass::by_keys && turn == 0) fetch_statistics(others, head);
+      const Others& others = shared.others[chunk % 3];
       const auto token_of = [&](int other) { return Token{0, others[other].token}; };
       fetch(shared.chunks[buffer][0].data(), Engine::kOthers, args_.others.first, head,
             slab_of(turn), token_of);
@@ -107,9 +103,8 @@ class Walk {
     };
 
     barrier();
-    if (slabs == 1) fetch_own(shared, 0);
-    look_up(shared.others[0], list, 0);
-    look_up(shared.others[1], list, 1);
+    look_up(shared.others[0], head, list, 0);
+    look_up(shared.others[1], head, list, 1);
     barrier();
     fetch_others(0, 0, 0);
     int buffer = 0;
@@ -118,34 +113,23 @@ class Walk {
       Scores slopes{};
       for (int turn = 0; turn < turns; ++turn, buffer ^= 1) {
         if (turns > 1) barrier();
-        if (turn < slabs && slabs > 1) fetch_own(shared, turn);
+        if (turn < slabs && (slabs > 1 || chunk == 0)) fetch_own(shared, turn);
         commit_copies();
         wait_for_copies<0>();
-        Engine::publish();
         barrier();
-        // A warpgroup's products go on beside what follows, and a warp's would delay the copies.
-        const auto score = [&] {
-          const unsigned strip =
-              Engine::kIsWarpgroup ? 0 : Layout::position(warp_index() * kTensorSide, 0);
-          Engine::score(scores, &shared.own[0][strip], shared.chunks[buffer][0].data(),
-                        width_of(args_.own.first, turn));
-          if constexpr (kIsBackward) {
-            Engine::score(slopes, &shared.own[1][strip], shared.chunks[buffer][1].data(),
-                          width_of(args_.own.second, turn));
-          }
-        };
-        if constexpr (Engine::kIsWarpgroup) score();
         const bool is_last = turn + 1 == turns;
         if (!is_last || chunk + 1 < chunks)
           fetch_others(chunk + (is_last ? 1 : 0), is_last ? 0 : turn + 1, buffer ^ 1);
         if (turn == 0 && chunk + 2 < chunks)
-          look_up(shared.others[(chunk + 2) % 3], list, chunk + 2);
-        if (!Engine::kIsWarpgroup && turn < slabs) score();
-      }
-      if constexpr (kIsBackward) {
-        Engine::wait(scores, slopes);
-      } else {
-        Engine::wait(scores);
+          look_up(shared.others[(chunk + 2) % 3], head, list, chunk + 2);
+        if (turn == slabs) continue;
+        const unsigned strip = Layout::position(warp_index() * kTensorSide, 0);
+        Engine::score(scores, &shared.own[0][strip], shared.chunks[buffer][0].data(),
+                      width_of(args_.own.first, turn));
+        if constexpr (kIsBackward) {
+          Engine::score(slopes, &shared.own[1][strip], shared.chunks[buffer][1].data(),
+                        width_of(args_.own.second, turn));
+        }
       }
       const Others& others = shared.others[chunk % 3];
       adjust(scores, others, head);
@@ -154,8 +138,7 @@ class Walk {
     }
   }
 
-  /// sums += weights·others, where the weights came from the chunk's scores. The step must then
-  /// wait for the engine.
+  /// sums += weights·others, where the weights came from the chunk's scores.
   TILEMUL_DEVICE void mix(Sums& sums, const Chunk& chunk, Scores& weights, Staged* others) const {
     if (is_careful_) take_out_non_finite<Engine>(sums, weights, chunk.hidden, others);
     Engine::mix(sums, weights, others);
@@ -186,7 +169,7 @@ class Walk {
   /// Stores sums × factors, through shared memory for whole sectors.
   TILEMUL_DEVICE void deliver(const Sums& sums, std::array<Sum, 2> factors,
                               const Heads<std::byte>& to, Index width) const {
-    Finished& finished = *reinterpret_cast<Finished*>(shared_memory() + kSharedOffset);
+    Finished& finished = *reinterpret_cast<Finished*>(shared_memory() + sizeof(TilePlace));
     barrier();
     for_each_in(sums, [&](int which, int col, Sum sum) {
       finished[row(which)][col] = sum * factors[which];
@@ -211,10 +194,6 @@ class Walk {
     int number;
   };
 
-  static TILEMUL_DEVICE int warps() {
-    return Engine::kIsWarpgroup ? kMostAttentionWarps : thread_count() / kWarp;
-  }
-
   static TILEMUL_DEVICE int width_of(const TokenRows& rows, int slab) {
     return bounded(rows.width - Index{slab} * kSlab, kSlab);
   }
@@ -225,45 +204,35 @@ class Walk {
     const int width = width_of(from, number);
     const Index corner =
         tile_.at.sequence * from.heads.sequence_stride + head * from.heads.head_stride;
-    const auto thread = static_cast<unsigned>(thread_index()) % (kMostAttentionWarps * kWarp);
-    const auto threads = static_cast<unsigned>(warps() * kWarp);
-    if (Engine::kIsWarpgroup || from.is_aligned) {
+    const auto thread = static_cast<unsigned>(thread_index());
+    const auto threads = static_cast<unsigned>(thread_count());
+    if (from.is_aligned) {
       constexpr unsigned kPacked = 16 / sizeof(Staged);
       constexpr unsigned kLanes = kSlab / kPacked;
       const auto col = static_cast<int>(thread % kLanes * kPacked);
       const Staged* first =
           reinterpret_cast<const Staged*>(from.heads.first.data) + corner + number * kSlab + col;
       const auto row_bytes = static_cast<int>(from.heads.first.row_stride * sizeof(Staged));
-      // A copy keeps later reads of shared memory behind it, so several tokens are read first.
-      constexpr unsigned kTogether = Engine::kIsWarpgroup ? 4 : 1;
-      const unsigned step = threads / kLanes;
-#pragma unroll(kTogether)
-      for (unsigned top = 0; top < rows; top += kTogether * step) {
-        const auto row_of = [&](unsigned i) { return top + i * step + thread / kLanes; };
-        if (!Engine::kIsWarpgroup && row_of(0) >= rows) break;
-        std::array<Token, kTogether> tokens;
-#pragma unroll
-        for (unsigned i = 0; i < kTogether; ++i) tokens[i] = token_of(row_of(i));
-#pragma unroll
-        for (unsigned i = 0; i < kTogether; ++i) {
-          copy_or_clear<16>(
-              slab + Layout::position(row_of(i), col),
-              reinterpret_cast<const std::byte*>(first + tokens[i].head * from.heads.head_stride) +
-                  Index{tokens[i].number} * row_bytes,
-              tokens[i].number >= 0 && col < width);
-        }
-      }
-    } else {
 #pragma unroll 1
-      for (unsigned element = thread; element < rows * kSlab; element += threads) {
-        const Token token = token_of(element / kSlab);
-        const auto col = static_cast<int>(element % kSlab);
-        const ConstMatrixRef source =
-            from.heads.first.shifted(corner + token.head * from.heads.head_stride)
-                .at(token.number, number * kSlab + col);
-        slab[Layout::position(element / kSlab, col)] =
-            cast<Staged>(token.number >= 0 && col < width ? load<Sum>(source) : Sum{0});
+      for (unsigned at = thread / kLanes; at < rows; at += threads / kLanes) {
+        const Token token = token_of(at);
+        copy_or_clear<16>(
+            slab + Layout::position(at, col),
+            reinterpret_cast<const std::byte*>(first + token.head * from.heads.head_stride) +
+                Index{token.number} * row_bytes,
+            token.number >= 0 && col < width);
       }
+      return;
+    }
+#pragma unroll 1
+    for (unsigned element = thread; element < rows * kSlab; element += threads) {
+      const Token token = token_of(element / kSlab);
+      const auto col = static_cast<int>(element % kSlab);
+      const ConstMatrixRef source =
+          from.heads.first.shifted(corner + token.head * from.heads.head_stride)
+              .at(token.number, number * kSlab + col);
+      slab[Layout::position(element / kSlab, col)] =
+          cast<Staged>(token.number >= 0 && col < width ? load<Sum>(source) : Sum{0});
     }
   }
 
@@ -276,22 +245,8 @@ class Walk {
     };
 #pragma unroll 1
     for (int which = 0; which < (kIsBackward ? 2 : 1); ++which) {
-      fetch(shared.own[which].data(), warps() * kTensorSide,
+      fetch(shared.own[which].data(), thread_count() / kWarp * kTensorSide,
             which == 0 ? args_.own.first : args_.own.second, tile_.at.head, slab, token_of);
-    }
-  }
-
-  TILEMUL_DEVICE void fetch_statistics(Others& others, Index head) const {
-    const auto* first =
-        reinterpret_cast<const Sum*>(args_.statistics.at(tile_.at.sequence, head, 0).data);
-#pragma unroll 1
-    for (int number = thread_index(); number < Engine::kOthers; number += warps() * kWarp) {
-      const Index token = others[number].token;
-#pragma unroll
-      for (int i = 0; i < kStatistics; ++i) {
-        copy_or_clear<sizeof(Sum)>(&others[number].statistics[i], first + token * kStatistics + i,
-                                   token >= 0);
-      }
     }
   }
 
@@ -307,10 +262,10 @@ class Walk {
     return {static_cast<std::uint32_t>(bits), static_cast<std::uint32_t>(bits >> 32)};
   }
 
-  TILEMUL_DEVICE void look_up(Others& others, Range list, int chunk) const {
+  TILEMUL_DEVICE void look_up(Others& others, Index head, Range list, int chunk) const {
 #pragma unroll 1
-    for (int number = thread_index(); number < Engine::kOthers; number += warps() * kWarp) {
-      Other other{.statistics = {}, .token = -1, .block = 0, .col = 0, .hidden = {}};
+    for (int number = thread_index(); number < Engine::kOthers; number += thread_count()) {
+      Other other{.token = -1, .block = 0, .col = 0, .hidden = {}, .statistics = {}};
       Index position = list.begin + Index{chunk} * Engine::kOthers + number;
       if (position < list.end) {
         if (args_.block_rows.starts != nullptr) {
@@ -320,7 +275,12 @@ class Walk {
           position = entry.column * args_.block_rows.block.cols + other.col;
           other.hidden = hidden_from(other);
         }
-        other.token = static_cast<int>(position - tile_.at.others_offset);
+        const Index token = position - tile_.at.others_offset;
+        other.token = static_cast<int>(token);
+        if constexpr (kPass == Pass::by_keys) {
+          other.statistics = *reinterpret_cast<const std::array<Sum, kStatistics>*>(
+              args_.statistics.at(tile_.at.sequence, head, token).data);
+        }
       }
       others[number] = other;
     }

@@ -7,8 +7,6 @@
 
 namespace tilemul::cuda {
 
-inline constexpr int kBandThreads = 8 * kWarp;
-
 struct alignas(8) Cell {
   /// Negative past a step's last cell.
   std::int32_t block = -1;
@@ -44,9 +42,6 @@ struct BandArgs : ProductArgs {
   const Band* bands;
   const Step* steps;
   const BandStrip* band_strips;
-  /// Whether the output has the factors' type and aligned runs, and no epilogue but the rounding.
-  bool stores_plainly;
-  int experiment;
 };
 
 }  // namespace tilemul::cuda

@@ -8,19 +8,18 @@
 
 namespace tilemul::cuda {
 
-template <class Half, BandTiling kTiling>
+template <class Half, int kCellRows, int kThreads>
 class StepLoader {
-  static constexpr int kThreads = kBandThreads;
-  static constexpr int kSide = kTiling.cell_depth();
-  static constexpr int kSquaresInCell = kTiling.cell_rows / kSide;
+  static constexpr BandTiling kTiling = band_tiling(kCellRows);
+  static constexpr int kCellElements = kCellRows * kTiling.cell_depth();
 
  public:
-  /// Both factors lie in squares.
+  /// The dense operand's part is in squares of 64 × 64.
   using DenseLayout = Swizzled<kStepDepth>;
   using CellLayout = Swizzled<kTiling.cell_depth()>;
   struct Stage {
     std::array<Pack<Half, kStepDepth * kStepDepth>, kTiling.cols / kStepDepth> dense;
-    std::array<Pack<Half, kSide * kSide>, kTiling.capacity * kSquaresInCell> cells;
+    std::array<Pack<Half, kCellElements>, kTiling.capacity> cells;
   };
 
   TILEMUL_DEVICE StepLoader(const BandArgs& args, Index z, int group, Index first_col)
@@ -69,33 +68,25 @@ class StepLoader {
     }
   }
 
-  // A turn of all threads copies several cells, or a part of one.
   TILEMUL_DEVICE void fetch_cells(Stage& stage, const Step& step) const {
-    constexpr unsigned kLanes = kSide / kChunk;
-    constexpr unsigned kCopies = lesser<unsigned>(kSide * kLanes, kThreads);
-    constexpr unsigned kCellsAtOnce = kThreads / kCopies;
+    constexpr unsigned kLanes = kTiling.cell_depth() / kChunk;
+    constexpr unsigned kCopies = kCellElements / kChunk;
     const Matrices<const std::byte>& values = args_.lhs.matrices;
     const auto row_stride = static_cast<int>(values.first.row_stride);
     const auto col_stride = static_cast<int>(values.first.col_stride);
-    const int pitch = args_.lhs.along_depth ? row_stride : col_stride;
-    const auto major = static_cast<int>(thread() % kCopies / kLanes);
-    const auto minor = static_cast<int>(thread() % kLanes * kChunk);
-    std::array<Cell, kTiling.capacity / kCellsAtOnce> cells;
+    const unsigned major = thread() % kCopies / kLanes;
+    const unsigned minor = thread() % kLanes * kChunk;
+    const int own = static_cast<int>(major) * (args_.lhs.along_depth ? row_stride : col_stride) +
+                    static_cast<int>(minor);
 #pragma unroll
-    for (unsigned i = 0; i < cells.size(); ++i)
-      cells[i] = step.cells[i * kCellsAtOnce + thread() / kCopies];
-#pragma unroll
-    for (unsigned i = 0; i < cells.size(); ++i) {
-      if (cells[i].block < 0) continue;
-      const Half* first =
-          values_ + Index{cells[i].block} * static_cast<int>(values.stride) +
-          (cells[i].row * row_stride + cells[i].col * col_stride + major * pitch + minor);
-      auto* squares = &stage.cells[(i * kCellsAtOnce + thread() / kCopies) * kSquaresInCell];
-#pragma unroll
-      for (int row = 0; row < kTiling.cell_rows; row += kCopies / kLanes) {
-        copy_async(&squares[row / kSide][row % kSide * kSide + CellLayout::position(major, minor)],
-                   first + (row / kSide * kSide * row_stride + row % kSide * pitch), 16);
-      }
+    for (unsigned first = 0; first < kTiling.capacity; first += kThreads / kCopies) {
+      const unsigned number = first | thread() / kCopies;
+      const Cell cell = step.cells[number];
+      if (cell.block < 0) continue;
+      copy_async(&stage.cells[number][CellLayout::position(major, minor)],
+                 values_ + Index{cell.block} * static_cast<int>(values.stride) +
+                     (cell.row * row_stride + cell.col * col_stride + own),
+                 16);
     }
   }
 

@@ -1,7 +1,7 @@
 #pragma once
 
-// Finished sums pass through shared memory in rounds. There a warp takes a patch at a time, and its
-// lanes take runs along the output's contiguous axis.
+// A warp's finished sums pass through shared memory, from which its lanes take runs along the
+// output's contiguous axis.
 
 #include "cuda/kernels/bands/args.hpp"
 #include "cuda/kernels/epilogue_writer.hpp"
@@ -9,23 +9,12 @@
 
 namespace tilemul::cuda {
 
-inline constexpr int kPatchesOfAWarp = 2;
-
-/// Of a patch, in its band and panel.
-struct Corner {
-  int row;
-  int col;
-};
-
-template <class Half, int kPatchRows>
+template <int kRows, int kCols>
 class Patch {
   // It spreads a column over the banks.
   static constexpr int kPadding = 4;
 
  public:
-  static constexpr int kRows = kPatchRows;
-  static constexpr int kCols = 1024 / kRows;
-
   /// Whether runs go down the columns.
   static TILEMUL_DEVICE bool goes_down(const BandArgs& args) {
     const MatrixRef& out = args.destinations[0].matrices.first;
@@ -44,31 +33,10 @@ class Patch {
     first_row += strip.row;
     const int rows = bounded(writer.rows() - first_row, kRows);
     const int cols = bounded(args.size - first_col, kCols);
-    const unsigned lanes = (down ? kRows : kCols) / kChunk;
-    const auto along = static_cast<int>(lane_index() & (lanes - 1)) * kChunk;
-    const auto across =
-        static_cast<int>(down ? lane_index() / (kRows / kChunk) : lane_index() / (kCols / kChunk));
-    const int step = down ? kWarp / (kRows / kChunk) : kWarp / (kCols / kChunk);
-    constexpr int kTurns = kRows * kCols / kChunk / kWarp;
-
-    // Most patches are whole, and only need rounding.
-    if (args.stores_plainly && strip.segment.sink == Sink::write && rows == kRows &&
-        cols == kCols) {
-      const MatrixRef corner = writer.column(first_col).top.at(first_row, 0);
-      const Index pitch = down ? corner.col_stride : corner.row_stride;
-#pragma unroll
-      for (int turn = 0; turn < kTurns; ++turn) {
-        const int line = across + turn * step;
-        *reinterpret_cast<Pack<std::uint32_t, kChunk / 2>*>(reinterpret_cast<Half*>(corner.data) +
-                                                            line * pitch + along) =
-            pack_pairs<Half>(load_pack<kChunk>(&sums_[line * (lanes * kChunk + kPadding) + along]));
-      }
-      return;
-    }
 #pragma unroll 1
-    for (int line = across; line < kTurns * step; line += step) {
-      const int row = down ? along : line;
-      const int col = down ? line : along;
+    for (int run = lane_index(); run < kRows * kCols / kChunk; run += kWarp) {
+      const int row = down ? run % (kRows / kChunk) * kChunk : run / (kCols / kChunk);
+      const int col = down ? run / (kRows / kChunk) : run % (kCols / kChunk) * kChunk;
       if (row >= rows || col >= cols) continue;
       writer.put(writer.column(first_col + col), first_row + row, down,
                  load_pack<kChunk>(&at(down, row, col)), {0, down ? rows - row : cols - col});

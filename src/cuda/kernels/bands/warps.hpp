@@ -1,70 +1,102 @@
 #pragma once
 
-// The Core of a band for any GPU: eight warps, each with a share of the strips and half the
-// columns.
+// A band and a panel on eight warps, each with a share of the strips and half of the columns.
+// Registers cannot be indexed, so a warp tests a bit for each cell that it might have.
 
-#include "cuda/kernels/bands/pipeline.hpp"
+#include "cuda/kernels/bands/loader.hpp"
+#include "cuda/kernels/bands/patch.hpp"
 
 namespace tilemul::cuda {
 
 template <class Half, int kCellRows>
-class WarpCore {
+class WarpBand {
  public:
-  static constexpr BandTiling kTiling = warp_tiling(kCellRows);
-  // With three, a thread block fits the 99 KB that the smallest GPUs give it.
-  static constexpr int kStages = 3;
-  static constexpr int kStagesInUse = 1;
-  using Loader = StepLoader<Half, kTiling>;
-  using Stage = typename Loader::Stage;
-  using Patch = cuda::Patch<Half, kTensorSide>;
+  using Args = BandArgs;
+  static constexpr int kThreads = 8 * kWarp;
 
  private:
+  static constexpr BandTiling kTiling = band_tiling(kCellRows);
   static constexpr int kStrips = kTiling.strips_in_share();
   static constexpr int kSquares = kCellRows / kTensorSide;
   static constexpr int kWarpCols = kStepDepth;
+  // With three, a thread block fits the 99 KB that the smallest GPUs give it.
+  static constexpr int kStages = 3;
+  static constexpr int kAhead = kStages - 1;
+  static constexpr int kPatchesAtOnce = 2;
+  using Loader = StepLoader<Half, kCellRows, kThreads>;
+  using Sums = std::array<Strip<float, kWarpCols>, kStrips * kSquares>;
+  using WarpPatch = Patch<kTensorSide, kWarpCols>;
+  using Patches = std::array<std::array<WarpPatch, kPatchesAtOnce>, kThreads / kWarp>;
+
+  // Its place in the first square of each factor.
+  struct Lane {
+    unsigned lhs;
+    unsigned rhs;
+  };
+
+  struct Pipeline {
+    std::array<typename Loader::Stage, kStages> stages;
+    std::array<Step, 4 * kAhead> steps;
+  };
 
  public:
-  static constexpr int kRounds = kStrips * kSquares / kPatchesOfAWarp;
+  static constexpr int kSharedBytes = greater(sizeof(Pipeline), sizeof(Patches));
 
-  TILEMUL_DEVICE explicit WarpCore(const BandArgs& args)
-      : lhs_lane_(
-            opaque(lane_in_square<Side::lhs, typename Loader::CellLayout>(args.lhs.along_depth))),
-        rhs_lane_(
-            opaque(lane_in_square<Side::rhs, typename Loader::DenseLayout>(args.rhs.along_depth))) {
-  }
-
-  static TILEMUL_DEVICE void publish() {}
-  TILEMUL_DEVICE void start(const Stage& /*stage*/, const Step& /*step*/) {}
-  TILEMUL_DEVICE void finish(const BandArgs& args, const Stage& stage, const Step& step) {
-    with_flags(args.lhs.along_depth, args.rhs.along_depth,
-               [&]<bool kLhs, bool kRhs>() { multiply<kLhs, kRhs>(stage, step); });
-  }
-  TILEMUL_DEVICE void end() {}
-
-  template <bool kDown>
-  TILEMUL_DEVICE void give(int round, Patch* patches) const {
-#pragma unroll
-    for (int i = 0; i < kPatchesOfAWarp; ++i) {
-      for_each_in(sums_[round * kPatchesOfAWarp + i], [&](int which, int col, float sum) {
-        patches[warp_index() * kPatchesOfAWarp + i].at(kDown, row_in_strip(which), col) = sum;
-      });
-    }
-  }
-
-  static TILEMUL_DEVICE Corner corner_of(int round, int patch) {
-    const int square = round * kPatchesOfAWarp + patch % kPatchesOfAWarp;
-    return {(square / kSquares * kTiling.shares + share()) * kCellRows +
-                square % kSquares * kTensorSide,
-            half() * kWarpCols};
+  static TILEMUL_DEVICE void run(const Args& args, Place place) {
+    if (first_col(args, place) >= args.size) return;
+    Sums sums{};
+    sum(sums, args, place);
+    deliver(sums, args, place);
   }
 
  private:
+  static TILEMUL_DEVICE const Band& band_at(const Args& args, Place place) {
+    return args.bands[place.x / args.abreast];
+  }
+  static TILEMUL_DEVICE Index first_col(const Args& args, Place place) {
+    return (place.y * args.abreast + place.x % args.abreast) * kTiling.cols;
+  }
   // Warps w and w + 4 take turns on one tensor core, so they get different shares.
   static TILEMUL_DEVICE int share() { return warp_index() / 2; }
   static TILEMUL_DEVICE int half() { return warp_index() % 2; }
 
+  // A step's description is copied two turns before its data, and those two before they are used.
+  static TILEMUL_DEVICE void sum(Sums& sums, const Args& args, Place place) {
+    using Piece = Pack<std::byte, 16>;
+    auto& pipeline = *reinterpret_cast<Pipeline*>(shared_memory());
+    const auto described = [&](int step) -> Step& {
+      return pipeline.steps[static_cast<unsigned>(step) % pipeline.steps.size()];
+    };
+    const auto stage = [&](int step) ->
+        typename Loader::Stage& { return pipeline.stages[static_cast<unsigned>(step) % kStages]; };
+    const Band band = band_at(args, place);
+    const Loader loader(args, place.z, band.group, first_col(args, place));
+    const Lane lane{
+        opaque(lane_in_square<Side::lhs, typename Loader::CellLayout>(args.lhs.along_depth)),
+        opaque(lane_in_square<Side::rhs, typename Loader::DenseLayout>(args.rhs.along_depth))};
+#pragma unroll 1
+    for (int fetched = -kAhead; fetched < band.steps + kAhead; ++fetched) {
+      wait_for_copies<kAhead - 1>();
+      barrier();
+      if (fetched >= 0 && fetched < band.steps) loader.fetch(stage(fetched), described(fetched));
+      if (const int next = fetched + kAhead;
+          next < band.steps && thread_index() < static_cast<int>(sizeof(Step) / sizeof(Piece))) {
+        copy_async(
+            reinterpret_cast<Piece*>(&described(next)) + thread_index(),
+            reinterpret_cast<const Piece*>(args.steps + band.first_step + next) + thread_index(),
+            sizeof(Piece));
+      }
+      commit_copies();
+      if (fetched < kAhead) continue;
+      with_flags(args.lhs.along_depth, args.rhs.along_depth, [&]<bool kLhs, bool kRhs>() {
+        multiply<kLhs, kRhs>(sums, lane, stage(fetched - kAhead), described(fetched - kAhead));
+      });
+    }
+  }
+
   template <bool kLhsAlongDepth, bool kRhsAlongDepth>
-  TILEMUL_DEVICE void multiply(const Stage& stage, const Step& step) {
+  static TILEMUL_DEVICE void multiply(Sums& sums, Lane lane, const typename Loader::Stage& stage,
+                                      const Step& step) {
     constexpr int kCellDepth = kTiling.cell_depth();
     int first = 0;
 #pragma unroll
@@ -78,7 +110,7 @@ class WarpCore {
         std::array<Square, kWarpCols / kTensorSide> rhs;
 #pragma unroll
         for (int j = 0; j < kWarpCols / kTensorSide; ++j) {
-          rhs[j] = load_square<kStepDepth, kRhsAlongDepth>(stage.dense[half()].data(), rhs_lane_,
+          rhs[j] = load_square<kStepDepth, kRhsAlongDepth>(stage.dense[half()].data(), lane.rhs,
                                                            j * kTensorSide, depth);
         }
 #pragma unroll
@@ -87,10 +119,10 @@ class WarpCore {
 #pragma unroll
           for (int i = 0; i < kSquares; ++i) {
             const Square lhs = load_square<kCellDepth, kLhsAlongDepth>(
-                stage.cells[cell].data(), lhs_lane_, i * kTensorSide, depth % kCellDepth);
+                stage.cells[cell].data(), lane.lhs, i * kTensorSide, depth % kCellDepth);
 #pragma unroll
             for (int j = 0; j < kWarpCols / kTensorSide; ++j)
-              multiply_squares<Half>(sums_[strip * kSquares + i], j, lhs, rhs[j]);
+              multiply_squares<Half>(sums[strip * kSquares + i], j, lhs, rhs[j]);
           }
           ++cell;
         }
@@ -101,10 +133,35 @@ class WarpCore {
     }
   }
 
-  // The lane's place in the first square of each factor.
-  unsigned lhs_lane_;
-  unsigned rhs_lane_;
-  std::array<Strip<float, kWarpCols>, kStrips * kSquares> sums_{};
+  static TILEMUL_DEVICE void deliver(Sums& sums, const Args& args, Place place) {
+    auto& patches = (*reinterpret_cast<Patches*>(shared_memory()))[warp_index()];
+    const bool down = WarpPatch::goes_down(args);
+#pragma unroll 1
+    for (int first = 0; first < kStrips * kSquares; first += kPatchesAtOnce) {
+      barrier();
+#pragma unroll
+      for (int i = 0; i < kPatchesAtOnce; ++i) {
+        for_each_in(sums[i], [&](int which, int col, float sum) {
+          patches[i].at(down, row_in_strip(which), col) = sum;
+        });
+      }
+      // The sums move up instead of an index, which frees the registers that the epilogue needs.
+#pragma unroll
+      for (int i = kPatchesAtOnce; i < kStrips * kSquares; ++i) sums[i - kPatchesAtOnce] = sums[i];
+#pragma unroll
+      for (int i = 1; i <= kPatchesAtOnce; ++i) sums[kStrips * kSquares - i] = {};
+      barrier();
+#pragma unroll 1
+      for (int i = 0; i < kPatchesAtOnce; ++i) {
+        const Band& band = band_at(args, place);
+        const int strip = (first + i) / kSquares * kTiling.shares + share();
+        if (strip >= band.strips) break;
+        patches[i].deliver(args, place.z, args.band_strips[band.first_strip + strip],
+                           (first + i) % kSquares * kTensorSide,
+                           first_col(args, place) + half() * kWarpCols);
+      }
+    }
+  }
 };
 
 }  // namespace tilemul::cuda
