@@ -178,7 +178,7 @@ def sampled_blocks(dense: Tensor, p: tm.Pattern) -> Tensor:
 
 
 def replayed(action: Action, device: str) -> Action:
-    """As a CUDA graph, the way that servers run small calls, so that Python is not what is timed."""
+    """As a CUDA graph, the way that servers run small calls, so that Python is not timed."""
     if device == "cpu":
         return action
     action()

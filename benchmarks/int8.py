@@ -71,7 +71,7 @@ def in_turns(bench: Bench, **actions: Callable[[], object]) -> dict[str, NumPyAr
 
 
 def layer(bench: Bench, q: tm.QuantizedMatrix, *, has_peers: bool) -> dict[str, float]:
-    """The multiple of a quarter of the int8 limit, which with VNNI is the float32 one; and speeds."""
+    """Our rate, and its ratios to the peers' and to a quarter of the int8 limit."""
     x = np.random.default_rng(1).standard_normal((TOKENS, q.shape[1]), np.float32)
     dense, product = q.dequantize().to_dense(), q.T.bind(TOKENS, "dense_sparse")
     actions: dict[str, Callable[[], NumPyArray]] = {"ours": partial(product, x, product(x))}

@@ -37,6 +37,7 @@ class Vocabulary:
         modules = [tm.patterns, tm.distributed, tm]
         # The variables by which the docs speak of an object.
         self.names = {"tm": tm, "p": tm.Pattern, "w": tm.BlockMatrix, "plan": tm.Plan}
+        self.names["q"] = tm.QuantizedMatrix
         self.names["a"] = tm.distributed.DistributedMatrix
         if page in ("pytorch", "files"):
             pytest.importorskip("torch")

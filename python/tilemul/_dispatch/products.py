@@ -56,8 +56,8 @@ def matmul(
     """`activation(alpha * (a @ b) + beta * out + bias)`, where one operand is sparse.
 
     The dense operand is [..., (groups,) rows, cols] or a vector; leading axes broadcast. `bias` is
-    [N] or [M, 1] for an M x N result. Mixed NumPy types are promoted, and with a QuantizedMatrix the
-    result has the dense operand's. The plan is made on first use and cached.
+    [N] or [M, 1] for an M x N result. Mixed NumPy types are promoted, and with a QuantizedMatrix
+    the result has the dense operand's. The plan is made on first use and cached.
     """
     sparse, x, sparse_first = split_operands(a, b)
     if isinstance(sparse, QuantizedOperand):

@@ -5,10 +5,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from tilemul._base import _core, dtypes
+from tilemul._base import dtypes
 from tilemul._base.arguments import Sides
 from tilemul._base.dtypes import DTypeLike
 from tilemul._base.not_an_array import NotAnArray
+from tilemul._core import Quantized
 from tilemul._dispatch.operand import SparseOperand
 from tilemul._pattern import Pattern
 
@@ -19,11 +20,11 @@ class QuantizedOperand(NotAnArray):
     _result_type: ClassVar[type[Any]]
     """QuantizedMatrix, which a plan cannot import."""
 
-    _core: _core.Quantized
+    _core: Quantized
     _pattern: Pattern
 
     @classmethod
-    def _of(cls, core: _core.Quantized, pattern: Pattern | None = None) -> Self:
+    def _of(cls, core: Quantized, pattern: Pattern | None = None) -> Self:
         matrix = object.__new__(cls)
         matrix._core, matrix._pattern = core, Pattern(core.pattern) if pattern is None else pattern
         return matrix

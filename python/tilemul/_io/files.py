@@ -208,7 +208,8 @@ def write(path: PathLike, w: BlockMatrix | QuantizedMatrix | Pattern) -> None:
         with naming(file, "write"):
             if extension != ".safetensors":
                 raise FileError(f"{extension} cannot hold int8; use .safetensors, or dequantize()")
-            return write_file(file, safetensors_files.quantized_to_bytes(w))
+            write_file(file, safetensors_files.quantized_to_bytes(w))
+        return
     if isinstance(w, Pattern):
         w = BlockMatrix._from_core(_core.Matrix.ones(w._core))
     matrix = arguments.instance(w, BlockMatrix, "the matrix")

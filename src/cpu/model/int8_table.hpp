@@ -4,7 +4,7 @@
 // instruction.
 
 #include "cpu/model/kernel_costs.hpp"
-#include "cpu/simd/quantize.hpp"
+#include "cpu/spmm/kernels/quantize.hpp"
 
 namespace tilemul::cpu::kernels {
 

@@ -195,7 +195,7 @@ template <class I>
   for (Index round = 0; round < rounds; ++round)
     unrolled<kChains>([&](int i) { chains[i] = I::dot(chains[i], chains[i], weights); });
   unrolled<kChains>([&](int i) { opaque = chains[i][0]; });
-  return static_cast<double>(rounds) * kChains * (sizeof(Vec) / sizeof(std::int32_t));
+  return static_cast<double>(rounds) * kChains * sizeof(Vec) / sizeof(std::int32_t);
 }
 
 }  // namespace tilemul::cpu::kernels
