@@ -19,7 +19,7 @@ Product* make_onednn_int8(const Operands* operands) {
   const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
   dnnl::stream stream(engine);
   const auto filled = [&](auto value, Index count, Type type) {
-    const memory list({{count}, type, Tag::a}, engine);
+    memory list({{count}, type, Tag::a}, engine);
     std::fill_n(static_cast<decltype(value)*>(list.get_data_handle()), count, value);
     return list;
   };

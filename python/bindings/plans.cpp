@@ -167,14 +167,14 @@ void bind_plan(nb::module_& module) {
 // Without a plan, a product takes one from the shared cache.
 using MaybePlan = const std::optional<Plan>&;
 
-const BlockMatrix& matrix_of(const Matrix& given) { return given.matrix; }
-const QuantizedMatrix& matrix_of(const QuantizedMatrix& given) { return given; }
+const BlockMatrix* matrix_of(const Matrix* given) { return &given->matrix; }
+const QuantizedMatrix* matrix_of(const QuantizedMatrix* given) { return given; }
 
 template <class Sparse>
 void bind_matmul(nb::module_& module) {
   module.def("matmul_shape",
              [](MaybePlan plan, const Sparse& given, const nb::tuple& dense, bool sparse_first) {
-               const auto& sparse = matrix_of(given);
+               const auto& sparse = *matrix_of(&given);
                if (plan) return to_tuple(plan->result_shape(sparse, to_dims(dense)));
                return to_tuple(sparse_first ? matmul_shape(sparse, to_dims(dense))
                                             : matmul_shape(to_dims(dense), sparse));
@@ -187,7 +187,7 @@ void bind_matmul(nb::module_& module) {
           if (plan) return plan->run(a, b, view_of(out), held.epilogue, context_of(out));
           return matmul(a, b, view_of(out), held.epilogue, context_of(out));
         };
-        const auto& sparse = matrix_of(given);
+        const auto& sparse = *matrix_of(&given);
         sparse_first ? run(sparse, view_of(dense)) : run(view_of(dense), sparse);
       },
       WithoutGil());

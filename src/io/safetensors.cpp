@@ -97,7 +97,7 @@ class File {
 
   [[nodiscard]] Pattern pattern() const {
     const Json groups = field("groups");
-    const Pattern whole =
+    Pattern whole =
         Pattern::from_bsr(list<Index>("indptr", "I64"), list<std::int32_t>("indices", "I32"),
                           two_integers(field("block")), two_integers(field("shape")),
                           groups.is_null() ? std::nullopt : std::optional(integer(groups)));
