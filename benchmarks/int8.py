@@ -12,10 +12,12 @@ import tilemul as tm
 from cases import Bench
 from targets import Row
 from tilemul._base.dtypes import NumPyArray
+from tilemul._interop import arrays
 from tilemul.cli import timing
 
 LAYERS = (768, 768), (3072, 768), (768, 3072)
 TOKENS = 512
+FLOAT = np.dtype(np.float32)
 # A block, a density, and the least multiple of the float32 limit.
 CASES = ((4, 4), 1, 2.5), ((4, 4), 0.5, 2.3), ((4, 4), 0.2, 2), ((2, 4), 0.2, 1.6), ((1, 4), 0.2, 1)
 OVER_DENSE = {1: 0.9, 0.2: 3}
@@ -49,7 +51,7 @@ def onnx_runtime(weights: NumPyArray, x: NumPyArray) -> Callable[[], NumPyArray]
     with tempfile.TemporaryDirectory() as folder:
         quantize_dynamic(model, path := Path(folder, "layer.onnx"), per_channel=True)
         session = onnxruntime.InferenceSession(path, options)
-    out, binding = np.empty(shapes["y"], np.float32), session.io_binding()
+    out, binding = arrays.empty(shapes["y"], FLOAT), session.io_binding()
     binding.bind_cpu_input("x", x)
     binding.bind_output("y", "cpu", 0, np.float32, out.shape, out.ctypes.data)
 
@@ -72,7 +74,8 @@ def in_turns(bench: Bench, **actions: Callable[[], object]) -> dict[str, NumPyAr
 
 def layer(bench: Bench, q: tm.QuantizedMatrix, *, has_peers: bool) -> dict[str, float]:
     """Our rate, and its ratios to the peers' and to a quarter of the int8 limit."""
-    x = np.random.default_rng(1).standard_normal((TOKENS, q.shape[1]), np.float32)
+    x = arrays.empty((TOKENS, q.shape[1]), FLOAT)
+    np.random.default_rng(1).standard_normal(dtype=np.float32, out=x)
     dense, product = q.dequantize().to_dense(), q.T.bind(TOKENS, "dense_sparse")
     actions: dict[str, Callable[[], NumPyArray]] = {"ours": partial(product, x, product(x))}
     if has_peers:
