@@ -4,6 +4,7 @@
 // instruction.
 
 #include "cpu/model/kernel_costs.hpp"
+#include "cpu/spmm/kernels/int8_vector.hpp"
 #include "cpu/spmm/kernels/quantize.hpp"
 
 namespace tilemul::cpu::kernels {

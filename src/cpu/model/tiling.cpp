@@ -135,6 +135,8 @@ class SpmmModel {
     constexpr Index kMostColumns = 8;
     // Enough rows that many segments of a span are equally long, and few enough for the L2 cache.
     constexpr Index kBandBytes = 64 << 10;
+    // The sums of single columns are short, so enough of them fit in the L1 cache.
+    constexpr Index kColumnBandBytes = 16 << 10;
     const Index span = blocks_in_span(
         problem_.block.cols, real(problem_.num_blocks) /
                                  std::max(real(problem_.groups) * real(problem_.grid.area()), 1.0));
@@ -155,7 +157,8 @@ class SpmmModel {
       const double copies = real(width_) / real(lanes_) *
                             (block_cols_ * real(problem_.block.cols) * kQuantizeCycles +
                              block_rows_ * given.rows * kNearCopyCycles);
-      const Index band_rows = std::max<Index>(1, kBandBytes / (given.rows * row_bytes));
+      const Index band_rows = std::max<Index>(
+          1, (by_column ? kColumnBandBytes : kBandBytes) / (given.rows * row_bytes));
       all.push_back(
           {.kernel = kernel,
            .packs = true,

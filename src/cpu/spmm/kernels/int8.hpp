@@ -136,53 +136,6 @@ static void multiply_int8(const SpmmArgs& args) {
   });
 }
 
-static bool accepts_int8_vector(const SpmmCase& given) { return given.rows % 4 == 0; }
-
-/// One column: a lane for each of a strip's four rows.
-template <class I, bool kIsOneUnit>
-[[gnu::flatten, gnu::noinline]] static void multiply_int8_column(const SpmmArgs& args) {
-  constexpr Index kBytesAhead = 2048;
-  const Index depth = kIsOneUnit ? 1 : args.depth;
-  const Index terms = args.terms;
-  const Index block_stride = args.block_stride;
-  const std::byte* const dense = args.dense;
-  const auto scale = FloatsLike<Quad>{} + read<float>(args.scales);
-  const auto zero = read<std::int32_t>(args.scales + sizeof(float));
-  Index block = 0;
-  for (const Segment* segment = args.segments; segment != args.segments + args.num_segments;
-       block += segment++->count) {
-    const std::uint32_t* const inputs = args.inputs + block;
-    const Index count = segment->count;
-    const std::byte* const values = values_of(args, block);
-    for (Index row = 0; row < args.rows; row += 4) {
-      Quad total{};
-      Quad weight_sums{};
-      const std::byte* first = values + row * depth * kTermsInUnit;
-      for (Index i = 0; i < count; ++i, first += block_stride) {
-        const std::byte* b =
-            dense + (kIsOneUnit ? inputs[i] : inputs[i] * terms / kTermsInUnit) * kTermsInUnit;
-        for (Index unit = 0; unit < depth; ++unit) {
-          const Quad weights = read<Quad>(first + unit * sizeof(Quad));
-          const Quad units = Quad{} + read<std::int32_t>(b + unit * kTermsInUnit);
-          __builtin_prefetch(first + unit * sizeof(Quad) + kBytesAhead);
-          // An addition is a shorter chain than a dot product.
-          total += I::dot(Quad{}, units, weights);
-          weight_sums += add_weights<I>(Quad{}, weights);
-        }
-      }
-      add_scaled(args.sums + (Index{segment->row} * args.rows + row) * sizeof(float),
-                 args.accumulate, total - zero * weight_sums,
-                 count == 0 ? FloatsLike<Quad>{} : scale);
-    }
-  }
-}
-
-template <class I>
-static void multiply_int8_vector(const SpmmArgs& args) {
-  if (args.terms == kTermsInUnit) return multiply_int8_column<I, true>(args);
-  multiply_int8_column<I, false>(args);
-}
-
 template <class I>
 [[gnu::flatten]] static double spin_int8(Index rounds) {
   using Vec = typename I::Vec;
