@@ -70,9 +70,6 @@ template <class I, int kRows, int kVectors, bool kIsOneUnit>
       if (!accumulate) __builtin_memset(sums, 0, kRows * kRowBytes);
       continue;
     }
-    // Sums that wait in the L2 cache have arrived by the time that they are needed.
-    unrolled<(kRows * kRowBytes + kCacheLine - 1) / kCacheLine>(
-        [&](int line) { __builtin_prefetch(sums + line * kCacheLine, 1); });
     Vec tile[kRows * kVectors] = {};
     Quad weight_sums{};
     // The blocks of a row lie one after the other, live or packed.
