@@ -27,12 +27,14 @@ template <class I, bool kIs4x4>
   // A copy, which no store can change.
   const SpmmArgs args = given;
   using Vec = typename I::Vec;
-  constexpr int kBlocks = sizeof(Vec) / sizeof(Quad);
-  constexpr Index kBytesAhead = 4096;
+  constexpr int kQuadBytes = 16;
+  constexpr int kBlocks = sizeof(Vec) / kQuadBytes;
+  constexpr Index kBlocksAhead = 256;
+  constexpr Index kBytesAhead = kBlocksAhead * kQuadBytes;
   const Index rows = kIs4x4 ? 4 : args.rows;
   const Index depth = kIs4x4 ? 1 : args.depth;
   const Index terms = kIs4x4 ? kTermsInUnit : args.terms;
-  const Index block_stride = kIs4x4 ? Index{sizeof(Quad)} : args.block_stride;
+  const Index block_stride = kIs4x4 ? kQuadBytes : args.block_stride;
   const auto scale = FloatsLike<Quad>{} + read<float>(args.scales);
   const auto zeros =
       static_cast<std::int32_t>(read<std::uint8_t>(args.scales + sizeof(float)) * 0x01010101U);
@@ -45,7 +47,7 @@ template <class I, bool kIs4x4>
   for (const Segment* segment = args.segments; segment != args.segments + args.num_segments;
        block += segment++->count) {
     const std::uint32_t* const end = args.inputs + block + segment->count;
-    __builtin_prefetch(end + kBytesAhead / sizeof(Quad));
+    __builtin_prefetch(end + kBlocksAhead);
     for (Index row = 0; row < rows; row += 4) {
       const std::uint32_t* input = args.inputs + block;
       const std::byte* first = values_of(args, block) + row * depth * kTermsInUnit;
