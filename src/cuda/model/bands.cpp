@@ -15,7 +15,7 @@ constexpr double kStepCycles = 150;
 
 }  // namespace
 
-std::optional<BandTiling> choose_band_tiling(const CanonicalProblem& form, const Gpu& /*gpu*/) {
+std::optional<BandTiling> choose_band_tiling(const CanonicalProblem& form) {
   // Taller blocks are bound by arithmetic without any help.
   if (size_of(form.dtype) != 2 || form.block.rows >= 64) return {};
   for (const int rows : {32, 16}) {

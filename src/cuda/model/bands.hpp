@@ -14,7 +14,6 @@
 #include <optional>
 
 #include "cuda/model/tiling.hpp"
-#include "tilemul/target.hpp"
 
 namespace tilemul {
 
@@ -45,7 +44,7 @@ constexpr BandTiling band_tiling(int cell_rows) {
 }
 
 /// If bands can run the product at all.
-std::optional<BandTiling> choose_band_tiling(const CanonicalProblem& form, const Gpu& gpu);
+std::optional<BandTiling> choose_band_tiling(const CanonicalProblem& form);
 
 /// The estimated cycles of one band and panel: with so many rows, so much of the summed axis, and
 /// so many stored elements.

@@ -22,7 +22,7 @@ class Builder {
         totals_(schedule.passes),
         slots_(schedule.passes) {}
 
-  void build(const Gpu& gpu) {
+  void build() {
     narrow(form_.num_blocks);
     const DistinctRuns distinct(schedule_);
     std::vector<std::vector<Segment>> runs;
@@ -31,7 +31,7 @@ class Builder {
     const bool has_several_rows =
         std::ranges::any_of(runs, [](const std::vector<Segment>& run) { return run.size() > 1; });
     if (!sampled_ && has_several_rows && schedule_.passes == 1 && schedule_.num_pieces() == 1)
-      layout_.band_tiling = choose_band_tiling(form_, gpu);
+      layout_.band_tiling = choose_band_tiling(form_);
     std::optional<BandLists> lists;
     if (layout_.band_tiling) lists.emplace(form_, *layout_.band_tiling);
     for (std::size_t task = 0; task < schedule_.tasks.size(); ++task) {
@@ -166,8 +166,8 @@ class Builder {
 
 }  // namespace
 
-Layout::Layout(const Problem& problem, const Schedule& schedule, Index bunch, const Gpu& gpu) {
-  Builder(*this, problem, schedule, bunch).build(gpu);
+Layout::Layout(const Problem& problem, const Schedule& schedule, Index bunch) {
+  Builder(*this, problem, schedule, bunch).build();
 }
 
 }  // namespace tilemul::cuda

@@ -18,7 +18,7 @@ struct Layout {
   };
 
   /// A sampled product's segments have at most `bunch` blocks.
-  Layout(const Problem& problem, const Schedule& schedule, Index bunch, const Gpu& gpu);
+  Layout(const Problem& problem, const Schedule& schedule, Index bunch);
 
   Resident memory;
   Resident::List<Segment> segments;

@@ -102,7 +102,7 @@ class ProductExecutor : public Executor {
         multiprocessors_(gpu.multiprocessors),
         grain_(schedule.grain),
         bunch_(std::max<Index>(1, choose_sampled_gpu_tiling(form_).cols / form_.block.cols)),
-        layout_(problem, schedule, bunch_, gpu) {
+        layout_(problem, schedule, bunch_) {
     static_cast<void>(layout_.memory.on(gpu.device));
     if (has_masks()) ResidentPattern::of(problem.pattern, form_.by_columns).upload(gpu.device);
   }

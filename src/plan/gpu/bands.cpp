@@ -129,7 +129,7 @@ class Grouper {
 
 Bands choose_bands(const Problem& problem, const Target& target, const PlanOptions& options) {
   const CanonicalProblem form = canonical_form(problem);
-  const std::optional<BandTiling> tiling = choose_band_tiling(form, *target.gpu);
+  const std::optional<BandTiling> tiling = choose_band_tiling(form);
   if (!tiling || problem.size <= kThinSide) return {};
   Index most = std::max<Index>(1, Index{tiling->strips} * tiling->cell_rows / form.block.rows);
   if (options.bands && *options.bands >= form.grid.rows) return {};
