@@ -2,20 +2,18 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from tilemul._base import _core, arguments, dtypes
 from tilemul._base.arguments import BlockOrAuto
 from tilemul._base.dtypes import DTypeLike
 from tilemul._dispatch.operand import SparseOperand
-from tilemul._dispatch.products import matmul
 from tilemul._interop import arrays, sparse_formats
 from tilemul._interop.call import Array
 from tilemul._interop.cuda import device_of
-from tilemul._interop.tensors import TorchFunction, is_tensor, needs_gradient
+from tilemul._interop.tensors import is_tensor, needs_gradient
 from tilemul._pattern import Pattern
-from tilemul._planning.plan import BoundProduct
-from tilemul._planning.planner import plan
+from tilemul._planning.operators import Operators
 from tilemul._quantized import QuantizedMatrix
 
 
@@ -40,7 +38,7 @@ def _blocks_of_diagonal(pattern: Pattern, diagonal: Array) -> Array:
     return gather_diagonal(diagonal, pattern._indices)
 
 
-class BlockMatrix(SparseOperand):
+class BlockMatrix(Operators, SparseOperand):
     """A pattern and its values, [..., num_blocks, block rows, block cols], which are not copied.
 
     Products read the values anew on every call. What they hold for absent elements, and in the
@@ -182,37 +180,8 @@ class BlockMatrix(SparseOperand):
         tensor = sparse_formats.to_torch(self._cut()._to_core(), self._numpy_values())
         return tensor.to(self._values.device) if is_tensor(self._values) else tensor
 
-    def bind(
-        self,
-        size: int = 1,
-        op: Literal["sparse_dense", "dense_sparse"] = "sparse_dense",
-        **options: Any,
-    ) -> BoundProduct:
-        """Plans `self @ x` or `x @ self` with the options of `plan`, and packs the values.
-
-        The target is by default where the values are.
-        """
-        device = device_of(self._values)
-        target = "cpu" if device is None else f"cuda:{device}"
-        # The plan does the transposing, unless the caller has a word on that too.
-        operand = self.T if self._transposed and "transpose" not in options else self
-        options = {"dtype": self.dtype, "transpose": self._transposed, "target": target, **options}
-        return plan(op, self._pattern, size=size, **options).bind(operand)
-
-    def __matmul__(self, dense: Array) -> Array:
-        return matmul(self, dense)
-
-    def __rmatmul__(self, dense: Array) -> Array:
-        return matmul(dense, self)
-
-    @TorchFunction
-    def __torch_function__(
-        cls: Any, /, function: Any, _types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
-    ) -> Any:
-        """Its presence also keeps PyTorch's fused layers from reading this as a dense weight."""
-        from tilemul._dispatch import torch_functions
-
-        return torch_functions.call(function, args, kwargs or {})
+    def _device(self) -> int | None:
+        return device_of(self._values)
 
     def matvec(self, x: Array) -> Array:
         """`self @ x`, under the name that SciPy's solvers use."""

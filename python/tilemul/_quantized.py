@@ -1,23 +1,20 @@
 """A pattern with int8 values."""
 
 from collections.abc import Iterable
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 
 from tilemul._base import _core, arguments, dtypes
 from tilemul._core import DTypeError, ShapeError
-from tilemul._dispatch.products import matmul
 from tilemul._dispatch.quantized import QuantizedOperand
 from tilemul._interop import arrays
 from tilemul._interop.call import Array
-from tilemul._interop.tensors import TorchFunction
 from tilemul._pattern import Pattern
-from tilemul._planning.plan import BoundProduct
-from tilemul._planning.planner import plan
+from tilemul._planning.operators import Operators
 
 
-class QuantizedMatrix(QuantizedOperand):
+class QuantizedMatrix(Operators, QuantizedOperand):
     """int8 values with a float32 scale for each row, as `BlockMatrix.quantize` makes them.
 
     It is immutable, and multiplies on the CPU. A product takes floats, quantises them as it goes,
@@ -50,31 +47,6 @@ class QuantizedMatrix(QuantizedOperand):
         """
         cores = [arguments.instance(each, QuantizedMatrix, "a part")._core for each in parts]
         return cls._of(_core.Quantized.concatenate(cores))
-
-    def bind(
-        self,
-        size: int = 1,
-        op: Literal["sparse_dense", "dense_sparse"] = "sparse_dense",
-        **options: Any,
-    ) -> BoundProduct:
-        """Plans `self @ x` or `x @ self` with the options of `plan`, and packs the values."""
-        operand = self.T if self.is_transposed and "transpose" not in options else self
-        options = {"dtype": "int8", "transpose": self.is_transposed, **options}
-        return plan(op, self._pattern, size=size, **options).bind(operand)
-
-    def __matmul__(self, dense: Array) -> Array:
-        return matmul(self, dense)
-
-    def __rmatmul__(self, dense: Array) -> Array:
-        return matmul(dense, self)
-
-    @TorchFunction
-    def __torch_function__(
-        cls: Any, /, function: Any, _types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
-    ) -> Any:
-        from tilemul._dispatch import torch_functions
-
-        return torch_functions.call(function, args, kwargs or {})
 
     def __getstate__(self) -> dict[str, Any]:
         stored = {"pattern": self._pattern, "values": self.values, "scales": self.scales}

@@ -333,7 +333,7 @@ def test_a_frozen_model_packs_once_and_only_its_input_gets_a_gradient(thaw, monk
     model = sparse_mlp()
     _, (dx, d_values, *_) = results(model)
     layers.freeze_(model)(X)
-    monkeypatch.delattr(tm.BlockMatrix, "bind")
+    monkeypatch.setattr(tm.BlockMatrix, "bind", None)
     monkeypatch.delattr(tm._core, "matmul")
     x = X.clone().requires_grad_()
     y = model(x)

@@ -60,42 +60,45 @@ _FORMAT = Format(
 )
 
 
-def to_bytes(matrix: BlockMatrix) -> bytes:
+def _saved(
+    kind: Format,
+    matrix: BlockMatrix | QuantizedMatrix,
+    tensors: dict[str, NumPyArray],
+    *,
+    has_masks: bool,
+    **fields: object,
+) -> bytes:
+    """With the pattern and the transposition, as `_pattern_in` reads them."""
     pattern = matrix.pattern
-    # The copy is row-major, and zero in the padding and in absent elements.
-    values = matrix.astype(matrix.dtype)._numpy_values()
-    tensors: dict[str, NumPyArray] = {
-        "indptr": np.array(pattern.indptr),
-        "indices": np.array(pattern.indices),
-        "values": values,
-    }
-    cut = matrix._shared_keep[1]
-    if pattern._masks.size or cut:
+    tensors = tensors | {"indptr": np.array(pattern.indptr), "indices": np.array(pattern.indices)}
+    if has_masks:
         tensors["masks"] = np.array(pattern._masks)
-    metadata = _FORMAT.metadata(
-        has_masks="masks" in tensors,
+    metadata = kind.metadata(
+        has_masks=has_masks,
         shape=pattern.shape,
         block=pattern.block,
         groups=pattern.groups,
         transposed=matrix.is_transposed,
-        keep=matrix.keep,
-        **({"cut": cut is not None} if "masks" in tensors else {}),
+        **fields,
     )
     return safetensors.numpy.save(tensors, metadata)
 
 
+def to_bytes(matrix: BlockMatrix) -> bytes:
+    # The copy is row-major, and zero in the padding and in absent elements.
+    tensors = {"values": matrix.astype(matrix.dtype)._numpy_values()}
+    is_cut = matrix._shared_keep[1] is not None
+    has_masks = matrix.pattern._masks.size > 0 or is_cut
+    cut = {"cut": is_cut} if has_masks else {}
+    return _saved(_FORMAT, matrix, tensors, has_masks=has_masks, keep=matrix.keep, **cut)
+
+
 def quantized_to_bytes(matrix: QuantizedMatrix) -> bytes:
-    p = matrix.pattern
-    arrays = {"indptr": p.indptr, "indices": p.indices, "values": matrix.values}
-    arrays |= {"scales": matrix.scales} | ({"masks": p._masks} if p._masks.size else {})
-    metadata = _INT8_FORMAT.metadata(
-        has_masks="masks" in arrays,
-        shape=p.shape,
-        block=p.block,
-        groups=p.groups,
-        transposed=matrix.is_transposed,
-    )
-    return safetensors.numpy.save({key: np.array(each) for key, each in arrays.items()}, metadata)
+    tensors: dict[str, NumPyArray] = {
+        "values": np.array(matrix.values),
+        "scales": np.array(matrix.scales),
+    }
+    return _saved(_INT8_FORMAT, matrix, tensors, has_masks=matrix.pattern._masks.size > 0)
 
 
 def _pattern_in(file: Any) -> tuple[Pattern, bool]:
