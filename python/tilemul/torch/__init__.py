@@ -6,7 +6,8 @@ from tilemul._base import pickles as _pickles
 _arguments.import_extra("torch", "torch")
 
 from tilemul.torch._checkpoints import load_model, save_model  # noqa: E402
-from tilemul.torch._linear import BlockSparseLinear, _blank_layer, freeze_  # noqa: E402
+from tilemul.torch._freezing import freeze_  # noqa: E402
+from tilemul.torch._linear import BlockSparseLinear, _blank_layer  # noqa: E402
 from tilemul.torch._pruning import sparsify_  # noqa: E402
 from tilemul.torch._snapshot import _Snapshot  # noqa: E402
 

@@ -329,16 +329,3 @@ def check_prunable(weight: Tensor, layer: str) -> None:
     dtypes.name_of(weight.dtype, f"the dtype of {layer}")
     if type(weight) is nn.Parameter:
         check_storage(weight, f"the weight of {layer}")
-
-
-def freeze_(model: Model) -> Model:
-    """For serving: puts the model in eval mode, and lets each sparse layer pack its values.
-
-    Those layers get no gradients until `train()`, `to()` or `load_state_dict`. A layer whose values
-    change packs them again.
-    """
-    for layer in arguments.instance(model, nn.Module, "model").eval().modules():
-        if isinstance(layer, BlockSparseLinear):
-            layer._snapshot = _Snapshot()
-            layer._snapshot.product_for(layer.values, layer.pattern, 1)
-    return model
