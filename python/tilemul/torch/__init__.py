@@ -6,13 +6,25 @@ from tilemul._base import pickles as _pickles
 _arguments.import_extra("torch", "torch")
 
 from tilemul.torch._checkpoints import load_model, save_model  # noqa: E402
+from tilemul.torch._densifying import densify_  # noqa: E402
 from tilemul.torch._freezing import freeze_  # noqa: E402
 from tilemul.torch._linear import BlockSparseLinear, _blank_layer  # noqa: E402
 from tilemul.torch._pruning import sparsify_  # noqa: E402
+from tilemul.torch._quantized_linear import QuantizedLinear, _blank_quantized_layer  # noqa: E402
+from tilemul.torch._quantizing import quantize_  # noqa: E402
 from tilemul.torch._snapshot import _Snapshot  # noqa: E402
 
-__all__ = ["BlockSparseLinear", "freeze_", "load_model", "save_model", "sparsify_"]
+__all__ = [
+    "BlockSparseLinear",
+    "QuantizedLinear",
+    "densify_",
+    "freeze_",
+    "load_model",
+    "quantize_",
+    "save_model",
+    "sparsify_",
+]
 
 _pickles.publish(__name__)
 # The pickles of layers name these too.
-_Snapshot.__module__ = _blank_layer.__module__ = __name__
+_Snapshot.__module__ = _blank_layer.__module__ = _blank_quantized_layer.__module__ = __name__

@@ -12,14 +12,17 @@ from tilemul._base.storage import PathLike, naming, to_path, write_file
 from tilemul._core import ArgumentError, Error, FileError
 from tilemul._io.safetensors_files import Format
 from tilemul._pattern import Pattern
+from tilemul._quantized import QuantizedMatrix
 from tilemul._torch_ops.blocks import without_absent
 from tilemul.torch import _dense_layers as dense_layers
 from tilemul.torch._holders import Holders
 from tilemul.torch._linear import BlockSparseLinear, Model
+from tilemul.torch._quantized_linear import QuantizedLinear, saved_matrix
 from tilemul.torch._structure import INDEX_ENTRIES, MASKS, saved_pattern
 
 _FORMAT = Format(name="tilemul.model", holds="a model saved by tilemul.torch.save_model")
 _STORED = (*INDEX_ENTRIES, "values")
+_OPTIONAL = (MASKS, "scales")
 
 
 def _key(layer: str, entry: str) -> str:
@@ -27,21 +30,22 @@ def _key(layer: str, entry: str) -> str:
 
 
 def _layer_entries(state: dict[str, Tensor], layer: str) -> dict[str, Tensor]:
-    keys = (*_STORED, MASKS) if _key(layer, MASKS) in state else _STORED
+    keys = *_STORED, *(key for key in _OPTIONAL if _key(layer, key) in state)
     return {key: state[_key(layer, key)] for key in keys}
 
 
-def _stored_entries(model: nn.Module, sparse_layers: list[str]) -> dict[str, Any]:
+def _stored_entries(model: nn.Module, layers: list[str]) -> dict[str, Any]:
     """The state dict, without the entries that guard it against other tools."""
-    guards = {_key(name, key) for name in sparse_layers for key in ("weight", "fingerprint")}
+    guards = {_key(name, key) for name in layers for key in ("weight", "fingerprint")}
     return {name: each for name, each in model.state_dict().items() if name not in guards}
 
 
 def save_model(model: nn.Module, path: PathLike) -> None:
     """The state dict, with tied tensors once. The file appears whole or not at all."""
     modules = arguments.instance(model, nn.Module, "model").named_modules(remove_duplicate=False)
-    sparse = {name: module for name, module in modules if isinstance(module, BlockSparseLinear)}
-    layers, owners = list(sparse), {_key(name, "values"): each for name, each in sparse.items()}
+    ours = {name: module for name, module in modules if dense_layers.is_compressed(module)}
+    layers = list(ours)
+    owners = {_key(n, "values"): x for n, x in ours.items() if isinstance(x, BlockSparseLinear)}
     stored: dict[str, Tensor] = {}
     aliases: dict[str, str] = {}
     first_names: dict[tuple[Any, ...], str] = {}
@@ -70,23 +74,34 @@ def _read(path: Path) -> tuple[dict[str, Tensor], list[str]]:
     return state, list(map(str, layers))
 
 
-def _saved_pattern(name: str, modules: dict[str, Any], state: dict[str, Tensor]) -> Pattern:
+def _why_not(layer: Any, is_int8: bool) -> str | None:
+    """The reason why a layer cannot take what was saved."""
+    if isinstance(layer, QuantizedLinear if is_int8 else BlockSparseLinear):
+        return None
+    is_sparse = isinstance(layer, BlockSparseLinear)
+    return dense_layers.why_fixed(layer) if is_sparse else dense_layers.why_dense(layer)
+
+
+def _saved_layer(
+    name: str, modules: dict[str, Any], state: dict[str, Tensor]
+) -> Pattern | QuantizedMatrix:
     """Checked against the model's layer of that name."""
-    layer = modules.get(name)
+    layer, is_int8 = modules.get(name), _key(name, "scales") in state
     if layer is None or not dense_layers.is_linear(layer):
         raise FileError(f"it has a sparse layer {name!r}, where the model has no linear one")
-    if not isinstance(layer, BlockSparseLinear) and (reason := dense_layers.why_dense(layer)):
-        raise FileError(f"its layer {name!r} is sparse, and the model's cannot be: {reason}")
+    if reason := _why_not(layer, is_int8):
+        kind = "int8" if is_int8 else "sparse"
+        raise FileError(f"its layer {name!r} is {kind}, and the model's cannot be: {reason}")
     try:
-        pattern = saved_pattern(_layer_entries(state, name))
+        saved = (saved_matrix if is_int8 else saved_pattern)(_layer_entries(state, name))
     except Error as error:
         raise FileError(f"its layer {name!r} is damaged: {error}") from None
     except KeyError as error:
         raise FileError(f"it lacks {error}") from None
     shape = tuple(dense_layers.as_out_in(layer, layer.weight).shape)
-    if shape != pattern.shape:
-        raise FileError(f"its layer {name!r} has shape {pattern.shape}, but the model's {shape}")
-    return pattern
+    if shape != saved.shape:
+        raise FileError(f"its layer {name!r} has shape {saved.shape}, but the model's {shape}")
+    return saved
 
 
 def _check_has_memory(model: nn.Module) -> None:
@@ -114,9 +129,9 @@ def _check_same_entries(state: dict[str, Tensor], wanted: dict[str, Tensor]) -> 
 
 
 def load_model(model: Model, path: PathLike) -> Model:
-    """Makes the layers sparse that were saved so, and loads all state into the model's own types.
+    """Makes the layers sparse or int8 that were saved so, and loads all state into the model's own types.
 
-    The model may be dense, or sparse with other patterns. If the file does not fit, it stays as is.
+    The model may be dense, or have other patterns. If the file does not fit, it stays as it is.
     """
     modules = dict(
         arguments.instance(model, nn.Module, "model").named_modules(remove_duplicate=False)
@@ -125,18 +140,27 @@ def load_model(model: Model, path: PathLike) -> Model:
     with naming(file, "read"):
         state, layers = _read(file)
         _check_has_memory(model)
-        patterns = {name: _saved_pattern(name, modules, state) for name in layers}
+        saved = {name: _saved_layer(name, modules, state) for name in layers}
         wanted = _stored_entries(model, layers)
         for name in layers:
             wanted.pop(_key(name, MASKS), None)
             wanted |= {_key(name, key): each for key, each in _layer_entries(state, name).items()}
         _check_same_entries(state, wanted)
     holders = Holders()
-    dense = {modules[n]: n for n in layers if not isinstance(modules[n], BlockSparseLinear)}
-    for layer, name in dense.items():
-        dense_layers.check_convertible(name, layer, holders)
-    for layer, name in dense.items():
-        dense_layers.make_sparse(layer, patterns[name], holders)
+    patterns: dict[nn.Module, Pattern] = {}
+    matrices: dict[nn.Module, QuantizedMatrix] = {}
+    for name, each in saved.items():
+        layer = modules[name]
+        if isinstance(each, Pattern) and not isinstance(layer, BlockSparseLinear):
+            dense_layers.check_convertible(name, layer, holders)
+            patterns[layer] = each
+        elif isinstance(each, QuantizedMatrix) and not isinstance(layer, QuantizedLinear):
+            dense_layers.check_quantizable(name, layer)
+            matrices[layer] = each
+    for layer, pattern in patterns.items():
+        dense_layers.make_sparse(layer, pattern, holders)
+    for layer, matrix in matrices.items():
+        dense_layers.make_quantized(layer, matrix)
     dense_layers.tell_adapters(model)
     model.load_state_dict(state)
     return model

@@ -1,8 +1,8 @@
-"""Which dense layers can become sparse, and how one does so in place."""
+"""Which layers can change between dense, sparse and int8, and how one does so in place."""
 
 import copy
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -13,12 +13,17 @@ from torch.nn.modules.linear import NonDynamicallyQuantizableLinear
 from tilemul._core import ArgumentError
 from tilemul._interop import compat
 from tilemul._pattern import Pattern
-from tilemul._torch_ops.blocks import gather_blocks
+from tilemul._quantized import QuantizedMatrix
+from tilemul._torch_ops.blocks import gather_blocks, scatter_blocks
+from tilemul.torch._configs import update_notes
 from tilemul.torch._holders import Holders
 from tilemul.torch._linear import BlockSparseLinear, sparse_class
-from tilemul.torch._structure import ENTRIES
+from tilemul.torch._quantized_linear import QuantizedLinear, quantized_class
+from tilemul.torch._quantized_weight import dequantized
+from tilemul.torch._structure import ENTRIES, unmark_values
 
 _TAKEN_NAMES = (*ENTRIES, "values", "pattern", "_structure", "_snapshot")
+_INT8_NAMES = ("matrix", "_dtype")
 
 
 def is_conv1d(module: nn.Module) -> bool:
@@ -27,8 +32,12 @@ def is_conv1d(module: nn.Module) -> bool:
 
 
 def is_linear(module: nn.Module) -> bool:
-    """Dense or sparse."""
+    """Dense, sparse or int8."""
     return isinstance(module, nn.Linear) or is_conv1d(module)
+
+
+def is_compressed(module: nn.Module) -> bool:
+    return isinstance(module, (BlockSparseLinear, QuantizedLinear))
 
 
 def as_out_in(module: nn.Module, tensor: Tensor) -> Tensor:
@@ -74,6 +83,8 @@ def why_weight_is_read(name: str, modules: Mapping[str, nn.Module]) -> str | Non
 
 def why_dense(layer: Any) -> str | None:
     """The reason why a dense linear layer cannot become sparse."""
+    if isinstance(layer, QuantizedLinear):
+        return "it is in int8 already"
     weight, kind = layer._parameters.get("weight"), type(layer)
     if weight is None:
         return "its weight is computed, as by torch.nn.utils.prune or a parametrization"
@@ -124,19 +135,117 @@ def make_sparse(layer: Any, pattern: Pattern, holders: Holders) -> None:
     # An earlier graph would send its gradient to a weight that the layer no longer has.
     torch.autograd.graph.increment_version(weight)
     vars(values).update(vars(weight))
+    adopt_values(layer, values, pattern)
+
+
+def _replace_parameter(layer: Any, old: str, new: str, parameter: nn.Parameter) -> None:
+    """In its place, since an optimiser's saved state goes by the order of the parameters."""
     layer._parameters = {
-        ("values" if key == "weight" else key): (values if key == "weight" else each)
+        (new if key == old else key): (parameter if key == old else each)
         for key, each in layer._parameters.items()
     }
-    is_plain = type(layer) is nn.Linear or is_conv1d(layer)
-    layer.__class__ = BlockSparseLinear if is_plain else sparse_class(layer.__class__)
+
+
+def _change_class(layer: Any, plain: type, extended: Callable[[type], type]) -> None:
+    """From a dense class."""
+    kind = type(layer)
+    if is_conv1d(layer):
+        layer._conv1d_class = kind
+    layer.__class__ = plain if kind is nn.Linear or is_conv1d(layer) else extended(kind)
+
+
+def _restore_class(layer: Any) -> None:
+    """Back to the dense class, without what the sparse or the int8 one added."""
+    kind = type(layer)
+    is_sparse = isinstance(layer, BlockSparseLinear)
+    for name in "_fused", *(("_structure", "_snapshot") if is_sparse else _INT8_NAMES):
+        vars(layer).pop(name, None)
+    for name in ENTRIES:
+        layer._buffers.pop(name, None)
+    is_plain = kind in (BlockSparseLinear, QuantizedLinear)
+    layer.__class__ = vars(layer).pop("_conv1d_class", nn.Linear) if is_plain else kind.__bases__[0]
+
+
+def adopt_values(layer: Any, values: nn.Parameter, pattern: Pattern) -> None:
+    """Makes a dense layer sparse, whatever its weight holds."""
+    _replace_parameter(layer, "weight", "values", values)
+    _change_class(layer, BlockSparseLinear, sparse_class)
     layer._take(pattern)
 
 
+def _is_our_class(kind: type) -> bool:
+    """Not a user's subclass of a sparse or an int8 layer."""
+    return kind.__module__ == BlockSparseLinear.__module__
+
+
+def why_fixed(layer: Any) -> str | None:
+    """The reason why a sparse or an int8 layer cannot become another kind."""
+    kind, is_sparse = type(layer), isinstance(layer, BlockSparseLinear)
+    if is_sparse and "values" not in layer._parameters:
+        return "its values are computed, as by torch.nn.utils.prune"
+    if not _is_our_class(kind):
+        return f"its class, {kind.__name__}, has no dense counterpart"
+    if hasattr(layer, "nf") and kind is BlockSparseLinear and not hasattr(layer, "_conv1d_class"):
+        return "its pickle does not say which Conv1D it was; use save_model and load_model first"
+    return None
+
+
+def check_quantizable(name: str, layer: Any) -> None:
+    if taken := [each for each in _INT8_NAMES if hasattr(layer, each)]:
+        raise ArgumentError(f"the layer {name!r} has a {taken[0]!r}, as an int8 layer must")
+
+
+def make_quantized(layer: Any, matrix: QuantizedMatrix) -> None:
+    """From dense or sparse. As in `make_sparse`, it stays the same object."""
+    is_sparse = isinstance(layer, BlockSparseLinear)
+    dtype = layer._parameters.pop("values" if is_sparse else "weight").dtype
+    if is_sparse:
+        _restore_class(layer)
+    _change_class(layer, QuantizedLinear, quantized_class)
+    layer.out_features, layer.in_features = matrix.shape
+    layer.matrix, layer._dtype = matrix, dtype
+
+
+@torch.inference_mode(False)
+@torch.no_grad()
+def make_dense(layer: Any, holders: Holders) -> None:
+    """From sparse or int8. Optimisers follow a sparse layer's values."""
+    if isinstance(layer, QuantizedLinear):
+        dense = dequantized(layer.matrix, layer._dtype)
+        _restore_class(layer)
+        # It trains unless the rest of the layer does not, as under an adapter.
+        trains = all(each.requires_grad for each in layer.parameters())
+        weight = nn.Parameter(as_out_in(layer, dense).contiguous(), trains)
+        layer._parameters = {"weight": weight, **layer._parameters}
+        return
+    values, pattern = layer.values, layer.pattern
+
+    def move(blocks: Tensor) -> Tensor:
+        return as_out_in(layer, scatter_blocks(blocks, pattern._indices)).contiguous()
+
+    _restore_class(layer)
+    weight = nn.Parameter(move(values), values.requires_grad)
+    weight.grad = None if values.grad is None else move(values.grad)
+    holders.follow(values, weight, move)
+    holders.stop_replicating(values)
+    vars(weight).update(vars(values))
+    unmark_values(weight)
+    _replace_parameter(layer, "values", "weight", weight)
+
+
+def drop_fusion(model: nn.Module) -> None:
+    for layer in filter(is_compressed, model.modules()):
+        vars(layer).pop("_fused", None)
+
+
 def tell_adapters(model: nn.Module) -> None:
-    """PEFT notes whether the layer in a wrapper has an (in, out) weight, and no sparse one has."""
+    """Updates what other libraries note of the layers, after some have changed their kind.
+
+    PEFT notes whether the layer in a wrapper has an (in, out) weight, as only a Conv1D has.
+    """
     for wrapper in model.modules():
-        if isinstance(wrapper._modules.get("base_layer"), BlockSparseLinear):
+        if (layer := wrapper._modules.get("base_layer")) is not None and is_linear(layer):
             for each in wrapper.modules():
-                if getattr(each, "fan_in_fan_out", False):
-                    each.fan_in_fan_out = False  # type: ignore[assignment]
+                if hasattr(each, "fan_in_fan_out") and (is_compressed(layer) or is_conv1d(layer)):
+                    each.fan_in_fan_out = is_conv1d(layer)  # type: ignore[assignment]
+    update_notes(model, is_compressed)

@@ -11,7 +11,7 @@ from torch.optim import Optimizer
 
 from tilemul._base import arguments, dtypes
 from tilemul._base.arguments import Block
-from tilemul._core import ArgumentError, Error, PatternError, ShapeError
+from tilemul._core import ArgumentError, DTypeError, Error, PatternError, ShapeError
 from tilemul._interop import compat
 from tilemul._interop.tensors import check_storage, untraced_property
 from tilemul._pattern import Pattern
@@ -35,11 +35,11 @@ Model = TypeVar("Model", bound=nn.Module)
 
 # Of a state dict's `weight`. It fits no dense layer, which therefore refuses the state dict even
 # where missing entries are forgiven, and would otherwise keep its random weights.
-_PLACEHOLDER_SHAPE = (1, 1, 1)
+PLACEHOLDER_SHAPE = (1, 1, 1)
 
 
-def _is_placeholder(weight: object) -> bool:
-    return isinstance(weight, Tensor) and weight.shape == _PLACEHOLDER_SHAPE
+def is_placeholder(weight: object) -> bool:
+    return isinstance(weight, Tensor) and weight.shape == PLACEHOLDER_SHAPE
 
 
 def _replace_data(parameter: nn.Parameter, values: Tensor) -> None:
@@ -64,6 +64,7 @@ class BlockSparseLinear(nn.Linear):
     indices: Tensor
     _snapshot: _Snapshot | None
     _structure: Structure
+    _fused: Callable[[Any, Tensor], Tensor | None] | None = None
 
     def __init__(
         self, p: Pattern, bias: bool = True, device: Any = None, dtype: torch.dtype | None = None
@@ -83,6 +84,7 @@ class BlockSparseLinear(nn.Linear):
     def _take(self, pattern: Pattern) -> None:
         self.out_features, self.in_features = pattern.shape
         self._structure, self._snapshot = Structure(pattern), None
+        vars(self).pop("_fused", None)
         self._buffers.pop(MASKS, None)
         self._buffers.update(self._structure.buffers(self.values.device))
         mark_values(self.values, pattern)
@@ -99,6 +101,7 @@ class BlockSparseLinear(nn.Linear):
         if self.bias is not None:
             self.bias.uniform_(-bound, bound)
         self._snapshot = None
+        vars(self).pop("_fused", None)
 
     @classmethod
     @torch.no_grad()
@@ -156,7 +159,7 @@ class BlockSparseLinear(nn.Linear):
         if name != "weight":
             super().__setattr__(name, value)
         # `weight *= 2` assigns the weight itself, and functional_call a state dict's entry.
-        elif not (is_weight_of(self, value) or _is_placeholder(value)):
+        elif not (is_weight_of(self, value) or is_placeholder(value)):
             raise ArgumentError(
                 "the weight of a sparse layer cannot be replaced or tied, since its parameter is "
                 "`values`; write into it with copy_, or leave the layer out of pruning"
@@ -164,6 +167,9 @@ class BlockSparseLinear(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         """`input` is [..., in_features]."""
+        is_fused = self._fused is not None and not torch.compiler.is_compiling()
+        if is_fused and (fused := self._fused(self, input)) is not None:  # type: ignore[misc]
+            return fused
         values: Tensor = self.values
         bias: Tensor | None = self.bias
         pattern = self.pattern
@@ -215,6 +221,7 @@ class BlockSparseLinear(nn.Linear):
         """Training ends what `freeze_` began."""
         if mode:
             self._snapshot = None
+            vars(self).pop("_fused", None)
         return super().train(mode)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
@@ -234,11 +241,13 @@ class BlockSparseLinear(nn.Linear):
         # An average that is kept in a state dict's tensors must leave its trace in the layer.
         if type(live) is Tensor and not live.is_meta and live.tolist() == saved.bits:
             del entries["fingerprint"]
-        entries["weight"] = entries["indptr"].new_zeros(_PLACEHOLDER_SHAPE, dtype=self.values.dtype)
+        entries["weight"] = entries["indptr"].new_zeros(PLACEHOLDER_SHAPE, dtype=self.values.dtype)
         destination.update({prefix + key: each for key, each in entries.items()})
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any) -> None:
-        keys = [key for key in (*ENTRIES, "values", "weight") if prefix + key in state_dict]
+        keys = [
+            key for key in (*ENTRIES, "values", "scales", "weight") if prefix + key in state_dict
+        ]
         given = {key: state_dict[prefix + key] for key in keys}
         metadata, errors = others[0], others[-1]
         try:
@@ -259,8 +268,10 @@ class BlockSparseLinear(nn.Linear):
         self._take(pattern)
 
     def _pattern_to_load(self, given: dict[str, Any], assigns: bool) -> Pattern:
-        if "weight" in given and not _is_placeholder(given["weight"]):
+        if "weight" in given and not is_placeholder(given["weight"]):
             raise PatternError("the state dict has a dense weight; load it before you prune")
+        if "scales" in given and not hasattr(self, "scales"):
+            raise DTypeError("the state dict has it in int8; call quantize_ before you load it")
         if given.keys().isdisjoint(ENTRIES):
             return self.pattern
         if "values" not in self._parameters:
@@ -285,6 +296,7 @@ class BlockSparseLinear(nn.Linear):
     def __getstate__(self) -> dict[str, Any]:
         state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
         del state["_structure"]
+        state.pop("_fused", None)
         buffers = {key: each for key, each in self._buffers.items() if key not in ENTRIES}
         return state | {"_buffers": buffers, "_pattern": self.pattern}
 

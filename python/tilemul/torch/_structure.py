@@ -82,6 +82,10 @@ def mark_values(values: Tensor, pattern: Pattern) -> None:
     vars(values)[_MARK] = hash(pattern)
 
 
+def unmark_values(values: Tensor) -> None:
+    vars(values).pop(_MARK, None)
+
+
 def check_values_belong(values: Tensor | None, pattern: Pattern) -> None:
     if getattr(values, _MARK, None) not in (None, hash(pattern)):
         raise PatternError(

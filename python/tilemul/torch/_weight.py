@@ -23,13 +23,13 @@ from tilemul._torch_ops.blocks import gather_blocks, scatter_blocks
 from tilemul.torch._structure import check_values_belong
 
 _TRANSPOSES = Tensor.t, torch.t
-_VIEW_ATTRIBUTES = {"T", "mT", "H", "mH", "real", "imag"}
+VIEW_ATTRIBUTES = {"T", "mT", "H", "mH", "real", "imag"}
 _VIEW_FUNCTIONS = {
     *("__getitem__", "detach", "view", "reshape", "flatten", "narrow", "select", "transpose"),
     *("permute", "squeeze", "unsqueeze"),
 }
 _ASSIGNMENTS = {"__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "__ipow__"}
-_DESCRIPTIONS = {
+DESCRIPTIONS = {
     *("size", "dim", "ndimension", "numel", "nelement", "__len__", "stride", "storage_offset"),
     *("element_size", "get_device", "is_contiguous", "is_floating_point", "is_complex"),
     *("is_conj", "is_neg", "is_inference", "__hash__", "__dir__"),
@@ -276,9 +276,9 @@ class _View(Tensor):
     ) -> Any:
         name, kwargs = getattr(function, "__name__", ""), kwargs or {}
         is_attribute = name == "__get__" and (
-            getattr(function.__self__, "__name__", "") not in _VIEW_ATTRIBUTES
+            getattr(function.__self__, "__name__", "") not in VIEW_ATTRIBUTES
         )
-        if is_attribute or name in _DESCRIPTIONS:
+        if is_attribute or name in DESCRIPTIONS:
             with compat.disable_subclasses():
                 return function(*args, **kwargs)
         if name in _NEED_A_PARAMETER:

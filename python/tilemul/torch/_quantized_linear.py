@@ -1,0 +1,161 @@
+"""A linear layer whose weight is block-sparse and in int8."""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from tilemul._base import arguments, dtypes
+from tilemul._core import ArgumentError, DeviceError, DTypeError, Error, PatternError, ShapeError
+from tilemul._interop.tensors import untraced
+from tilemul._quantized import QuantizedMatrix
+from tilemul.torch._linear import PLACEHOLDER_SHAPE, is_placeholder
+from tilemul.torch._quantized_weight import product, refuse_write, weight_of
+from tilemul.torch._structure import ENTRIES, INDEX_ENTRIES, Structure, saved_pattern
+
+INT8_ENTRIES = (*ENTRIES, "values", "scales", "weight")
+
+
+def saved_matrix(entries: Mapping[str, Tensor]) -> QuantizedMatrix:
+    """That of a layer's entries in a state dict."""
+    if "scales" not in entries:
+        raise DTypeError("the state dict has its weights in floats; load it before you quantise")
+    if missing := [key for key in (*INDEX_ENTRIES, "values") if key not in entries]:
+        raise PatternError(f"the state dict has only a part of it, without {missing[0]!r}")
+    return QuantizedMatrix(saved_pattern(entries), entries["values"].cpu(), entries["scales"].cpu())
+
+
+class QuantizedLinear(nn.Linear):
+    """`x @ matrix.T + bias`, for an (out, in) QuantizedMatrix. It runs on the CPU.
+
+    The result has the input's type, and gradients reach the input and `bias`, the only parameter.
+    The matrix is part of the state dict, and loading one replaces it. `dtype` is that of `weight`
+    and `bias`, by default the bias's own or float32.
+    """
+
+    matrix: QuantizedMatrix
+    _dtype: torch.dtype
+    _fused: Callable[[Any, Tensor], Tensor | None] | None = None
+
+    def __init__(
+        self, matrix: QuantizedMatrix, bias: Tensor | None = None, dtype: torch.dtype | None = None
+    ) -> None:
+        nn.Module.__init__(self)
+        self.out_features, self.in_features = arguments.instance(
+            matrix, QuantizedMatrix, "matrix"
+        ).shape
+        if bias is not None and arguments.instance(bias, Tensor, "bias").shape != matrix.shape[:1]:
+            raise ShapeError(f"bias has shape {tuple(bias.shape)}; expected {matrix.shape[:1]}")
+        self.matrix = matrix
+        default = torch.float32 if bias is None else bias.dtype
+        self._dtype = getattr(torch, dtypes.name_of(dtype or default))
+        self.register_parameter(
+            "bias", None if bias is None else nn.Parameter(bias.detach().to(self._dtype, copy=True))
+        )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "weight":
+            refuse_write()
+        if name == "matrix":
+            self._check_fits(arguments.instance(value, QuantizedMatrix, "matrix"))
+            vars(self).pop("_fused", None)
+        super().__setattr__(name, value)
+
+    def _check_fits(self, matrix: QuantizedMatrix) -> None:
+        if matrix.is_transposed or matrix.pattern.groups is not None:
+            raise PatternError(f"the matrix is {matrix}; a layer takes no transpose and no groups")
+        if matrix.shape != (shape := (self.out_features, self.in_features)):
+            raise ShapeError(f"the layer has shape {shape}, but the matrix {matrix.shape}")
+
+    @property
+    def weight(self) -> Any:  # type: ignore[override]
+        """(out, in), for reading: any function but a product gets a dequantised copy."""
+        return untraced(weight_of, self.matrix, self._dtype)
+
+    def reset_parameters(self) -> None:
+        """An error: int8 weights come from trained ones."""
+        refuse_write()
+
+    def forward(self, input: Tensor) -> Tensor:
+        """`input` is [..., in_features]."""
+        is_fused = self._fused is not None and not torch.compiler.is_compiling()
+        if is_fused and (result := self._fused(self, input)) is not None:  # type: ignore[misc]
+            return result
+        if torch.compiler.is_exporting() or torch.jit.is_tracing():  # type: ignore[attr-defined]
+            raise ArgumentError("an int8 layer cannot be exported or traced; call densify_ first")
+        output: Tensor = untraced(self._product, input)
+        return output
+
+    def _product(self, input: Tensor) -> Tensor:
+        if not arguments.instance(input, Tensor, "the input").is_floating_point():
+            raise DTypeError(f"the input has dtype {input.dtype}; expected floats")
+        return product(input, self.matrix.T, self.bias)
+
+    def train(self, mode: bool = True) -> Self:
+        """Training ends what `freeze_` began."""
+        if mode:
+            vars(self).pop("_fused", None)
+        return super().train(mode)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        probe = fn(torch.empty(0, dtype=self._dtype, device="cpu"))
+        if not (probe.is_cpu or probe.is_meta):
+            raise DeviceError(f"an int8 layer runs on the CPU alone; for {probe.device}, densify_")
+        self._dtype = probe.dtype
+        vars(self).pop("_fused", None)
+        super()._apply(fn, recurse)
+        return self
+
+    def _save_to_state_dict(
+        self, destination: dict[str, Any], prefix: str, keep_vars: bool
+    ) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        entries = Structure(self.matrix.pattern).entries(torch.device("cpu")) | {
+            "values": torch.tensor(self.matrix.values, device="cpu"),
+            "scales": torch.tensor(self.matrix.scales, device="cpu"),
+            "weight": torch.zeros(PLACEHOLDER_SHAPE, dtype=self._dtype, device="cpu"),
+        }
+        destination.update({prefix + key: each for key, each in entries.items()})
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any) -> None:
+        given = {k: state_dict.pop(prefix + k) for k in INT8_ENTRIES if prefix + k in state_dict}
+        metadata, _, missing, _, errors = others
+        vars(self).pop("_fused", None)
+        try:
+            if given:
+                self.matrix = saved_matrix(given)
+            else:
+                missing.extend(prefix + key for key in (*INDEX_ENTRIES, "values", "scales"))
+        except Error as error:
+            errors.append(f"the int8 layer {prefix.rstrip('.')!r}: {error}")
+            return
+        if metadata.get("assign_to_params_buffers") and is_placeholder(given.get("weight")):
+            self._dtype = given["weight"].dtype
+        super()._load_from_state_dict(state_dict, prefix, *others)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state: dict[str, Any] = super().__getstate__()
+        state.pop("_fused", None)
+        return state
+
+    def extra_repr(self) -> str:
+        """As nn.Linear's, with the block and the density."""
+        pattern = self.matrix.pattern
+        return f"{super().extra_repr()}, block={pattern.block}, density={pattern.density:.3g}"
+
+
+@cache
+def quantized_class(dense: type) -> type[QuantizedLinear]:
+    """For a subclass of nn.Linear. It keeps its own methods, which find an int8 `weight`."""
+
+    def reduce(layer: QuantizedLinear, _protocol: int) -> tuple[Any, ...]:
+        return _blank_quantized_layer, (dense,), layer.__getstate__()
+
+    members = {"__reduce_ex__": reduce, "__module__": QuantizedLinear.__module__}
+    return type(f"Quantized{dense.__name__}", (dense, QuantizedLinear), members)
+
+
+def _blank_quantized_layer(dense: type) -> QuantizedLinear:
+    return object.__new__(quantized_class(dense))

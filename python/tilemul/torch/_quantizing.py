@@ -1,0 +1,83 @@
+"""Rounding a model's linear layers to int8."""
+
+import logging
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import nn
+
+from tilemul._base import arguments
+from tilemul._core import ArgumentError, DeviceError, Error
+from tilemul._matrix import BlockMatrix
+from tilemul._pattern import Pattern
+from tilemul._quantized import QuantizedMatrix
+from tilemul._torch_ops.blocks import gather_blocks
+from tilemul.torch import _dense_layers as dense_layers
+from tilemul.torch._linear import BlockSparseLinear, Model, check_prunable
+from tilemul.torch._pruning import _globs, _Layers
+from tilemul.torch._quantized_linear import QuantizedLinear
+
+_BLOCK = 4
+# A narrower layer, such as a classifier's head or a router, takes no time and decides much.
+_NARROWEST = 16
+_log = logging.getLogger("tilemul")
+
+
+def _why_left(layers: _Layers, layer: Any) -> str | None:
+    if reason := layers.why_left(layer):
+        return reason
+    if isinstance(layer, BlockSparseLinear):
+        return dense_layers.why_fixed(layer)
+    rows, cols = dense_layers.as_out_in(layer, layer.weight).shape
+    return f"at {rows}x{cols} it is too small to gain" if min(rows, cols) < _NARROWEST else None
+
+
+@torch.no_grad()
+def _rounded(name: str, layer: Any) -> QuantizedMatrix:
+    is_sparse = isinstance(layer, BlockSparseLinear)
+    stored = layer.values if is_sparse else layer.weight
+    check_prunable(stored, repr(name))
+    if not stored.is_cpu:
+        raise DeviceError(f"the layer {name!r} is on {stored.device}, and int8 runs on the CPU")
+    dense_layers.check_quantizable(name, layer)
+    if is_sparse:
+        pattern, values = layer.pattern, stored.detach()
+    else:
+        weight = dense_layers.as_out_in(layer, stored.detach())
+        pattern = Pattern.random((weight.shape[0], weight.shape[1]), _BLOCK, 1)
+        values = gather_blocks(weight, pattern._indices)
+    try:
+        return BlockMatrix(pattern, values).quantize()
+    except Error as error:
+        raise type(error)(f"the layer {name!r}: {error}") from None
+
+
+def quantize_(
+    model: Model,
+    *,
+    include: str | Iterable[str] = "*",
+    exclude: str | Iterable[str] | None = None,
+) -> Model:
+    """Turns linear layers into QuantizedLinear, in place, and returns the model.
+
+    A sparse layer keeps its pattern, and a dense one gets every block of 4x4. `include` and
+    `exclude` are as in `sparsify_`. A layer that stays in floats, such as a tied or a tiny one, is
+    logged with the reason. After an error the model is unchanged.
+    """
+    layers = _Layers(arguments.instance(model, nn.Module, "model"))
+    chosen = layers.matching(_globs(include, "include"), _globs(exclude, "exclude"))
+    names = {each: layers.names[each][0] for each in chosen}
+    floats = [each for each in chosen if not isinstance(each, QuantizedLinear)]
+    reasons = {each: reason for each in floats if (reason := _why_left(layers, each))}
+    if len(reasons) == len(chosen):
+        first, reason = next(iter(reasons.items()))
+        raise ArgumentError(f"no layer can be quantised. The first is {names[first]!r}: {reason}")
+    matrices = {each: _rounded(names[each], each) for each in floats if each not in reasons}
+    for layer, reason in reasons.items():
+        _log.warning("quantize_ leaves %r as it is: %s", names[layer], reason)
+    for layer, matrix in matrices.items():
+        dense_layers.make_quantized(layer, matrix)
+    dense_layers.drop_fusion(model)
+    dense_layers.tell_adapters(model)
+    return model
