@@ -21,7 +21,9 @@ INT8_ENTRIES = (*ENTRIES, "values", "scales", "weight")
 def saved_matrix(entries: Mapping[str, Tensor]) -> QuantizedMatrix:
     """That of a layer's entries in a state dict."""
     if "scales" not in entries:
-        raise DTypeError("the state dict has its weights in floats; load it before you quantise")
+        raise DTypeError(
+            "the state dict has no scales; if it is in floats, load it before quantize_"
+        )
     if missing := [key for key in (*INDEX_ENTRIES, "values") if key not in entries]:
         raise PatternError(f"the state dict has only a part of it, without {missing[0]!r}")
     return QuantizedMatrix(saved_pattern(entries), entries["values"].cpu(), entries["scales"].cpu())
@@ -83,7 +85,7 @@ class QuantizedLinear(nn.Linear):
         is_fused = self._fused is not None and not torch.compiler.is_compiling()
         if is_fused and (result := self._fused(self, input)) is not None:  # type: ignore[misc]
             return result
-        if torch.compiler.is_exporting() or torch.jit.is_tracing():  # type: ignore[attr-defined]
+        if torch.compiler.is_exporting() or torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
             raise ArgumentError("an int8 layer cannot be exported or traced; call densify_ first")
         output: Tensor = untraced(self._product, input)
         return output
@@ -105,7 +107,7 @@ class QuantizedLinear(nn.Linear):
             raise DeviceError(f"an int8 layer runs on the CPU alone; for {probe.device}, densify_")
         self._dtype = probe.dtype
         vars(self).pop("_fused", None)
-        super()._apply(fn, recurse)
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         return self
 
     def _save_to_state_dict(
@@ -136,7 +138,7 @@ class QuantizedLinear(nn.Linear):
         super()._load_from_state_dict(state_dict, prefix, *others)
 
     def __getstate__(self) -> dict[str, Any]:
-        state: dict[str, Any] = super().__getstate__()
+        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
         state.pop("_fused", None)
         return state
 

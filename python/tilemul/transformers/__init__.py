@@ -1,0 +1,13 @@
+"""Importing this lets transformers' `from_pretrained` restore sparse and int8 layers."""
+
+from tilemul._base import arguments as _arguments
+from tilemul._base import pickles as _pickles
+
+_arguments.import_extra("torch", "transformers")
+_arguments.import_extra("transformers", "transformers")
+
+from tilemul.transformers._quantizer import TilemulConfig  # noqa: E402
+
+__all__ = ["TilemulConfig"]
+
+_pickles.publish(__name__)
