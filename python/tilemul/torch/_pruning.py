@@ -4,21 +4,26 @@ import logging
 from collections import Counter
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, Literal
 
+import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from tilemul._base import arguments
-from tilemul._base.arguments import Block
+from tilemul._base.arguments import BlockOrAuto, Sides
 from tilemul._core import ArgumentError
 from tilemul._pattern import Pattern
 from tilemul.torch import _dense_layers as dense_layers
 from tilemul.torch import _selection as selection
+from tilemul.torch._batches import checked_batches
+from tilemul.torch._calibration import Fitted, calibrate
 from tilemul.torch._holders import Holders
 from tilemul.torch._linear import BlockSparseLinear, check_prunable
 
 _SHOWN_REASONS = 5
+# With fewer zeros than this, a layer counts as one that was not pruned.
+_LEAST_EXISTING = 0.1
 _log = logging.getLogger("tilemul")
 
 
@@ -99,20 +104,70 @@ class _Layers:
         is_tied = self._owners[_identity(layer.values if is_sparse else layer.weight)] > 1
         return "its weight is tied to another" if is_tied else None
 
+    def why_not_refitted(self, layer: Any) -> str | None:
+        if layer.bias is None or (
+            "bias" in layer._parameters and self._owners[_identity(layer.bias)] == 1
+        ):
+            return None
+        return "its bias is computed or tied to another, so it cannot be refitted"
 
-def _pruned(name: str, layer: Any, block: Block | None, sparsity: float) -> Pattern:
+
+def _block_of(name: str, layer: Any, block: Sides | None, default: int) -> Sides:
     if not isinstance(layer, BlockSparseLinear):
-        check_prunable(layer.weight, repr(name))
-        weight = dense_layers.as_out_in(layer, layer.weight)
-        return selection.prune_dense(
-            weight, selection.DEFAULT_BLOCK if block is None else block, sparsity
-        )
-    check_prunable(layer.values, repr(name))
-    if block is not None and arguments.block_sides(block) != layer.pattern.block:
+        return block or (default, default)
+    if block not in (None, layer.pattern.block):
         raise ArgumentError(
             f"block is {block}, but the layer {name!r} already has blocks of {layer.pattern.block}"
         )
-    return selection.prune_sparse(layer.values, layer.pattern, sparsity)
+    return layer.pattern.block
+
+
+def _by_norms(layer: Any, block: Sides, sparsity: float) -> Pattern:
+    if isinstance(layer, BlockSparseLinear):
+        return selection.prune_sparse(layer.values, layer.pattern, sparsity)
+    return selection.prune_dense(dense_layers.as_out_in(layer, layer.weight), block, sparsity)
+
+
+def _existing(layer: Any, block: Sides | None) -> Pattern | str:
+    """The pattern of the weights that are not zero, or the reason to leave the layer."""
+    if isinstance(layer, BlockSparseLinear):
+        return "it is sparse already"
+    weight = dense_layers.as_out_in(layer, layer.weight.detach())
+    if (zeros := 1 - int(weight.count_nonzero()) / max(weight.numel(), 1)) < _LEAST_EXISTING:
+        return f"only {zeros:.0%} of its weights are zero"
+    return selection.nonzero_pattern(weight, block)
+
+
+@torch.inference_mode(False)
+@torch.no_grad()
+def _reorder(layer: Any, fitted: Fitted, holders: Holders) -> None:
+    """Moves a dense layer's gradients and optimiser's state to the new order of its channels."""
+
+    def move(tensor: Tensor) -> Tensor:
+        if tensor.dim() == 1:
+            return tensor[fitted.rows]
+        moved = dense_layers.as_out_in(layer, tensor)[fitted.rows][:, fitted.cols]
+        return dense_layers.as_out_in(layer, moved).contiguous()
+
+    for parameter in layer.weight, layer.bias:
+        if parameter is not None:
+            holders.follow(parameter, parameter, move)
+            parameter.grad = None if parameter.grad is None else move(parameter.grad)
+
+
+def _install(layer: Any, outcome: Pattern | Fitted, holders: Holders) -> None:
+    pattern = outcome.pattern if isinstance(outcome, Fitted) else outcome
+    if isinstance(layer, BlockSparseLinear):
+        layer._move_to(pattern, holders)
+    else:
+        if isinstance(outcome, Fitted):
+            _reorder(layer, outcome, holders)
+        dense_layers.make_sparse(layer, pattern, holders)
+    if isinstance(outcome, Fitted):
+        with torch.no_grad():
+            layer.values.copy_(outcome.values)
+            if outcome.bias is not None:
+                layer.bias.copy_(outcome.bias)
 
 
 def _nothing_to_prune(reasons: dict[str, str]) -> ArgumentError:
@@ -123,45 +178,95 @@ def _nothing_to_prune(reasons: dict[str, str]) -> ArgumentError:
     )
 
 
+def _share(sparsity: Any, is_calibrated: bool) -> float | None:
+    """None stands for "existing"."""
+    if sparsity is None:
+        return selection.CALIBRATED_SPARSITY if is_calibrated else selection.DEFAULT_SPARSITY
+    if not (isinstance(sparsity, str) and sparsity == "existing"):
+        return selection.checked_sparsity(sparsity)
+    if is_calibrated:
+        raise ArgumentError("sparsity is 'existing', which changes no weight; omit calibration")
+    return None
+
+
 def sparsify_(
     model: nn.Module,
-    block: Block | None = None,
-    sparsity: float = selection.DEFAULT_SPARSITY,
+    block: BlockOrAuto | None = None,
+    sparsity: float | Literal["existing"] | None = None,
     include: str | Iterable[str] = "*",
     exclude: str | Iterable[str] | None = None,
     optimizer: Optimizer | None = None,
+    *,
+    calibration: Iterable[Any] | None = None,
+    permute: bool = True,
+    progress: bool = True,
 ) -> list[str]:
-    """Prunes each linear layer to `sparsity`, by the norms of its blocks, and returns their names.
+    """Prunes the model's linear layers, and returns their names.
 
     It takes nn.Linear, Hugging Face's Conv1D, and layers that are sparse already, if their names
     match `include` and not `exclude`. A layer that must stay as it is, such as a tied one, is
-    logged with the reason. `block` is by default 32, or a sparse layer's own. Optimisers follow
-    the surviving blocks; naming the `optimizer` spares the search for them.
+    logged with the reason. Optimisers follow the surviving blocks; naming the `optimizer` spares
+    the search for them. After an error the model is unchanged.
+
+    Without `calibration`, each layer loses the share `sparsity` of its blocks, those of least norm.
+    The defaults are 0.9 and blocks of 32, or a sparse layer's own.
+
+    `calibration` holds batches, each a tensor, or a tuple or a dict of the model's arguments.
+    Blocks are then chosen by the error that they cause, and the surviving weights are refitted.
+    `sparsity` is the mean over all chosen weights, by default 0.5, in blocks of 4. `permute` allows
+    reordering an MLP's hidden channels, and `progress` shows bars on stderr.
+
+    `sparsity="existing"` drops only the weights that are zero, so no output changes. Its default
+    block is "auto": for each layer the one that is predicted to be fastest.
     """
     layers = _Layers(arguments.instance(model, nn.Module, "model"))
-    holders, share = Holders(optimizer), selection.checked_sparsity(sparsity)
-    patterns: dict[Any, Pattern] = {}
-    reasons: dict[str, str] = {}
+    batches = None if calibration is None else checked_batches(calibration, "calibration")
+    holders, share = Holders(optimizer), _share(sparsity, batches is not None)
+    sides = None if block is None else arguments.block_or_auto(block)
+    if block is not None and sides is None and share is not None:
+        raise ArgumentError("block is 'auto', which needs sparsity='existing'; name a block")
+    default = selection.DEFAULT_BLOCK if batches is None else selection.CALIBRATED_BLOCK
+
+    def plan(name: str, layer: Any) -> Pattern | Sides | str:
+        """The pattern, or the block in which calibration is to find one, or a reason for none."""
+        check_prunable(
+            layer.values if dense_layers.is_compressed(layer) else layer.weight, repr(name)
+        )
+        if share is None:
+            return _existing(layer, sides)
+        own = _block_of(name, layer, sides, default)
+        if batches is None:
+            pattern = _by_norms(layer, own, share)
+            return selection.why_too_small(pattern, share) or pattern
+        shape = layer.weight.shape[::-1] if dense_layers.is_conv1d(layer) else layer.weight.shape
+        reason = layers.why_not_refitted(layer) or selection.why_keeps_nothing(shape, own, share)
+        return reason or own
+
     # All that can be refused comes before the first change.
+    plans: dict[Any, Any] = {}
+    reasons: dict[str, str] = {}
     for layer in layers.matching(_globs(include, "include"), _globs(exclude, "exclude")):
         name = layers.names[layer][0]
-        if not (reason := layers.why_left(layer)):
-            pattern = _pruned(name, layer, block, share)
-            reason = selection.why_too_small(pattern, share)
-        if reason:
-            reasons[name] = reason
+        if isinstance(outcome := layers.why_left(layer) or plan(name, layer), str):
+            reasons[name] = outcome
             continue
         if not isinstance(layer, BlockSparseLinear):
             dense_layers.check_convertible(name, layer, holders)
-        patterns[layer] = pattern
+        plans[layer] = outcome
     for name, reason in reasons.items():
         _log.warning("sparsify_ leaves %r as it is: %s", name, reason)
-    if not patterns:
+    if not plans:
         raise _nothing_to_prune(reasons)
-    for layer, pattern in patterns.items():
-        if isinstance(layer, BlockSparseLinear):
-            layer._move_to(pattern, holders)
-        else:
-            dense_layers.make_sparse(layer, pattern, holders)
+    if batches is not None and share is not None:
+        chosen = {layer: (layers.names[layer][0], own) for layer, own in plans.items()}
+        plans = dict(calibrate(model, chosen, share, batches, permute, progress))
+        for layer, (name, own) in chosen.items():
+            if layer not in plans:
+                _log.warning(
+                    "sparsify_ prunes %r by norms: no batch of calibration reaches it", name
+                )
+            plans[layer] = plans.pop(layer, None) or _by_norms(layer, own, share)
+    for layer, outcome in plans.items():
+        _install(layer, outcome, holders)
     dense_layers.tell_adapters(model)
-    return [layers.names[layer][0] for layer in patterns]
+    return [layers.names[layer][0] for layer in plans]

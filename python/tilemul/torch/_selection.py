@@ -8,14 +8,17 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from tilemul._base import arguments
-from tilemul._base.arguments import Block
+from tilemul._base.arguments import Block, Sides
 from tilemul._core import ArgumentError
+from tilemul._matrix import BlockMatrix
 from tilemul._pattern import Pattern
 from tilemul._torch_ops.blocks import without_absent
 from tilemul._torch_ops.operators import sum_type
 
 DEFAULT_BLOCK = 32
 DEFAULT_SPARSITY = 0.9
+CALIBRATED_BLOCK = 4
+CALIBRATED_SPARSITY = 0.5
 
 
 def checked_sparsity(sparsity: Any) -> float:
@@ -54,9 +57,29 @@ def prune_sparse(values: Tensor, pattern: Pattern, sparsity: float) -> Pattern:
     )
 
 
+def nonzero_pattern(weight: Tensor, block: Sides | None) -> Pattern:
+    """Exactly the elements that are not zero; without `block`, in the blocks predicted fastest."""
+    is_nonzero = (weight != 0).cpu().numpy()
+    if block is None:
+        return BlockMatrix.from_dense(is_nonzero.astype(np.float32)).pattern
+    return Pattern.from_elements(is_nonzero, block)
+
+
+def why_keeps_nothing(shape: Sides, block: Sides, sparsity: float) -> str | None:
+    """Only a sparsity of 1 asks for a layer that ignores its input."""
+    rows, cols = Pattern.random(shape, block, 0)._core.grid
+    if round((1 - sparsity) * rows * cols) > 0 or sparsity == 1:
+        return None
+    return _no_block(shape, block, sparsity)
+
+
 def why_too_small(pattern: Pattern, sparsity: float) -> str | None:
-    """Of a pruned pattern. Only a sparsity of 1 asks for a layer that ignores its input."""
+    """The same, of a pruned pattern."""
     if pattern.num_blocks > 0 or sparsity == 1:
         return None
-    (rows, cols), (height, width) = pattern.shape, pattern.block
+    return _no_block(pattern.shape, pattern.block, sparsity)
+
+
+def _no_block(shape: Sides, block: Sides, sparsity: float) -> str:
+    (rows, cols), (height, width) = shape, block
     return f"at {rows}x{cols} it would keep no block of {height}x{width} at sparsity {sparsity}"

@@ -1,0 +1,223 @@
+"""Training a pruned model to compute what another model does."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from tilemul._base import arguments
+from tilemul._core import ArgumentError, Error, ShapeError
+from tilemul._torch_ops.blocks import coordinates
+from tilemul.torch import _dense_layers as dense_layers
+from tilemul.torch._affine import Affine, product_type, weight_matrix
+from tilemul.torch._batches import (
+    Batch,
+    checked_batches,
+    evaluating,
+    predictions,
+    progress_bars,
+    replaced_forwards,
+    tensors_in,
+)
+from tilemul.torch._linear import BlockSparseLinear, Model
+
+_RATE = 2e-3
+_WARM_UP = 0.05
+_TEMPERATURE = 2.0
+_HIDDEN = 1.0
+_BETAS = 0.9, 0.99
+
+
+class _Trainee:
+    """A sparse layer's values and bias in float32, and a dense copy for the products."""
+
+    def __init__(self, layer: BlockSparseLinear) -> None:
+        self.layer, self._shape = layer, layer.pattern.shape
+        _, rows, cols, self._is_present = coordinates(layer.pattern._indices, layer.values.device)
+        self._is_present = self._is_present.expand(layer.values.shape)
+        self._places = (rows * self._shape[1] + cols).expand(layer.values.shape)[self._is_present]
+        self.values = layer.values.detach()[self._is_present].float().requires_grad_()
+        bias = layer.bias
+        self.bias = None if bias is None else bias.detach().float().clone().requires_grad_()
+        dense = weight_matrix(layer)
+        self._dense = dense.to(product_type(dense)).requires_grad_()
+        self._dense.register_post_accumulate_grad_hook(self._take_gradient)
+
+    def _take_gradient(self, dense: Tensor) -> None:
+        assert dense.grad is not None
+        self.values.grad = dense.grad.flatten().index_select(0, self._places).float()
+        dense.grad = None
+
+    def __call__(self, input: Tensor) -> Tensor:
+        y = nn.functional.linear(input.to(self._dense.dtype), self._dense).to(input.dtype)
+        return y if self.bias is None else y + self.bias.to(y.dtype)
+
+    def refresh(self) -> None:
+        self._dense.view(-1).scatter_(0, self._places, self.values.to(self._dense.dtype))
+
+    def write_back(self) -> None:
+        self.layer.values[self._is_present] = self.values.to(self.layer.values.dtype)
+        if self.bias is not None:
+            self.layer.bias.copy_(self.bias)
+
+
+def _stages(model: nn.Module) -> dict[str, nn.Module]:
+    """The modules whose outputs are hidden states: entries of lists that hold several layers."""
+    lists = (nn.ModuleList, nn.Sequential)
+    return {
+        f"{prefix}.{name}": child
+        for prefix, holder in model.named_modules()
+        if isinstance(holder, lists)
+        for name, child in holder.named_children()
+        if sum(map(dense_layers.is_linear, child.modules())) > 1
+    }
+
+
+def _run(
+    model: nn.Module, stages: dict[str, nn.Module], batch: Batch
+) -> tuple[list[Tensor], bool, dict[str, Tensor]]:
+    """The predictions, whether they are logits, and the hidden states."""
+    states = {}
+
+    def keep(name: str, _module: nn.Module, args: Any, kwargs: Any, output: Any) -> None:
+        # A stage that changes the shape may return hidden channels, which pruning reorders.
+        shapes = {each.shape for each in tensors_in((args, kwargs)) if each.dim() > 1}
+        first = next(tensors_in(output), None)
+        if first is not None and first.is_floating_point() and first.shape in shapes:
+            states[name] = first.clone()
+
+    with ExitStack() as hooks:
+        for name, stage in stages.items():
+            hooks.enter_context(stage.register_forward_hook(partial(keep, name), with_kwargs=True))
+        return *predictions(batch.run(model)), states
+
+
+def _real_rows(batch: Batch, *tensors: Tensor) -> list[Tensor]:
+    is_real = batch.is_real(tensors[0])
+    rows = (each.reshape(-1, each.shape[-1]).float() for each in tensors)
+    return list(rows) if is_real.all() else [each[is_real] for each in rows]
+
+
+def _relative_error(found: Tensor, wanted: Tensor) -> Tensor:
+    """Row by row, since a few tokens may have states a thousand times as large as the others."""
+    sizes = wanted.square().sum(1)
+    return ((found - wanted).square().sum(1) / (sizes + sizes.median() + 1e-12)).mean() * 2
+
+
+def _divergence(found: Tensor, wanted: Tensor) -> Tensor:
+    found, wanted = ((each / _TEMPERATURE).log_softmax(1) for each in (found, wanted))
+    return nn.functional.kl_div(found, wanted.exp(), reduction="batchmean") * _TEMPERATURE
+
+
+def _forever(batches: Iterable[Any]) -> Iterator[Any]:
+    """A loader starts anew, and so shuffles anew. An iterator's batches are kept."""
+    source = itertools.cycle(batches) if isinstance(batches, Iterator) else batches
+    while True:
+        is_empty = True
+        for batch in source:
+            is_empty = False
+            yield batch
+        if is_empty:
+            raise ArgumentError("batches has no batch")
+
+
+def distill_(
+    model: Model,
+    teacher: nn.Module,
+    batches: Iterable[Any],
+    steps: int = 1000,
+    *,
+    learning_rate: float = _RATE,
+    progress: bool = True,
+) -> Model:
+    """Trains the model's sparse layers to match the teacher's outputs and hidden states.
+
+    A batch is a tensor, or a tuple or a dict of both models' arguments; it needs no labels. Each
+    step takes one, and they repeat if they run out. The patterns stay, and so do all other
+    parameters. `learning_rate` is Adam's at its peak, as a share of each layer's typical weight.
+    `progress` shows a bar on stderr. It returns the model, which after an error is unchanged.
+    """
+    arguments.instance(model, nn.Module, "model")
+    arguments.instance(teacher, nn.Module, "teacher")
+    batches = checked_batches(batches, "batches")
+    if (steps := arguments.integer(steps, "steps")) < 0:
+        raise ArgumentError(f"steps is {steps}; it must not be negative")
+    if not 0 < (rate := arguments.real(learning_rate, "learning_rate")) < float("inf"):
+        raise ArgumentError(f"learning_rate is {rate}; it must be positive")
+    layers = [
+        each
+        for each in model.modules()
+        if isinstance(each, BlockSparseLinear) and "values" in each._parameters
+    ]
+    if not layers:
+        raise ArgumentError(
+            "the model has no sparse layer to train; call distill_ after sparsify_, and before "
+            "quantize_"
+        )
+    if not set(layers).isdisjoint(teacher.modules()):
+        raise ArgumentError(
+            "the teacher shares sparse layers with the model; take a copy.deepcopy before pruning"
+        )
+    with evaluating(model, teacher), progress_bars(progress) as bars:
+        trainees = [_Trainee(each) for each in layers]
+        forwards: dict[nn.Module, Any] = {each.layer: each for each in trainees}
+        for layer in teacher.modules():
+            if dense_layers.is_linear(layer) and not (
+                dense_layers.is_compressed(layer) or dense_layers.why_dense(layer)
+            ):
+                forwards[layer] = Affine(weight_matrix(layer), layer.bias)
+        groups = [
+            {
+                "params": [each for each in (one.values, one.bias) if each is not None],
+                "lr": rate * float(one.values.square().mean().sqrt().nan_to_num()),
+            }
+            for one in trainees
+        ]
+        optimizer = torch.optim.Adam(groups, betas=_BETAS, eps=1e-12, fused=True)
+        schedule = torch.optim.lr_scheduler.LambdaLR(
+            optimizer, lambda step: min((step + 1) / (_WARM_UP * steps + 1), 1 - step / (steps + 1))
+        )
+        leaves = [e for one in trainees for e in (one._dense, one.bias) if e is not None]
+        own_stages, teacher_stages = _stages(model), _stages(teacher)
+        task = bars.add_task("Distilling", total=steps)
+        with replaced_forwards(forwards):
+            for given in itertools.islice(_forever(batches), steps):
+                batch = Batch(given, model, "batches")
+                wanted, is_logits, wanted_states = _run(teacher, teacher_stages, batch)
+                with torch.enable_grad():
+                    found, _, states = _run(model, own_stages, batch)
+                    shapes = [[tuple(each.shape) for each in side] for side in (found, wanted)]
+                    if shapes[0] != shapes[1] or not found:
+                        raise ShapeError(
+                            f"the model returns floats of shapes {shapes[0]}, and the teacher "
+                            f"{shapes[1]}; they must be alike, and not only scalars"
+                        )
+                    distance = _divergence if is_logits else _relative_error
+                    pairs = zip(found, wanted, strict=True)
+                    loss = torch.stack([distance(*_real_rows(batch, *e)) for e in pairs]).mean()
+                    errors = [
+                        _relative_error(*_real_rows(batch, state, wanted_states[name]))
+                        for name, state in states.items()
+                        if name in wanted_states and wanted_states[name].shape == state.shape
+                    ]
+                    if errors:
+                        loss = loss + _HIDDEN * torch.stack(errors).mean()
+                if not loss.isfinite():
+                    raise Error(
+                        f"the loss became {float(loss)}; check the batches and learning_rate"
+                    )
+                loss.backward(inputs=leaves)
+                nn.utils.clip_grad_norm_([e for g in groups for e in g["params"]], 1.0)
+                optimizer.step()
+                optimizer.zero_grad()
+                schedule.step()
+                for each in trainees:
+                    each.refresh()
+                bars.update(task, advance=1, description=f"Distilling, loss {float(loss):.3f}")
+        for each in trainees:
+            each.write_back()
+    return model

@@ -1,0 +1,137 @@
+"""Choosing one layer's blocks, and refitting their weights, by ADMM."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from tilemul._base.arguments import Sides
+from tilemul.torch._affine import product, product_type
+from tilemul.torch._tape import Sample
+
+_CHUNK_ROWS = 2048
+_STEPS = 20
+_TIGHTENING = 14
+_RIDGE = 0.03
+_PENALTIES = 0.3, 3.0
+
+
+class Moments(NamedTuple):
+    """Weighted means over a layer's inputs x, and the errors e that its original weight leaves."""
+
+    x: Tensor
+    e: Tensor
+    xx: Tensor
+    """Centred, as is `ex`."""
+    ex: Tensor
+
+
+def _chunks(samples: Iterable[Sample], weight: Tensor) -> Iterator[list[Tensor]]:
+    """Inputs, errors and weights of the rows that count, enough at a time for a fast product."""
+    parts: list[tuple[Tensor, ...]] = []
+    for x, weights, input_drift, residual_drift in samples:
+        error = product(input_drift, weight.T)
+        if residual_drift is not None:
+            error += residual_drift
+        parts.append(tuple(each[weights > 0] for each in (x, error, weights)))
+        if sum(len(part[0]) for part in parts) >= _CHUNK_ROWS:
+            yield [torch.cat(each) for each in zip(*parts, strict=True)]
+            parts = []
+    if any(len(part[0]) for part in parts):
+        yield [torch.cat(each) for each in zip(*parts, strict=True)]
+
+
+def moments_of(samples: Iterable[Sample], weight: Tensor) -> Moments | None:
+    """None if no row counts."""
+    outputs, inputs = weight.shape
+    shapes = inputs, outputs, (inputs, inputs), (outputs, inputs)
+    sums = Moments(*(torch.zeros(each, device=weight.device) for each in shapes))
+    mass, shift, dtype = 0.0, None, product_type(weight)
+    for x, error, weights in _chunks(samples, weight):
+        # Roughly centred first, since rounding would hide the variation beside a large mean.
+        shift = weights @ x / weights.sum() if shift is None else shift
+        x -= shift
+        mass += float(weights.sum())
+        sums.x.add_(weights @ x)
+        sums.e.add_(weights @ error)
+        x, error = (each.mul_(weights.sqrt()[:, None]).to(dtype) for each in (x, error))
+        sums.xx.add_(x.T @ x)
+        sums.ex.add_(error.T @ x)
+    if shift is None:
+        return None
+    x, e, xx, ex = (each.div_(mass) for each in sums)
+    return Moments(x + shift, e, xx.addr_(x, x, alpha=-1), ex.addr_(e, x, alpha=-1))
+
+
+def block_sums(matrix: Tensor, block: Sides) -> Tensor:
+    (rows, cols), (height, width) = matrix.shape, block
+    if rows % height or cols % width:
+        matrix = nn.functional.pad(matrix, (0, -cols % width, 0, -rows % height))
+    bands = matrix.unflatten(0, (-1, height)).sum(1) if height > 1 else matrix
+    return bands.unflatten(1, (-1, width)).sum(2) if width > 1 else bands
+
+
+def _largest(scores: Tensor, count: int) -> Tensor:
+    """A mask. NumPy selects several times as fast as PyTorch."""
+    flat = scores.flatten()
+    if count >= len(flat):
+        return torch.ones_like(scores, dtype=torch.bool)
+    limit = float(np.partition(flat.cpu().numpy(), -count - 1)[-count - 1])
+    mask = flat > limit
+    if missing := count - int(mask.count_nonzero()):
+        mask[(flat == limit).nonzero()[:missing]] = True
+    return mask.view(scores.shape)
+
+
+def _spread(mask: Tensor, block: Sides, shape: torch.Size) -> Tensor:
+    wide = mask.repeat_interleave(block[1], 1) if block[1] > 1 else mask
+    return (wide.repeat_interleave(block[0], 0) if block[0] > 1 else wide)[: shape[0], : shape[1]]
+
+
+def fit(
+    weight: Tensor,
+    moments: Moments,
+    metric: tuple[Tensor, Tensor, Tensor],
+    block: Sides,
+    count: int,
+    allowed: Tensor | None,
+) -> tuple[Tensor, Tensor]:
+    """The weight with `count` blocks whose error is least by the metric, and its mask of blocks.
+
+    `allowed` has the elements that may be used. The problem is solved for scaled rows and columns,
+    in the eigenvectors of the inputs' covariance, where any penalty costs the same.
+    """
+    row_scales, directions, gains = metric
+    variances = moments.xx.diagonal().clamp(min=0)
+    col_scales = (variances + 1e-4 * variances.median() + 1e-20).sqrt()
+    spectrum, basis = torch.linalg.eigh(moments.xx / col_scales / col_scales[:, None])
+    spectrum, basis = spectrum.clamp(min=0) + _RIDGE, basis.to(product_type(basis))
+    scales = row_scales[:, None] * col_scales
+    original = weight * scales
+    pull = product(moments.ex * (row_scales[:, None] / col_scales), basis)
+    stiffer = (1 + gains[:, None]) * spectrum
+    blocks = None if allowed is None else block_sums(allowed.float(), block) > 0
+    start = block_sums(weight, block).numel() if blocks is None else int(blocks.sum())
+
+    sparse, dual, mask = original, torch.zeros_like(original), torch.empty(0)
+    growth = (_PENALTIES[1] / _PENALTIES[0]) ** (1 / (_STEPS - 1))
+    for step in range(_STEPS):
+        penalty = _PENALTIES[0] * growth**step
+        # The free weight lies between the best dense one and this point.
+        point = sparse - dual
+        slope = torch.addcmul(pull, product(point - original, basis), spectrum, value=-1)
+        plain = 1 / (spectrum + penalty)
+        extra = product(directions.T, slope) * ((1 + gains[:, None]) / (stiffer + penalty) - plain)
+        move = slope.mul_(plain).add_(product(directions, extra))
+        wanted = product(move, basis.T).add_(sparse)
+        if step < _TIGHTENING:
+            scores = block_sums((wanted if allowed is None else wanted * allowed).square(), block)
+            spare = round((start - count) * (1 - (step + 1) / _TIGHTENING) ** 3)
+            mask = _largest(scores if blocks is None else scores.where(blocks, -1), count + spare)
+            kept = _spread(mask, block, weight.shape)
+            kept = (kept if allowed is None else kept & allowed).float()
+        sparse = wanted * kept
+        dual = wanted.sub_(sparse).div_(growth)
+    return sparse / scales, mask

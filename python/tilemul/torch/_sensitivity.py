@@ -1,0 +1,125 @@
+"""How much an error in each layer changes the model's output, judged by random gradients."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from tilemul.torch._affine import Affine
+from tilemul.torch._batches import Batch, predictions
+from tilemul.torch._tape import Step, Tape
+
+_RANK = 64
+_ROW_POWER = 1.0
+_ROW_FLOOR = 0.05
+_DAMPING = 0.3
+_TINY = 1e-30
+_WHOLE = 1
+_GAIN = 1
+
+
+class Sensitivity:
+    """A layer's share of the Fisher matrix, as a product of one for outputs and one for inputs.
+
+    Of the first it keeps the diagonal and a sketch of low rank, and of the second the diagonal.
+    """
+
+    def __init__(self, weight: Tensor, has_bias: bool) -> None:
+        outputs, inputs = weight.shape
+        zeros = partial(torch.zeros, device=weight.device)
+        noise = torch.randn(
+            outputs, min(_RANK, outputs), generator=torch.Generator().manual_seed(0)
+        )
+        self._noise, self._sketch = noise.to(weight.device), zeros(noise.shape)
+        self._outputs, self._sums, self._squares = zeros(outputs), zeros(inputs), zeros(inputs)
+        self._mass, self._has_bias = 0.0, has_bias
+        self.total = 0.0
+        """The sum of the squares of the gradients."""
+
+    def add(self, step: Step, x: Tensor, gradient: Tensor) -> None:
+        """Also weighs the rows of the step."""
+        assert step.row_weights is not None
+        x, gradient = (each.detach().reshape(-1, each.shape[-1]).float() for each in (x, gradient))
+        is_real = step.row_weights > 0
+        x, gradient = x[is_real], gradient[is_real]
+        norms = torch.linalg.vector_norm(gradient, dim=1)
+        if not norms.sum() > 0:
+            return
+        # Squares would be exact for small errors, but leave all to a few rows.
+        weights = norms**_ROW_POWER
+        gradient *= (weights.sqrt() / norms.clamp(min=_TINY))[:, None]
+        self.total += float(norms.square().sum())
+        self._outputs += gradient.square().sum(0)
+        self._sketch += gradient.T @ (gradient @ self._noise)
+        weights += _ROW_FLOOR * weights.mean()
+        step.row_weights[is_real] = weights
+        self._mass += float(weights.sum())
+        self._sums += weights @ x
+        self._squares += weights @ x.square_()
+
+    def saliency(self, weight: Tensor) -> Tensor:
+        """The loss from setting each weight alone to zero."""
+        inputs = self._squares / self._mass
+        if self._has_bias:
+            inputs = (inputs - (self._sums / self._mass).square()).clamp(min=0)
+        outputs = self._outputs / self._outputs.sum() + _DAMPING / len(weight)
+        return weight.square() * inputs * (self.total * outputs)[:, None]
+
+    def metric(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Scales S, orthonormal columns V and gains g: errors count by S (I + V diag(g) Vᵀ) S."""
+        if not self.total:
+            return torch.ones_like(self._outputs), self._noise[:, :0], self._outputs[:0]
+        mean = self._outputs.mean()
+        sketch = (self._sketch / mean).double()
+        # Nyström's approximation.
+        values, vectors = torch.linalg.eigh(self._noise.double().T @ sketch)
+        is_sound = values > 1e-5 * values[-1]
+        factor = (sketch @ vectors[:, is_sound] / values[is_sound].sqrt()).float()
+        whole = self._outputs / mean + _DAMPING
+        rest = (whole - factor.square().sum(1)).clamp(min=_DAMPING)
+        scales = (whole * (rest / whole).mean()).sqrt() if _WHOLE else rest.sqrt()
+        directions, gains, _ = torch.linalg.svd(factor / scales[:, None], full_matrices=False)
+        return scales, directions, gains.square() * _GAIN
+
+
+def _probe(prediction: Tensor, is_logits: bool, generator: torch.Generator) -> Tensor:
+    """Unit rows. For logits their covariance is that of the Fisher matrix of the softmax."""
+    noise = torch.randn(prediction.shape, generator=generator).to(prediction.device)
+    if is_logits:
+        chances = prediction.detach().float().softmax(-1)
+        noise *= chances.sqrt()
+        noise -= chances * noise.sum(-1, keepdim=True)
+    return nn.functional.normalize(noise, dim=-1, eps=_TINY)
+
+
+def survey(
+    model: nn.Module,
+    batch: Batch,
+    layers: Mapping[Any, Affine],
+    sensitivities: Mapping[Any, Sensitivity],
+    generator: torch.Generator,
+) -> Tape:
+    """Records the batch, and adds its gradients to the sensitivities."""
+    # Added to every layer's output, so that the backward pass reaches those and no parameter.
+    anchor = torch.zeros((), requires_grad=True)
+
+    def watch(step: Step, x: Tensor, y: Tensor) -> Tensor:
+        step.row_weights = batch.is_real(x).float()
+        y = y + anchor
+        if y.requires_grad:
+            y.register_hook(partial(sensitivities[step.function].add, step, x.detach()))
+        return y
+
+    tape = Tape(layers)
+    with torch.enable_grad():
+        outputs, is_logits = predictions(tape.record(model, batch, watch))
+    outputs = [each for each in outputs if each.requires_grad]
+    probes = [
+        _probe(each, is_logits, generator) * batch.is_real(each).view(*each.shape[:-1], 1)
+        for each in outputs
+    ]
+    if outputs:
+        torch.autograd.grad(outputs, anchor, probes, allow_unused=True)
+    return tape
