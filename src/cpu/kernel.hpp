@@ -27,6 +27,8 @@ struct QuantizeArgs {
   std::int32_t* zeros;
 };
 
+struct SpmmArgs;
+
 /// The instructions that a kernel multiplies with.
 struct Arithmetic {
   Isa isa;
@@ -41,9 +43,9 @@ struct Arithmetic {
   void (*pack)(const ConstMatrixRef& from, const MatrixRef& to, Index rows, Index cols);
   /// Runs `rounds` of independent multiply-adds from registers; returns their number of lanes.
   double (*spin)(Index rounds);
-  /// For int8. The second multiplies each row by its factor: a column, or rows of whole vectors.
+  /// For int8. The second computes SpmmArgs::weight_sums from the segments and their values.
   void (*quantize)(const QuantizeArgs& args) = nullptr;
-  void (*scale_rows)(float* sums, const float* factors, Index rows, Index cols) = nullptr;
+  void (*sum_weights)(const SpmmArgs& args, std::int32_t* to) = nullptr;
 };
 
 /// How a kernel wants the blocks. Live values that lie otherwise are packed for it.
@@ -131,6 +133,8 @@ struct SpmmArgs {
   /// as wide as `dense` and followed by its zeros.
   int terms;
   const std::byte* scales;
+  /// For a panel of int8: minus the sum of the weights, for each segment and row of its blocks.
+  const std::int32_t* weight_sums;
 
   const std::byte* values;
   /// The place of each block in `values`; null if they lie in order.

@@ -1,7 +1,7 @@
 #pragma once
 
-// What an instruction set does besides the sparse products: copies, the epilogue, and the steps of
-// softmax and attention. The portable code sees only plain data and function pointers.
+// What an instruction set does besides the sparse products: copies, the epilogue, norms, and the
+// steps of softmax and attention. The portable code sees only plain data and function pointers.
 
 #include <cstddef>
 #include <cstdint>
@@ -11,16 +11,43 @@
 
 namespace tilemul::cpu {
 
-/// out = activation(alpha·sums + beta·old + bias) on contiguous elements; old and bias may be null.
+/// Rows that lie `stride` elements apart. Each is contiguous, or else one element that repeats.
+struct EpilogueOperand {
+  const std::byte* data = nullptr;
+  Index stride = 0;
+  bool repeats = false;
+};
+
+/// out = activation(alpha·sums·factors + beta·old + bias). Only the sums are needed, and only the
+/// factors and the bias may repeat.
 struct EpilogueKernelArgs {
-  const std::byte* sums;
-  const std::byte* old;
-  const std::byte* bias;
+  EpilogueOperand sums;
+  EpilogueOperand factors{};
+  EpilogueOperand old{};
+  EpilogueOperand bias{};
   std::byte* out;
-  Index count;
-  double alpha;
-  double beta;
-  Activation activation;
+  Index out_stride = 0;
+  Index rows = 1;
+  Index cols;
+  double alpha = 1;
+  double beta = 0;
+  Activation activation = Activation::none;
+  /// Whether squares may go past the caches, as for Primitives::stream. They then start on cache
+  /// lines, and have no activation.
+  bool streams = false;
+};
+
+/// As tilemul::normalize, on contiguous rows. The bias may be null, and so may the addend and sum.
+struct NormArgs {
+  const std::byte* x;
+  const std::byte* addend;
+  const std::byte* weight;
+  const std::byte* bias;
+  std::byte* sum;
+  std::byte* out;
+  Index length;
+  double epsilon;
+  bool centres;
 };
 
 /// out = or += lhs·rhs. Strides are in bytes; rows of `rhs` and `out` are whole vectors.
@@ -117,6 +144,10 @@ struct Primitives {
   /// out. Other threads see them only after a sequentially consistent fence.
   bool (*stream)(const ConstMatrixRef& from, const MatrixRef& to, Index rows, Index cols);
   void (*apply_epilogue)(const EpilogueKernelArgs& args);
+  /// The same for sums that lie transposed, in whole squares of vectors. Any factors and bias are
+  /// the same contiguous row throughout.
+  void (*apply_epilogue_transposed)(const EpilogueKernelArgs& args);
+  void (*normalize_row)(const NormArgs& args, Index row);
   void (*multiply_dense)(const DenseArgs& args);
   /// Overwrites those of up to 64 contiguous elements whose bit is not set.
   void (*fill_absent)(std::byte* elements, std::uint64_t present, int count, double value);

@@ -96,7 +96,7 @@ class Algebra {
 
   void scale(T* first, Index count, double factor) const {
     primitives().apply_epilogue(
-        {bytes_at(first), nullptr, nullptr, bytes_at(first), count, factor, 0, Activation::none});
+        {.sums = {bytes_at(first)}, .out = bytes_at(first), .cols = count, .alpha = factor});
   }
 
   /// Padding counts too.

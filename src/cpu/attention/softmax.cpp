@@ -100,7 +100,7 @@ class RowWorker {
     primitives_.softmax.absorb_row({scores, count, bytes(maximum), bytes(total), bytes(factor)});
     if (total == 0) return total;
     primitives_.apply_epilogue(
-        {scores, nullptr, nullptr, scores, count, 1 / double{total}, 0, Activation::none});
+        {.sums = {scores}, .out = scores, .cols = count, .alpha = 1 / double{total}});
     return total;
   }
 

@@ -28,7 +28,7 @@ static constexpr KernelTable int8_kernels(Isa isa, const char* panel_name,
   KernelTable table;
   // clang-format off
   table.spmm.add({isa, DType::int8, DType::float32, kTermsInUnit, false, nullptr, spin_int8<I>,
-                  quantize_tokens<I>, scale_rows<I>}, {
+                  quantize_tokens<I>, sum_weights<I>}, {
       {vector_name, DType::int8, contiguous, 0,           accepts_int8_vector, int8_vector_cost<I>, multiply_int8_vector<I>},
       {panel_name,  DType::int8, contiguous, I::kVectors, accepts_any_block,   int8_panel_cost<I>,  multiply_int8<I>},
   });

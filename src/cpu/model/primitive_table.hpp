@@ -4,6 +4,7 @@
 #include "cpu/attention/kernels/softmax.hpp"
 #include "cpu/simd/copy.hpp"
 #include "cpu/simd/epilogue.hpp"
+#include "cpu/simd/norm.hpp"
 #include "cpu/simd/select.hpp"
 
 namespace tilemul::cpu::kernels {
@@ -11,10 +12,20 @@ namespace tilemul::cpu::kernels {
 template <class F32, class F64>
 static constexpr PrimitivesByType make_primitives() {
   const auto of = []<class V>(V) -> Primitives {
-    return {sizeof(typename V::Vec),  V::kRegisters,   copy<F32, F64>,
-            gather<F32, F64>,         stream<V>,       apply_epilogue<V>,
-            multiply_dense<V>,        fill_absent<V>,  absent_are_zero<V>,
-            clear_absent<V>,          hide_columns<V>, may_be_non_finite<V>,
+    return {sizeof(typename V::Vec),
+            V::kRegisters,
+            copy<F32, F64>,
+            gather<F32, F64>,
+            stream<V>,
+            apply_epilogue<V>,
+            apply_epilogue_transposed<V>,
+            normalize_row<V>,
+            multiply_dense<V>,
+            fill_absent<V>,
+            absent_are_zero<V>,
+            clear_absent<V>,
+            hide_columns<V>,
+            may_be_non_finite<V>,
             make_softmax_kernels<V>()};
   };
   return {of(F32{}), of(F64{})};

@@ -1,8 +1,29 @@
 #include "cpu/runtime/epilogue_writer.hpp"
 
 #include "matrix/scalar.hpp"
+#include "support/pages.hpp"
 
 namespace tilemul::cpu {
+
+struct EpilogueWriter::Delivery {
+  ConstMatrixRef sums;
+  ConstMatrixRef factors;
+  MatrixRef out;
+  Shape extent;
+  EpilogueArgs epilogue;
+
+  [[nodiscard]] Delivery transposed() const {
+    EpilogueArgs turned = epilogue;
+    turned.bias = epilogue.bias.transposed();
+    return {sums.transposed(), factors.transposed(), out.transposed(), extent.transposed(), turned};
+  }
+
+  [[nodiscard]] Delivery part(Shape corner, Shape sides) const {
+    const auto [row, col] = sides.area() == 0 ? Shape{0, 0} : corner;
+    return {sums.at(row, col), factors.data == nullptr ? factors : factors.at(row, col),
+            out.at(row, col), sides, epilogue.at(row, col)};
+  }
+};
 
 ConstMatrixRef EpilogueWriter::zeros() const {
   static constexpr double kZero64 = 0;
@@ -34,32 +55,82 @@ void EpilogueWriter::fill_absent(BlockMask mask, Index first, const MatrixRef& t
 }
 
 void EpilogueWriter::deliver(const ConstMatrixRef& sums, const MatrixRef& out, Shape extent,
-                             const EpilogueArgs& epilogue) const {
-  if (epilogue.is_identity()) return copy(sums, out, extent);
-  for_each_patch(extent, [&](Index row, Index col, Shape patch) {
-    // Each operand is used where it lies if it is contiguous there, and is otherwise made so.
-    const auto contiguous = [&](const ConstMatrixRef& whole, Patch& memory) -> const std::byte* {
-      const ConstMatrixRef part = whole.at(row, col);
-      if (part.dtype == sum_ && (part.col_stride == 1 || patch.cols == 1) &&
-          (part.row_stride == patch.cols || patch.rows == 1)) {
-        return part.data;
-      }
+                             const EpilogueArgs& epilogue, const ConstMatrixRef& factors,
+                             bool streams) const {
+  if (epilogue.is_identity() && factors.data == nullptr) {
+    if (!streams || !primitives_.stream(sums, out, extent.rows, extent.cols))
+      copy(sums, out, extent);
+    return;
+  }
+  Delivery all{sums, factors, out, extent, epilogue};
+  // Vectors run along the output's contiguous axis, so that only the sums are ever transposed.
+  if (extent.rows > 1 && (extent.cols == 1 || (out.col_stride != 1 && out.row_stride == 1)))
+    all = all.transposed();
+  const Shape done = deliver_squares(all, streams);
+  deliver_rows(all.part({0, done.cols}, {done.rows, all.extent.cols - done.cols}));
+  deliver_rows(all.part({done.rows, 0}, {all.extent.rows - done.rows, all.extent.cols}));
+}
+
+Shape EpilogueWriter::deliver_squares(const Delivery& all, bool streams) const {
+  const auto& [sums, factors, out, extent, epilogue] = all;
+  const auto is_one_row = [&](const ConstMatrixRef& each) {
+    return each.data == nullptr ||
+           (each.dtype == sum_ && each.row_stride == 0 && each.col_stride == 1);
+  };
+  if (sums.dtype != sum_ || sums.row_stride != 1 || out.dtype != sum_ || out.col_stride != 1 ||
+      !is_one_row(factors) || !is_one_row(epilogue.bias)) {
+    return {0, 0};
+  }
+  const Index lanes = primitives_.vector_bytes / size_of(sum_);
+  const Shape whole{extent.rows / lanes * lanes, extent.cols / lanes * lanes};
+  primitives_.apply_epilogue_transposed(
+      {.sums = {sums.data, sums.col_stride},
+       .factors = {factors.data},
+       .old = {epilogue.beta == 0 ? nullptr : out.data, out.row_stride},
+       .bias = {epilogue.bias.data},
+       .out = out.data,
+       .out_stride = out.row_stride,
+       .rows = whole.rows,
+       .cols = whole.cols,
+       .alpha = epilogue.alpha,
+       .beta = epilogue.beta,
+       .activation = epilogue.activation,
+       .streams = streams && epilogue.is_identity() && out.row_stride % lanes == 0 &&
+                  reinterpret_cast<std::uintptr_t>(out.data) % kCacheLine == 0});
+  return whole;
+}
+
+void EpilogueWriter::deliver_rows(const Delivery& all) const {
+  for_each_patch(all.extent, [&](Index row, Index col, Shape patch) {
+    const auto [sums, factors, out, extent, epilogue] = all.part({row, col}, patch);
+    // Each operand is used where it lies if the kernel can read it there, and is otherwise copied.
+    const auto readable = [&](const ConstMatrixRef& part, Patch& memory,
+                              bool may_repeat) -> EpilogueOperand {
+      const bool repeats = may_repeat && part.col_stride == 0;
+      const bool has_rows = part.col_stride == 1 || patch.cols == 1 || repeats;
+      if (part.data == nullptr || (part.dtype == sum_ && has_rows))
+        return {part.data, part.row_stride, repeats};
       copy(part, {memory.bytes, sum_, patch.cols, 1}, patch);
-      return memory.bytes;
+      return {memory.bytes, patch.cols};
     };
     Patch result;
     Patch old;
     Patch bias;
+    const bool is_direct = out.dtype == sum_ && (out.col_stride == 1 || patch.cols == 1);
+    const MatrixRef to = is_direct ? out : MatrixRef{result.bytes, sum_, patch.cols, 1};
     primitives_.apply_epilogue(
-        {.sums = contiguous(sums, result),
-         .old = epilogue.beta == 0 ? nullptr : contiguous(out.as_const(), old),
-         .bias = epilogue.bias.data == nullptr ? nullptr : contiguous(epilogue.bias, bias),
-         .out = result.bytes,
-         .count = patch.area(),
+        {.sums = readable(sums, result, false),
+         .factors = {factors.data, factors.row_stride, factors.col_stride == 0},
+         .old = readable(epilogue.beta == 0 ? ConstMatrixRef{} : out.as_const(), old, false),
+         .bias = readable(epilogue.bias, bias, true),
+         .out = to.data,
+         .out_stride = to.row_stride,
+         .rows = patch.rows,
+         .cols = patch.cols,
          .alpha = epilogue.alpha,
          .beta = epilogue.beta,
          .activation = epilogue.activation});
-    copy({result.bytes, sum_, patch.cols, 1}, out.at(row, col), patch);
+    if (!is_direct) copy(to.as_const(), out, patch);
   });
 }
 

@@ -23,9 +23,11 @@ class EpilogueWriter {
   void fill_absent(BlockMask mask, Index first, const MatrixRef& to, Shape extent,
                    double value = 0) const;
 
-  /// out = epilogue(sums), where the sums may have any type and strides.
+  /// out = epilogue(sums · factors), where the sums may have any type and strides. Any factors are
+  /// of the sums' type, with strides of 0 and 1. If it `streams`, see Primitives::stream.
   void deliver(const ConstMatrixRef& sums, const MatrixRef& out, Shape extent,
-               const EpilogueArgs& epilogue) const;
+               const EpilogueArgs& epilogue, const ConstMatrixRef& factors = {},
+               bool streams = false) const;
 
   /// out = epilogue(source(0) + … + source(count − 1)), added in that order.
   template <class Source>
@@ -47,6 +49,11 @@ class EpilogueWriter {
   struct Patch {
     alignas(64) std::byte bytes[kPatchElements * sizeof(double)];  // NOLINT(*-avoid-c-arrays)
   };
+
+  struct Delivery;
+  /// Transposes and finishes in one pass, as far as it can. Returns the extent that it did.
+  [[nodiscard]] Shape deliver_squares(const Delivery& all, bool streams) const;
+  void deliver_rows(const Delivery& all) const;
 
   // At least 16 rows where there are as many, so that transposing fills its vectors.
   template <class Body>

@@ -58,22 +58,79 @@ static typename V::Vec activate(typename V::Vec x, Activation activation) {
 }
 
 template <class V>
-[[gnu::flatten]] static void apply_epilogue(const EpilogueKernelArgs& args) {
+[[gnu::flatten]] static void apply_epilogue(const EpilogueKernelArgs& given) {
   using T = typename V::Scalar;
-  const auto* sums = reinterpret_cast<const T*>(args.sums);
-  const auto* old = reinterpret_cast<const T*>(args.old);
-  const auto* bias = reinterpret_cast<const T*>(args.bias);
-  auto* out = reinterpret_cast<T*>(args.out);
+  // A copy, which no store can change.
+  const EpilogueKernelArgs args = given;
   const typename V::Vec alpha = V::splat(static_cast<T>(args.alpha));
   const typename V::Vec beta = V::splat(static_cast<T>(args.beta));
-  const Activation activation = args.activation;
-  const Index total = args.count;
-  for (Index i = 0; i < total; i += V::kLanes) {
-    const int count = static_cast<int>(smaller<Index>(V::kLanes, total - i));
-    typename V::Vec value = alpha * load_first<V>(sums + i, count);
-    if (old != nullptr) value = V::fma(beta, load_first<V>(old + i, count), value);
-    if (bias != nullptr) value += load_first<V>(bias + i, count);
-    store_first<V>(out + i, activate<V>(value, activation), count);
+  for (Index row = 0; row < args.rows; ++row) {
+    const auto finish = [&](Index col, int count) {
+      const auto read = [&](const EpilogueOperand& operand, bool repeats) {
+        const T* first = reinterpret_cast<const T*>(operand.data) + row * operand.stride;
+        return repeats ? V::splat(*first) : load_first<V>(first + col, count);
+      };
+      typename V::Vec value = read(args.sums, false);
+      if (args.factors.data != nullptr) value *= read(args.factors, args.factors.repeats);
+      value *= alpha;
+      if (args.old.data != nullptr) value = V::fma(beta, read(args.old, false), value);
+      if (args.bias.data != nullptr) value += read(args.bias, args.bias.repeats);
+      store_first<V>(reinterpret_cast<T*>(args.out) + row * args.out_stride + col,
+                     activate<V>(value, args.activation), count);
+    };
+    Index col = 0;
+    for (; col + V::kLanes <= args.cols; col += V::kLanes) finish(col, V::kLanes);
+    if (col < args.cols) finish(col, static_cast<int>(args.cols - col));
+  }
+}
+
+template <class V>
+[[gnu::flatten]] static void apply_epilogue_transposed(const EpilogueKernelArgs& given) {
+  using T = typename V::Scalar;
+  using Vec = typename V::Vec;
+  const EpilogueKernelArgs args = given;
+  const auto at = [](const EpilogueOperand& operand, Index row, Index col) {
+    return V::load(reinterpret_cast<const T*>(operand.data) + row * operand.stride + col);
+  };
+  for (Index row = 0; row < args.rows; row += V::kLanes) {
+    for (Index col = 0; col < args.cols; col += V::kLanes) {
+      Vec square[V::kLanes];
+      const auto for_each = [&](const auto& body) {
+        unrolled<V::kLanes>([&](int i) { square[i] = body(i); });
+      };
+      for_each([&](int j) { return at(args.sums, col + j, row); });
+      transpose<V>(square);
+      if (args.factors.data != nullptr) {
+        const Vec factors = at(args.factors, 0, col);
+        for_each([&](int i) { return square[i] * factors; });
+      }
+      if (args.alpha != 1) for_each([&](int i) { return square[i] * static_cast<T>(args.alpha); });
+      if (args.old.data != nullptr) {
+        const Vec beta = V::splat(static_cast<T>(args.beta));
+        for_each([&](int i) { return V::fma(beta, at(args.old, row + i, col), square[i]); });
+      }
+      if (args.bias.data != nullptr) {
+        const Vec bias = at(args.bias, 0, col);
+        for_each([&](int i) { return square[i] + bias; });
+      }
+      T* out = reinterpret_cast<T*>(args.out) + row * args.out_stride + col;
+      if constexpr (requires { V::stream(out, square[0]); }) {
+        if (args.streams) {
+          unrolled<V::kLanes>([&](int i) { V::stream(out + i * args.out_stride, square[i]); });
+          continue;
+        }
+      }
+      if (args.activation == Activation::none) {
+        unrolled<V::kLanes>([&](int i) { V::store(out + i * args.out_stride, square[i]); });
+        continue;
+      }
+      // Through memory, since so many copies of each activation would crowd the caches.
+      Vec values[V::kLanes];
+      unrolled<V::kLanes>([&](int i) { values[i] = square[i]; });
+#pragma GCC unroll 1
+      for (int i = 0; i < V::kLanes; ++i)
+        V::store(out + i * args.out_stride, activate<V>(values[i], args.activation));
+    }
   }
 }
 

@@ -64,7 +64,10 @@ WorkspaceLayout SpmmExecutor::parts(Index size, const Widths& widths, bool stage
       packing == PackTime::by_step ? layout_.step_blocks * packer_.block_bytes() : 0;
   parts.per_worker[kSums] = layout_.band_rows * form_.block.rows * row_bytes;
   parts.per_worker[kSpare] = packer_.masks().empty() ? 0 : parts.per_worker[kSums];
-  if (quantizer_) parts.per_worker[kSpare] = quantizer_->scratch_bytes();
+  if (quantizer_) {
+    parts.per_worker[kSpare] =
+        std::max(quantizer_->scratch_bytes(), weight_sums_bytes(layout_.step_segments));
+  }
   parts.once = packing == PackTime::once ? layout_.num_blocks * packer_.block_bytes() : 0;
   parts.per_matrix[kStaged] = stages_dense ? whole(units(form_.shape.cols)) : 0;
   parts.per_matrix[kPartials] =
@@ -78,6 +81,16 @@ std::size_t SpmmExecutor::workspace_bytes(Index size) const {
     return parts(size, widths(size), !tiling_.packs, packing).bytes(target_.tiles);
   };
   return std::max(bytes(PackTime::by_step), affords_packing(size) ? bytes(PackTime::once) : 0);
+}
+
+SpmmArgs SpmmExecutor::block_args() const {
+  const auto [rows, cols] = form_.block;
+  SpmmArgs args{};
+  args.rows = static_cast<int>(rows);
+  args.depth = static_cast<int>(quantizer_ ? units_of_block(cols) : units(cols));
+  args.edge_depth = static_cast<int>(units(form_.shape.cols - (form_.grid.cols - 1) * cols));
+  args.terms = static_cast<int>(cols);
+  return args;
 }
 
 void SpmmExecutor::pack_into(std::byte* packed, const StridedBatch<const std::byte>& values,
@@ -99,11 +112,21 @@ Array SpmmExecutor::pack(const ConstView& values, const Context& /*context*/) co
   for (const Index extent : {layout_.num_blocks, form_.block.rows, form_.block.cols})
     shape.push_back(extent);
   if (quantizer_) shape[-1] = units_of_block(form_.block.cols);
+  shape[-3] += ceil_div(weight_sums_bytes(std::ssize(layout_.segments)), packer_.block_bytes());
   Array packed = Array::uninitialized(quantizer_ ? DType::float32 : packer_.dtype(), shape);
   const Context context;
   const Team team(real(shape.product()) / 4, target_, context);
-  pack_into(static_cast<std::byte*>(packed.view().data), blocks_of(values, batch), batch, false,
-            team);
+  auto* const bytes = static_cast<std::byte*>(packed.view().data);
+  pack_into(bytes, blocks_of(values, batch), batch, false, team);
+  if (!needs_weight_sums()) return packed;
+  SpmmArgs args = block_args();
+  for (const Step& step : layout_.steps) {
+    packer_.use_packed(args, bytes + step.blocks.begin * packer_.block_bytes());
+    args.segments = layout_.segments.data() + step.segments.begin;
+    args.num_segments = step.segments.size();
+    kernel_.arithmetic.sum_weights(
+        args, reinterpret_cast<std::int32_t*>(bytes + weight_sums_offset(step)));
+  }
   return packed;
 }
 

@@ -18,7 +18,8 @@ class SpmmExecutor : public Executor {
   [[nodiscard]] std::size_t workspace_bytes(Index size) const override;
   void run(const ProductCall& call, const Context& context) const override;
 
-  /// [batch..., blocks in the order of use, block rows, block cols]; for int8, units as floats.
+  /// [batch..., blocks in the order of use, block rows, block cols]; for int8, units as floats,
+  /// and after the blocks any sums of their weights.
   [[nodiscard]] Array pack(const ConstView& values, const Context& context) const override;
   [[nodiscard]] Array unpack(const Array& packed) const override;
   [[nodiscard]] std::vector<std::int8_t> unpack_int8(const Array& packed) const override;
@@ -42,6 +43,16 @@ class SpmmExecutor : public Executor {
                                       PackTime packing) const;
   void pack_into(std::byte* packed, const StridedBatch<const std::byte>& values, const Dims& batch,
                  bool zero_fill, const Team& team) const;
+  /// Those that depend only on the block's shape.
+  [[nodiscard]] SpmmArgs block_args() const;
+  [[nodiscard]] bool needs_weight_sums() const { return quantizer_ && !tiling_.by_column(); }
+  [[nodiscard]] Index weight_sums_bytes(Index segments) const {
+    return needs_weight_sums() ? segments * form_.block.rows * Index{sizeof(std::int32_t)} : 0;
+  }
+  /// In what `pack` returns.
+  [[nodiscard]] Index weight_sums_offset(const Step& step) const {
+    return layout_.num_blocks * packer_.block_bytes() + weight_sums_bytes(step.segments.begin);
+  }
   /// Rows of the dense operand, in the kernels' units.
   [[nodiscard]] Index units(Index elements) const {
     return kernel_.arithmetic.steps == 1 ? elements : ceil_div(elements, kernel_.arithmetic.steps);

@@ -96,8 +96,14 @@ void OperandQuantizer::pack_span(const ConstMatrixRef& dense, Shape extent, cons
   if (dense.dtype != DType::float32 || dense.row_stride != 1 || factors != nullptr) {
     const MatrixRef copy{scratch + kTokensTogether * pitch, DType::float32, 1, pitch};
     primitives_.copy(dense, copy, terms, tokens);
-    for (Index token = 0; factors != nullptr && token < tokens; ++token)
-      arithmetic_.scale_rows(reinterpret_cast<float*>(copy.at(0, token).data), factors, terms, 1);
+    if (factors != nullptr) {
+      primitives_.apply_epilogue({.sums = {copy.data, pitch},
+                                  .factors = {reinterpret_cast<const std::byte*>(factors)},
+                                  .out = copy.data,
+                                  .out_stride = pitch,
+                                  .rows = tokens,
+                                  .cols = terms});
+    }
     floats = copy.as_const();
   }
   std::array<float, kTokensTogether> steps;

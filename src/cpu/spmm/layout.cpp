@@ -285,6 +285,7 @@ class Builder {
         layout_.places.push_back(run_.places[at]);
       }
       layout_.step_blocks = std::max(layout_.step_blocks, step.blocks.size());
+      layout_.step_segments = std::max(layout_.step_segments, step.segments.size());
       accumulate = true;
     } while (at < piece.blocks.end);
   }

@@ -97,6 +97,7 @@ struct Layout {
   Index panel_cols = 0;
   Index band_rows = 0;
   Index step_blocks = 0;
+  Index step_segments = 0;
   /// Whether every step is.
   bool in_order = true;
 };

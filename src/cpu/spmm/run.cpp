@@ -283,13 +283,8 @@ class SpmmExecutor::Run {
     const Index edge_col = form_.grid.cols - 1;
     const bool sums_in_output = can_sum_in_output(item, padded);
 
-    SpmmArgs args{};
-    args.rows = static_cast<int>(form_.block.rows);
-    args.depth = static_cast<int>(plan_.units(form_.block.cols));
-    args.edge_depth = static_cast<int>(plan_.units(form_.shape.cols - edge_col * form_.block.cols));
+    SpmmArgs args = plan_.block_args();
     args.vectors = static_cast<int>(vectors);
-    args.terms = static_cast<int>(form_.block.cols);
-    if (plan_.quantizer_) args.depth = static_cast<int>(units_of_block(form_.block.cols));
     // Far enough to cover the latency of memory for the values, and of the L3 cache for the panel.
     constexpr Index kValueBytesAhead = 16384;
     constexpr Index kPanelRowsAhead = 16;
@@ -318,6 +313,7 @@ class SpmmExecutor::Run {
       }
       args.segments = layout_.segments.data() + step.segments.begin;
       args.num_segments = step.segments.size();
+      if (plan_.needs_weight_sums()) args.weight_sums = weight_sums(args, step, item.worker);
       if (layout_.short_inputs.empty()) {
         args.inputs = layout_.inputs.data() + step.first_input;
       } else {
@@ -426,15 +422,19 @@ class SpmmExecutor::Run {
     plan_.kernel_.run(args);
   }
 
-  [[nodiscard]] const float* scales_of(const Step& step) const {
-    return call_.scales + step.group * (form_.by_columns ? form_.shape.cols : form_.shape.rows);
+  [[nodiscard]] const std::int32_t* weight_sums(const SpmmArgs& args, const Step& step,
+                                                int worker) const {
+    if (packing_ == PackTime::bound) {
+      return reinterpret_cast<const std::int32_t*>(call_.lhs.first.data +
+                                                   plan_.weight_sums_offset(step));
+    }
+    auto* sums = reinterpret_cast<std::int32_t*>(workspace_.of_worker(worker, kSpare));
+    plan_.kernel_.arithmetic.sum_weights(args, sums);
+    return sums;
   }
 
-  void scale_rows(const MatrixRef& sums, const float* scales, Shape extent) const {
-    for (Index col = 0; col < (tiling_.by_column() ? extent.cols : 1); ++col) {
-      plan_.kernel_.arithmetic.scale_rows(reinterpret_cast<float*>(sums.at(0, col).data), scales,
-                                          extent.rows, sums.row_stride);
-    }
+  [[nodiscard]] const float* scales_of(const Step& step) const {
+    return call_.scales + step.group * (form_.by_columns ? form_.shape.cols : form_.shape.rows);
   }
 
   void store_band(const Item& item, const Step& step, const MatrixRef& sums) const {
@@ -442,20 +442,22 @@ class SpmmExecutor::Run {
     for (Index at = step.stores.begin; at < step.stores.end; ++at) {
       const OutputSpan span = layout_.stores[at];
       const Range rows = output_rows(span.rows);
-      const MatrixRef own = sums.at(span.in_band * form_.block.rows, 0);
-      const ConstMatrixRef from = own.as_const();
+      const ConstMatrixRef from = sums.at(span.in_band * form_.block.rows, 0).as_const();
       const Shape extent{rows.size(), item.columns.size()};
-      if (plan_.quantizer_ && !form_.by_columns)
-        scale_rows(own, scales_of(step) + rows.begin, extent);
+      const ConstMatrixRef factors =
+          plan_.quantizer_ && !form_.by_columns
+              ? ConstMatrixRef{reinterpret_cast<const std::byte*>(scales_of(step) + rows.begin),
+                               DType::float32, 1, 0}
+              : ConstMatrixRef{};
       if (sink == Sink::partial) {
         const MatrixRef to =
             partial(item.matrix, plan_.phases_.first_slot(item.task) + span.in_run);
-        plan_.writer_.copy(from, to.at(0, item.columns.begin - item.task_columns.begin), extent);
+        plan_.writer_.deliver(from, to.at(0, item.columns.begin - item.task_columns.begin), extent,
+                              {}, factors);
       } else {
         const auto [to, epilogue] =
             destination(sink, item.matrix, step.group, rows.begin, item.columns.begin);
-        if (streams_ && plan_.primitives_.stream(from, to, extent.rows, extent.cols)) continue;
-        plan_.writer_.deliver(from, to, extent, epilogue);
+        plan_.writer_.deliver(from, to, extent, epilogue, factors, streams_);
       }
     }
   }

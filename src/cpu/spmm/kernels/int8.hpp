@@ -4,8 +4,8 @@
 // and become floats through that span's scales.
 //
 // A wrapper I has a vector of int32, `Vec`, and dot(sums, units, weights) for it and for Quad,
-// which adds each lane's four products. Units are within ±127 of kOffset. The weights' own sums,
-// times the unit that stands for zero, are taken out at the end.
+// which adds each lane's four products. Units are within ±127 of kOffset. So a sum starts from
+// minus the weights' own sum, times the unit that stands for zero.
 
 #include "cpu/int8_limits.hpp"
 #include "cpu/spmm/kernels/blocks.hpp"
@@ -44,9 +44,32 @@ template <class Ints>
   __builtin_memcpy(sums, &total, sizeof total);
 }
 
+template <class I, int kRows>
+static void sum_strip(const SpmmArgs& args, const std::byte* first, Index blocks,
+                      std::int32_t* to) {
+  Quad sums{};
+  for (Index block = 0; block < blocks; ++block, first += args.block_stride) {
+    // An addition is a shorter chain than a dot product.
+    for (Index unit = 0; unit < args.depth; ++unit)
+      sums -= I::dot(Quad{}, Quad{} + 0x01010101,
+                     read_weights<kRows>(first + unit * kRows * kTermsInUnit));
+  }
+  __builtin_memcpy(to, &sums, kRows * sizeof(std::int32_t));
+}
+
 template <class I>
-[[gnu::always_inline]] static inline Quad add_weights(Quad sums, Quad weights) {
-  return I::dot(sums, Quad{} + 0x01010101, weights);
+static void sum_weights(const SpmmArgs& args, std::int32_t* to) {
+  Index block = 0;
+  for (const Segment* segment = args.segments; segment != args.segments + args.num_segments;
+       block += segment++->count) {
+    for (int row = 0, rows = 0; row < args.rows; row += rows, to += rows) {
+      rows = int8_strip_rows(args.rows - row);
+      const std::byte* first = values_of(args, block) + Index{row} * args.depth * kTermsInUnit;
+      (rows == 4   ? sum_strip<I, 4>
+       : rows == 2 ? sum_strip<I, 2>
+                   : sum_strip<I, 1>)(args, first, segment->count, to);
+    }
+  }
 }
 
 /// One strip of some segments' blocks, which start at `block`. Blocks that are one unit wide need
@@ -70,8 +93,12 @@ template <class I, int kRows, int kVectors, bool kIsOneUnit>
       if (!accumulate) __builtin_memset(sums, 0, kRows * kRowBytes);
       continue;
     }
-    Vec tile[kRows * kVectors] = {};
-    Quad weight_sums{};
+    const std::int32_t* starts =
+        args.weight_sums + (segment - args.segments) * args.rows + first_row;
+    Vec tile[kRows * kVectors];
+    unrolled<kRows * kVectors>([&](int i) {
+      tile[i] = read<Vec>(scales + kRowBytes + i % kVectors * sizeof(Vec)) * starts[i / kVectors];
+    });
     // The blocks of a row lie one after the other, live or packed.
     const std::byte* first = values_of(args, block) + first_row * depth * kTermsInUnit;
     const std::uint32_t* input = args.inputs + block;
@@ -90,19 +117,14 @@ template <class I, int kRows, int kVectors, bool kIsOneUnit>
             tile[i * kVectors + v] = I::dot(tile[i * kVectors + v], units[v], weights);
           });
         });
-        weight_sums = add_weights<I>(weight_sums, read_weights<kRows>(a));
       }
       first += block_stride;
     } while (++input != end);
     FloatsLike<Vec> factors[kVectors];
-    Vec zeros[kVectors];
-    unrolled<kVectors>([&](int v) {
-      factors[v] = read<FloatsLike<Vec>>(scales + v * sizeof(Vec));
-      zeros[v] = read<Vec>(scales + kRowBytes + v * sizeof(Vec));
-    });
+    unrolled<kVectors>(
+        [&](int v) { factors[v] = read<FloatsLike<Vec>>(scales + v * sizeof(Vec)); });
     unrolled<kRows * kVectors>([&](int i) {
-      add_scaled(sums + i * sizeof(Vec), accumulate,
-                 tile[i] - zeros[i % kVectors] * weight_sums[i / kVectors], factors[i % kVectors]);
+      add_scaled(sums + i * sizeof(Vec), accumulate, tile[i], factors[i % kVectors]);
     });
   }
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-// Rounds an operand to int8, and scales the rows of the sums.
+// Rounds an operand to int8.
 
 #include "cpu/spmm/kernels/int8.hpp"
 
@@ -101,27 +101,6 @@ template <class I>
     for_each_vector(args.from + number * args.from_stride, [&](Index at, Floats x) {
       put(to + at, low_bytes<I>(Vec(x * inverse + shifter)));
     });
-  }
-}
-
-template <class I>
-static void scale_rows(float* sums, const float* factors, Index rows, Index cols) {
-  using Floats = FloatsLike<typename I::Vec>;
-  constexpr Index kLanes = sizeof(Floats) / sizeof(float);
-  const auto scale = [](float* at, auto factor) {
-    const Floats scaled = read<Floats>(reinterpret_cast<const std::byte*>(at)) * factor;
-    __builtin_memcpy(at, &scaled, sizeof scaled);
-  };
-  if (cols == 1) {
-    Index row = 0;
-    for (; row + kLanes <= rows; row += kLanes)
-      scale(sums + row, read<Floats>(reinterpret_cast<const std::byte*>(factors + row)));
-    for (; row < rows; ++row) sums[row] *= factors[row];
-    return;
-  }
-  for (Index row = 0; row < rows; ++row) {
-    const float factor = factors[row];
-    for (Index col = 0; col < cols; col += kLanes) scale(sums + row * cols + col, factor);
   }
 }
 
