@@ -11,6 +11,7 @@
 #include "tilemul/info.hpp"
 #include "tilemul/interrupt.hpp"
 #include "tilemul/io.hpp"
+#include "tilemul/norm.hpp"
 #include "tilemul/partition.hpp"
 #include "tilemul/pattern.hpp"
 #include "tilemul/patterns.hpp"

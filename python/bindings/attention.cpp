@@ -28,6 +28,18 @@ void bind_softmax(nb::module_& module) {
       WithoutGil());
 }
 
+void bind_norm(nb::module_& module) {
+  module.def(
+      "normalize",
+      [](const Input& x, const Input& weight, const std::optional<Input>& bias, const Output& out,
+         double epsilon, bool centres, const std::optional<std::pair<Input, Output>>& residual) {
+        NormOptions options{epsilon, centres, optional_view(bias)};
+        if (residual) options.residual = {view_of(residual->first), view_of(residual->second)};
+        normalize(view_of(x), view_of(weight), view_of(out), options);
+      },
+      WithoutGil());
+}
+
 void bind_patterns(nb::module_& module) {
   module.attr("unlimited") = Window::kUnlimited;
   module.def("window_pattern", patterns::window, WithoutGil());
@@ -47,6 +59,7 @@ void bind_patterns(nb::module_& module) {
 
 void bind_attention(nb::module_& module) {
   bind_softmax(module);
+  bind_norm(module);
   bind_patterns(module);
   module.def("attention_shape", [](const nb::tuple& q, const nb::tuple& k, const nb::tuple& v) {
     return to_tuple(attention_shape(to_dims(q), to_dims(k), to_dims(v)));

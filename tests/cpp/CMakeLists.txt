@@ -87,7 +87,7 @@ tilemul_add_test(tests OBJECTS shared_tests kernel_tests cpu_backends distribute
   io_test.cpp
   load_test.cpp
   matrix_test.cpp
-  method_test.cpp
+  method_test.cpp norm_test.cpp
   overlap_test.cpp
   partition_test.cpp
   reference_test.cpp
