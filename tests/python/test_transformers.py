@@ -11,6 +11,7 @@ from forks import with_torch
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 layers = pytest.importorskip("tilemul.torch")
+pytest.importorskip("tilemul.transformers")
 assert_close = torch.testing.assert_close
 
 TOKENS = torch.arange(3, 23).view(2, 10)
@@ -208,21 +209,21 @@ def test_an_earlier_optimiser_trains_it_with_checkpointing(load, family):
 
 
 @every_family
-def test_a_saved_model_comes_back_and_never_with_random_weights(load, family, tmp_path):
+def test_a_saved_model_comes_back_with_its_sparse_and_int8_layers(load, family, tmp_path):
     model = load(family)
-    sparsify(model)
+    layers.quantize_(model, exclude=sparsify(model)[1::2])
     layers.save_model(model, tmp_path / "m.safetensors")
     loaded = layers.load_model(load(family), tmp_path / "m.safetensors")
     assert torch.equal(output(loaded, family), output(model, family))
     model.save_pretrained(tmp_path / "folder")
-    with pytest.raises(RuntimeError, match="mismatch"):
-        type(model).from_pretrained(tmp_path / "folder")
+    loaded = type(model).from_pretrained(tmp_path / "folder")
+    assert torch.equal(output(loaded, family), output(model, family))
 
 
 def test_a_process_without_tilemul_refuses_the_folder(load, tmp_path):
     model = load("GPT2LMHeadModel")
     layers.sparsify_(model, 4, 0.5)
-    model.save_pretrained(tmp_path)
+    layers.quantize_(model).save_pretrained(tmp_path)
     script = "import transformers; transformers.AutoModel.from_pretrained('.'); print('loaded')"
     result = with_torch.run(
         "-c", script, cwd=tmp_path, imports=["transformers.models.gpt2.modeling_gpt2"]

@@ -8,6 +8,7 @@ import typer
 
 from tilemul import Error
 from tilemul.cli.bench import bench
+from tilemul.cli.compress import compress
 from tilemul.cli.describe import info, inspect
 from tilemul.cli.multiply import multiply
 from tilemul.cli.plan import plan
@@ -19,7 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (multiply, bench, plan, inspect, info):
+for _command in (multiply, bench, plan, inspect, compress, info):
     app.command()(_command)
 
 

@@ -75,3 +75,24 @@ def draw_speeds(path: Path, title: str, report: dict[str, Any]) -> None:
     axes.set(xlabel="useful GFLOP/s")
     axes.legend(loc="lower right")
     save_figure(figure, path)
+
+
+def draw_compression(path: Path, title: str, report: dict[str, Any]) -> None:
+    figure = new_figure(title, (12, 3.6))
+    search, *panels = figure.subplots(1, 4, width_ratios=(2, 1, 1, 1))
+    trials = sorted((100 * each["sparsity"], each["quality"]) for each in report["trials"])
+    search.plot(*zip(*trials, strict=True), "o-", color=_OURS)
+    search.axvline(100 * report["sparsity"], color="black", linestyle=":", label="chosen")
+    search.set(xlabel="sparsity (%)", ylabel=f"{report['measure']} in the trials", xlim=(-5, 100))
+    search.legend()
+    quantities = (
+        ("quality", report["measure"], 1),
+        ("batch_seconds", f"ms for {times(report['shapes']['batch'])} tokens", 1e3),
+        ("bytes", "MiB", 2**-20),
+    )
+    sides = "before", "after"
+    for axes, (key, label, scale) in zip(panels, quantities, strict=True):
+        heights = [scale * report[side][key] for side in sides]
+        axes.bar_label(axes.bar(sides, heights, color=(_OTHERS, _OURS)), fmt="%.4g")
+        axes.set(ylabel=label, ymargin=0.1)
+    save_figure(figure, path)

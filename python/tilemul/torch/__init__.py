@@ -5,8 +5,10 @@ from tilemul._base import pickles as _pickles
 
 _arguments.import_extra("torch", "torch")
 
+from tilemul.torch import _linear  # noqa: E402
 from tilemul.torch._checkpoints import load_model, save_model  # noqa: E402
 from tilemul.torch._densifying import densify_  # noqa: E402
+from tilemul.torch._distillation import distill_  # noqa: E402
 from tilemul.torch._freezing import freeze_  # noqa: E402
 from tilemul.torch._linear import BlockSparseLinear, _blank_layer  # noqa: E402
 from tilemul.torch._pruning import sparsify_  # noqa: E402
@@ -18,6 +20,7 @@ __all__ = [
     "BlockSparseLinear",
     "QuantizedLinear",
     "densify_",
+    "distill_",
     "freeze_",
     "load_model",
     "quantize_",
@@ -28,3 +31,5 @@ __all__ = [
 _pickles.publish(__name__)
 # The pickles of layers name these too.
 _Snapshot.__module__ = _blank_layer.__module__ = _blank_quantized_layer.__module__ = __name__
+# The pickles of release 0.1 look for it there.
+vars(_linear)["freeze_"] = freeze_

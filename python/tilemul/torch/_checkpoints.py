@@ -129,7 +129,7 @@ def _check_same_entries(state: dict[str, Tensor], wanted: dict[str, Tensor]) -> 
 
 
 def load_model(model: Model, path: PathLike) -> Model:
-    """Makes the layers sparse or int8 that were saved so, and loads all state into the model's own types.
+    """Makes layers sparse or int8 as they were saved, and loads all into the model's own types.
 
     The model may be dense, or have other patterns. If the file does not fit, it stays as it is.
     """

@@ -20,6 +20,7 @@ from tilemul.torch._holders import Holders
 from tilemul.torch._linear import BlockSparseLinear, sparse_class
 from tilemul.torch._quantized_linear import QuantizedLinear, quantized_class
 from tilemul.torch._quantized_weight import dequantized
+from tilemul.torch._recognition import remove_stand_in
 from tilemul.torch._structure import ENTRIES, unmark_values
 
 _TAKEN_NAMES = (*ENTRIES, "values", "pattern", "_structure", "_snapshot")
@@ -234,8 +235,10 @@ def make_dense(layer: Any, holders: Holders) -> None:
 
 
 def drop_fusion(model: nn.Module) -> None:
-    for layer in filter(is_compressed, model.modules()):
-        vars(layer).pop("_fused", None)
+    for module in model.modules():
+        remove_stand_in(module)
+        if is_compressed(module):
+            vars(module).pop("_fused", None)
 
 
 def tell_adapters(model: nn.Module) -> None:

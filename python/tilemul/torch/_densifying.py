@@ -20,6 +20,7 @@ def densify_(model: Model) -> Model:
     for name, layer in layers.items():
         if reason := dense_layers.why_fixed(layer):
             raise ArgumentError(f"the layer {name!r} cannot become dense: {reason}")
+    dense_layers.drop_fusion(model)
     holders = Holders()
     for layer in layers.values():
         dense_layers.make_dense(layer, holders)

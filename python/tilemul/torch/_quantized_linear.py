@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from tilemul._base import arguments, dtypes
 from tilemul._core import ArgumentError, DeviceError, DTypeError, Error, PatternError, ShapeError
-from tilemul._interop.tensors import untraced
+from tilemul._interop import compat
 from tilemul._quantized import QuantizedMatrix
 from tilemul.torch._linear import PLACEHOLDER_SHAPE, is_placeholder
 from tilemul.torch._quantized_weight import product, refuse_write, weight_of
@@ -74,7 +74,7 @@ class QuantizedLinear(nn.Linear):
     @property
     def weight(self) -> Any:  # type: ignore[override]
         """(out, in), for reading: any function but a product gets a dequantised copy."""
-        return untraced(weight_of, self.matrix, self._dtype)
+        return compat.never_traced(weight_of, self.matrix, self._dtype)
 
     def reset_parameters(self) -> None:
         """An error: int8 weights come from trained ones."""
@@ -87,7 +87,7 @@ class QuantizedLinear(nn.Linear):
             return result
         if torch.compiler.is_exporting() or torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
             raise ArgumentError("an int8 layer cannot be exported or traced; call densify_ first")
-        output: Tensor = untraced(self._product, input)
+        output: Tensor = compat.never_traced(self._product, input)
         return output
 
     def _product(self, input: Tensor) -> Tensor:

@@ -82,6 +82,10 @@ class _ReadOnly(Tensor):
 
     @property
     def T(self) -> Tensor:  # type: ignore[override]  # noqa: N802
+        transposed: Tensor = compat.never_traced(self._transposed)
+        return transposed
+
+    def _transposed(self) -> Tensor:
         if self._matrix is None:
             return _view(self._read().T)
         return weight_of(self._matrix.T, self.dtype)
@@ -96,7 +100,11 @@ class _ReadOnly(Tensor):
     def __torch_function__(
         cls, function: Any, _types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        name, kwargs = getattr(function, "__name__", ""), kwargs or {}
+        return compat.never_traced(cls._call, function, args, kwargs or {})
+
+    @staticmethod
+    def _call(function: Any, args: Any, kwargs: Any) -> Any:
+        name = getattr(function, "__name__", "")
         attribute = getattr(function.__self__, "__name__", "") if name == "__get__" else None
         if name in DESCRIPTIONS or attribute not in (None, "data", *VIEW_ATTRIBUTES):
             with compat.disable_subclasses():
@@ -105,7 +113,7 @@ class _ReadOnly(Tensor):
             return args[0]
         if name in ("__set__", "requires_grad_"):
             # Code that freezes a model may say so of each weight.
-            return args[0] if args[1:] == (False,) else refuse_write()
+            return args[0] if args[-1] is False else refuse_write()
         result = _int8_product(function, args, kwargs)
         return _on_copies(function, args, kwargs) if result is None else result
 

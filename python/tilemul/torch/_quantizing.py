@@ -14,9 +14,11 @@ from tilemul._pattern import Pattern
 from tilemul._quantized import QuantizedMatrix
 from tilemul._torch_ops.blocks import gather_blocks
 from tilemul.torch import _dense_layers as dense_layers
+from tilemul.torch._batches import checked_batches
 from tilemul.torch._linear import BlockSparseLinear, Model, check_prunable
 from tilemul.torch._pruning import _globs, _Layers
 from tilemul.torch._quantized_linear import QuantizedLinear
+from tilemul.torch._rounding import calibrate
 
 _BLOCK = 4
 # A narrower layer, such as a classifier's head or a router, takes no time and decides much.
@@ -55,7 +57,7 @@ def _rounded(name: str, layer: Any) -> QuantizedMatrix:
 
 def quantize_(
     model: Model,
-    *,
+    calibration: Iterable[Any] | None = None,
     include: str | Iterable[str] = "*",
     exclude: str | Iterable[str] | None = None,
 ) -> Model:
@@ -64,8 +66,12 @@ def quantize_(
     A sparse layer keeps its pattern, and a dense one gets every block of 4x4. `include` and
     `exclude` are as in `sparsify_`. A layer that stays in floats, such as a tied or a tiny one, is
     logged with the reason. After an error the model is unchanged.
+
+    `calibration` holds batches, each a tensor, or a tuple or a dict of the model's arguments. The
+    weights are then rounded, and the biases corrected, so that the outputs on them change least.
     """
     layers = _Layers(arguments.instance(model, nn.Module, "model"))
+    batches = None if calibration is None else checked_batches(calibration, "calibration")
     chosen = layers.matching(_globs(include, "include"), _globs(exclude, "exclude"))
     names = {each: layers.names[each][0] for each in chosen}
     floats = [each for each in chosen if not isinstance(each, QuantizedLinear)]
@@ -74,10 +80,16 @@ def quantize_(
         first, reason = next(iter(reasons.items()))
         raise ArgumentError(f"no layer can be quantised. The first is {names[first]!r}: {reason}")
     matrices = {each: _rounded(names[each], each) for each in floats if each not in reasons}
+    # A fused layer may not be called, and is about to change.
+    dense_layers.drop_fusion(model)
+    if batches is not None:
+        refined, biases = calibrate(model, matrices, names, batches)
+        matrices |= refined
+        for layer, bias in biases.items():
+            layer.bias.data = bias
     for layer, reason in reasons.items():
         _log.warning("quantize_ leaves %r as it is: %s", names[layer], reason)
     for layer, matrix in matrices.items():
         dense_layers.make_quantized(layer, matrix)
-    dense_layers.drop_fusion(model)
     dense_layers.tell_adapters(model)
     return model

@@ -13,7 +13,8 @@ import torch
 from torch import Tensor, nn
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import WeightRenaming, rename_source_key
-from transformers.quantizers import HfQuantizer, register_quantization_config, register_quantizer
+from transformers.quantizers.auto import register_quantization_config, register_quantizer
+from transformers.quantizers.base import HfQuantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from tilemul._core import ArgumentError, Error, FileError
@@ -64,7 +65,7 @@ def _saved_layers(model: Any, paths: Iterable[str]) -> dict[str, dict[str, _Entr
     known = dict.fromkeys((f"{name}.{entry}" for name in linears for entry in _SAVED), True)
     found: dict[str, dict[str, _Entry]] = defaultdict(dict)
     for path in paths:
-        file = safetensors.safe_open(path, "pt")
+        file: Any = safetensors.safe_open(path, "pt")
         for key in file.keys():  # noqa: SIM118
             for rules in renamings, []:
                 own, _ = rename_source_key(key, rules, [], model.base_model_prefix, known)
@@ -109,7 +110,7 @@ def _finish(layer: Any) -> None:
 @register_quantizer(METHOD)
 class _Quantizer(HfQuantizer):
     def __init__(self, quantization_config: TilemulConfig, **options: Any) -> None:
-        super().__init__(quantization_config, **options)  # type: ignore[no-untyped-call]
+        super().__init__(quantization_config, **options)
         self._was_asked_for, self.pre_quantized = not self.pre_quantized, True
         self._names: list[str] = []
 
