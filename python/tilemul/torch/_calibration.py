@@ -99,18 +99,18 @@ def _budget(layers: list[_Layer], sparsity: float) -> dict[_Layer, int]:
         edges = torch.linspace(0, layer.most, min(_QUANTILES, layer.most) + 1).round().long()
         found = torch.from_numpy(ranked)[-1 - edges[:-1]].double() * (layer.grid_size / layer.size)
         # The saliency overstates how much layers differ, since it leaves out the refitting.
-        found /= found.mean().clamp(min=1e-300) ** (1 - _TEMPER)
+        found /= found[int((edges[1:-1] < counts[layer]).sum())].clamp(min=1e-300) ** (1 - _TEMPER)
         found[edges[:-1] < _LEAST_SHARE * counts[layer]] = torch.inf
         scores.append(found)
         sizes.append(edges.diff())
         owners.append(torch.full((len(found),), number))
-    order = torch.cat(scores).argsort(descending=True, stable=True)
+    best, order = torch.cat(scores).sort(descending=True, stable=True)
     blocks, owner = torch.cat(sizes)[order], torch.cat(owners)[order]
     weights = (
         blocks * torch.tensor([each.size / each.grid_size for each in sharing]).double()[owner]
     )
     is_kept = weights.cumsum(0) - weights / 2 <= (1 - sparsity) * sum(e.size for e in sharing)
-    kept = torch.zeros(len(sharing), dtype=torch.long).index_add_(0, owner, blocks * is_kept)
+    kept = torch.zeros(len(sharing), dtype=torch.long).index_add_(0, owner, blocks * (is_kept | best.isinf()))
     return counts | dict(zip(sharing, kept.tolist(), strict=True))
 
 

@@ -90,6 +90,21 @@ def _spread(mask: Tensor, block: Sides, shape: torch.Size) -> Tensor:
     return (wide.repeat_interleave(block[0], 0) if block[0] > 1 else wide)[: shape[0], : shape[1]]
 
 
+def _eigenbasis(moments: Moments) -> tuple[Tensor, Tensor, Tensor]:
+    """The inputs' deviations, and the eigenvalues and eigenvectors of their damped correlations."""
+    variances = moments.xx.diagonal().clamp(min=0)
+    # Pruning leaves many inputs constant, and what seems to be their variance is rounding.
+    squares = variances + moments.x.square()
+    scales = (variances + 1e-4 * squares.median() + 1e-7 * squares.mean() + 1e-20).sqrt()
+    correlations = moments.xx / scales / scales[:, None]
+    correlations.masked_fill_(correlations.abs() < 1e-6, 0).diagonal().add_(_RIDGE)
+    try:
+        spectrum, basis = torch.linalg.eigh(correlations)
+    except torch.linalg.LinAlgError:
+        spectrum, basis = torch.linalg.eigh(correlations.double())
+    return scales, spectrum.float().clamp(min=_RIDGE), basis.to(product_type(basis))
+
+
 def fit(
     weight: Tensor,
     moments: Moments,
@@ -104,10 +119,7 @@ def fit(
     in the eigenvectors of the inputs' covariance, where any penalty costs the same.
     """
     row_scales, directions, gains = metric
-    variances = moments.xx.diagonal().clamp(min=0)
-    col_scales = (variances + 1e-4 * variances.median() + 1e-20).sqrt()
-    spectrum, basis = torch.linalg.eigh(moments.xx / col_scales / col_scales[:, None])
-    spectrum, basis = spectrum.clamp(min=0) + _RIDGE, basis.to(product_type(basis))
+    col_scales, spectrum, basis = _eigenbasis(moments)
     scales = row_scales[:, None] * col_scales
     original = weight * scales
     pull = product(moments.ex * (row_scales[:, None] / col_scales), basis)
