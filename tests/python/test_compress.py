@@ -78,6 +78,7 @@ def test_an_encoder_keeps_its_companions_and_gets_a_usable_sparsity(compress):
     Path("model/sentence_bert_config.json").write_text("{}")
     report = compress("--json")
     assert report["sparsity"] == max(e["sparsity"] for e in report["trials"] if e["usable"])
+    assert json.loads(Path("out/tokenizer.json").read_bytes())["truncation"] is None
     for name in "1_Pooling/config.json", "modules.json", "sentence_bert_config.json":
         assert Path("out", name).read_bytes() == Path("model", name).read_bytes()
     assert report["after"]["bytes"] == Path("out/model.safetensors").stat().st_size

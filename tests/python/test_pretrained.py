@@ -54,6 +54,19 @@ def test_shards_load_into_another_class_with_no_dense_weight(is_int8, tmp_path):
     assert torch.equal(pickle.loads(pickle.dumps(again)).float().bert(TOKENS)[0], body(TOKENS)[0])
 
 
+@both_kinds
+def test_layers_that_are_stored_as_one_come_apart_again(is_int8, tmp_path):
+    model = make("NomicBertModel", is_int8=False)
+    layers.sparsify_(model, 4, 0.8, include="*.k_proj")
+    (layers.quantize_(model) if is_int8 else model).save_pretrained(tmp_path)
+    assert "encoder.layers.0.attn.Wqkv.values" in safetensors.load_file(
+        tmp_path / "model.safetensors"
+    )
+    loaded = type(model).from_pretrained(tmp_path)
+    loaded.init_weights()
+    assert torch.equal(loaded(TOKENS)[0], model(TOKENS)[0])
+
+
 def test_a_half_type_leaves_the_scales_alone(tmp_path):
     model = make(GPT2, is_int8=True)
     model.save_pretrained(tmp_path)

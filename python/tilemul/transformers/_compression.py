@@ -13,6 +13,8 @@ from tilemul.transformers._splits import Splits
 
 # Bisection decides among seven in three trials.
 _SPARSITIES = 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9
+# Rounding needs less text than pruning.
+_ROUNDING_TOKENS = 8_000
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,8 @@ def compressed(source: Source, splits: Splits, recipe: Recipe, sparsity: float) 
         if recipe.steps:
             training = [each.inputs for each in splits.training]
             distill_(model, source.model, training, steps=recipe.steps, progress=recipe.progress)
-    return quantize_(model, calibration) if recipe.int8 else model
+    stride = max(1, sum(each.tokens.numel() for each in splits.calibration) // _ROUNDING_TOKENS)
+    return quantize_(model, calibration[::stride]) if recipe.int8 else model
 
 
 def compress(

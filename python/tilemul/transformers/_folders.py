@@ -36,7 +36,7 @@ def write_folder(folder: Path, model: Any, source: Source) -> None:
     with naming(folder, "write"), _scratch_beside(place) as scratch:
         draft = Path(scratch, "model")
         try:
-            model.save_pretrained(draft)
+            model.save_pretrained(draft, save_original_format=False)
         except safetensors.SafetensorError as error:
             raise FileError(f"cannot write it: {error}") from None
         source.tokenizer.save_pretrained(draft)

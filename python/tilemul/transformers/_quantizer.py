@@ -5,14 +5,9 @@ device, for buffers of the saved shapes. transformers fills those, and the layer
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
-import safetensors
-import torch
 from torch import Tensor, nn
-from transformers.conversion_mapping import get_model_conversion_mapping
-from transformers.core_model_loading import WeightRenaming, rename_source_key
 from transformers.quantizers.auto import register_quantization_config, register_quantizer
 from transformers.quantizers.base import HfQuantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
@@ -22,9 +17,8 @@ from tilemul.torch import _dense_layers as dense_layers
 from tilemul.torch._configs import METHOD, VERSION
 from tilemul.torch._linear import PLACEHOLDER_SHAPE
 from tilemul.torch._quantized_linear import saved_matrix
-from tilemul.torch._structure import ENTRIES, saved_pattern
-
-_SAVED = (*ENTRIES, "values", "scales")
+from tilemul.torch._structure import saved_pattern
+from tilemul.transformers._saved_layers import SAVED, Entry, cut_anew, saved_layers
 
 
 @register_quantization_config(METHOD)
@@ -44,46 +38,15 @@ class TilemulConfig(QuantizationConfigMixin):
         self.quant_method, self.version = METHOD, version  # type: ignore[assignment]
 
 
-class _Entry(NamedTuple):
-    """Where a checkpoint has a tensor."""
-
-    file: Any
-    key: str
-
-    def slot(self) -> Tensor:
-        part = self.file.get_slice(self.key)
-        # Reading none of it gives its type.
-        return torch.empty(part.get_shape(), dtype=part[:0].dtype, device="meta")
-
-
-def _saved_layers(model: Any, paths: Iterable[str]) -> dict[str, dict[str, _Entry]]:
-    """By the names that this model has for them, which may not be those of the checkpoint."""
-    renamings = [
-        each for each in get_model_conversion_mapping(model) if isinstance(each, WeightRenaming)
-    ]
-    linears = [name for name, each in model.named_modules() if dense_layers.is_linear(each)]
-    known = dict.fromkeys((f"{name}.{entry}" for name in linears for entry in _SAVED), True)
-    found: dict[str, dict[str, _Entry]] = defaultdict(dict)
-    for path in paths:
-        file: Any = safetensors.safe_open(path, "pt")
-        for key in file.keys():  # noqa: SIM118
-            for rules in renamings, []:
-                own, _ = rename_source_key(key, rules, [], model.base_model_prefix, known)
-                if own in known:
-                    name, _, entry = own.rpartition(".")
-                    found[name][entry] = _Entry(file, key)
-                    break
-    return {name: entries for name, entries in found.items() if "indptr" in entries}
-
-
-def _prepare(name: str, layer: Any, entries: dict[str, _Entry]) -> bool:
+def _prepare(name: str, layer: Any, entries: dict[str, Entry]) -> bool:
     """False for a layer of another shape, such as a new head, which transformers then reports."""
     if missing := [key for key in ("indices", "features", "values") if key not in entries]:
         raise FileError(f"the checkpoint's layer {name!r} lacks {missing[0]!r}")
     if reason := dense_layers.why_dense(layer):
         raise FileError(f"the model's layer {name!r} cannot be as it was saved: {reason}")
-    file, key = entries["features"]
-    if file.get_tensor(key).tolist() != list(dense_layers.as_out_in(layer, layer.weight).shape):
+    if entries["features"].read().tolist() != list(
+        dense_layers.as_out_in(layer, layer.weight).shape
+    ):
         return False
     for entry, place in entries.items():
         slot = place.slot()
@@ -93,17 +56,25 @@ def _prepare(name: str, layer: Any, entries: dict[str, _Entry]) -> bool:
     return True
 
 
-def _finish(layer: Any) -> None:
-    entries = {key: layer._buffers.pop(key) for key in _SAVED if key in layer._buffers}
-    if any(each.is_meta for each in entries.values()):
+def _finish(layers: list[Any]) -> None:
+    """Of layers that were stored as one, or of a single layer."""
+    parts = [{k: each._buffers.pop(k) for k in SAVED if k in each._buffers} for each in layers]
+    if any(tensor.is_meta for each in parts for tensor in each.values()):
         raise ArgumentError("it was offloaded, but must be in memory")
+    if len(parts) > 1:
+        cut_anew(parts)
+    for layer, entries in zip(layers, parts, strict=True):
+        _convert(layer, entries)
+
+
+def _convert(layer: Any, entries: dict[str, Tensor]) -> None:
     if "scales" in entries or not entries["values"].is_floating_point():
         dense_layers.make_quantized(layer, saved_matrix(entries))
         return
     # A copy, since a frozen layer packs only values whose memory is its own.
     values = nn.Parameter(entries["values"].clone())
     # With transformers' marks, which keep it from being initialised again.
-    vars(values).update(vars(entries["values"]))
+    vars(values).update(vars(layer.weight))
     dense_layers.adopt_values(layer, values, saved_pattern(entries))
 
 
@@ -112,24 +83,26 @@ class _Quantizer(HfQuantizer):
     def __init__(self, quantization_config: TilemulConfig, **options: Any) -> None:
         super().__init__(quantization_config, **options)
         self._was_asked_for, self.pre_quantized = not self.pre_quantized, True
-        self._names: list[str] = []
+        self._groups: defaultdict[str, list[str]] = defaultdict(list)
 
     def _process_model_before_weight_loading(self, model: Any, **options: Any) -> None:
         paths = [p for p in options["checkpoint_files"] or () if str(p).endswith(".safetensors")]
-        saved = _saved_layers(model, paths)
+        saved = saved_layers(model, paths)
         if self._was_asked_for and not saved:
             raise ArgumentError(
                 "the checkpoint has no sparse or int8 layer; load it without a TilemulConfig, "
                 "and then call sparsify_ or quantize_"
             )
-        self._names = [n for n, each in saved.items() if _prepare(n, model.get_submodule(n), each)]
+        for name, entries in saved.items():
+            if _prepare(name, model.get_submodule(name), entries):
+                self._groups[entries["indptr"].key].append(name)
 
     def postprocess_model(self, model: Any, **_options: Any) -> Any:
-        for name in self._names:
+        for names in self._groups.values():
             try:
-                _finish(model.get_submodule(name))
+                _finish([model.get_submodule(each) for each in names])
             except Error as error:
-                raise FileError(f"cannot load the layer {name!r}: {error}") from None
+                raise FileError(f"cannot load the layer {names[0]!r}: {error}") from None
         # It is now as after sparsify_ or quantize_, and so can be cast, trained and pickled.
         self.remove_quantization_config(model)  # type: ignore[no-untyped-call]
         dense_layers.tell_adapters(model)

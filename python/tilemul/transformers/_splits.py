@@ -1,5 +1,6 @@
 """Text in three parts: one to fit on, one to choose the sparsity by, and one to report on."""
 
+import copy
 import random
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -34,11 +35,11 @@ def _encoded(source: Source, texts: Iterable[str], tokens: int) -> list[_Encoded
     # RoBERTa's first two positions are taken.
     positions = getattr(source.model.config, "max_position_embeddings", _LONGEST + 2) - 2
     longest = min(_LONGEST, source.tokenizer.model_max_length, positions)
+    # A tokenizer keeps its last truncation, and would be saved with it.
+    tokenizer = copy.deepcopy(source.tokenizer)
     found: dict[tuple[int, ...], _Encoded] = {}
     for text in texts:
-        each = source.tokenizer(
-            text, truncation=True, max_length=longest, return_attention_mask=True
-        )
+        each = tokenizer(text, truncation=True, max_length=longest, return_attention_mask=True)
         if len(key := tuple(each["input_ids"])) > 1 and key not in found:
             found[key] = dict(each)
             if (tokens := tokens - len(key)) <= 0:
