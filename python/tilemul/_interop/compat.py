@@ -30,8 +30,17 @@ disable_subclasses = _require("_C.DisableTorchFunctionSubclass")
 is_alias_of = _require("_C._is_alias_of")
 make_wrapper_subclass = _require("Tensor._make_wrapper_subclass")
 tree_map_only = _require("utils._pytree.tree_map_only")
+tree_flatten = _require("utils._pytree.tree_flatten")
+tree_leaves = _require("utils._pytree.tree_leaves")
+tree_unflatten = _require("utils._pytree.tree_unflatten")
+DispatchMode: Any = _require("utils._python_dispatch.TorchDispatchMode")
+global_forward_hooks = [
+    _require(f"nn.modules.module._global_forward{when}_hooks") for when in ("", "_pre")
+]
 uncoalesced_indices = _require("Tensor._indices")
 uncoalesced_values = _require("Tensor._values")
+_tracing_state = _require("_C._get_tracing_state")
+_transforms_are_active = _require("_C._are_functorch_transforms_active")
 base_of = _require("Tensor._base").__get__
 version_of = _require("Tensor._version").__get__
 
@@ -58,6 +67,12 @@ def call_untraced(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)
 
 
+def never_traced(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Also where torch.compile has given up on the caller, and would try the callee instead."""
+    is_possible = "torch._dynamo" in sys.modules
+    return call_untraced(function, *arguments) if is_possible else function(*arguments)
+
+
 def use_count(storage: torch.UntypedStorage) -> int:
     return int(_use_count(storage._cdata))
 
@@ -66,8 +81,21 @@ def in_forward_mode() -> bool:
     return torch.autograd.forward_ad._current_level >= 0
 
 
+def is_recorded() -> bool:
+    """Whether tracing, forward mode or a transform of torch.func must see each operation."""
+    return _tracing_state() is not None or _transforms_are_active() or in_forward_mode()
+
+
 def is_mutating(overload: Any) -> bool:
     return bool(overload._schema.is_mutable)
+
+
+def written_arguments(overload: Any, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
+    """Of a call of an operator."""
+    formal = overload._schema.arguments
+    given = dict(zip((each.name for each in formal), args, strict=False)) | kwargs
+    names = [each.name for each in formal if each.alias_info and each.alias_info.is_write]
+    return [each for each in tree_leaves([*map(given.get, names)]) if isinstance(each, Tensor)]
 
 
 def has_gradient_hooks(tensor: Tensor) -> bool:

@@ -1,20 +1,172 @@
-"""Making a model ready to serve."""
+"""Making a model ready to serve: packed weights, and fusions that an example shows to be useful.
 
-from torch import nn
+A fusion is only a guess at what the model does next, and is checked on each call. So other shapes,
+masks and branches get the same results as before, if more slowly.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
 
 from tilemul._base import arguments
+from tilemul.torch import _recognition as recognition
+from tilemul.torch._batches import Batch
+from tilemul.torch._buffers import Pool
+from tilemul.torch._frozen import FrozenLayer, Siblings
+from tilemul.torch._fused_activation import Preactivation, activation_called, multiply_and_activate
+from tilemul.torch._fused_attention import CARRIERS, Queries
+from tilemul.torch._fused_norm import ADDITIONS, Norm, Summand
 from tilemul.torch._linear import BlockSparseLinear, Model
+from tilemul.torch._quantized_linear import QuantizedLinear
+from tilemul.torch._replay import Replayer, recordable_parts
 from tilemul.torch._snapshot import _Snapshot
+from tilemul.torch._tape import Step, Tape, Value
 
 
-def freeze_(model: Model) -> Model:
-    """For serving: puts the model in eval mode, and lets each sparse layer pack its values.
+def _outline(layer: Any, x: Tensor) -> Tensor:
+    """A layer's result, without packing the layer for a size that only the trace needs."""
+    frozen = vars(layer).pop("_fused")
+    try:
+        result: Tensor = type(layer).forward(layer, x)
+        return result
+    finally:
+        layer._fused = frozen
 
-    Those layers get no gradients until `train()`, `to()` or `load_state_dict`. A layer whose values
-    change packs them again.
+
+def _align(module: nn.Module) -> None:
+    """A checkpoint's tensors may lie at any address, and each call would then copy them."""
+    for each in module.parameters(recurse=False):
+        if type(each) is nn.Parameter and each.dim() == 1 and each.data_ptr() % each.itemsize:
+            with torch.inference_mode(False):
+                each.data = each.data.clone()
+
+
+def _take_activated(activation: str, x: Any) -> Tensor | None:
+    return x.take(activation) if type(x) is Preactivation else None
+
+
+class _Fuser:
+    """What follows each frozen layer in one run of the model."""
+
+    def __init__(self, model: nn.Module, layers: dict[Any, FrozenLayer], pool: Pool) -> None:
+        self._layers, self._pool = layers, pool
+        modules = list(model.modules())
+        self._activations = {m: name for m in modules if (name := recognition.activation_of(m))}
+        self._norms = {m: Norm(m, kind, pool) for m in modules if (kind := recognition.norm_of(m))}
+        self._users: defaultdict[Value, list[Step]] = defaultdict(list)
+        self._calls: dict[Any, Step] = {}
+        self._observed: set[Any] = set()
+
+    def trace(self, model: nn.Module, example: Batch) -> None:
+        forwards: Any = {each: each.forward for each in (*self._activations, *self._norms)}
+        tape = Tape(forwards | {layer: partial(_outline, layer) for layer in self._layers})
+        tape.record(model, example, lambda _step, _x, y: y)
+        self._observed = tape.observed
+        for step in tape.steps:
+            for value in dict.fromkeys(step.inputs):
+                self._users[value].append(step)
+            if step.function in self._layers:
+                self._calls.setdefault(step.function, step)
+
+    def _only_user(self, value: Value) -> Step | None:
+        users = self._users[value]
+        return users[0] if len(users) == 1 and value not in self._observed else None
+
+    def _fuse_activation(self, frozen: FrozenLayer, user: Step) -> None:
+        if name := self._activations.get(user.function):
+            stand_in = recognition.StandIn(user.function, partial(_take_activated, name))
+            vars(user.function)["forward"] = stand_in
+        if name := name or activation_called(user.function, user.args, user.kwargs):
+            frozen.activate = partial(multiply_and_activate, name)
+
+    def _fuse_residual(self, frozen: FrozenLayer, user: Step) -> None:
+        for each in self._users[user.outputs[0]] if user.function in ADDITIONS else ():
+            if each.function in self._norms:
+                frozen.mark = partial(Summand.of, self._norms[each.function])
+
+    def _becomes_queries(self, value: Value) -> bool:
+        return any(
+            user.function is scaled_dot_product_attention
+            or (user.name in CARRIERS and self._becomes_queries(user.outputs[0]))
+            for user in self._users[value]
+            if user.args and user.args[0] is value
+        )
+
+    def _families(self) -> Iterator[list[Any]]:
+        """The int8 layers that can be one product, in the order of their calls."""
+        families = defaultdict(list)
+        for layer, call in self._calls.items():
+            (x,) = call.args
+            # An activation is worth more, and a single token shows no fault of a strided result.
+            if isinstance(layer, QuantizedLinear) and self._layers[layer].activate is None:
+                block = layer.matrix.pattern.block
+                is_whole = layer.out_features % block[0] == 0 and x.shape[:-1].numel() > 1
+                if is_whole and call.outputs[0] not in self._observed:
+                    source = x if isinstance(x, Value) else (x.data_ptr(), x.shape, x.stride())
+                    families[source, block].append(layer)
+        return (family for family in families.values() if len(family) > 1)
+
+    def fuse(self) -> None:
+        for module, norm in self._norms.items():
+            _align(module)
+            vars(module)["forward"] = recognition.StandIn(module, norm)
+        for layer, call in self._calls.items():
+            frozen, (output,) = self._layers[layer], call.outputs
+            if (user := self._only_user(output)) is not None:
+                self._fuse_activation(frozen, user)
+                self._fuse_residual(frozen, user)
+            if output not in self._observed and self._becomes_queries(output):
+                frozen.mark = partial(Queries.if_many, self._pool)
+        for family in self._families():
+            siblings = Siblings(family, self._pool)
+            for layer in family:
+                self._layers[layer].siblings = siblings
+
+
+def _fuse(model: nn.Module, layers: dict[Any, FrozenLayer], pool: Pool, example: Batch) -> None:
+    fuser = _Fuser(model, layers, pool)
+    fuser.trace(model, example)
+    fuser.fuse()
+    # This also packs the weights for inputs of the example's size.
+    try:
+        example.run(model)
+    except RuntimeError:
+        # The model needs some layer's result to be contiguous.
+        for frozen in layers.values():
+            frozen.siblings = None
+        example.run(model)
+    for part in list(recordable_parts(model)):
+        vars(part)["forward"] = Replayer(part)
+
+
+def freeze_(model: Model, example: Any = None) -> Model:
+    """For serving: puts the model in eval mode, and lets sparse and int8 layers pack their values.
+
+    `example` is one batch: a tensor, or a tuple or a dict of the model's arguments. With it, the
+    activations, residual connections, norms and attention around those layers are fused too.
+    Inputs of any other shape still work.
+
+    The layers get no gradients until `train()`, `to()` or `load_state_dict`. A sparse layer whose
+    values change packs them again.
     """
-    for layer in arguments.instance(model, nn.Module, "model").eval().modules():
-        if isinstance(layer, BlockSparseLinear):
-            layer._snapshot = _Snapshot()
-            layer._snapshot.product_for(layer.values, layer.pattern, 1)
+    arguments.instance(model, nn.Module, "model")
+    batch = None if example is None else Batch(example, model, "example")
+    layers: dict[Any, FrozenLayer] = {}
+    pool = Pool()
+    for module in model.eval().modules():
+        recognition.remove_stand_in(module)
+        if isinstance(module, BlockSparseLinear):
+            module._snapshot = _Snapshot()
+            module._snapshot.product_for(module.values, module.pattern, 1)
+        if type(module).forward in (BlockSparseLinear.forward, QuantizedLinear.forward):
+            _align(module)
+            vars(module)["_fused"] = layers[module] = FrozenLayer(module, pool)
+    if batch is not None:
+        with torch.inference_mode(False), torch.no_grad():
+            _fuse(model, layers, pool, batch)
     return model

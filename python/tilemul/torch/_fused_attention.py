@@ -1,0 +1,112 @@
+"""Leads a layer's queries to tilemul's attention, where the model would call PyTorch's."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+
+from tilemul._base import _core, arguments
+from tilemul._interop import compat
+from tilemul._interop.arrays import as_numpy
+from tilemul.torch._buffers import Pool, runs_directly
+from tilemul.torch._recording import run_kernel
+
+# What a model does to its queries on the way: reshaping, scaling and rotating them.
+CARRIERS = {
+    *("view", "reshape", "unflatten", "transpose", "permute", "contiguous", "to"),
+    *("split", "chunk", "unbind", "__getitem__", "mul", "add"),
+}
+# With fewer, the detour through Python costs more than the kernel gains.
+_LEAST_QUERIES = 8
+_MASKS = torch.bool, torch.float32
+_NO_WINDOW = arguments.window(None)
+
+
+def _plain(tensor: Any) -> Any:
+    return tensor.as_subclass(Tensor) if type(tensor) is Queries else tensor
+
+
+def _kernel(q: Any, k: Any, v: Any, mask: Any, is_causal: bool, scale: Any, out: Any) -> None:
+    masks = (mask, None) if mask is None or mask.dtype == bool else (None, mask)
+    alignment = "start" if is_causal else "none"
+    options = _core.Attention(None, alignment, _NO_WINDOW, scale, None, [], [], [], *masks, False)
+    options.forward(q, k, v, out, None)
+
+
+def _attend(
+    pool: Pool,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor | None:
+    """None unless the call means the same to both."""
+    tensors, mask = [_plain(each) for each in (query, key, value)], _plain(attn_mask)
+    if not all(runs_directly(t) and t.dtype is torch.float32 and t.dim() == 4 for t in tensors):
+        return None
+    q, k, v = (as_numpy(each, "an operand") for each in tensors)
+    if dropout_p or q.shape[2] < _LEAST_QUERIES or not (enable_gqa or q.shape[1] == k.shape[1]):
+        return None
+    if mask is not None and (is_causal or not runs_directly(mask) or mask.dtype not in _MASKS):
+        return None
+    batch, heads, tokens, depth = *q.shape[:3], v.shape[3]
+    # As in PyTorch, the result lies as the queries do.
+    by_tokens = q.strides[1] < q.strides[2]
+    sides = (tokens, heads) if by_tokens else (heads, tokens)
+    memory = pool.empty((batch, *sides, depth), np.dtype(np.float32))
+    out = memory.swapaxes(1, 2) if by_tokens else memory
+    hiding = None if mask is None else as_numpy(mask, "attn_mask")
+    try:
+        run_kernel(_kernel, q, k, v, hiding, is_causal, scale, out)
+    except (_core.ShapeError, _core.ArgumentError):
+        # PyTorch broadcasts more, and has its own words for what it refuses.
+        return None
+    result = torch.from_numpy(memory)
+    return result.transpose(1, 2) if by_tokens else result
+
+
+class Queries(Tensor):
+    """A layer's result that is expected to become the queries of an attention."""
+
+    _pool: Pool
+
+    @staticmethod
+    def of(pool: Pool, y: Any) -> Any:
+        if type(y) is not Tensor:
+            return y
+        marked = y.as_subclass(Queries)
+        marked._pool = pool
+        return marked
+
+    @staticmethod
+    def if_many(pool: Pool, y: Tensor) -> Any:
+        return Queries.of(pool, y) if y.numel() >= _LEAST_QUERIES * y.shape[-1] else y
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, _types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs, pool = kwargs or {}, args[0]._pool if args and type(args[0]) is cls else None
+        with compat.disable_subclasses():
+            if pool is not None and function is scaled_dot_product_attention:
+                if (attended := _attend(pool, *args, **kwargs)) is not None:
+                    return attended
+            result = function(*args, **kwargs)
+            if pool is None or getattr(function, "__name__", "") not in CARRIERS:
+                return result
+            # Of a layer that computes keys and values too, the queries come first.
+            if type(result) is tuple and result:
+                return cls.of(pool, result[0]), *result[1:]
+            return cls.of(pool, result)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.as_subclass(Tensor).__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.clone()

@@ -1,0 +1,95 @@
+"""Knows activations and norms by what they compute, since every model has its own classes."""
+
+import copy
+import inspect
+from collections.abc import Callable
+from functools import partial
+from types import MethodType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from tilemul.torch._fused_activation import ACTIVATIONS
+from tilemul.torch._fused_norm import NormKind
+
+_LARGEST_EPSILON = 0.01
+
+
+class StandIn:
+    """A module's `forward`. It tries `shortcut` first, and a copy or a pickle has none."""
+
+    def __init__(self, module: nn.Module, shortcut: Callable[[Any], Any] = lambda _x: None) -> None:
+        self._module, self._shortcut = module, shortcut
+        self.own_forward = MethodType(type(module).forward, module)
+        # Libraries choose a model's arguments by its signature.
+        self.__wrapped__ = self.own_forward
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        is_simple = len(args) == 1 and not (kwargs or self._module.training)
+        result = self._shortcut(*args) if is_simple and not torch.compiler.is_compiling() else None
+        return self.own_forward(*args, **kwargs) if result is None else result
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial, (type(self._module).forward, self._module)
+
+
+def remove_stand_in(module: nn.Module) -> None:
+    forward = vars(module).get("forward")
+    is_copy = isinstance(forward, partial) and forward.func is type(module).forward
+    if isinstance(forward, StandIn) or is_copy:
+        del vars(module)["forward"]
+
+
+def _is_simple(module: nn.Module) -> bool:
+    has_more = module._modules or module._buffers or "forward" in vars(module)
+    return not has_more and len(inspect.signature(module.forward).parameters) == 1
+
+
+def _computes(module: nn.Module, parameters: Any, x: Tensor, expected: Tensor) -> bool:
+    """Tried on a copy, so that neither the module nor the random stream changes."""
+    trial, given = copy.copy(module), x.clone()
+    trial._parameters = parameters
+    with torch.random.fork_rng(devices=[]):
+        try:
+            is_close = torch.allclose(result := trial.forward(given), expected, 1e-5, 1e-5)
+        except Exception:
+            return False
+    return is_close and result.shape == expected.shape and torch.equal(given, x)
+
+
+def activation_of(module: nn.Module) -> str | None:
+    """The core's name for what the module computes. One that works in place has none."""
+    if module._parameters or not _is_simple(module):
+        return None
+    # From 1e-3 to 1e6, so that clipping shows.
+    sizes = torch.logspace(-3, 6, 256, dtype=torch.float32, device="cpu")
+    x = torch.stack([sizes, -sizes])[None]
+    return next((name for name, f in ACTIVATIONS.items() if _computes(module, {}, x, f(x))), None)
+
+
+def _normalized(x: Tensor, centres: bool, epsilon: float) -> Tensor:
+    x = x - x.mean(-1, keepdim=True) if centres else x
+    return x * (x.square().mean(-1, keepdim=True) + epsilon).rsqrt()
+
+
+def norm_of(module: nn.Module) -> NormKind | None:
+    """If it normalises the last axis, whatever the rank, and then scales and perhaps shifts it."""
+    own = {name: each for name, each in module._parameters.items() if each is not None}
+    if own.keys() - {"bias"} != {"weight"} or own["weight"].dim() != 1 or not _is_simple(module):
+        return None
+    # Rows of every size, so that epsilon shows.
+    waves = torch.arange(12 * len(own["weight"]), dtype=torch.float32, device="cpu").sin() + 0.5
+    rows = waves.view(12, -1)
+    x = rows * torch.logspace(-8, 3, 12, dtype=torch.float32, device="cpu")[:, None]
+    trial = dict(module._parameters) | {name: rows[len(name)] for name in own}
+    for name, value in vars(module).items():
+        for centres in (True, False) if type(value) is float else ():
+            if not 0 <= value <= _LARGEST_EPSILON:
+                continue
+            shift: Any = trial["bias"] if "bias" in own else 0
+            y = _normalized(x, centres, value) * rows[len("weight")] + shift
+            shapes = (12, -1), (3, 4, -1), (2, 3, 2, -1)
+            if all(_computes(module, trial, x.view(each), y.view(each)) for each in shapes):
+                return NormKind(centres, name)
+    return None

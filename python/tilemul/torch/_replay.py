@@ -1,0 +1,150 @@
+"""Spares a frozen model its Python, by recording each shape of call that occurs twice.
+
+Between large kernels Python runs from cold caches, and takes longer than a short sentence's
+arithmetic. A recording cannot see what code does beside computing with tensors. So it is made only
+of modules from libraries whose `forward` does nothing else, and lasts only while they are unchanged.
+"""
+
+import copy
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from tilemul._interop import arrays, compat
+from tilemul.torch._buffers import runs_directly
+from tilemul.torch._linear import BlockSparseLinear
+from tilemul.torch._quantized_linear import QuantizedLinear
+from tilemul.torch._recognition import StandIn
+from tilemul.torch._recording import PLAIN_VALUES, Graph, Recording, active
+
+_LIBRARIES = "torch.nn.", "transformers.", "tilemul."
+# A call that needs more is so long that Python hardly counts. Untouched pages take no memory.
+_ARENA_BYTES = 64 << 20
+_MOST_SIGNATURES = 512
+_MOST_BRANCHES = 4
+
+
+def _is_known(code: object) -> bool:
+    return str(getattr(code, "__module__", "")).startswith(_LIBRARIES)
+
+
+def _is_recordable(module: nn.Module) -> bool:
+    """Float sparse layers are not, since their values may change under their packed copy."""
+    hooks = *module._forward_pre_hooks.values(), *module._forward_hooks.values()
+    return (
+        all(map(_is_known, (type(module), vars(module).get("forward", nn.Module), *hooks)))
+        and not (module.training or isinstance(module, BlockSparseLinear))
+        and (not isinstance(module, QuantizedLinear) or module._fused is not None)
+    )
+
+
+def recordable_parts(model: nn.Module) -> Iterator[nn.Module]:
+    """The largest that are called, and have int8 layers in them."""
+    modules = list(model.modules())
+    if type(model).forward is nn.Module.forward or not all(map(_is_recordable, modules)):
+        for child in model.children():
+            yield from recordable_parts(child)
+    elif any(isinstance(each, QuantizedLinear) for each in modules[1:]):
+        yield model
+
+
+class _State:
+    """All that a model's code can read of it: attributes, its config, tensors' places and hooks."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self._live: list[Any] = []
+        self.tensors: list[Tensor] = []
+        seen, waiting = set(), [model, *compat.global_forward_hooks]
+        while waiting:
+            if id(value := waiting.pop()) in seen:
+                continue
+            seen.add(id(value))
+            if isinstance(value, Tensor):
+                self.tensors.append(value)
+            elif isinstance(value, nn.Module) or type(value).__module__.startswith("transformers."):
+                waiting.append(getattr(value, "__dict__", None))
+            elif isinstance(value, (dict, list, tuple, set)):
+                self._live.append(value)
+                waiting.extend(value.values() if isinstance(value, dict) else value)
+        # Most are hooks, and it is quicker to see that they are still empty.
+        self._empty = [each for each in self._live if not each]
+        self._live = [each for each in self._live if each]
+        self._copies = [dict(x) if isinstance(x, dict) else copy.copy(x) for x in self._live]
+        self.is_recordable = (
+            all(map(_is_recordable, model.modules()))
+            and not any(compat.global_forward_hooks)
+            and all(
+                type(t) in (Tensor, nn.Parameter) and t.layout is torch.strided
+                for t in self.tensors
+            )
+        )
+        self._places = self._find_places()
+
+    def _find_places(self) -> list[int]:
+        return list(map(Tensor.data_ptr, self.tensors)) if self.is_recordable else []
+
+    def holds(self) -> bool:
+        try:
+            is_same = self._live == self._copies and not any(self._empty)
+        except (RuntimeError, ValueError):
+            # Two arrays were compared, so one has replaced the other.
+            return False
+        return is_same and self._find_places() == self._places
+
+
+def _signature(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...] | None:
+    parts: list[Any] = [*kwargs]
+    for each in *args, *kwargs.values():
+        if type(each) in PLAIN_VALUES:
+            parts.append((type(each), repr(each)))
+        elif runs_directly(each):
+            parts.append((each.dtype, each.shape))
+        else:
+            return None
+    return tuple(parts)
+
+
+class Replayer(StandIn):
+    """A model's `forward`. While one thread replays, the others run the model's own code."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__(model)
+        self._turn = threading.Lock()
+        self._state: _State | None = None
+        self._arena = arrays.empty((_ARENA_BYTES,), np.dtype(np.uint8))
+        self._graphs: dict[Any, list[Graph | None]] = {}
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        is_watched = torch.is_grad_enabled() or torch.compiler.is_compiling() or active.recording
+        signature = None if is_watched else _signature(args, kwargs)
+        if signature is not None and self._turn.acquire(blocking=False):
+            try:
+                if (result := self._replay(signature, args, kwargs)) is not None:
+                    return result[0]
+            finally:
+                self._turn.release()
+        return self.own_forward(*args, **kwargs)
+
+    def _replay(self, signature: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any] | None:
+        if self._state is None or not self._state.holds():
+            self._state, self._graphs = _State(self._module), {}
+        if (graphs := self._graphs.get(signature)) is None:
+            if self._state.is_recordable and len(self._graphs) < _MOST_SIGNATURES:
+                self._graphs[signature] = []
+            return None
+        inputs = [each for each in (*args, *kwargs.values()) if type(each) is Tensor]
+        for graph in graphs:
+            if graph is None:
+                return None
+            if (result := graph.run(inputs)) is not None:
+                return (result,)
+        recording = Recording(self._state.tensors, inputs)
+        if len(graphs) == _MOST_BRANCHES or not recording.can_begin():
+            return None
+        result = recording.run(lambda: self.own_forward(*args, **kwargs))
+        graphs.append(recording.graph(result, self._arena))
+        return (result,)
