@@ -35,7 +35,7 @@ active = _Active()
 
 
 def run_kernel(kernel: Callable[..., None], *arguments: Any) -> None:
-    """Calls what reads and writes only the arrays among its arguments, so that it can be recorded."""
+    """For a function that reads and writes only the arrays among its arguments."""
     kernel(*arguments)
     if (recording := active.recording) is not None:
         recording.add_kernel(kernel, arguments)
@@ -119,7 +119,7 @@ def _is_plain(tensor: Tensor) -> bool:
 
 
 class Recording:
-    """It gives up on a call that uses unknown memory, or that writes to its inputs or `constants`."""
+    """It gives up on a call that uses unknown memory, or writes to its inputs or constants."""
 
     def __init__(self, constants: list[Tensor], inputs: list[Tensor]) -> None:
         self._constants = {*map(_address, constants), *map(Tensor.data_ptr, constants)}
@@ -267,7 +267,7 @@ class Recording:
 
 
 def _lay_out(uses: list[set[_Buffer]]) -> tuple[dict[_Buffer, int], int]:
-    """Offsets, and the bytes in all. A buffer takes the place that was freed last, if of its size."""
+    """Offsets, and the bytes in all. A buffer takes the place of its size that was freed last."""
     last_use = {buffer: time for time, buffers in enumerate(uses) for buffer in buffers}
     free: defaultdict[int, list[int]] = defaultdict(list)
     offsets: dict[_Buffer, int] = {}

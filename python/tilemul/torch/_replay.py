@@ -1,8 +1,8 @@
 """Spares a frozen model its Python, by recording each shape of call that occurs twice.
 
 Between large kernels Python runs from cold caches, and takes longer than a short sentence's
-arithmetic. A recording cannot see what code does beside computing with tensors. So it is made only
-of modules from libraries whose `forward` does nothing else, and lasts only while they are unchanged.
+arithmetic. A recording cannot see what code does beside computing with tensors. So it is made
+only of modules from libraries whose `forward` does nothing else, and lasts until one changes.
 """
 
 import copy
