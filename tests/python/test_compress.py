@@ -62,6 +62,7 @@ def test_a_classifier_comes_out_sparse_and_runs_in_a_pipeline(compress):
     assert all(each in table for each in ("agreement", "as fast", "size", "missed the bar"))
     assert Path("p.png").read_bytes().startswith(PNG)
     assert contents("model") == before
+    assert len({each.stat().st_mode for each in contents("[red]out")}) == 1
     pipeline = transformers.pipeline("text-classification", "[red]out", device="cpu")
     body = [m for m in pipeline.model.bert.encoder.modules() if isinstance(m, torch.nn.Linear)]
     kept = sum(each.matrix.pattern.nnz for each in body)

@@ -123,7 +123,7 @@ def wrong_flags(text):
                 yield named[1]
             any_flag = set().union(*COMMANDS.values())
             flags = COMMANDS.get(named[1] if named else heading, any_flag)
-            yield from set(re.findall(r"(?<![\w-])(--[a-z][a-z-]*|-o\b)", line)) - flags
+            yield from set(re.findall(r"(?<![\w-])(--[a-z][a-z0-9-]*|-o\b)", line)) - flags
 
 
 def wrong_names(text, page="python"):

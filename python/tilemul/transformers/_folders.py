@@ -39,6 +39,9 @@ def write_folder(folder: Path, model: Any, source: Source) -> None:
             model.save_pretrained(draft, save_original_format=False)
         except safetensors.SafetensorError as error:
             raise FileError(f"cannot write it: {error}") from None
+        # safetensors lets only the owner read its files, whatever the umask.
+        for each in draft.glob("*.safetensors"):
+            shutil.copymode(draft / "config.json", each)
         source.tokenizer.save_pretrained(draft)
         for each in source.companions:
             if each.is_dir():
