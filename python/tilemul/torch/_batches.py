@@ -90,7 +90,8 @@ def evaluating(*models: nn.Module) -> Iterator[None]:
     try:
         for module in modes:
             module.training = False
-        with torch.inference_mode(False), torch.no_grad():
+        exact = torch.autocast("cpu", enabled=False)
+        with torch.inference_mode(False), torch.no_grad(), exact:
             yield
     finally:
         for module, mode in modes.items():

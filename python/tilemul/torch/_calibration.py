@@ -1,5 +1,7 @@
 """Pruning by the error that it causes on calibration data. Nothing here changes the model."""
 
+import ctypes
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -18,8 +20,9 @@ from tilemul.torch._linear import BlockSparseLinear
 from tilemul.torch._sensitivity import Sensitivity, survey
 from tilemul.torch._tape import Replay
 
-_TEMPER = 0.5
-_QUANTILES = 4096
+# A layer's blocks are dealt out in so many runs.
+_RUNS = 4096
+# Of the blocks that it would keep without a common budget.
 _LEAST_SHARE = 0.1
 
 
@@ -88,19 +91,19 @@ class _Layer:
 def _budget(layers: list[_Layer], sparsity: float) -> dict[_Layer, int]:
     """How many blocks each layer keeps: all whose saliency is above one common limit."""
     counts = {each: min(round((1 - sparsity) * each.grid_size), each.most) for each in layers}
-    sharing = [each for each in layers if each.sensitivity.total > 0]
+    sharing = [each for each in layers if each.sensitivity.total > 0 and each.most > 0]
     if not sharing or sparsity in (0, 1):
         return counts
     scores, sizes, owners = [], [], []
     for number, layer in enumerate(sharing):
         ranked = block_sums(layer.saliency(), layer.block).flatten().cpu().numpy()
         ranked.sort()
-        # Runs of blocks, best first, stand for them all.
-        edges = torch.linspace(0, layer.most, min(_QUANTILES, layer.most) + 1).round().long()
+        edges = torch.linspace(0, layer.most, min(_RUNS, layer.most) + 1).round().long()
         found = torch.from_numpy(ranked)[-1 - edges[:-1]].double() * (layer.grid_size / layer.size)
-        # The saliency overstates how much layers differ, since it leaves out the refitting.
-        found /= found[int((edges[1:-1] < counts[layer]).sum())].clamp(min=1e-300) ** (1 - _TEMPER)
-        found[edges[:-1] < _LEAST_SHARE * counts[layer]] = torch.inf
+        # Saliency leaves out the refitting, and overstates how much layers differ. So the ratios
+        # between them, where an even share would end, shrink to their square roots.
+        found /= found[int((edges[1:-1] < counts[layer]).sum())].clamp(min=1e-300).sqrt()
+        found[edges[:-1] < max(_LEAST_SHARE * counts[layer], 1)] = torch.inf
         scores.append(found)
         sizes.append(edges.diff())
         owners.append(torch.full((len(found),), number))
@@ -110,8 +113,16 @@ def _budget(layers: list[_Layer], sparsity: float) -> dict[_Layer, int]:
         blocks * torch.tensor([each.size / each.grid_size for each in sharing]).double()[owner]
     )
     is_kept = weights.cumsum(0) - weights / 2 <= (1 - sparsity) * sum(e.size for e in sharing)
-    kept = torch.zeros(len(sharing), dtype=torch.long).index_add_(0, owner, blocks * (is_kept | best.isinf()))
+    kept = torch.zeros(len(sharing), dtype=torch.long).index_add_(
+        0, owner, blocks * (is_kept | best.isinf())
+    )
     return counts | dict(zip(sharing, kept.tolist(), strict=True))
+
+
+def _release_memory() -> None:
+    """glibc keeps the holes between the tensors that stay, and they would add up to gigabytes."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(ctypes.c_size_t(0))
 
 
 def calibrate(
@@ -123,17 +134,18 @@ def calibrate(
     progress: bool,
 ) -> dict[Any, Fitted]:
     """Of the chosen layers, each given with its name and block, those that the batches reach."""
+    if not (batches := list(batches)):
+        raise ArgumentError("calibration has no batch")
     with evaluating(model), progress_bars(progress) as bars:
         layers = {module: _Layer(module, *each) for module, each in chosen.items()}
         original = {module: layer.affine for module, layer in layers.items()}
         sensitivities = {module: layer.sensitivity for module, layer in layers.items()}
         generator = torch.Generator().manual_seed(0)
-        tapes = [
-            survey(model, Batch(each, model, "calibration"), original, sensitivities, generator)
-            for each in bars.track(list(batches), description="Reading batches")
-        ]
-        if not tapes:
-            raise ArgumentError("calibration has no batch")
+        tapes = []
+        for given in bars.track(batches, description="Reading batches"):
+            batch = Batch(given, model, "calibration")
+            tapes.append(survey(model, batch, original, sensitivities, generator))
+            _release_memory()
         calls = (step.function for tape in tapes for step in tape.steps)
         called = [layers[each] for each in dict.fromkeys(calls) if each in layers]
 
@@ -158,5 +170,6 @@ def calibrate(
                 pruned[layer.module] = layer.affine
             else:
                 fitted[layer.module], pruned[layer.module] = layer.prune(moments, counts[layer])
+            _release_memory()
             bars.advance(task, layer.size)
         return fitted

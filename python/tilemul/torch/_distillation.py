@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -25,11 +25,16 @@ from tilemul.torch._batches import (
 )
 from tilemul.torch._linear import BlockSparseLinear, Model
 
-_RATE = 2e-3
-_WARM_UP = 0.05
+_RATE = 6e-4
+_WARM_UP = 30
 _TEMPERATURE = 2.0
 _HIDDEN = 1.0
 _BETAS = 0.9, 0.99
+
+
+def _take_gradient(values: Tensor, places: Tensor, dense: Tensor) -> None:
+    assert dense.grad is not None
+    values.grad, dense.grad = dense.grad.flatten().index_select(0, places).float(), None
 
 
 class _Trainee:
@@ -45,12 +50,12 @@ class _Trainee:
         self.bias = None if bias is None else bias.detach().float().clone().requires_grad_()
         dense = weight_matrix(layer)
         self._dense = dense.to(product_type(dense)).requires_grad_()
-        self._dense.register_post_accumulate_grad_hook(self._take_gradient)
-
-    def _take_gradient(self, dense: Tensor) -> None:
-        assert dense.grad is not None
-        self.values.grad = dense.grad.flatten().index_select(0, self._places).float()
-        dense.grad = None
+        self._dense.register_post_accumulate_grad_hook(
+            partial(_take_gradient, self.values, self._places)
+        )
+        biases = [] if self.bias is None else [self.bias]
+        self.parameters, self.leaves = [self.values, *biases], [self._dense, *biases]
+        self.typical_weight = float(self.values.square().mean().sqrt().nan_to_num())
 
     def __call__(self, input: Tensor) -> Tensor:
         y = nn.functional.linear(input.to(self._dense.dtype), self._dense).to(input.dtype)
@@ -77,10 +82,13 @@ def _stages(model: nn.Module) -> dict[str, nn.Module]:
     }
 
 
-def _run(
-    model: nn.Module, stages: dict[str, nn.Module], batch: Batch
-) -> tuple[list[Tensor], bool, dict[str, Tensor]]:
-    """The predictions, whether they are logits, and the hidden states."""
+class _Outcome(NamedTuple):
+    predictions: list[Tensor]
+    is_logits: bool
+    states: dict[str, Tensor]
+
+
+def _run(model: nn.Module, stages: dict[str, nn.Module], batch: Batch) -> _Outcome:
     states = {}
 
     def keep(name: str, _module: nn.Module, args: Any, kwargs: Any, output: Any) -> None:
@@ -93,7 +101,7 @@ def _run(
     with ExitStack() as hooks:
         for name, stage in stages.items():
             hooks.enter_context(stage.register_forward_hook(partial(keep, name), with_kwargs=True))
-        return *predictions(batch.run(model)), states
+        return _Outcome(*predictions(batch.run(model)), states)
 
 
 def _real_rows(batch: Batch, *tensors: Tensor) -> list[Tensor]:
@@ -113,6 +121,24 @@ def _divergence(found: Tensor, wanted: Tensor) -> Tensor:
     return nn.functional.kl_div(found, wanted.exp(), reduction="batchmean") * _TEMPERATURE
 
 
+def _loss(batch: Batch, found: _Outcome, wanted: _Outcome) -> Tensor:
+    shapes = [[tuple(each.shape) for each in side.predictions] for side in (found, wanted)]
+    if shapes[0] != shapes[1] or not found.predictions:
+        raise ShapeError(
+            f"the model returns floats of shapes {shapes[0]}, and the teacher {shapes[1]}; they "
+            "must be alike, and not only scalars"
+        )
+    distance = _divergence if wanted.is_logits else _relative_error
+    pairs = zip(found.predictions, wanted.predictions, strict=True)
+    loss = torch.stack([distance(*_real_rows(batch, *pair)) for pair in pairs]).mean()
+    errors = [
+        _relative_error(*_real_rows(batch, state, wanted.states[name]))
+        for name, state in found.states.items()
+        if name in wanted.states and wanted.states[name].shape == state.shape
+    ]
+    return loss + _HIDDEN * torch.stack(errors).mean() if errors else loss
+
+
 def _forever(batches: Iterable[Any]) -> Iterator[Any]:
     """A loader starts anew, and so shuffles anew. An iterator's batches are kept."""
     source = itertools.cycle(batches) if isinstance(batches, Iterator) else batches
@@ -123,6 +149,45 @@ def _forever(batches: Iterable[Any]) -> Iterator[Any]:
             yield batch
         if is_empty:
             raise ArgumentError("batches has no batch")
+
+
+def _train(
+    model: nn.Module,
+    teacher: nn.Module,
+    trainees: list[_Trainee],
+    batches: Iterable[Any],
+    steps: int,
+    rate: float,
+) -> Iterator[float]:
+    """Takes the steps, and yields the loss of each."""
+    groups = [{"params": each.parameters, "lr": rate * each.typical_weight} for each in trainees]
+    optimizer = torch.optim.Adam(groups, betas=_BETAS, eps=1e-12, fused=True)
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimizer, lambda step: min((step + 1) / _WARM_UP, 1) * (1 - step / (steps + 1))
+    )
+    own_stages, teacher_stages = _stages(model), _stages(teacher)
+    for given in itertools.islice(_forever(batches), steps):
+        batch = Batch(given, model, "batches")
+        wanted = _run(teacher, teacher_stages, batch)
+        with torch.enable_grad():
+            loss = _loss(batch, _run(model, own_stages, batch), wanted)
+        if not loss.isfinite():
+            raise Error(f"the loss became {float(loss)}; check the batches and learning_rate")
+        if not loss.requires_grad:
+            raise ArgumentError("no gradient leads from the model's output to its sparse layers")
+        loss.backward(inputs=[leaf for each in trainees for leaf in each.leaves])
+        nn.utils.clip_grad_norm_([one for each in trainees for one in each.parameters], 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        schedule.step()
+        for each in trainees:
+            each.refresh()
+        yield float(loss)
+
+
+def _is_plain(module: nn.Module) -> bool:
+    is_dense = dense_layers.is_linear(module) and not dense_layers.is_compressed(module)
+    return is_dense and "forward" not in vars(module) and not dense_layers.why_dense(module)
 
 
 def distill_(
@@ -164,60 +229,12 @@ def distill_(
         )
     with evaluating(model, teacher), progress_bars(progress) as bars:
         trainees = [_Trainee(each) for each in layers]
-        forwards: dict[nn.Module, Any] = {each.layer: each for each in trainees}
-        for layer in teacher.modules():
-            if dense_layers.is_linear(layer) and not (
-                dense_layers.is_compressed(layer) or dense_layers.why_dense(layer)
-            ):
-                forwards[layer] = Affine(weight_matrix(layer), layer.bias)
-        groups = [
-            {
-                "params": [each for each in (one.values, one.bias) if each is not None],
-                "lr": rate * float(one.values.square().mean().sqrt().nan_to_num()),
-            }
-            for one in trainees
-        ]
-        optimizer = torch.optim.Adam(groups, betas=_BETAS, eps=1e-12, fused=True)
-        schedule = torch.optim.lr_scheduler.LambdaLR(
-            optimizer, lambda step: min((step + 1) / (_WARM_UP * steps + 1), 1 - step / (steps + 1))
-        )
-        leaves = [e for one in trainees for e in (one._dense, one.bias) if e is not None]
-        own_stages, teacher_stages = _stages(model), _stages(teacher)
+        plain: list[Any] = list(filter(_is_plain, teacher.modules()))
+        forwards: dict[nn.Module, Any] = {e: Affine(weight_matrix(e), e.bias) for e in plain}
         task = bars.add_task("Distilling", total=steps)
-        with replaced_forwards(forwards):
-            for given in itertools.islice(_forever(batches), steps):
-                batch = Batch(given, model, "batches")
-                wanted, is_logits, wanted_states = _run(teacher, teacher_stages, batch)
-                with torch.enable_grad():
-                    found, _, states = _run(model, own_stages, batch)
-                    shapes = [[tuple(each.shape) for each in side] for side in (found, wanted)]
-                    if shapes[0] != shapes[1] or not found:
-                        raise ShapeError(
-                            f"the model returns floats of shapes {shapes[0]}, and the teacher "
-                            f"{shapes[1]}; they must be alike, and not only scalars"
-                        )
-                    distance = _divergence if is_logits else _relative_error
-                    pairs = zip(found, wanted, strict=True)
-                    loss = torch.stack([distance(*_real_rows(batch, *e)) for e in pairs]).mean()
-                    errors = [
-                        _relative_error(*_real_rows(batch, state, wanted_states[name]))
-                        for name, state in states.items()
-                        if name in wanted_states and wanted_states[name].shape == state.shape
-                    ]
-                    if errors:
-                        loss = loss + _HIDDEN * torch.stack(errors).mean()
-                if not loss.isfinite():
-                    raise Error(
-                        f"the loss became {float(loss)}; check the batches and learning_rate"
-                    )
-                loss.backward(inputs=leaves)
-                nn.utils.clip_grad_norm_([e for g in groups for e in g["params"]], 1.0)
-                optimizer.step()
-                optimizer.zero_grad()
-                schedule.step()
-                for each in trainees:
-                    each.refresh()
-                bars.update(task, advance=1, description=f"Distilling, loss {float(loss):.3f}")
+        with replaced_forwards(forwards | {each.layer: each for each in trainees}):
+            for loss in _train(model, teacher, trainees, batches, steps, rate):
+                bars.update(task, advance=1, description=f"Distilling, loss {loss:.3f}")
         for each in trainees:
             each.write_back()
     return model

@@ -13,8 +13,11 @@ from tilemul.torch._tape import Sample
 
 _CHUNK_ROWS = 2048
 _STEPS = 20
+# The mask tightens in so many steps; the others only refit.
 _TIGHTENING = 14
-_RIDGE = 0.03
+# The pull towards the original weights, and ADMM's first and last penalty, where inputs have a
+# variance of 1.
+_RIDGE = 0.1
 _PENALTIES = 0.3, 3.0
 
 
@@ -100,7 +103,7 @@ def _eigenbasis(moments: Moments) -> tuple[Tensor, Tensor, Tensor]:
     correlations.masked_fill_(correlations.abs() < 1e-6, 0).diagonal().add_(_RIDGE)
     try:
         spectrum, basis = torch.linalg.eigh(correlations)
-    except torch.linalg.LinAlgError:
+    except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
         spectrum, basis = torch.linalg.eigh(correlations.double())
     return scales, spectrum.float().clamp(min=_RIDGE), basis.to(product_type(basis))
 
@@ -131,7 +134,7 @@ def fit(
     growth = (_PENALTIES[1] / _PENALTIES[0]) ** (1 / (_STEPS - 1))
     for step in range(_STEPS):
         penalty = _PENALTIES[0] * growth**step
-        # The free weight lies between the best dense one and this point.
+        # Weighs the error against the distance from this point, ignoring the mask.
         point = sparse - dual
         slope = torch.addcmul(pull, product(point - original, basis), spectrum, value=-1)
         plain = 1 / (spectrum + penalty)

@@ -12,12 +12,10 @@ from tilemul.torch._batches import Batch, predictions
 from tilemul.torch._tape import Step, Tape
 
 _RANK = 64
-_ROW_POWER = 1.0
+# A gradient holds only for small errors, so each row and each output also gets a share of the mean.
 _ROW_FLOOR = 0.05
-_DAMPING = 0.3
+_DAMPING = 0.1
 _TINY = 1e-30
-_WHOLE = 1
-_GAIN = 1
 
 
 class Sensitivity:
@@ -47,13 +45,12 @@ class Sensitivity:
         norms = torch.linalg.vector_norm(gradient, dim=1)
         if not norms.sum() > 0:
             return
-        # Squares would be exact for small errors, but leave all to a few rows.
-        weights = norms**_ROW_POWER
-        gradient *= (weights.sqrt() / norms.clamp(min=_TINY))[:, None]
+        # A row counts by its gradient's norm. The square would leave all to a few rows.
+        gradient /= norms.clamp(min=_TINY).sqrt()[:, None]
         self.total += float(norms.square().sum())
         self._outputs += gradient.square().sum(0)
         self._sketch += gradient.T @ (gradient @ self._noise)
-        weights += _ROW_FLOOR * weights.mean()
+        weights = norms + _ROW_FLOOR * norms.mean()
         step.row_weights[is_real] = weights
         self._mass += float(weights.sum())
         self._sums += weights @ x
@@ -77,11 +74,9 @@ class Sensitivity:
         values, vectors = torch.linalg.eigh(self._noise.double().T @ sketch)
         is_sound = values > 1e-5 * values[-1]
         factor = (sketch @ vectors[:, is_sound] / values[is_sound].sqrt()).float()
-        whole = self._outputs / mean + _DAMPING
-        rest = (whole - factor.square().sum(1)).clamp(min=_DAMPING)
-        scales = (whole * (rest / whole).mean()).sqrt() if _WHOLE else rest.sqrt()
+        scales = ((self._outputs / mean - factor.square().sum(1)).clamp(min=0) + _DAMPING).sqrt()
         directions, gains, _ = torch.linalg.svd(factor / scales[:, None], full_matrices=False)
-        return scales, directions, gains.square() * _GAIN
+        return scales, directions, gains.square()
 
 
 def _probe(prediction: Tensor, is_logits: bool, generator: torch.Generator) -> Tensor:

@@ -77,7 +77,7 @@ class Tape(TorchFunctionMode):
     def record(
         self, model: nn.Module, batch: Batch, watch: Callable[[Step, Tensor, Tensor], Tensor]
     ) -> Any:
-        """Returns the model's output. `watch` maps each layer's call, input and output to that."""
+        """Returns the model's output. `watch` sees each layer's call, and returns its output."""
 
         def forward(layer: nn.Module, *args: Tensor, **kwargs: Tensor) -> Tensor:
             (x,) = *args, *kwargs.values()
