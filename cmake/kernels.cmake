@@ -12,7 +12,7 @@ list(APPEND TILEMUL_KERNEL_FLAGS $<$<CONFIG:Sanitize>:-fno-sanitize-address-use-
 # Even so, each instruction set takes minutes under the sanitizers, for the same templates.
 option(TILEMUL_SANITIZE_ALL_KERNELS "Sanitize the kernels of every instruction set, not only of one" OFF)
 if(CMAKE_BUILD_TYPE STREQUAL Sanitize AND NOT TILEMUL_SANITIZE_ALL_KERNELS)
-  set(TILEMUL_UNSANITIZED -fno-sanitize=all -Og -g0)
+  set(TILEMUL_UNSANITIZED -fno-sanitize=all -O1 -g0)
 endif()
 
 set(TILEMUL_ONLY_ISA "" CACHE STRING "For work on kernels, build one kind of vectors: portable, avx2, avx512 or neon")

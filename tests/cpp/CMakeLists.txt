@@ -61,7 +61,7 @@ endif()
 function(tilemul_add_test name)
   cmake_parse_arguments(PARSE_ARGV 1 test "" "FILTER" "SOURCES;OBJECTS")
   add_executable(${name} ${test_SOURCES})
-  target_link_libraries(${name} PRIVATE ${test_OBJECTS} test_support)
+  target_link_libraries(${name} PRIVATE test_support ${test_OBJECTS})
   tilemul_compile_quickly(${name})
   if(NOT CMAKE_BUILD_TYPE STREQUAL Sanitize)
     gtest_discover_tests(${name} TEST_FILTER ${test_FILTER}* TEST_PREFIX ${name}. DISCOVERY_MODE PRE_TEST
@@ -97,6 +97,11 @@ tilemul_add_test(tests OBJECTS shared_tests kernel_tests cpu_backends distribute
   schedule_test.cpp
   supernode_test.cpp
   types_test.cpp)
+
+# The linker keeps the first copy of an inline function, which should not be the tests' unoptimised one.
+if(NOT BUILD_SHARED_LIBS AND CMAKE_SYSTEM_NAME STREQUAL Linux)
+  target_link_options(tests PRIVATE LINKER:--whole-archive,$<TARGET_FILE:tilemul>,--no-whole-archive)
+endif()
 
 if(nlohmann_json_FOUND)
   set_source_files_properties(safetensors_test.cpp PROPERTIES COMPILE_DEFINITIONS TILEMUL_HAS_JSON)
