@@ -117,9 +117,11 @@ def _compare(matrix: Matrix, csr: Any, size: int) -> dict[str, Any]:
     contenders |= peers.scipy_products(peer_csr, matrix.pattern.block, peer_x)
     contenders |= peers.torch_products(peer_csr, matrix.pattern.block, peer_x)
 
-    reference = Reference(csr, x, is_int8=is_int8)
+    reference = Reference(csr, x)
     errors = {
-        name: reference.error_share(name, arrays.as_numpy(run(), name))
+        name: reference.error_share(
+            name, arrays.as_numpy(run(), name), is_int8=is_int8 and name in (_BOUND, _LIVE)
+        )
         for name, run in contenders.items()
     }
     measurements = {
