@@ -36,9 +36,9 @@ ctest = $(BIN)/ctest --test-dir build/$(1) -j $(JOBS) --output-on-failure --no-t
 
 .PHONY: run module test-programs test test-cpp test-python test-gpu bench-gpu lint format sanitize installed-example \
   wheel toy-kernel bench bench-kernels bench-planner bench-models bench-distributed bench-busy bench-masks bench-scaling \
-  bench-int8-quality \
-  example-pruning example-attention example-mpi example-graph with-torch peers clean fuzz races coverage \
-  sanitize-all analyze spills neon long-message installs release-check
+  bench-layers bench-int8-quality \
+  example-attention example-mpi example-graph with-torch peers clean fuzz races coverage \
+  sanitize-all analyze spills neon long-message installs export release-check
 .NOTPARALLEL:
 
 run: module
@@ -155,14 +155,16 @@ bench-masks: module
 bench-scaling: module
 	$(BIN)/python benchmarks/scaling.py
 
-bench-models: module .venv/group-torch
-	$(BIN)/python benchmarks/models.py $(ARGS)
+bench-layers: module .venv/group-torch
+	$(BIN)/python benchmarks/layers.py $(ARGS)
+
+bench-models: module .venv/group-torch .venv/group-engines
+	@if ! command -v micromamba > /dev/null; then echo "llama.cpp is left out: it needs micromamba."; \
+	elif [ ! -d build/llama ]; then micromamba create -q -y -p "$(CURDIR)/build/llama" -c conda-forge 'llama.cpp=*=cpu*'; fi
+	$(BIN)/python benchmarks/models.py "$${TILEMUL_DATA:?must name the folder of real data}/text" $(ARGS)
 
 bench-int8-quality: module .venv/group-torch
-	$(BIN)/python benchmarks/int8_quality.py "$${TILEMUL_DATA:?must name the folder of real data}/text/wikitext2-test.txt" $(ARGS)
-
-example-pruning: module .venv/group-torch
-	@$(BIN)/python examples/prune_gpt2.py $(ARGS) $${TILEMUL_FILE:+-- "$$TILEMUL_FILE"}
+	$(BIN)/python benchmarks/int8_quality.py "$${TILEMUL_DATA:?must name the folder of real data}/text" $(ARGS)
 
 example-attention: module .venv/group-torch
 	@$(BIN)/python examples/long_attention.py $(ARGS)
@@ -175,7 +177,7 @@ example-mpi: .venv/group-build
 example-graph: module .venv/group-torch
 	@$(BIN)/torchrun --nproc-per-node $(RANKS) examples/graph_network.py $(ARGS)
 
-release-check: analyze spills sanitize-all races fuzz coverage neon long-message installs toy-kernel example-pruning
+release-check: analyze spills sanitize-all races fuzz coverage neon long-message installs toy-kernel export
 
 analyze:
 	$(MAKE) lint TIDY_OPTIONS="'--checks=-*,clang-analyzer-core.*,clang-analyzer-cplusplus.*'"
@@ -218,6 +220,9 @@ neon: .venv/group-build
 long-message: .venv/group-build
 	$(call build,mpi_tests,-DTILEMUL_TESTS=ON -DTILEMUL_MPI=ON)
 	mpirun -n 2 build/dev/tests/cpp/mpi_tests --gtest_also_run_disabled_tests --gtest_filter='*Gibibytes'
+
+export: module .venv/group-test .venv/group-torch .venv/group-release
+	$(BIN)/pytest -m release
 
 installs:
 	.ci/check-installs

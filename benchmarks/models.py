@@ -1,239 +1,273 @@
-"""Attention and layers, each in turns with its peer in PyTorch."""
+"""What `tilemul compress` makes of three real models, in turns with the best dense engines.
+
+Each model's speed stands beside its quality on text that nothing was fitted to or chosen by.
+Compressed and converted models are kept in build/models; delete one there to make it anew.
+"""
 
 import argparse
-import copy
-import multiprocessing
+import csv
+import json
+import os
 import statistics
-from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from itertools import cycle
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn.attention.flex_attention import create_block_mask, create_mask, flex_attention
+from torch import Tensor
+from transformers import (
+    AutoModel,
+    AutoModelForCausalLM,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+)
 
 import tilemul as tm
-from flex import compiled_flex
-from memory import resident_bytes
+import tilemul.transformers
+from engines import Engine, Inputs, dense_engines, run_module
+from llama_cpp import LlamaCpp
 from tables import print_header, print_line
 from tilemul.cli import timing
-from tilemul.torch import BlockSparseLinear, freeze_, sparsify_
+from tilemul.torch import freeze_
 
-Action = Callable[[], object]
-Figure = tuple[str, str, str]
-
-
-class Turns:
-    """Times in seconds, and the limit in GFLOP/s. Ratios are taken within a turn."""
-
-    rounds = 9
-
-    def __init__(self, **actions: Action) -> None:
-        turns = {name: partial(timing.median_seconds, run, 0.05) for name, run in actions.items()}
-        limit = partial(tm.measure_peak_gflops, seconds=0.03)
-        self._samples = timing.take_turns({"limit": limit, **turns}, self.rounds, 60)
-
-    def ratio(self, slower: str, faster: str) -> float:
-        return float(np.median(np.divide(self._samples[slower], self._samples[faster])))
-
-    def share(self, name: str, gigaflop: float) -> float:
-        return gigaflop / float(np.median(np.multiply(self._samples[name], self._samples["limit"])))
-
-    def ms(self, name: str) -> str:
-        return f"{1e3 * statistics.median(self._samples[name]):.1f} ms"
+BUILD = Path(__file__).resolve().parent.parent / "build"
+SHAPES = (4, 128), (1, 32)
+WINDOW, WINDOWS, DECODED, CACHED = 512, 48, 32, 128
+ROUNDS = 15
 
 
-def attention() -> Iterator[Figure]:
-    p = tm.patterns.bigbird(4096, 64, random_blocks=2)
-    q, k, v, dout = torch.randn(4, 1, 12, 4096, 64)
-    flex, ours = compiled_flex(p, q, k, v), partial(tm.attention, q, k, v, p)
-    torch.testing.assert_close(ours(), flex())
-    leaves = [each.clone().requires_grad_() for each in (q, k, v)]
-    out = tm.attention(leaves[0], leaves[1], leaves[2], p)
-    backward = partial(torch.autograd.grad, out, leaves, dout, retain_graph=True)
-    turns = Turns(ours=ours, flex=flex, backward=backward)
-    case = f"attention 12x4096x64, block 64, {p.density:.1%} of blocks"
-    times = f"{turns.ms('ours')} against {turns.ms('flex')}"
-    yield (
-        f"{case}: speed over FlexAttention",
-        f"{turns.ratio('flex', 'ours'):.2f} ({times})",
-        "≥ 1.7",
+class Subject(NamedTuple):
+    name: str
+    kind: Any
+    text: str
+    """To calibrate on."""
+    recipes: tuple[str, ...]
+    """Options of `tilemul compress`."""
+
+    @property
+    def folder(self) -> Path:
+        return BUILD / "models" / self.name.split("/")[1]
+
+    def load(self, source: str | Path | None = None) -> Any:
+        return self.kind.from_pretrained(source or self.name, dtype=torch.float32)
+
+    def compressed(self, texts: Path) -> Iterator[tuple[str, Any]]:
+        """Prints what each took to make."""
+        print_header(f"tilemul compress {self.name}", "sparsity", "minutes", "peak GB", "MB")
+        for options in self.recipes:
+            folder = self.folder / ("-".join(options.replace("--", "").split()) or "defaults")
+            if not (record := folder / "benchmark.json").exists():
+                arguments = self.name, "--text", texts / self.text, "-o", folder, *options.split()
+                record.write_text(json.dumps(run_compress(arguments)))
+            made = json.loads(record.read_text())
+            costs = made["seconds"] / 60, made["peak_bytes"] / 1e9, made["after"]["bytes"] / 1e6
+            label = options or "defaults"
+            print_line(label, f"{made['sparsity']:.0%}", *(f"{each:.1f}" for each in costs))
+            yield f"tilemul, {label}", self.load(folder)
+
+
+def run_compress(arguments: tuple[object, ...]) -> dict[str, Any]:
+    command = [sys.executable, "-m", "tilemul", "compress", "--json", *map(str, arguments)]
+    start = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        assert process.stdout is not None
+        report = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status != 0:
+        raise SystemExit(f"{' '.join(command)} failed")
+    costs = {"seconds": time.perf_counter() - start, "peak_bytes": 1024 * usage.ru_maxrss}
+    return dict(json.loads(report)) | costs
+
+
+def read_sentences(path: Path) -> tuple[list[str], Tensor]:
+    with path.open(encoding="utf-8", newline="") as file:
+        _, *rows = csv.reader(file, delimiter="\t", quoting=csv.QUOTE_NONE)
+    return [text for _, text in rows], torch.tensor([int(label) for label, _ in rows])
+
+
+def encoded(tokenizer: Any, sentences: list[str], together: int) -> list[Inputs]:
+    options = {"padding": True, "return_tensors": "pt", "return_token_type_ids": False}
+    firsts = range(0, len(sentences), together)
+    return [dict(tokenizer(sentences[first : first + together], **options)) for first in firsts]
+
+
+def print_turns(
+    quality: str,
+    qualities: Mapping[str, str],
+    measurements: Mapping[str, Mapping[str, Callable[[], float]]],
+) -> None:
+    """Each case's time, and the speed over the dense engine that is fastest at it."""
+    columns = []
+    for turns in measurements.values():
+        samples = timing.take_turns(turns, ROUNDS, 100)
+        medians = {name: statistics.median(each) for name, each in samples.items()}
+        best = min((name for name in turns if "tilemul" not in name), key=medians.__getitem__)
+        speeds = {name: np.median(np.divide(samples[best], samples[name])) for name in turns}
+        columns.append({n: (f"{1e3 * medians[n]:.1f}", f"{speeds[n]:.2f}") for n in turns})
+    print_header("engine", quality, *(f"{c}, {u}" for c in measurements for u in ("ms", "speed")))
+    for name, figure in qualities.items():
+        print_line(name, figure, *(cell for column in columns for cell in column[name]))
+
+
+def compare_encoders(
+    subject: Subject, texts: Path, quality: str, judge: Callable[[Engine], str]
+) -> None:
+    tokenizer = AutoTokenizer.from_pretrained(subject.name)
+    training, _ = read_sentences(texts / subject.text)
+    tokens = tokenizer(" ".join(training[:200]), return_tensors="pt").input_ids[0]
+    timed = {
+        f"{rows}x{length}": {
+            "input_ids": tokens[: rows * length].view(rows, length),
+            "attention_mask": torch.ones(rows, length, dtype=torch.long),
+        }
+        for rows, length in SHAPES
+    }
+    ours = dict(subject.compressed(texts))
+    calibration = encoded(tokenizer, training[:1200], 4)
+    engines = dict(dense_engines(subject.load(), calibration, subject.folder / "dense"))
+    for name, model in ours.items():
+        engines[name] = partial(run_module, freeze_(model, example=calibration[0]))
+    print_turns(
+        quality,
+        {name: judge(engine) for name, engine in engines.items()},
+        {
+            case: {
+                name: partial(timing.median_seconds, partial(engine, inputs), 0.15)
+                for name, engine in engines.items()
+            }
+            for case, inputs in timed.items()
+        },
     )
-    gigaflop = 4e-9 * 12 * p.num_blocks * 64**3
-    yield "the same: share of the limit", f"{turns.share('ours', gigaflop):.0%}", "≥ 48%"
-    yield "the same: time of backward over forward", f"{turns.ratio('backward', 'ours'):.2f}", "≤ 3"
 
 
-def documents() -> Iterator[Figure]:
-    tokens = 4096
-    starts = np.random.default_rng(0).choice(np.arange(1, tokens), 15, replace=False)
-    document = torch.from_numpy(np.searchsorted(np.sort(starts), np.arange(tokens), "right"))
-
-    def sees(sequence: Tensor, head: Tensor, query: Tensor, key: Tensor) -> Tensor:
-        return (document[query] == document[key]) & (query >= key)
-
-    blocks = create_block_mask(sees, None, None, tokens, tokens, "cpu")
-    flags = create_mask(sees, None, None, tokens, tokens, "cpu")
-    terms = torch.zeros(flags.shape).masked_fill(~flags, -torch.inf)
-    q, k, v = torch.randn(3, 1, 12, tokens, 64)
-    flex = partial(torch.compile(flex_attention, dynamic=False), q, k, v, block_mask=blocks)
-    sdpa = partial(nn.functional.scaled_dot_product_attention, q, k, v)
-    case = "12x4096x64, 16 causal documents of uneven length"
-    for name, mask, theirs, target in (
-        (f"{case}, as a BlockMask: speed over FlexAttention", blocks, flex, "≥ 2"),
-        ("the same, as booleans: speed over SDPA", flags, partial(sdpa, flags), "≥ 4"),
-        ("the same, as 0 and -inf: speed over SDPA", terms, partial(sdpa, terms), "≥ 4"),
-    ):
-        ours = partial(tm.attention, q, k, v, mask=mask)
-        torch.testing.assert_close(ours(), theirs())
-        turns = Turns(ours=ours, theirs=theirs)
-        times = f"{turns.ms('ours')} against {turns.ms('theirs')}"
-        yield name, f"{turns.ratio('theirs', 'ours'):.2f} ({times})", target
+def judged(subject: Subject, texts: Path) -> tuple[list[Inputs], Tensor]:
+    sentences, labels = read_sentences(texts / "sst2-dev.tsv")
+    order = sorted(range(len(sentences)), key=lambda each: len(sentences[each]))
+    tokenizer = AutoTokenizer.from_pretrained(subject.name)
+    return encoded(tokenizer, [sentences[each] for each in order], 8), labels[order]
 
 
-def decoding() -> Iterator[Figure]:
-    for heads, key_heads in (12, 12), (8, 1):
-        q, (k, v) = torch.randn(1, heads, 1, 64), torch.randn(2, 1, key_heads, 65536, 64)
-        ours = partial(tm.attention, q, k, v, causal="end")
-        dense = partial(nn.functional.scaled_dot_product_attention, q, k, v, enable_gqa=True)
-        torch.testing.assert_close(ours(), dense())
-        turns = Turns(ours=ours, dense=dense)
-        case = (
-            f"one query against all of 65,536 keys, {heads} heads on {key_heads}: speed over SDPA"
+def classifier(subject: Subject, texts: Path) -> None:
+    batches, labels = judged(subject, texts)
+
+    def accuracy(engine: Engine) -> str:
+        answers = torch.cat([engine(each).argmax(-1) for each in batches])
+        return f"{100 * (answers == labels).double().mean():.1f}"
+
+    compare_encoders(subject, texts, "accuracy", accuracy)
+
+
+def encoder(subject: Subject, texts: Path) -> None:
+    batches, _ = judged(subject, texts)
+
+    def embeddings(engine: Engine) -> Tensor:
+        sums = [(engine(each) * each["attention_mask"][..., None]).sum(1) for each in batches]
+        return torch.nn.functional.normalize(torch.cat(sums))
+
+    def neighbours(points: Tensor) -> Tensor:
+        return (points @ points.T).fill_diagonal_(-1).topk(10).indices
+
+    original = embeddings(partial(run_module, subject.load()))
+
+    def similarity(engine: Engine) -> str:
+        found = embeddings(engine)
+        kept = (neighbours(found)[:, :, None] == neighbours(original)[:, None]).any(-1)
+        return f"{(found * original).sum(1).mean():.3f}; {kept.double().mean():.0%}"
+
+    compare_encoders(subject, texts, "cosine; nearest 10 kept", similarity)
+
+
+@torch.inference_mode()
+def perplexity(model: Any, windows: Tensor) -> float:
+    losses = [model(each[None], labels=each[None], use_cache=False).loss for each in windows]
+    return float(torch.stack(losses).mean().exp())
+
+
+def test_windows(tokenizer: Any, texts: Path) -> Tensor:
+    """Evenly spread over WikiText-2's test set."""
+    text = (texts / "wikitext2-test.txt").read_text(encoding="utf-8")
+    tokens = torch.tensor(tokenizer(text).input_ids)
+    windows = tokens[: len(tokens) // WINDOW * WINDOW].view(-1, WINDOW)
+    return windows[torch.linspace(0, len(windows) - 1, WINDOWS).long()]
+
+
+@torch.inference_mode()
+def prompt_seconds(model: Any, tokens: Tensor) -> float:
+    return timing.median_seconds(partial(model, tokens[None], logits_to_keep=1), 0.3)
+
+
+@torch.inference_mode()
+def decoding_seconds(model: Any, tokens: Tensor) -> float:
+    cache = model(tokens[None, : CACHED - 1], logits_to_keep=1).past_key_values
+    model(tokens[None, CACHED - 1 : CACHED], past_key_values=cache)
+    start = time.perf_counter()
+    for token in tokens[CACHED : CACHED + DECODED]:
+        model(token.view(1, 1), past_key_values=cache)
+    return time.perf_counter() - start
+
+
+def language_model(subject: Subject, texts: Path) -> None:
+    tokenizer, dense = AutoTokenizer.from_pretrained(subject.name), subject.load()
+    windows = test_windows(tokenizer, texts)
+    models = {"PyTorch float32": dense, "PyTorch bfloat16": subject.load().bfloat16()}
+    models |= {n: freeze_(each, example=windows[:1]) for n, each in subject.compressed(texts)}
+    found = {name: perplexity(model, windows) for name, model in models.items()}
+    qualities = {name: f"{each / found['PyTorch float32']:.3f}" for name, each in found.items()}
+    prompts = {name: partial(prompt_seconds, each, windows[0]) for name, each in models.items()}
+    steps = {name: partial(decoding_seconds, each, windows[0]) for name, each in models.items()}
+    if (programs := BUILD / "llama" / "bin").exists():
+        name, peer = (
+            "llama.cpp Q8_0",
+            LlamaCpp(programs, dense, tokenizer, subject.folder / "dense"),
         )
-        yield case, f"{turns.ratio('dense', 'ours'):.2f} ({turns.ms('ours')})", ""
+        qualities[name] = f"{peer.perplexity_ratio(texts / 'wikitext2-test.txt', 12):.3f}"
+        prompts[name] = partial(peer.seconds, WINDOW, 0)
+        steps[name] = partial(peer.seconds, 0, DECODED, CACHED)
+    cases = {f"prompt of {WINDOW}": prompts, f"{DECODED} tokens after {CACHED}": steps}
+    print_turns("perplexity over float32", qualities, cases)
 
 
-def window_step(length: int) -> Action:
-    leaves = [torch.randn(1, 4, length, 64, requires_grad=True) for _ in range(3)]
-
-    def step() -> object:
-        out = tm.attention(leaves[0], leaves[1], leaves[2], window=(512, 0))
-        return torch.autograd.grad(out, leaves, out)
-
-    return step
-
-
-def window_bytes(length: int) -> int:
-    window_step(64)()
-    before = resident_bytes("VmRSS")
-    window_step(length)()
-    return resident_bytes("VmHWM") - before
-
-
-def growth() -> Iterator[Figure]:
-    turns = Turns(short=window_step(16384), long=window_step(65536))
-    case = "window of 512, 4 heads, forward and backward, 65,536 tokens over 16,384"
-    yield f"{case}: time", f"{turns.ratio('long', 'short'):.2f} ({turns.ms('long')})", "about 4"
-    with ProcessPoolExecutor(
-        1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
-    ) as pool:
-        short, long = pool.map(window_bytes, (16384, 65536))
-    yield (
-        "the same: peak memory, operands included",
-        f"{long / short:.2f} ({long >> 20} MiB)",
-        "about 4",
-    )
-
-
-def with_dense_twin(model: nn.Module, block: int, sparsity: float) -> tuple[nn.Module, nn.Module]:
-    sparse = copy.deepcopy(model)
-    for name in sparsify_(sparse, block, sparsity):
-        layer = sparse.get_submodule(name)
-        assert isinstance(layer, BlockSparseLinear)
-        model.get_parameter(f"{name}.weight").data = layer.weight.to_dense().detach()
-    return sparse, model
-
-
-def infer(model: nn.Module, x: Tensor) -> object:
-    with torch.inference_mode():
-        return model(x)
-
-
-def step(model: nn.Module, x: Tensor) -> object:
-    y = model(x)
-    return torch.autograd.grad(y, (x, *model.parameters()), y)
-
-
-def mlp() -> Iterator[Figure]:
-    layers = nn.Sequential(nn.Linear(1024, 2816), nn.GELU(), nn.Linear(2816, 1024))
-    sparse, dense = with_dense_twin(layers, 32, 0.9)
-    x = torch.randn(480, 1024, requires_grad=True)
-    torch.testing.assert_close(sparse(x), dense(x))
-    turns = Turns(
-        ours=partial(infer, sparse, x),
-        frozen=partial(infer, freeze_(copy.deepcopy(sparse)), x),
-        dense=partial(infer, dense, x),
-        our_step=partial(step, sparse, x),
-        dense_step=partial(step, dense, x),
-    )
-    case = "MLP 1024, 2816, 1024 on 480 rows, block 32, 90% sparse"
-    for name, ours, theirs, target in (
-        (f"{case}: speed of inference over dense", "ours", "dense", "≥ 4"),
-        ("the same, frozen", "frozen", "dense", "≥ 4"),
-        ("the same, forward and backward", "our_step", "dense_step", "≥ 3"),
-    ):
-        yield (
-            name,
-            f"{turns.ratio(theirs, ours):.2f} ({turns.ms(ours)} against {turns.ms(theirs)})",
-            target,
-        )
-
-
-def change_of_pattern() -> Iterator[Figure]:
-    # More than the plan cache holds, so that each is new to it.
-    patterns = cycle([tm.Pattern.random((2816, 1024), 32, 0.1, seed) for seed in range(2000)])
-    layer, x = BlockSparseLinear(next(patterns)), torch.randn(480, 1024, requires_grad=True)
-    optimizer = torch.optim.Adam(layer.parameters())
-    layer(x).sum().backward()
-    optimizer.step()
-
-    def change() -> None:
-        p = layer.set_pattern_(next(patterns), optimizer).pattern
-        tm.plan("dense_sparse", p, 512, transpose=True)
-        tm.plan("dense_sparse", p, 512)
-        tm.plan("sampled", p, 512)
-
-    turns = Turns(change=change, forward=partial(infer, layer, x))
-    case = "a new pattern for its first layer, with Adam's state and plans, in forward passes"
-    yield case, f"{turns.ratio('change', 'forward'):.2f} ({turns.ms('change')})", "≤ 5"
-
-
-def break_even(block: int, rows: int) -> str:
-    """The least of some sparsities from which a layer is faster than the dense one."""
-    dense, x, found = nn.Linear(1024, 2816), torch.randn(rows, 1024), "none"
-    for sparsity in 0.98, 0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0:
-        layer = BlockSparseLinear.from_linear(dense, block, sparsity)
-        turns = Turns(ours=partial(infer, layer, x), dense=partial(infer, dense, x))
-        if turns.ratio("dense", "ours") < 1:
-            break
-        found = f"{sparsity:.0%}"
-    return found
+SUITES = {
+    "distilbert": (
+        classifier,
+        Subject(
+            "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+            AutoModelForSequenceClassification,
+            "sst2-train.tsv",
+            ("--sparsity 0", "--sparsity 0.6", "", "--sparsity 0.8 --steps 2000"),
+        ),
+    ),
+    "minilm": (
+        encoder,
+        Subject("sentence-transformers/all-MiniLM-L6-v2", AutoModel, "sst2-train.tsv", ("",)),
+    ),
+    "smollm2": (
+        language_model,
+        Subject(
+            "HuggingFaceTB/SmolLM2-135M",
+            AutoModelForCausalLM,
+            "wikitext2-valid.txt",
+            ("--sparsity 0", "--sparsity 0.5 --block 1"),
+        ),
+    ),
+}
 
 
 def main() -> None:
-    suites = {
-        each.__name__: each
-        for each in (attention, documents, decoding, growth, mlp, change_of_pattern)
-    }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--only", nargs="+", choices=[*suites, "break_even"], default=[*suites, "break_even"]
-    )
-    chosen = parser.parse_args().only
+    parser.add_argument("texts", type=Path, help="the folder with SST-2 and WikiText-2")
+    parser.add_argument("--only", nargs="+", choices=SUITES, default=SUITES)
+    parser.add_argument("--recipe", action="append", help="options of compress, to try others")
+    options = parser.parse_args()
     print(f"{tm.info()}, PyTorch {torch.__version__}")
-    torch.manual_seed(0)
-    print_header("case", "measured", "target")
-    for name in suites:
-        for figure in suites[name]() if name in chosen else ():
-            print_line(*figure)
-    if "break_even" in chosen:
-        Turns.rounds, blocks = 3, (1, 2, 4, 8, 16, 32, 64)
-        print_header("faster than dense from a sparsity of, at block", *map(str, blocks))
-        for rows in 1, 512:
-            print_line(f"rows: {rows}", *(break_even(block, rows) for block in blocks))
+    for compare, subject in map(SUITES.__getitem__, options.only):
+        subject.folder.mkdir(parents=True, exist_ok=True)
+        compare(subject._replace(recipes=options.recipe or subject.recipes), options.texts)
 
 
 if __name__ == "__main__":

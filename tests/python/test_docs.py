@@ -17,10 +17,11 @@ PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
     ids=lambda page: page.stem,
 )
 def test_the_python_runs(page, tmp_path):
-    if page.stem == "pytorch":
-        pytest.importorskip("torch")
-    run = with_torch.run if page.stem == "pytorch" else run_python
-    result = run("-c", "\n".join(code_in(page, "python")), cwd=tmp_path)
+    script = "\n".join(code_in(page, "python"))
+    extras = [name for name in ("torch", "transformers") if f"import {name}" in script]
+    for name in extras:
+        pytest.importorskip(name)
+    result = (with_torch.run if extras else run_python)("-c", script, cwd=tmp_path)
     assert result.returncode == 0, result.stderr
 
 

@@ -39,7 +39,7 @@ class Vocabulary:
         self.names = {"tm": tm, "p": tm.Pattern, "w": tm.BlockMatrix, "plan": tm.Plan}
         self.names["q"] = tm.QuantizedMatrix
         self.names["a"] = tm.distributed.DistributedMatrix
-        if page in ("pytorch", "files"):
+        if page in ("pytorch", "files", "pruning", "serving"):
             pytest.importorskip("torch")
             modules.append(importlib.import_module("tilemul.torch"))
             self.names |= {

@@ -1,7 +1,6 @@
 """freeze_ with an example: what it fuses, and that no later call can tell."""
 
 import copy
-import gc
 import inspect
 import pickle
 from collections import Counter
@@ -279,11 +278,11 @@ def test_modules_that_only_resemble_an_activation_or_a_norm_stay():
     assert_close(freeze_(copy.deepcopy(plain), example=x)(100 * x), plain(100 * x))
 
 
-def test_memory_is_reused_only_once_nothing_is_on_it():
-    model, x = freeze_(quantize_(nn.Sequential(nn.Linear(64, 512)))), torch.randn(128, 64)
-    kept = model(x)[3].numpy()
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_memory_is_reused_only_once_nothing_is_on_it(dtype):
+    model, x = freeze_(quantize_(nn.Sequential(nn.Linear(64, 512)))), torch.randn(128, 64).to(dtype)
+    kept = model(x)[3].view(torch.int16).numpy()
     expected, place = kept.copy(), model(-x).data_ptr()
-    gc.collect(0)
     assert model(2 * x).data_ptr() == place
     assert (kept == expected).all()
 

@@ -40,7 +40,6 @@ class Pool:
         self._free: defaultdict[int, list[NumPyArray]] = defaultdict(list)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NumPyArray:
-        """Make any tensor from this very array, since a view of it would not keep it taken."""
         size = math.prod(shape) * dtype.itemsize
         if (recording := active.recording) is not None:
             array = arrays.empty(shape, dtype)
@@ -56,9 +55,10 @@ class Pool:
         except IndexError:
             memory = arrays.empty((capacity,), _BYTE)
         del free[:-_MOST_FREE]
-        array = np.ndarray(shape, dtype, memory)
-        weakref.finalize(array, free.append, memory).atexit = False
-        return array
+        # Views of a plain slice would skip it, and refer to `memory` itself.
+        lease = np.frombuffer(memory.data, _BYTE, size)
+        weakref.finalize(lease, free.append, memory).atexit = False
+        return lease.view(dtype).reshape(shape)
 
 
 class LiveView:

@@ -46,8 +46,8 @@ def _align(module: nn.Module) -> None:
                 each.data = each.data.clone()
 
 
-def _take_activated(activation: str, x: Any) -> Tensor | None:
-    return x.take(activation) if type(x) is Preactivation else None
+def _claim(activation: str, x: Any) -> Tensor | None:
+    return x.claim(activation) if type(x) is Preactivation else None
 
 
 class _Fuser:
@@ -79,7 +79,7 @@ class _Fuser:
 
     def _fuse_activation(self, frozen: FrozenLayer, user: Step) -> None:
         if name := self._activations.get(user.function):
-            stand_in = recognition.StandIn(user.function, partial(_take_activated, name))
+            stand_in = recognition.StandIn(user.function, partial(_claim, name))
             vars(user.function)["forward"] = stand_in
         if name := name or activation_called(user.function, user.args, user.kwargs):
             frozen.activate = partial(multiply_and_activate, name)

@@ -150,7 +150,7 @@ class Siblings:
         # An inference tensor has no version, by which to see a write.
         state = x.clone() if x.is_inference() else compat.version_of(x)
         vars(self._waiting).update(
-            (id(layer), (x, state, bias, part))
+            (str(id(layer)), (x, state, bias, part))
             for layer, bias, part in zip(self._layers[1:], biases[1:], others, strict=True)
         )
         return first
@@ -159,7 +159,7 @@ class Siblings:
         """None if the first layer has not just had this very input."""
         if layer is self._layers[0]:
             return self._compute(x)
-        given, state, bias, part = vars(self._waiting).pop(id(layer), (None,) * 4)
+        given, state, bias, part = vars(self._waiting).pop(str(id(layer)), (None,) * 4)
         if given is not x or bias is not layer.bias:
             return None
         is_same = torch.equal(x, state) if x.is_inference() else compat.version_of(x) == state

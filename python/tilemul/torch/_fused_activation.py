@@ -50,7 +50,7 @@ class Preactivation(Tensor):
     _activated: Tensor | None
     _source: Tensor | Callable[[], Tensor]
 
-    def take(self, activation: str | None) -> Tensor | None:
+    def claim(self, activation: str | None) -> Tensor | None:
         """The activated result, once, and only while this tensor cannot have been changed."""
         if activation != self._activation:
             return None
@@ -77,7 +77,7 @@ class Preactivation(Tensor):
             with compat.disable_subclasses():
                 return function(*args, **kwargs)
         name = activation_called(function, args, kwargs)
-        if name is None or (activated := args[0].take(name)) is None:
+        if name is None or (activated := args[0].claim(name)) is None:
             return cls._on_plain(function, args, kwargs)
         if kwargs.get("inplace"):
             args[0]._source = activated

@@ -29,9 +29,11 @@ def _plain(tensor: Any) -> Any:
 
 
 def _kernel(q: Any, k: Any, v: Any, mask: Any, is_causal: bool, scale: Any, out: Any) -> None:
-    masks = (mask, None) if mask is None or mask.dtype == bool else (None, mask)
+    flags, terms = (mask, None) if mask is None or mask.dtype == bool else (None, mask)
     alignment = "start" if is_causal else "none"
-    options = _core.Attention(None, alignment, _NO_WINDOW, scale, None, [], [], [], *masks, False)
+    options = _core.Attention(
+        None, alignment, _NO_WINDOW, scale, None, [], [], [], flags, terms, False
+    )
     options.forward(q, k, v, out, None)
 
 
@@ -94,9 +96,9 @@ class Queries(Tensor):
     ) -> Any:
         kwargs, pool = kwargs or {}, args[0]._pool if args and type(args[0]) is cls else None
         with compat.disable_subclasses():
-            if pool is not None and function is scaled_dot_product_attention:
-                if (attended := _attend(pool, *args, **kwargs)) is not None:
-                    return attended
+            attends = pool is not None and function is scaled_dot_product_attention
+            if attends and (attended := _attend(args[0]._pool, *args, **kwargs)) is not None:
+                return attended
             result = function(*args, **kwargs)
             if pool is None or getattr(function, "__name__", "") not in CARRIERS:
                 return result

@@ -78,6 +78,8 @@ def norm_of(module: nn.Module) -> NormKind | None:
     own = {name: each for name, each in module._parameters.items() if each is not None}
     if own.keys() - {"bias"} != {"weight"} or own["weight"].dim() != 1 or not _is_simple(module):
         return None
+    if not own["weight"].is_cpu:
+        return None
     # Rows of every size, so that epsilon shows.
     waves = torch.arange(12 * len(own["weight"]), dtype=torch.float32, device="cpu").sin() + 0.5
     rows = waves.view(12, -1)

@@ -58,7 +58,7 @@ class _Step:
     is_check: bool = False
 
 
-def _operator(function: Any, args: Any, kwargs: Any, expected: list[Any], is_new: Any) -> bool:
+def _operator(function: Any, is_new: list[bool], args: Any, kwargs: Any, expected: Any) -> bool:
     """True if its result differs from the recorded one in a shape, or in a value of Python's."""
     found = function(*args, **kwargs)
     results = [found] if isinstance(found, Tensor) else compat.tree_leaves(found)
@@ -214,7 +214,7 @@ class Recording:
         is_check |= torch.Tag.dynamic_output_shape in getattr(function, "tags", ())
         self._append(
             _Step(
-                lambda move: partial(_operator, function, *move(given), is_new),
+                lambda move: partial(_operator, function, is_new, *move(given)),
                 buffers | writes,
                 writes,
                 is_check,
