@@ -9,11 +9,11 @@ from tilemul.torch import _linear  # noqa: E402
 from tilemul.torch._checkpoints import load_model, save_model  # noqa: E402
 from tilemul.torch._densifying import densify_  # noqa: E402
 from tilemul.torch._distillation import distill_  # noqa: E402
-from tilemul.torch._freezing import freeze_  # noqa: E402
 from tilemul.torch._linear import BlockSparseLinear, _blank_layer  # noqa: E402
 from tilemul.torch._pruning import sparsify_  # noqa: E402
 from tilemul.torch._quantized_linear import QuantizedLinear, _blank_quantized_layer  # noqa: E402
 from tilemul.torch._quantizing import quantize_  # noqa: E402
+from tilemul.torch._serving.freezing import freeze_  # noqa: E402
 from tilemul.torch._snapshot import _Snapshot  # noqa: E402
 
 __all__ = [

@@ -20,7 +20,7 @@ from tilemul.torch._holders import Holders
 from tilemul.torch._linear import BlockSparseLinear, sparse_class
 from tilemul.torch._quantized_linear import QuantizedLinear, quantized_class
 from tilemul.torch._quantized_weight import dequantized
-from tilemul.torch._recognition import remove_stand_in
+from tilemul.torch._stand_in import remove_stand_in
 from tilemul.torch._structure import ENTRIES, unmark_values
 
 _TAKEN_NAMES = (*ENTRIES, "values", "pattern", "_structure", "_snapshot")

@@ -14,17 +14,22 @@ from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
 from tilemul._base import arguments
-from tilemul.torch import _recognition as recognition
 from tilemul.torch._batches import Batch
-from tilemul.torch._buffers import Pool
-from tilemul.torch._frozen import FrozenLayer, Siblings
-from tilemul.torch._fused_activation import Preactivation, activation_called, multiply_and_activate
-from tilemul.torch._fused_attention import CARRIERS, Queries
-from tilemul.torch._fused_norm import ADDITIONS, Norm, Summand
 from tilemul.torch._linear import BlockSparseLinear, Model
 from tilemul.torch._quantized_linear import QuantizedLinear
-from tilemul.torch._replay import Replayer, recordable_parts
+from tilemul.torch._serving import recognition
+from tilemul.torch._serving.activation import (
+    Preactivation,
+    activation_called,
+    multiply_and_activate,
+)
+from tilemul.torch._serving.attention import CARRIERS, Queries
+from tilemul.torch._serving.buffers import Pool
+from tilemul.torch._serving.layers import FrozenLayer, Siblings
+from tilemul.torch._serving.norm import ADDITIONS, Norm, Summand
+from tilemul.torch._serving.replay import Replayer, recordable_parts
 from tilemul.torch._snapshot import _Snapshot
+from tilemul.torch._stand_in import StandIn, remove_stand_in
 from tilemul.torch._tape import Step, Tape, Value
 
 
@@ -79,7 +84,7 @@ class _Fuser:
 
     def _fuse_activation(self, frozen: FrozenLayer, user: Step) -> None:
         if name := self._activations.get(user.function):
-            stand_in = recognition.StandIn(user.function, partial(_claim, name))
+            stand_in = StandIn(user.function, partial(_claim, name))
             vars(user.function)["forward"] = stand_in
         if name := name or activation_called(user.function, user.args, user.kwargs):
             frozen.activate = partial(multiply_and_activate, name)
@@ -114,7 +119,7 @@ class _Fuser:
     def fuse(self) -> None:
         for module, norm in self._norms.items():
             _align(module)
-            vars(module)["forward"] = recognition.StandIn(module, norm)
+            vars(module)["forward"] = StandIn(module, norm)
         for layer, call in self._calls.items():
             frozen, (output,) = self._layers[layer], call.outputs
             if (user := self._only_user(output)) is not None:
@@ -159,7 +164,7 @@ def freeze_(model: Model, example: Any = None) -> Model:
     layers: dict[Any, FrozenLayer] = {}
     pool = Pool()
     for module in model.eval().modules():
-        recognition.remove_stand_in(module)
+        remove_stand_in(module)
         if isinstance(module, BlockSparseLinear):
             module._snapshot = _Snapshot()
             module._snapshot.product_for(module.values, module.pattern, 1)

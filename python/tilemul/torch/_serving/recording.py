@@ -109,6 +109,12 @@ class _Functions(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
+def is_plain_result(output: Any) -> bool:
+    """Whether a graph could make it anew, as it cannot a cache."""
+    kinds = set(map(type, compat.tree_leaves(output)))
+    return output is not None and kinds <= {Tensor, *PLAIN_VALUES}
+
+
 def _address(tensor: Tensor) -> int:
     return tensor.untyped_storage().data_ptr()
 
@@ -240,7 +246,7 @@ class Recording:
     def graph(self, output: Any, arena: NumPyArray) -> Graph | None:
         """All buffers lie in `arena`, if they fit. Graphs that share one must take turns."""
         outputs, tree = compat.tree_flatten(output)
-        if output is None or not all(type(each) in (Tensor, *PLAIN_VALUES) for each in outputs):
+        if not is_plain_result(output):
             return None
         first, last = self._buffers_in(self._inputs), self._buffers_in(outputs)
         steps = self._needed_steps(last)

@@ -16,9 +16,9 @@ from tilemul._interop.arrays import as_numpy
 from tilemul._interop.tensors import to_tensor
 from tilemul._planning.plan import BoundProduct
 from tilemul._quantized import QuantizedMatrix
-from tilemul.torch._buffers import LiveView, Pool, runs_directly
 from tilemul.torch._linear import BlockSparseLinear
-from tilemul.torch._recording import run_kernel
+from tilemul.torch._serving.buffers import LiveView, Pool, runs_directly
+from tilemul.torch._serving.recording import run_kernel
 
 _INT8_OPERANDS = torch.float32, torch.bfloat16, torch.float16
 _PARAMETERS = Tensor, torch.nn.Parameter

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from tilemul._base import _core
 from tilemul._interop import compat
 from tilemul._interop.arrays import as_numpy
-from tilemul.torch._buffers import LiveView, Pool, runs_directly
-from tilemul.torch._recording import run_kernel
+from tilemul.torch._serving.buffers import LiveView, Pool, runs_directly
+from tilemul.torch._serving.recording import run_kernel
 
 ADDITIONS = torch.add, Tensor.add, Tensor.__add__, Tensor.__radd__
 _FLOAT = np.dtype(np.float32)

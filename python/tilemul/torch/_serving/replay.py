@@ -15,11 +15,11 @@ import torch
 from torch import Tensor, nn
 
 from tilemul._interop import arrays, compat
-from tilemul.torch._buffers import runs_directly
 from tilemul.torch._linear import BlockSparseLinear
 from tilemul.torch._quantized_linear import QuantizedLinear
-from tilemul.torch._recognition import StandIn
-from tilemul.torch._recording import PLAIN_VALUES, Graph, Recording, active
+from tilemul.torch._serving.buffers import runs_directly
+from tilemul.torch._serving.recording import PLAIN_VALUES, Graph, Recording, active, is_plain_result
+from tilemul.torch._stand_in import StandIn
 
 _LIBRARIES = "torch.nn.", "transformers.", "tilemul."
 # A call that needs more is so long that Python hardly counts. Untouched pages take no memory.
@@ -133,9 +133,10 @@ class Replayer(StandIn):
         if self._state is None or not self._state.holds():
             self._state, self._graphs = _State(self._module), {}
         if (graphs := self._graphs.get(signature)) is None:
+            result = self.own_forward(*args, **kwargs)
             if self._state.is_recordable and len(self._graphs) < _MOST_SIGNATURES:
-                self._graphs[signature] = []
-            return None
+                self._graphs[signature] = [] if is_plain_result(result) else [None]
+            return (result,)
         inputs = [each for each in (*args, *kwargs.values()) if type(each) is Tensor]
         for graph in graphs:
             if graph is None:

@@ -10,8 +10,8 @@ from torch.nn.functional import scaled_dot_product_attention
 from tilemul._base import _core, arguments
 from tilemul._interop import compat
 from tilemul._interop.arrays import as_numpy
-from tilemul.torch._buffers import Pool, runs_directly
-from tilemul.torch._recording import run_kernel
+from tilemul.torch._serving.buffers import Pool, runs_directly
+from tilemul.torch._serving.recording import run_kernel
 
 # What a model does to its queries on the way: reshaping, scaling and rotating them.
 CARRIERS = {

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from tilemul._base.dtypes import NumPyArray
 from tilemul._interop import arrays, compat
-from tilemul.torch._recording import active
+from tilemul.torch._serving.recording import active
 
 # The C library reuses smaller blocks itself. Larger ones it hands back to the system, and each page
 # of the next then faults.

@@ -16,8 +16,8 @@ from tilemul._base.dtypes import NumPyArray
 from tilemul._interop import compat
 from tilemul._interop.tensors import to_tensor
 from tilemul._planning.plan import BoundProduct
-from tilemul.torch._buffers import Pool
-from tilemul.torch._frozen import multiply
+from tilemul.torch._serving.buffers import Pool
+from tilemul.torch._serving.layers import multiply
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": functional.relu,
