@@ -2,7 +2,7 @@
 
 import ctypes
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -18,12 +18,13 @@ from tilemul.torch._channel_order import Side, best_order, free_channels
 from tilemul.torch._fitting import Moments, block_sums, fit, moments_of
 from tilemul.torch._linear import BlockSparseLinear
 from tilemul.torch._sensitivity import Sensitivity, survey
-from tilemul.torch._tape import Replay
+from tilemul.torch._tape import Replay, Sample
 
 # A layer's blocks are dealt out in so many runs.
 _RUNS = 4096
 # Of the blocks that it would keep without a common budget.
 _LEAST_SHARE = 0.1
+_BATCHES_PER_RELEASE = 16
 
 
 class Fitted(NamedTuple):
@@ -125,6 +126,13 @@ def _release_memory() -> None:
         trim(ctypes.c_size_t(0))
 
 
+def _samples(replays: list[Replay], module: nn.Module) -> Iterator[Sample]:
+    for number, replay in enumerate(replays):
+        if number % _BATCHES_PER_RELEASE == 0:
+            _release_memory()
+        yield from replay.samples(module)
+
+
 def calibrate(
     model: nn.Module,
     chosen: Mapping[Any, tuple[str, Sides]],
@@ -164,12 +172,10 @@ def calibrate(
         fitted = {}
         task = bars.add_task("Pruning layers", total=sum(each.size for each in called))
         for layer in called:
-            samples = (each for replay in replays for each in replay.samples(layer.module))
-            moments = moments_of(samples, layer.affine.weight)
+            moments = moments_of(_samples(replays, layer.module), layer.affine.weight)
             if moments is None:
                 pruned[layer.module] = layer.affine
             else:
                 fitted[layer.module], pruned[layer.module] = layer.prune(moments, counts[layer])
-            _release_memory()
             bars.advance(task, layer.size)
         return fitted
