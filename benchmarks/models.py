@@ -6,13 +6,14 @@ Compressed and converted models are kept in build/models; delete one there to ma
 
 import argparse
 import csv
+import io
 import json
-import os
+import multiprocessing
 import statistics
-import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -31,8 +32,9 @@ import tilemul as tm
 import tilemul.transformers
 from engines import Engine, Inputs, dense_engines, run_module
 from llama_cpp import LlamaCpp
+from memory import resident_bytes
 from tables import print_header, print_line
-from tilemul.cli import timing
+from tilemul.cli import app, timing
 from tilemul.torch import freeze_
 
 BUILD = Path(__file__).resolve().parent.parent / "build"
@@ -58,12 +60,13 @@ class Subject(NamedTuple):
 
     def compressed(self, texts: Path) -> Iterator[tuple[str, Any]]:
         """Prints what each took to make."""
-        print_header(f"tilemul compress {self.name}", "sparsity", "minutes", "peak GB", "MB")
+        print_header(f"tilemul compress {self.name}", "sparsity", "CPU minutes", "peak GB", "MB")
         for options in self.recipes:
             folder = self.folder / ("-".join(options.replace("--", "").split()) or "defaults")
             if not (record := folder / "benchmark.json").exists():
                 arguments = self.name, "--text", texts / self.text, "-o", folder, *options.split()
-                record.write_text(json.dumps(run_compress(arguments)))
+                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                    record.write_text(json.dumps(pool.submit(run_compress, arguments).result()))
             made = json.loads(record.read_text())
             costs = made["seconds"] / 60, made["peak_bytes"] / 1e9, made["after"]["bytes"] / 1e6
             label = options or "defaults"
@@ -72,16 +75,11 @@ class Subject(NamedTuple):
 
 
 def run_compress(arguments: tuple[object, ...]) -> dict[str, Any]:
-    command = [sys.executable, "-m", "tilemul", "compress", "--json", *map(str, arguments)]
-    start = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        assert process.stdout is not None
-        report = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status != 0:
-        raise SystemExit(f"{' '.join(command)} failed")
-    costs = {"seconds": time.perf_counter() - start, "peak_bytes": 1024 * usage.ru_maxrss}
-    return dict(json.loads(report)) | costs
+    """For a process of its own."""
+    with redirect_stdout(io.StringIO()) as report:
+        app(["compress", "--json", *map(str, arguments)], standalone_mode=False)
+    costs = {"seconds": time.process_time(), "peak_bytes": resident_bytes("VmHWM")}
+    return dict(json.loads(report.getvalue())) | costs
 
 
 def read_sentences(path: Path) -> tuple[list[str], Tensor]:
@@ -203,11 +201,11 @@ def prompt_seconds(model: Any, tokens: Tensor) -> float:
 
 @torch.inference_mode()
 def decoding_seconds(model: Any, tokens: Tensor) -> float:
-    cache = model(tokens[None, : CACHED - 1], logits_to_keep=1).past_key_values
-    model(tokens[None, CACHED - 1 : CACHED], past_key_values=cache)
+    cache = model(tokens[None, : CACHED - 1], logits_to_keep=1).cache
+    model(tokens[None, CACHED - 1 : CACHED], cache=cache)
     start = time.perf_counter()
     for token in tokens[CACHED : CACHED + DECODED]:
-        model(token.view(1, 1), past_key_values=cache)
+        model(token.view(1, 1), cache=cache)
     return time.perf_counter() - start
 
 

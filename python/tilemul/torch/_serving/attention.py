@@ -11,6 +11,7 @@ from tilemul._base import _core, arguments
 from tilemul._interop import compat
 from tilemul._interop.arrays import as_numpy
 from tilemul.torch._serving.buffers import Pool, runs_directly
+from tilemul.torch._serving.layers import FEWEST_FUSED
 from tilemul.torch._serving.recording import run_kernel
 
 # What a model does to its queries on the way: reshaping, scaling and rotating them.
@@ -18,8 +19,6 @@ CARRIERS = {
     *("view", "reshape", "unflatten", "transpose", "permute", "contiguous", "to"),
     *("split", "chunk", "unbind", "__getitem__", "mul", "add"),
 }
-# With fewer, the detour through Python costs more than the kernel gains.
-_LEAST_QUERIES = 8
 _MASKS = torch.bool, torch.float32
 _NO_WINDOW = arguments.window(None)
 
@@ -53,7 +52,7 @@ def _attend(
     if not all(runs_directly(t) and t.dtype is torch.float32 and t.dim() == 4 for t in tensors):
         return None
     q, k, v = (as_numpy(each, "an operand") for each in tensors)
-    if dropout_p or q.shape[2] < _LEAST_QUERIES or not (enable_gqa or q.shape[1] == k.shape[1]):
+    if dropout_p or q.shape[2] < FEWEST_FUSED or not (enable_gqa or q.shape[1] == k.shape[1]):
         return None
     if mask is not None and (is_causal or not runs_directly(mask) or mask.dtype not in _MASKS):
         return None
@@ -85,10 +84,6 @@ class Queries(Tensor):
         marked = y.as_subclass(Queries)
         marked._pool = pool
         return marked
-
-    @staticmethod
-    def if_many(pool: Pool, y: Tensor) -> Any:
-        return Queries.of(pool, y) if y.numel() >= _LEAST_QUERIES * y.shape[-1] else y
 
     @classmethod
     def __torch_function__(

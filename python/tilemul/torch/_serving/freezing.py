@@ -126,7 +126,7 @@ class _Fuser:
                 self._fuse_activation(frozen, user)
                 self._fuse_residual(frozen, user)
             if output not in self._observed and self._becomes_queries(output):
-                frozen.mark = partial(Queries.if_many, self._pool)
+                frozen.mark = partial(Queries.of, self._pool)
         for family in self._families():
             siblings = Siblings(family, self._pool)
             for layer in family:

@@ -26,6 +26,8 @@ _PARAMETERS = Tensor, torch.nn.Parameter
 # threads share the weights out, and then the tokens.
 _SIZE_CLASSES = (2, 1), (128, 64)
 _LARGEST_CLASS = 512
+# For fewer tokens, as in decoding, a subclass of Tensor costs more than its fusion gains.
+FEWEST_FUSED = 8
 _packing = threading.Lock()
 
 
@@ -103,6 +105,7 @@ class FrozenLayer:
         # A hook gets the layer's own result, as an ordinary tensor.
         is_alone = bool(layer._forward_hooks)
         y = None if self.siblings is None or is_alone else self.siblings.result_of(layer, x)
+        is_alone |= x.numel() < FEWEST_FUSED * x.shape[-1]
         if y is None:
             if (product := self._product(layer, x)) is None:
                 return None
