@@ -25,10 +25,8 @@ from tilemul.torch._batches import (
 )
 from tilemul.torch._linear import BlockSparseLinear, Model
 
-_RATE = 6e-4
-_WARM_UP = 30
+_WARM_UP_STEPS = 30
 _TEMPERATURE = 2.0
-_HIDDEN = 1.0
 _BETAS = 0.9, 0.99
 
 
@@ -136,7 +134,7 @@ def _loss(batch: Batch, found: _Outcome, wanted: _Outcome) -> Tensor:
         for name, state in found.states.items()
         if name in wanted.states and wanted.states[name].shape == state.shape
     ]
-    return loss + _HIDDEN * torch.stack(errors).mean() if errors else loss
+    return loss + torch.stack(errors).mean() if errors else loss
 
 
 def _forever(batches: Iterable[Any]) -> Iterator[Any]:
@@ -163,7 +161,7 @@ def _train(
     groups = [{"params": each.parameters, "lr": rate * each.typical_weight} for each in trainees]
     optimizer = torch.optim.Adam(groups, betas=_BETAS, eps=1e-12, fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimizer, lambda step: min((step + 1) / _WARM_UP, 1) * (1 - step / (steps + 1))
+        optimizer, lambda step: min((step + 1) / _WARM_UP_STEPS, 1) * (1 - step / (steps + 1))
     )
     own_stages, teacher_stages = _stages(model), _stages(teacher)
     for given in itertools.islice(_forever(batches), steps):
@@ -196,7 +194,7 @@ def distill_(
     batches: Iterable[Any],
     steps: int = 1000,
     *,
-    learning_rate: float = _RATE,
+    learning_rate: float = 3e-4,
     progress: bool = True,
 ) -> Model:
     """Trains the model's sparse layers to match the teacher's outputs and hidden states.
