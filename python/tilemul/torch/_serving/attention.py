@@ -10,7 +10,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from tilemul._base import _core, arguments
 from tilemul._interop import compat
 from tilemul._interop.arrays import as_numpy
-from tilemul.torch._serving.buffers import Pool, runs_directly
+from tilemul.torch._serving.buffers import Marked, Pool, runs_directly
 from tilemul.torch._serving.layers import FEWEST_FUSED
 from tilemul.torch._serving.recording import run_kernel
 
@@ -72,7 +72,7 @@ def _attend(
     return result.transpose(1, 2) if by_tokens else result
 
 
-class Queries(Tensor):
+class Queries(Marked):
     """A layer's result that is expected to become the queries of an attention."""
 
     _pool: Pool
@@ -101,9 +101,3 @@ class Queries(Tensor):
             if type(result) is tuple and result:
                 return cls.of(pool, result[0]), *result[1:]
             return cls.of(pool, result)
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return self.as_subclass(Tensor).__reduce_ex__(protocol)
-
-    def __deepcopy__(self, memo: Any) -> Any:
-        return self.clone()

@@ -33,6 +33,16 @@ def runs_directly(x: Any) -> bool:
     )
 
 
+class Marked(Tensor):
+    """Ordinary data that watches for one later call. Its copies are plain tensors."""
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.as_subclass(Tensor).__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.as_subclass(Tensor).clone()
+
+
 class Pool:
     """Memory that returns once no tensor is on it any more, for any number of threads."""
 

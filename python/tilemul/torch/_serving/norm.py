@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from tilemul._base import _core
 from tilemul._interop import compat
 from tilemul._interop.arrays import as_numpy
-from tilemul.torch._serving.buffers import LiveView, Pool, runs_directly
+from tilemul.torch._serving.buffers import LiveView, Marked, Pool, runs_directly
 from tilemul.torch._serving.recording import run_kernel
 
 ADDITIONS = torch.add, Tensor.add, Tensor.__add__, Tensor.__radd__
@@ -86,7 +86,7 @@ class Norm:
         return None if done is None else done[1]
 
 
-class Summand(Tensor):
+class Summand(Marked):
     """A layer's result that is expected to be added to the residual stream, and then normalised."""
 
     _norm: Norm
@@ -107,9 +107,3 @@ class Summand(Tensor):
                 if (total := own._norm.add(own.as_subclass(Tensor), other)) is not None:
                     return total
             return function(*args, **(kwargs or {}))
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return self.as_subclass(Tensor).__reduce_ex__(protocol)
-
-    def __deepcopy__(self, memo: Any) -> Any:
-        return self.clone()
