@@ -237,7 +237,7 @@ SUITES = {
             "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
             AutoModelForSequenceClassification,
             "sst2-train.tsv",
-            ("--sparsity 0", "--sparsity 0.6", "", "--sparsity 0.8 --steps 2000"),
+            ("--sparsity 0", "--sparsity 0.6", "", "--sparsity 0.75 --steps 1000"),
         ),
     ),
     "minilm": (
