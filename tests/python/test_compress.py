@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from helpers import ROOT, code_in
+
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 layers = pytest.importorskip("tilemul.torch")
@@ -69,6 +71,14 @@ def test_a_classifier_comes_out_sparse_and_runs_in_a_pipeline(compress):
     assert kept / sum(each.weight.numel() for each in body) == pytest.approx(0.25, abs=0.01)
     best = pipeline.model(**pipeline.tokenizer(LINES[0], return_tensors="pt")).logits.argmax()
     assert pipeline(LINES[0])[0]["label"] == f"LABEL_{best}"
+
+
+def test_the_readme_serves_a_compressed_model(compress):
+    save("model", CLASSIFIER, num_labels=8)
+    compress("--sparsity", 0, output="small")
+    exec(code_in(ROOT / "README.md", "python")[0], names := {})
+    expected = type(names["model"]).from_pretrained("model")(**names["batch"]).logits
+    assert (names["logits"] - expected).norm() < 0.05 * expected.norm()
 
 
 def test_an_encoder_keeps_its_companions_and_gets_a_usable_sparsity(compress):

@@ -17,7 +17,8 @@ PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
     ids=lambda page: page.stem,
 )
 def test_the_python_runs(page, tmp_path):
-    script = "\n".join(code_in(page, "python"))
+    # test_compress.py runs the code that needs a compressed model.
+    script = "\n".join(each for each in code_in(page, "python") if '("small")' not in each)
     extras = [name for name in ("torch", "transformers") if f"import {name}" in script]
     for name in extras:
         pytest.importorskip(name)
