@@ -61,7 +61,7 @@ endif()
 function(tilemul_add_test name)
   cmake_parse_arguments(PARSE_ARGV 1 test "" "FILTER" "SOURCES;OBJECTS")
   add_executable(${name} ${test_SOURCES})
-  target_link_libraries(${name} PRIVATE test_support ${test_OBJECTS})
+  target_link_libraries(${name} PRIVATE ${test_OBJECTS} test_support)
   tilemul_compile_quickly(${name})
   if(NOT CMAKE_BUILD_TYPE STREQUAL Sanitize)
     gtest_discover_tests(${name} TEST_FILTER ${test_FILTER}* TEST_PREFIX ${name}. DISCOVERY_MODE PRE_TEST
