@@ -162,7 +162,7 @@ def calibrate(
         for sides in groups:
             block = layers[sides[0][0]].block
             if any(block[axis] > 1 for _, axis in sides):
-                order = best_order(sides, lambda module: layers[module].saliency(), block)
+                order = best_order(sides, lambda module: layers[module].saliency())
                 for module, axis in sides:
                     layers[module].orders[axis] = order
 

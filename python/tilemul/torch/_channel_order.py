@@ -7,7 +7,6 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor, nn
 
-from tilemul._base.arguments import Sides
 from tilemul.torch._batches import tensors_in
 from tilemul.torch._tape import Step, Tape, Value
 
@@ -63,7 +62,7 @@ def free_channels(tapes: Iterable[Tape], fixed: Collection[nn.Module]) -> list[l
     return groups
 
 
-def best_order(sides: list[Side], saliency: Callable[[Any], Tensor], block: Sides) -> Tensor:
+def best_order(sides: list[Side], saliency: Callable[[Any], Tensor]) -> Tensor:
     """By the loss from dropping a channel."""
     losses = torch.stack([saliency(layer).sum(1 - axis) for layer, axis in sides])
     return losses.sum(0).argsort(descending=True, stable=True)
