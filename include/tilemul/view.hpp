@@ -116,4 +116,12 @@ struct Flags {
   Dims strides = row_major_strides(shape);
 };
 
+/// Borrowed 32-bit integers, on the host or on a CUDA device.
+struct Integers {
+  const std::int32_t* data;
+  Dims shape;
+  Dims strides = row_major_strides(shape);
+  int device = kHost;
+};
+
 }  // namespace tilemul

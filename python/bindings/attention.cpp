@@ -11,7 +11,44 @@ struct Attention {
   std::optional<Matrix> bias;
   std::optional<HostFlags> flags;
   std::optional<Input> terms;
+  std::optional<Input> lists{};
+  std::optional<Input> boundaries{};
 };
+
+// They cross as float32 on the same memory.
+Integers integers_of(const Input& words) {
+  const ConstView view = view_of(words);
+  if (view.dtype != DType::float32) throw DTypeError("the integers are not of 32 bits");
+  return {static_cast<const std::int32_t*>(view.data), view.shape, view.strides, view.device};
+}
+
+void bind_selection(nb::module_& module) {
+  nb::class_<SelectionOptions>(module, "Selection")
+      .def(
+          "__init__",
+          [](SelectionOptions* self, Shape block, std::variant<Index, double> keep,
+             double threshold, Index probes, std::string_view causal, std::optional<double> scale,
+             const Positions& q_offset, const Positions& key_starts, const Positions& key_lengths) {
+            new (self)
+                SelectionOptions{block, {},       threshold,  probes,     parse_causal(causal),
+                                 scale, q_offset, key_starts, key_lengths};
+            std::visit([&](auto amount) { self->keep = amount; }, keep);
+          })
+      .def("shape",
+           [](const SelectionOptions& self, const nb::tuple& q, const nb::tuple& k) {
+             return to_tuple(selection_shape(to_dims(q), to_dims(k), self));
+           })
+      .def(
+          "run",
+          [](const SelectionOptions& self, const Input& q, const Input& k, const Output& words) {
+            const View lists = view_of(words);
+            select_blocks(view_of(q), view_of(k),
+                          {static_cast<std::int32_t*>(lists.data),
+                           static_cast<std::size_t>(lists.shape.product())},
+                          self, Target::cpu(), context_of(words));
+          },
+          WithoutGil());
+}
 
 void bind_softmax(nb::module_& module) {
   module.def(
@@ -61,6 +98,7 @@ void bind_attention(nb::module_& module) {
   bind_softmax(module);
   bind_norm(module);
   bind_patterns(module);
+  bind_selection(module);
   module.def("attention_shape", [](const nb::tuple& q, const nb::tuple& k, const nb::tuple& v) {
     return to_tuple(attention_shape(to_dims(q), to_dims(k), to_dims(v)));
   });
@@ -79,6 +117,20 @@ void bind_attention(nb::module_& module) {
                                   terms};
              if (flags) self->options.mask = flags_of(*flags);
              if (terms) self->options.mask = view_of(*terms);
+           })
+      .def("follow",
+           [](Attention& self, const Input& lists, Shape block) {
+             self.options.blocks = {integers_of(self.lists.emplace(lists)), block};
+           })
+      .def("pack",
+           [](Attention& self, const Input& boundaries) {
+             self.options.sequences = integers_of(self.boundaries.emplace(boundaries));
+           })
+      .def("cap", [](Attention& self, double softcap) { self.options.softcap = softcap; })
+      .def("drop",
+           [](Attention& self, double dropout, std::uint64_t seed) {
+             self.options.dropout = dropout;
+             self.options.seed = seed;
            })
       .def(
           "forward",

@@ -39,7 +39,8 @@ namespace tilemul::python {
 
 namespace nb = nanobind;
 
-/// Memory on a GPU, and the stream that a call which writes to it runs on.
+/// Memory on a GPU, and the stream that a call which writes to it runs on. With the device kHost, it
+/// is also the cheapest way for a tensor on the CPU to cross.
 struct CudaView {
   View view{nullptr, DType::float32, {}};
   Context context{};

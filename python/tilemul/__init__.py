@@ -19,6 +19,7 @@ from tilemul._io.files import read, write
 from tilemul._matrix import BlockMatrix
 from tilemul._ops.attention import attention
 from tilemul._ops.sampled import sampled_matmul
+from tilemul._ops.selection import select_blocks
 from tilemul._ops.softmax import softmax, softmax_grad
 from tilemul._pattern import Pattern
 from tilemul._planning.hypergraph import Hypergraph
@@ -62,6 +63,7 @@ __all__ = [
     "plan",
     "read",
     "sampled_matmul",
+    "select_blocks",
     "softmax",
     "softmax_grad",
     "write",

@@ -2,10 +2,12 @@
 
 // Attention's operands as its executors take them: checked, and with all options resolved.
 
+#include <array>
 #include <limits>
 #include <optional>
 #include <vector>
 
+#include "matrix/dropout.hpp"
 #include "matrix/matrix_ref.hpp"
 #include "tilemul/patterns.hpp"
 #include "tilemul/schedule.hpp"
@@ -91,9 +93,64 @@ struct Grouping {
   /// From a sequence's first group to the next one's, or 0 if they share them.
   Index per_sequence = 0;
   bool by_head = false;
+  /// Then so many neighbouring heads share a group.
+  Index heads_per_group = 1;
 
   [[nodiscard]] constexpr Index of(Index sequence, Index head) const {
-    return sequence * per_sequence + (by_head ? head : 0);
+    return sequence * per_sequence + (by_head ? head / heads_per_group : 0);
+  }
+  /// Whether the heads that share their keys also share their group.
+  [[nodiscard]] constexpr bool follows_keys() const { return !by_head || heads_per_group > 1; }
+};
+
+/// The caller's lists of key blocks, whose entries are not checked yet. Unlike a pattern's, their
+/// rows count queries and not positions.
+struct Lists {
+  const std::int32_t* data;
+  /// Of the sequences, groups of heads, block rows and entries.
+  std::array<Index, 4> extents;
+  std::array<Index, 4> strides;
+  Shape block;
+  /// The blocks of keys that there are.
+  Index columns;
+
+  [[nodiscard]] constexpr Index groups() const { return extents[0] * extents[1]; }
+  [[nodiscard]] constexpr Index per_group() const { return extents[2]; }
+  [[nodiscard]] constexpr Index length() const { return extents[3]; }
+  /// Block rows are numbered group after group.
+  [[nodiscard]] constexpr const std::int32_t* row(Index number) const {
+    const Index group = number / per_group();
+    return data + group / extents[1] * strides[0] + group % extents[1] * strides[1] +
+           number % per_group() * strides[2];
+  }
+};
+
+/// The boundaries of packed sequences, where the caller has them.
+struct Boundaries {
+  /// Null if nothing is packed.
+  const std::int32_t* data = nullptr;
+  Index count = 0;
+  Index sequence_stride = 0;
+  Index stride = 0;
+
+  [[nodiscard]] constexpr Index at(Index sequence, Index number) const {
+    return data[sequence * sequence_stride + number * stride];
+  }
+
+  /// The tokens that are packed with this one: none, if it lies outside all boundaries.
+  [[nodiscard]] constexpr Range around(Index sequence, Index position) const {
+    if (data == nullptr) return {-Window::kUnlimited, Window::kUnlimited};
+    Index passed = 0;
+    for (Index end = count; passed < end;) {
+      const Index middle = (passed + end) / 2;
+      if (at(sequence, middle) <= position) {
+        passed = middle + 1;
+      } else {
+        end = middle;
+      }
+    }
+    if (passed == 0 || passed == count) return {position, position};
+    return {at(sequence, passed - 1), at(sequence, passed)};
   }
 };
 
@@ -115,6 +172,12 @@ struct AttentionCall {
   double scale;
   std::optional<Bias<const std::byte>> bias;
   Grouping grouping{};
+  /// Only without a pattern.
+  std::optional<Lists> lists{};
+  Boundaries boundaries{};
+  /// Zero for none.
+  double softcap = 0;
+  Dropout dropout{};
 
   /// The same bias, or its gradient, in other memory.
   [[nodiscard]] Bias<std::byte> like_bias(const View& values) const {

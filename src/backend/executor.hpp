@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "backend/attention.hpp"
+#include "backend/selection.hpp"
 #include "backend/softmax.hpp"
 #include "schedule/planned.hpp"
 #include "tilemul/array.hpp"
@@ -42,6 +43,7 @@ struct Backend {
   void (*attention)(const AttentionCall&, const Results<std::byte>&, const Target&, const Context&);
   void (*attention_backward)(const AttentionCall&, const BackwardCall&, const Target&,
                              const Context&);
+  void (*select_blocks)(const SelectionCall&, const Target&, const Context&);
 };
 
 }  // namespace tilemul

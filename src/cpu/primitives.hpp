@@ -65,14 +65,6 @@ struct DenseArgs {
   bool accumulate;
 };
 
-/// Adds a product without its hidden terms, which are those whose score is −∞. The scores lie as
-/// one of the operands does.
-struct VisibleArgs {
-  DenseArgs product;
-  const std::byte* scores;
-  bool lie_as_rhs;
-};
-
 /// Rows of whole vectors, `stride` bytes apart.
 struct Panel {
   std::byte* data;
@@ -83,7 +75,8 @@ struct Panel {
 
 /// One step of a streaming softmax. Scores become e^(score − new maximum), the running maxima and
 /// totals take them in, and `factors` says by how much earlier weights shrink. There is one
-/// contiguous row of scores, or a column for each lane of `vectors`, and at least one key.
+/// contiguous row of scores, or a column for each lane of `vectors`, and at least one key. The
+/// maximum of a column may lag a little behind its scores.
 struct AbsorbArgs {
   std::byte* scores;
   Index keys;
@@ -92,6 +85,8 @@ struct AbsorbArgs {
   std::byte* factors;
   Index stride = 0;
   int vectors = 0;
+  /// For columns: a positive factor that the scores and their maxima still lack.
+  double scale = 1;
 };
 
 /// Scores become weights, e^(score − shift − log_total), and the weights' `gradients`, which lie as
@@ -102,6 +97,15 @@ struct GradientArgs {
   const std::byte* shifts;
   const std::byte* log_totals;
   const std::byte* means;
+};
+
+/// Scales elements, or zeroes them, by the codes of their row and their lane: see Dropout.
+struct DropArgs {
+  Panel panel;
+  const std::uint32_t* row_codes;
+  const std::uint32_t* lane_codes;
+  std::uint32_t threshold;
+  double factor;
 };
 
 /// Some blocks of a pattern that has masks, by their numbers.
@@ -121,14 +125,20 @@ struct MaskedRun {
 struct SoftmaxKernels {
   void (*absorb_row)(const AbsorbArgs& args);
   void (*absorb_columns)(const AbsorbArgs& args);
-  void (*scale_columns)(const Panel& panel, const std::byte* factors);
+  void (*scale_rows)(const Panel& panel, const std::byte* factors);
+  /// Scores become cap·tanh(score / cap). Any `slopes` lie as they do, and get the derivatives.
+  void (*cap)(const Panel& scores, double cap, std::byte* slopes);
+  /// Multiplies by `slopes`, which lie as the gradients do. A gradient of zero stays zero.
+  void (*chain)(const Panel& gradients, const std::byte* slopes);
+  void (*drop)(const DropArgs& args);
   /// `bias` lies as the scores do.
   void (*add_bias)(const Panel& scores, const std::byte* bias);
   void (*differentiate_row)(const std::byte* weights, std::byte* gradients, Index count);
   void (*differentiate_columns)(const GradientArgs& args);
   bool (*is_finite)(const Panel& panel);
-  /// Sums in the order of `multiply_dense`, so that finite operands give the same bits.
-  void (*multiply_visible)(const VisibleArgs& args);
+  /// Adds a product without the terms whose score is −∞; the scores lie as `lhs` does. It sums in
+  /// the order of `multiply_dense`, so that finite operands give the same bits.
+  void (*multiply_visible)(const DenseArgs& args, const std::byte* scores);
 };
 
 /// For one instruction set and one type of sums.
@@ -162,6 +172,24 @@ struct Primitives {
   bool (*may_be_non_finite)(const ConstMatrixRef& matrix, Index rows, Index cols);
   SoftmaxKernels softmax;
 };
+
+/// The products of attention with the processor's bfloat16 dot products. A *pair* is two steps of a
+/// sum in 32 bits. Rows of pairs are multiples of kPairSide long.
+struct PairKernels {
+  /// On pairs, of which `lhs` has contiguous rows. It may go on to a multiple of kPairSide rows.
+  void (*multiply)(const DenseArgs& args);
+  /// Gives up any registers that `multiply` has set up.
+  void (*release)();
+  /// As Arithmetic::pack.
+  void (*pack)(const ConstMatrixRef& from, const MatrixRef& to, Index rows, Index cols);
+  /// Joins each two of these rows of bfloat16 into a row of pairs, and fills up with zeros.
+  void (*join_rows)(const std::byte* const* rows, Index count, Index cols, const Panel& to);
+  /// Rounds floats, and makes each column a row of pairs, which is filled up with zeros.
+  void (*round_columns)(const Panel& from, std::byte* to, Index to_stride);
+  /// The same for rows.
+  void (*round_rows)(const Panel& from, std::byte* to, Index to_stride);
+};
+inline constexpr Index kPairSide = 16;
 
 struct PrimitivesByType {
   Primitives float32;

@@ -31,10 +31,12 @@ void hide_unread_keys(const Tensor& tensor, const AttentionOptions& options) {
 
 class Attention : public OnEachBackendAndType {
  protected:
-  // Results in the sum's type have its accuracy. Halves as results take a GPU to its tensor cores.
+  // Results in the sum's type have its accuracy. Halves as results take a GPU to its tensor cores,
+  // and a CPU to any bfloat16 dot products.
   void check(const Sizes& sizes, const AttentionOptions& options, int threads) {
     check(sizes, options, threads, false);
-    if (target().gpu && size_of(dtype()) == 2) check(sizes, options, threads, true);
+    if (target().gpu ? size_of(dtype()) == 2 : dtype() == DType::bfloat16)
+      check(sizes, options, threads, true);
   }
 
   void check(const Sizes& sizes, AttentionOptions options, int threads, bool in_halves) {
@@ -85,6 +87,10 @@ class Attention : public OnEachBackendAndType {
       options.key_lengths.push_back(chance(random, 0.6) ? sizes.keys
                                                         : uniform(random, 0, sizes.keys));
     }
+    if (chance(random, 0.2)) options.softcap = pick(random, std::array{0.5, 50.0, 1e6});
+    if (chance(random, 0.2)) options.dropout = pick(random, std::array{0.1, 0.5, 0.5, 1.0});
+    options.seed = random();
+    if (chance(random, 0.25)) options.sequences = random_boundaries(sizes);
     if (chance(random, 0.2)) return options;
     const std::array<Index, 8> sides{1, 2, 3, 8, 16, 24, 64, 70};
     options.pattern = Pattern::random(
@@ -93,6 +99,35 @@ class Attention : public OnEachBackendAndType {
         random(), chance(random, 0.3) ? std::optional(sizes.heads) : std::nullopt);
     if (chance(random, 0.4)) options.pattern = with_random_masks(*options.pattern, random);
     return options;
+  }
+
+  // With gaps between the entries, and sequences that are empty.
+  Integers random_boundaries(const Sizes& sizes) {
+    const Index count = uniform(random, 2, 7);
+    const Index rows = chance(random, 0.5) ? 1 : sizes.batch;
+    boundaries.assign(2 * rows * count, -7);
+    for (Index at = 0, last = 0; at < rows * count; ++at) {
+      last = at % count == 0 ? 0 : std::min(sizes.keys, last + uniform(random, 0, sizes.keys / 2));
+      boundaries[2 * at] = static_cast<std::int32_t>(at % count == count - 1 ? sizes.keys : last);
+    }
+    if (rows == 1) return {boundaries.data(), {count}, {2}};
+    return {boundaries.data(), {rows, count}, {2 * count, 2}};
+  }
+
+  // In any order, with repeats and padding, and with the entries of a list apart in memory.
+  BlockLists random_lists(const Sizes& sizes, Shape block) {
+    const Index columns = ceil_div(sizes.keys, block.cols);
+    const Dims shape{chance(random, 0.5) ? 1 : sizes.batch,
+                     pick(random, std::array<Index, 3>{1, sizes.key_heads, sizes.heads}),
+                     ceil_div(sizes.queries, block.rows),
+                     uniform(random, 0, std::min<Index>(columns + 2, 70))};
+    lists.resize(shape.product());
+    for (std::int32_t& entry : lists)
+      entry = static_cast<std::int32_t>(uniform(random, -1, columns - 1));
+    if (chance(random, 0.5)) return {{lists.data(), shape}, block};
+    return {
+        {lists.data(), shape, {1, shape[0], shape[0] * shape[1], shape[0] * shape[1] * shape[2]}},
+        block};
   }
 
   Sizes random_sizes() {
@@ -139,6 +174,8 @@ class Attention : public OnEachBackendAndType {
   }
 
   Random random{4};
+  std::vector<std::int32_t> boundaries;
+  std::vector<std::int32_t> lists;
 };
 
 TEST_P(Attention, RandomCombinationsOfItsOptions) {
@@ -178,6 +215,47 @@ TEST_P(Attention, DenseMasksAndPatternsBySequence) {
     }
     check(sizes, options, static_cast<int>(uniform(random, 1, 5)));
   }
+}
+
+TEST_P(Attention, BlockLists) {
+  const std::array<Index, 7> sides{1, 3, 8, 16, 32, 64, 70};
+  for (int trial = 0; trial < 50 && !HasFailure(); trial += backend().thinning) {
+    SCOPED_TRACE(trial);
+    Sizes sizes = random_sizes();
+    if (chance(random, 0.2)) sizes.depth = sizes.width = 32;
+    AttentionOptions options = random_options(sizes);
+    options.pattern.reset();
+    options.blocks = random_lists(sizes, {pick(random, sides), pick(random, sides)});
+    check(sizes, options, static_cast<int>(uniform(random, 1, 5)));
+  }
+  const Sizes many_columns{1, 2, 1, 3, 2100, 4, 4};
+  check(many_columns, {.blocks = random_lists(many_columns, {2, 1})}, 2);
+}
+
+TEST_P(Attention, WrongListsAndBoundariesAreRefusedOrOnAGpuNeverFollowed) {
+  const Operands x(dtype(), {1, 1, 1, 8, 8, 4, 4}, random);
+  const auto with = [&](std::vector<std::int32_t> entries, std::vector<std::int32_t> ends) {
+    x.run({.blocks = BlockLists{{entries.data(), {1, 1, 1, 3}}, {8, 4}},
+           .sequences = Integers{ends.data(), {std::ssize(ends)}}},
+          target());
+    return x.dk.elements();
+  };
+  constexpr std::int32_t kFar = std::numeric_limits<std::int32_t>::max();
+  if (target().gpu) {
+    const Values right = with({1, -1, -1}, {0, 8});
+    EXPECT_EQ(with({2, 1, -2}, {0, 8}), right);
+    EXPECT_EQ(with({kFar, -kFar - 1, 1}, {-kFar, kFar}), right);
+    with({0, 1, 1}, {9, kFar, 3, -5, 4});
+    EXPECT_TRUE(x.dk.gaps_are_untouched());
+    return;
+  }
+  EXPECT_TRUE(refuses<ArgumentError>("blocks has 2 at [0, 0, 0, 1]", [&] {
+    with({1, 2, 0}, {0, 8});
+  }));
+  EXPECT_TRUE(refuses<ArgumentError>("blocks has -2", [&] { with({-2, 0, 0}, {0, 8}); }));
+  EXPECT_TRUE(refuses<ArgumentError>("falls from 5 to 3", [&] { with({0, 0, 0}, {0, 5, 3, 8}); }));
+  EXPECT_TRUE(refuses<ArgumentError>("runs from 0 to 9", [&] { with({0, 0, 0}, {0, 9}); }));
+  EXPECT_TRUE(refuses<ArgumentError>("runs from 3 to 8", [&] { with({0, 0, 0}, {3, 8}); }));
 }
 
 TEST_P(Attention, EverySizeAroundItsTiles) {

@@ -67,7 +67,8 @@ def window(value: Any) -> Sides:
 
 
 def block_sides(block: Any) -> Sides:
-    if isinstance(block, str) or not np.iterable(block):
+    # Asked in this order, torch.compile can trace the usual cases.
+    if isinstance(block, (int, str)) or not (isinstance(block, tuple) or np.iterable(block)):
         return (integer(block, "block"),) * 2
     return sides(block, "block")
 

@@ -27,6 +27,7 @@ assert_async = _require("_assert_async")
 disable_dynamo: Callable[[_Function], _Function] = _require("_disable_dynamo")
 disable_dispatch_modes = _require("utils._python_dispatch._disable_current_modes")
 disable_subclasses = _require("_C.DisableTorchFunctionSubclass")
+no_torch_function = _require("_C._disabled_torch_function_impl")
 is_alias_of = _require("_C._is_alias_of")
 make_wrapper_subclass = _require("Tensor._make_wrapper_subclass")
 tree_map_only = _require("utils._pytree.tree_map_only")
@@ -41,6 +42,8 @@ uncoalesced_indices = _require("Tensor._indices")
 uncoalesced_values = _require("Tensor._values")
 _tracing_state = _require("_C._get_tracing_state")
 _transforms_are_active = _require("_C._are_functorch_transforms_active")
+_dispatch_modes = _require("_C._len_torch_dispatch_stack")
+_profiler_is_on = _require("_C._autograd._profiler_enabled")
 base_of = _require("Tensor._base").__get__
 version_of = _require("Tensor._version").__get__
 
@@ -84,6 +87,11 @@ def in_forward_mode() -> bool:
 def is_recorded() -> bool:
     """Whether tracing, forward mode or a transform of torch.func must see each operation."""
     return _tracing_state() is not None or _transforms_are_active() or in_forward_mode()
+
+
+def is_watched() -> bool:
+    """Whether anything at all must see each operator."""
+    return is_recorded() or _dispatch_modes() > 0 or _profiler_is_on()
 
 
 def is_mutating(overload: Any) -> bool:

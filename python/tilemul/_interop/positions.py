@@ -19,6 +19,8 @@ def position_array(value: Any, argument: str) -> NumPyArray:
 
 
 def _position_list(value: Any, argument: str, batch: int) -> list[int]:
+    if type(value) is int:
+        return [arguments.integer(value, argument)]
     numbers = position_array(value, argument)
     if numbers.shape not in ((), (1,), (batch,)):
         raise ShapeError(f"{argument} has shape {numbers.shape}; expected an integer or [{batch}]")

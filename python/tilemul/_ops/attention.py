@@ -1,14 +1,17 @@
 """Fused block-sparse attention."""
 
+import secrets
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from tilemul._base import _core, arguments, dtypes
+from tilemul._base.arguments import Block
 from tilemul._core import ArgumentError
 from tilemul._dispatch.operand import check_lies_on, check_not_transposed
 from tilemul._interop.arrays import as_numpy, call_for
 from tilemul._interop.call import Array, Epilogue, to_core
+from tilemul._interop.integers import read_integers
 from tilemul._interop.masks import alignment_of, as_mask, is_boolean, is_causal_bias
 from tilemul._interop.positions import position_lists
 from tilemul._interop.tensors import is_tensor, untraced
@@ -19,7 +22,7 @@ from tilemul._pattern import Pattern
 Causal: TypeAlias = Literal["start", "end"] | bool | None
 
 
-def _causal_name(causal: Any) -> str:
+def causal_name(causal: Any) -> str:
     if causal is None or isinstance(causal, (bool, np.bool_)):
         return "at_offset" if causal else "none"
     if isinstance(causal, str) and causal in ("start", "end"):
@@ -67,6 +70,12 @@ def attention(
     q_offset: Any = None,
     key_starts: Any = None,
     key_lengths: Any = None,
+    blocks: Array = None,
+    block: Block | None = None,
+    sequences: Array = None,
+    softcap: float | None = None,
+    dropout: float = 0.0,
+    seed: int | None = None,
     return_lse: bool = False,
 ) -> Array:
     """`softmax(scale * q @ k.T + bias) @ v` over the keys that each query sees.
@@ -81,8 +90,25 @@ def attention(
 
     `mask` broadcasts to [B, H, Lq, Lk], as in PyTorch: booleans are true where a query sees a key,
     and floats are added to the scores. FlexAttention's BlockMask can be `p` or `mask`.
+
+    `blocks` takes the place of `p`, `mask` and `bias`, for a pattern that changes with each call.
+    It is int32 [B or 1, H or Hk or 1, ceil(Lq / block), n], as `select_blocks` gives: for each
+    block of queries, the blocks of keys that it sees, in any order and padded with -1.
+
+    `sequences` has the boundaries of packed sequences, [S + 1] or [B, S + 1], from 0 to Lk. None
+    of those sees another.
+
+    `softcap` turns a scaled score s into `softcap * tanh(s / softcap)`, before any bias or mask.
+    `dropout` is the chance that a weight is zeroed. Without a `seed`, tensors draw one from
+    PyTorch's generator, and other arrays from the system.
     """
-    alignment, reach = _causal_name(causal), arguments.window(window)
+    if (blocks is None) != (block is None):
+        raise ArgumentError("blocks and block go together: the lists, and the tokens in a block")
+    sides: Any = () if block is None else arguments.block_sides(block)
+    cap = None if softcap is None else arguments.real(softcap, "softcap")
+    chance = arguments.real(dropout, "dropout")
+    seed = None if seed is None else arguments.seed(seed)
+    alignment, reach = causal_name(causal), arguments.window(window)
     if isinstance(mask, Pattern):
         raise ArgumentError("mask is a Pattern; expected an array. Pass a pattern as p")
     if is_causal_bias(mask):
@@ -111,13 +137,27 @@ def attention(
     factor = None if scale is None else arguments.real(scale, "scale")
     positions = (q_offset, key_starts, key_lengths)
     terms = None if bias is None else bias._values
-    if any(is_tensor(each) for each in (q, k, v, terms, mask)):
+    if is_tensor(q) or any(is_tensor(each) for each in (k, v, terms, mask)):
         from tilemul._torch_ops import functions
 
-        indices = None if pattern is None else pattern._indices
-        hiding = p is not None, mask, by_sequence
         results = functions.attention(
-            q, k, v, terms, indices, alignment, reach, factor, positions, *hiding
+            *(q, k, v),
+            causal=alignment,
+            window=reach,
+            scale=factor,
+            positions=positions,
+            mask=mask,
+            bias=terms,
+            pattern=None if pattern is None else pattern._indices,
+            pattern_hides=p is not None,
+            by_sequence=by_sequence,
+            blocks=blocks,
+            block=sides,
+            sequences=sequences,
+            softcap=cap,
+            dropout=chance,
+            seed=seed,
+            needs_lse=return_lse,
         )
         return results if return_lse else results[0]
 
@@ -140,6 +180,17 @@ def attention(
         None if bias is None else bias._to_core(call),
         *(q_offsets, starts, lengths, flags, additive, by_sequence),
     )
+    # These hold any copy until the work is queued.
+    lists = None if blocks is None else read_integers(blocks, "blocks", call)
+    boundaries = None if sequences is None else read_integers(sequences, "sequences", call)
+    if lists is not None:
+        options.follow(to_core(lists), sides)
+    if boundaries is not None:
+        options.pack(to_core(boundaries))
+    if cap is not None:
+        options.cap(cap)
+    if chance:
+        options.drop(chance, secrets.randbits(64) if seed is None else seed)
     lse = call.empty(shape[:3], np.promote_types(dtype, np.float32)) if return_lse else None
 
     def kernel(out: Any, _epilogue: object) -> None:

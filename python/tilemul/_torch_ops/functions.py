@@ -9,7 +9,7 @@ from torch import Tensor
 from tilemul._base import arguments, dtypes
 from tilemul._base.arguments import Activation, Sides
 from tilemul._base.dtypes import DTypeLike, NumPyArray
-from tilemul._core import ArgumentError, synchronize
+from tilemul._core import ArgumentError, DTypeError, synchronize
 from tilemul._interop import arrays, compat
 from tilemul._interop.call import Array
 from tilemul._interop.cuda import cuda_call, device_of
@@ -18,7 +18,7 @@ from tilemul._interop.positions import POSITIONS, position_array
 from tilemul._interop.tensors import refuse_tangents, to_tensor
 from tilemul._torch_ops import gradients
 from tilemul._torch_ops.indices import Indices
-from tilemul._torch_ops.operators import FLOATS, ops
+from tilemul._torch_ops.operators import FLOATS, attend_directly, ops
 
 
 def _constant(value: Array, argument: str) -> Any:
@@ -168,32 +168,91 @@ def _flags(mask: Array, q: Tensor) -> Any:
     return _on_same_memory(arrays.as_numpy(mask, "mask"))
 
 
+def _integers(value: Array, argument: str, q: Tensor) -> Tensor | None:
+    """As int32, on the device of q."""
+    if value is None:
+        return None
+    if not isinstance(value, Tensor):
+        if not torch.compiler.is_compiling():
+            is_on_gpu = device_of(value) is not None
+            value = to_tensor(value) if is_on_gpu else position_array(value, argument).astype(int)
+        value = torch.as_tensor(value)
+    if value.dtype != torch.int32:
+        if value.is_floating_point() or value.is_complex() or value.dtype == torch.bool:
+            raise DTypeError(f"{argument} has dtype {value.dtype}; expected integers")
+        # What is out of range must stay so.
+        value = value.long().clamp(-(2**31), 2**31 - 1).int()
+    on_device: Tensor = value.to(q.device)
+    return on_device
+
+
+def _are_plain(*operands: Any) -> bool:
+    """Whether they are data on the CPU, and nothing needs to see what is computed from them."""
+    if torch.compiler.is_compiling():
+        return False
+    records = torch.is_grad_enabled()
+    for each in operands:
+        if each is not None and (
+            type(each) is not Tensor
+            or not each.is_cpu
+            or each.layout is not torch.strided
+            or each.is_nested
+            or each.is_neg()
+            or (records and each.requires_grad)
+        ):
+            return False
+    return not (
+        torch.is_autocast_enabled("cpu")
+        or compat.is_watched()
+        or torch.overrides.has_torch_function(operands[:1])
+    )
+
+
 def attention(
     q: Array,
     k: Array,
     v: Array,
-    bias: Array,
-    pattern: Indices | None,
+    *,
     causal: str,
     window: Sides,
     scale: float | None,
     positions: tuple[Any, Any, Any],
-    pattern_hides: bool,
-    mask: Array,
-    by_sequence: bool,
-) -> Any:
-    has_flags = mask is not None and is_boolean(mask)
-    *inputs, terms = tensors(
-        {"q": q, "k": k, "v": v, "bias": bias, "mask": None if has_flags else mask}
-    )
-    return ops.attention(
-        *inputs,
+    mask: Array = None,
+    bias: Array = None,
+    pattern: Indices | None = None,
+    pattern_hides: bool = True,
+    by_sequence: bool = False,
+    blocks: Array = None,
+    block: Sides | tuple[()] = (),
+    sequences: Array = None,
+    softcap: float | None = None,
+    dropout: float = 0.0,
+    seed: int | None = None,
+    needs_lse: bool = False,
+    by_tokens: bool = False,
+) -> tuple[Tensor, Any]:
+    """The output, which `by_tokens` is [B, Lq, H, Dv]; and the log-sum-exp, if that is needed."""
+    is_direct = not needs_lse and _are_plain(q, k, v, bias, mask)
+    if not is_direct:
+        has_flags = mask is not None and is_boolean(mask)
+        q, k, v, bias, terms = tensors(
+            {"q": q, "k": k, "v": v, "bias": bias, "mask": None if has_flags else mask}
+        )
+        mask = _flags(mask, q) if has_flags else terms
+        positions = tuple(_positions(each, name) for each, name in zip(positions, POSITIONS))  # type: ignore[assignment]  # noqa: B905
+    drawn = None
+    if dropout and seed is None:
+        drawn = torch.randint(2**63 - 1, (), device="cpu")
+    elif dropout and seed is not None:
+        drawn = torch.full((), (seed + 2**63) % 2**64 - 2**63, dtype=torch.int64, device="cpu")
+    inputs = (
+        *(q, k, v, bias),
         *((None, None, []) if pattern is None else pattern),
-        causal,
-        window,
-        scale,
-        *(_positions(each, name) for each, name in zip(positions, POSITIONS)),  # noqa: B905
-        pattern_hides,
-        _flags(mask, inputs[0]) if has_flags else terms,
-        by_sequence,
+        *(causal, window, scale, *positions, pattern_hides, mask, by_sequence),
+        *(_integers(blocks, "blocks", q), block, _integers(sequences, "sequences", q)),
+        *(softcap, dropout, drawn),
     )
+    if is_direct:
+        return attend_directly(by_tokens, *inputs), None
+    out, lse = ops.attention(*inputs)
+    return out.transpose(1, 2).contiguous() if by_tokens else out, lse

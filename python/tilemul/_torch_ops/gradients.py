@@ -175,18 +175,27 @@ def _softmax_grad_backward(ctx: Any, grad: Tensor) -> Gradients:
 
 
 def _save_attention(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.options, ctx.by_sequence = inputs[4:10], inputs[-1]
-    ctx.save_for_backward(*output, *inputs[:4], *inputs[10:13], inputs[MASK_ARGUMENT])
+    # Tensors are saved, so that a change in place is noticed; but not a pattern's indices.
+    ctx.places = [i for i, x in enumerate(inputs) if isinstance(x, Tensor) and i not in (4, 5)]
+    ctx.arguments = [None if i in ctx.places else x for i, x in enumerate(inputs)]
+    ctx.save_for_backward(*output, *(inputs[i] for i in ctx.places))
 
 
 def _attention_backward(ctx: Any, dout: Tensor, dlse: Tensor) -> Gradients:
-    out, lse, q, k, v, bias, *positions, mask = ctx.saved_tensors
+    out, lse, *saved = ctx.saved_tensors
+    arguments = list(ctx.arguments)
+    for place, tensor in zip(ctx.places, saved, strict=True):
+        arguments[place] = tensor
+    # The forward pass has checked that a bias without a pattern misses nothing.
+    arguments[MASK_ARGUMENT - 1] = True
+    bias, mask = arguments[3], arguments[MASK_ARGUMENT]
     of_bias = bias is not None and ctx.needs_input_grad[3]
     of_mask = mask is not None and ctx.needs_input_grad[MASK_ARGUMENT]
-    arguments = q, k, v, bias, *ctx.options, *positions, True, mask, ctx.by_sequence
     *found, dterms = ops.attention_grad(out, lse, dout, dlse, of_bias or of_mask, *arguments)
-    dmask = dterms.sum_to_size(mask.shape) if of_mask else None
-    return *found, dterms if of_bias else None, *[None] * 10, dmask, None
+    grads = [*found, dterms if of_bias else None, *[None] * (len(arguments) - 4)]
+    if of_mask:
+        grads[MASK_ARGUMENT] = dterms.sum_to_size(mask.shape)
+    return tuple(grads)
 
 
 def _refuse_second_gradient(_ctx: Any, *_grads: Tensor) -> NoReturn:

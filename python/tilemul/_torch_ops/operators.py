@@ -19,6 +19,8 @@ from tilemul._torch_ops.indices import NO_GROUPS, pattern_of
 
 FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
 ops = torch.ops.tilemul
+_NAMES = {dtype: str(dtype).removeprefix("torch.") for dtype in FLOATS}
+_HOST = -1
 
 _library = torch.library.Library("tilemul", "DEF")
 _TAGS = [torch.Tag.pt2_compliant_tag]
@@ -30,7 +32,9 @@ _ATTENTION = (
     "Tensor q, Tensor k, Tensor v, Tensor? bias, Tensor? indptr, Tensor? indices, SymInt[] layout, "
     "str causal, SymInt[] window, float? scale, "
     "Tensor? q_offset, Tensor? key_starts, Tensor? key_lengths, "
-    "bool pattern_hides=True, Tensor? mask=None, bool by_sequence=False"
+    "bool pattern_hides=True, Tensor? mask=None, bool by_sequence=False, "
+    "Tensor? blocks=None, int[] block=[], Tensor? sequences=None, float? softcap=None, "
+    "float dropout=0.0, Tensor? seed=None"
 )
 MASK_ARGUMENT = 14
 
@@ -48,6 +52,26 @@ def _view(tensor: Tensor, argument: str = "out") -> NumPyArray | _core.CudaView:
         tensor = tensor.clone()
     # Tensor.numpy() would forbid for good to resize the storage, by which FSDP frees parameters.
     return cast(tuple[NumPyArray, bool], _core.from_dlpack(to_dlpack(tensor)))[0]
+
+
+def _address(tensor: Tensor, argument: str = "out") -> NumPyArray | _core.CudaView:
+    """Like `_view` at a third of its cost, but the caller keeps the tensor alive."""
+    name = _NAMES.get(tensor.dtype)
+    if name is None or tensor.is_cuda:
+        return _view(tensor, argument)
+    if argument != "out":
+        check_storage(tensor, argument)
+    address = tensor.data_ptr()
+    if address % tensor.itemsize:
+        return _view(tensor, argument)
+    return _core.CudaView(address, name, tensor.shape, tensor.stride(), _HOST, 0)
+
+
+def _words(integers: Tensor, argument: str) -> NumPyArray | _core.CudaView:
+    if integers.dtype != torch.int32:
+        raise DTypeError(f"{argument} has dtype {integers.dtype}; expected torch.int32")
+    check_storage(integers, argument)
+    return _view(integers.view(torch.float32), argument)
 
 
 def _check_one_type(**tensors: Tensor) -> None:
@@ -195,10 +219,17 @@ def _checked_attention(
     pattern_hides: bool = True,
     mask: Tensor | None = None,
     by_sequence: bool = False,
+    blocks: Tensor | None = None,
+    block: Sequence[int] = (),
+    sequences: Tensor | None = None,
+    softcap: float | None = None,
+    dropout: float = 0.0,
+    seed: Tensor | None = None,
 ) -> tuple[_core.Attention, list[NumPyArray | _core.CudaView]]:
-    inputs = [_view(q, "q"), _view(k, "k"), _view(v, "v")]
-    _check_one_type(q=q, k=k, v=v)
-    batch = _core.attention_shape(*(each.shape for each in inputs))[0]
+    inputs = [_address(q, "q"), _address(k, "k"), _address(v, "v")]
+    if not q.dtype == k.dtype == v.dtype:
+        _check_one_type(q=q, k=k, v=v)
+    batch = _core.attention_shape(q.shape, k.shape, v.shape)[0]
     pattern = terms = None
     if indptr is not None and indices is not None:
         pattern = pattern_of(indptr, indices, layout)
@@ -215,9 +246,16 @@ def _checked_attention(
     hiding = pattern if pattern_hides else None
     options = hiding, causal, reach, scale, terms
     q_offsets, starts, lengths = positions
-    return _core.Attention(
-        *options, q_offsets, starts, lengths, flags, additive, by_sequence
-    ), inputs
+    attention = _core.Attention(*options, q_offsets, starts, lengths, flags, additive, by_sequence)
+    if blocks is not None:
+        attention.follow(_words(blocks, "blocks"), (block[0], block[1]))
+    if sequences is not None:
+        attention.pack(_words(sequences, "sequences"))
+    if softcap is not None:
+        attention.cap(softcap)
+    if dropout:
+        attention.drop(dropout, 0 if seed is None else int(seed) % 2**64)
+    return attention, inputs
 
 
 def _attention_shape(q: Tensor, _k: Tensor, v: Tensor, *_options: Any) -> tuple[Tensor, Tensor]:
@@ -231,6 +269,24 @@ def _attention(*arguments: Any) -> tuple[Tensor, Tensor]:
     out, lse = _attention_shape(*arguments)
     attention.forward(q, k, v, _view(out), _view(lse))
     return out, lse
+
+
+def attend_directly(by_tokens: bool, *arguments: Any) -> Tensor:
+    """The operator's first result, without the dispatcher, which costs more than a short call."""
+    attention, (q, k, v) = _checked_attention(*arguments)
+    like = arguments[0]
+    batch, heads, tokens, _ = like.shape
+    width = arguments[2].shape[3]
+    if by_tokens:
+        result = like.new_empty((batch, tokens, heads, width))
+        steps = tokens * heads * width, width, heads * width, 1
+        shape = batch, heads, tokens, width
+        out: Any = _core.CudaView(result.data_ptr(), _NAMES[like.dtype], shape, steps, _HOST, 0)
+    else:
+        result = like.new_empty((batch, heads, tokens, width))
+        out = _address(result)
+    attention.forward(q, k, v, out, None)
+    return cast(Tensor, result)
 
 
 def _attention_grad_shape(

@@ -6,8 +6,9 @@ from tilemul._base import pickles as _pickles
 _arguments.import_extra("torch", "transformers")
 _arguments.import_extra("transformers", "transformers")
 
+from tilemul.transformers._attention import SPARSE_DEFAULTS  # noqa: E402
 from tilemul.transformers._quantizer import TilemulConfig  # noqa: E402
 
-__all__ = ["TilemulConfig"]
+__all__ = ["SPARSE_DEFAULTS", "TilemulConfig"]
 
 _pickles.publish(__name__)

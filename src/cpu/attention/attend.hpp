@@ -14,5 +14,6 @@ void attend(const AttentionCall& call, const Results<std::byte>& results, const 
             const Context& context);
 void attend_backward(const AttentionCall& call, const BackwardCall& backward, const Target& target,
                      const Context& context);
+void select(const SelectionCall& call, const Target& target, const Context& context);
 
 }  // namespace tilemul::cpu

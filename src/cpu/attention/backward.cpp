@@ -53,8 +53,7 @@ Index runs_per_head(Index key_heads, int threads) {
                   ceil_div(Index{4} * threads, key_heads));
 }
 
-std::vector<Run> cut_runs(const AttentionCall& call, std::span<const QueryTile> tiles,
-                          Index parts) {
+std::vector<Run> cut_runs(const HostCall& call, std::span<const QueryTile> tiles, Index parts) {
   std::vector<Run> runs;
   for (Index sequence = 0; sequence < std::ssize(call.sequences); ++sequence) {
     for (Index head = 0; head < call.key_heads; ++head) {
@@ -74,23 +73,25 @@ std::vector<Run> cut_runs(const AttentionCall& call, std::span<const QueryTile> 
   return runs;
 }
 
-template <class T>
+template <class Engine>
 class Differentiator {
  public:
-  Differentiator(const AttentionCall& call, const BackwardCall& backward, const Algebra<T>& algebra,
+  using T = typename Engine::Sum;
+
+  Differentiator(const HostCall& call, const BackwardCall& backward, const Algebra<T>& algebra,
                  Arena<T>& arena, Index own_sums)
       : call_(call),
         backward_(backward),
         algebra_(algebra),
-        scorer_(call, algebra, arena),
-        keys_(call, call.k, call.depth, algebra, arena),
-        values_(call, call.v, call.value_depth, algebra, arena),
-        query_rows_(arena.take(kMostTileRows, call.depth)),
-        incoming_rows_(arena.take(kMostTileRows, call.value_depth)),
+        scorer_(call, true, algebra, arena),
+        by_values_(call, backward.incoming.out, call.v, call.value_depth, algebra, arena),
+        to_dq_(call, call.k, call.depth, algebra, arena),
+        to_dk_(call.q, call.depth, algebra, arena),
+        to_dv_(backward.incoming.out, call.value_depth, algebra, arena),
         incoming_(QueryMatrix<T>(arena, call.value_depth).across()),
         outputs_(QueryMatrix<T>(arena, call.value_depth).across()),
         gradients_(QueryMatrix<T>(arena, kMostChunkKeys).across()),
-        dq_(QueryMatrix<T>(arena, call.depth).across()),
+        dq_(arena.take(kMostTileRows, call.depth)),
         shifts_(arena.take(kMostTileRows)),
         log_totals_(arena.take(kMostTileRows)),
         means_(arena.take(kMostTileRows)),
@@ -106,7 +107,7 @@ class Differentiator {
   void add_to_bias(const QueryTile& tile, const Bias<std::byte>& dbias) {
     start(tile);
     for_each_chunk(call_, tile, [&](const Chunk& chunk) {
-      differentiate(tile, chunk, keys_.fetch(tile, chunk), false);
+      differentiate(tile, chunk, false);
       for_each_bias(call_, dbias, tile, chunk, [&](Index row, const MatrixRef& to, Range columns) {
         algebra_.writer().deliver(gradients_.at(row, columns.begin).source(), to,
                                   {tile.queries.size(), columns.size()}, {.beta = 1});
@@ -119,7 +120,8 @@ class Differentiator {
 
   void start(const QueryTile& tile) {
     const Index rows = tile.rows();
-    scorer_.start(tile, true);
+    scorer_.start(tile, false);
+    by_values_.start(tile, true, 1);
     gather_queries(algebra_, backward_.incoming.out, tile, incoming_, call_.value_depth);
     gather_queries(algebra_, backward_.out, tile, outputs_, call_.value_depth);
     std::fill_n(shifts_, kMostTileRows, kHidden<T>);
@@ -152,11 +154,8 @@ class Differentiator {
     PerQuery sums{};
     maxima.fill(kHidden<T>);
     for_each_chunk(call_, tile, [&](const Chunk& chunk) {
-      score(tile, chunk, keys_.fetch(tile, chunk), false);
-      const Panel panel = algebra_.panel(scorer_.scores(), {rows, chunk.size});
-      algebra_.primitives().softmax.absorb_columns(
-          {panel.data, chunk.size, bytes_at(maxima.data()), bytes_at(totals.data()),
-           bytes_at(factors.data()), panel.stride, panel.vectors});
+      score(tile, chunk, false);
+      scorer_.absorb(chunk, maxima.data(), totals.data(), factors.data());
       for (Index row = 0; row < rows; ++row) sums[row] *= factors[row];
       for (Index key = 0; key < chunk.size; ++key) {
         const T* weights = &scorer_.scores()(0, key);
@@ -176,79 +175,60 @@ class Differentiator {
   }
 
   // Leaves the scores in the scorer, and the gradients of the weights in `gradients_`.
-  void score(const QueryTile& tile, const Chunk& chunk, const ConstMatrixRef& keys,
-             bool is_careful) {
-    scorer_.score(chunk, keys, is_careful);
-    algebra_.multiply(incoming_.source(), values_.fetch(tile, chunk).transposed(), gradients_,
-                      {tile.rows(), chunk.size}, call_.value_depth, false);
+  void score(const QueryTile& tile, const Chunk& chunk, bool is_careful) {
+    scorer_.score(chunk, is_careful);
+    by_values_.run(tile, chunk, gradients_);
+    scorer_.drop(chunk, gradients_);
   }
 
   // Leaves the weights in the scorer, and the gradients of the scores in `gradients_`.
-  void differentiate(const QueryTile& tile, const Chunk& chunk, const ConstMatrixRef& keys,
-                     bool is_careful) {
-    score(tile, chunk, keys, is_careful);
+  void differentiate(const QueryTile& tile, const Chunk& chunk, bool is_careful) {
+    score(tile, chunk, is_careful);
     algebra_.primitives().softmax.differentiate_columns(
         {algebra_.panel(scorer_.scores(), {tile.rows(), chunk.size}), bytes_at(gradients_.data),
          bytes_at(shifts_), bytes_at(log_totals_), bytes_at(means_)});
   }
 
   void add_to_dq(const QueryTile& tile, const Chunk& chunk, bool is_careful) {
-    const ConstMatrixRef keys = keys_.fetch(tile, chunk);
-    differentiate(tile, chunk, keys, is_careful);
-    algebra_.mix(gradients_, scorer_.kept_scores(), keys, dq_, {tile.rows(), call_.depth},
-                 chunk.size);
+    differentiate(tile, chunk, is_careful);
+    scorer_.uncap(chunk, gradients_);
+    to_dq_.add(tile, chunk, gradients_, scorer_.kept_scores(), dq_);
   }
 
-  void turn(const Strided<T>& across, const Strided<T>& in_rows, Shape extent) const {
-    algebra_.clear_padding(in_rows, extent);
-    algebra_.writer().copy(across.source(), in_rows.target(), extent);
-  }
-
+  // The sums for q and k lack the scale until they are delivered.
   void add_tile(const QueryTile& tile, const KeySums<T>& sums) {
     const Index rows = tile.rows();
     start(tile);
-    turn(scorer_.queries(), query_rows_, {rows, call_.depth});
-    turn(incoming_, incoming_rows_, {rows, call_.value_depth});
     algebra_.clear(dq_, {rows, call_.depth});
     // Other tiles add to the keys' sums too, so a query must not spoil those even once.
-    const bool is_careful = !algebra_.is_finite(query_rows_, {rows, call_.depth}) ||
-                            !algebra_.is_finite(incoming_rows_, {rows, call_.value_depth});
+    const bool has_finite_queries = to_dk_.start(tile);
+    const bool is_careful = !to_dv_.start(tile) || !has_finite_queries;
     for_each_chunk(call_, tile, [&](const Chunk& chunk) {
       add_to_dq(tile, chunk, is_careful);
-      for (const KeySpan& span : chunk.spans) {
-        const auto add = [&](const Strided<T>& by_key, const Strided<T>& by_query,
-                             const Strided<T>& to, Index cols) {
-          algebra_.mix(by_key.at(0, span.column).transposed(), scorer_.kept_scores(span.column),
-                       by_query.source(), to.at(span.keys.begin - sums.keys.begin, 0),
-                       {span.keys.size(), cols}, rows);
-        };
-        add(gradients_, query_rows_, sums.dk, call_.depth);
-        add(scorer_.scores(), incoming_rows_, sums.dv, call_.value_depth);
-      }
+      to_dk_.add(tile, chunk, gradients_, scorer_.kept_scores(), sums.dk, sums.keys.begin);
+      scorer_.drop(chunk, scorer_.scores());
+      to_dv_.add(tile, chunk, scorer_.scores(), scorer_.kept_scores(), sums.dv, sums.keys.begin);
     });
     // A hidden key that is not finite spoils only dq, which can be taken again.
     if (!is_careful && !algebra_.is_finite(dq_, {rows, call_.depth})) {
       algebra_.clear(dq_, {rows, call_.depth});
       for_each_chunk(call_, tile, [&](const Chunk& chunk) { add_to_dq(tile, chunk, true); });
     }
-    std::fill_n(means_, kMostTileRows, static_cast<T>(call_.scale));
-    algebra_.primitives().softmax.scale_columns(algebra_.panel(dq_, {rows, call_.depth}),
-                                                bytes_at(means_));
     tile.for_each_head([&](Index head, Index row) {
-      algebra_.writer().copy(dq_.at(row, 0).source(),
-                             backward_.dq.at(tile.sequence, head, tile.queries.begin),
-                             {tile.queries.size(), call_.depth});
+      algebra_.writer().deliver(dq_.at(row, 0).source(),
+                                backward_.dq.at(tile.sequence, head, tile.queries.begin),
+                                {tile.queries.size(), call_.depth}, {.alpha = call_.scale});
     });
   }
 
-  const AttentionCall& call_;
+  const HostCall& call_;
   const BackwardCall& backward_;
   const Algebra<T>& algebra_;
-  Scorer<T> scorer_;
-  KeyRows<T> keys_;
-  KeyRows<T> values_;
-  Strided<T> query_rows_;
-  Strided<T> incoming_rows_;
+  Scorer<Engine> scorer_;
+  typename Engine::Dots by_values_;
+  typename Engine::Mixer to_dq_;
+  typename Engine::Spreader to_dk_;
+  typename Engine::Spreader to_dv_;
   Strided<T> incoming_;
   Strided<T> outputs_;
   Strided<T> gradients_;
@@ -260,10 +240,12 @@ class Differentiator {
   T* own_sums_;
 };
 
-template <class T>
+template <class Engine>
 class Backward {
  public:
-  Backward(const AttentionCall& call, const BackwardCall& backward, const Target& target,
+  using T = typename Engine::Sum;
+
+  Backward(const HostCall& call, const BackwardCall& backward, const Target& target,
            const Context& context)
       : call_(call),
         backward_(backward),
@@ -304,7 +286,7 @@ class Backward {
       largest = std::max(largest, parts > 1 ? 0 : size);
     }
     const auto make = [&](Arena<T>& arena) {
-      return Differentiator<T>(call_, backward_, algebra_, arena, largest);
+      return Differentiator<Engine>(call_, backward_, algebra_, arena, largest);
     };
     WorkspaceLayout needed = workspace_layout_of<T>(make);
     needed.once = kept * Index{sizeof(T)};
@@ -315,7 +297,7 @@ class Backward {
     };
 
     share_out<T>(std::ssize(runs), team_, workspace, make,
-                 [&](Differentiator<T>& worker, Index run) {
+                 [&](Differentiator<Engine>& worker, Index run) {
                    if (parts > 1) return worker.run(runs[run], kept_sums(run));
                    const KeySums<T> sums(call_, worker.own_sums(), runs[run].keys);
                    worker.run(runs[run], sums);
@@ -346,8 +328,8 @@ class Backward {
         if (first < own.end) end = std::min(end, holds(own) ? own.end : own.begin);
         count += holds(own) ? 1 : 0;
       }
-      const auto reduce = [&](Strided<T> KeySums<T>::*which, const Heads<std::byte>& to,
-                              Index cols) {
+      const auto reduce = [&](Strided<T> KeySums<T>::*which, const Heads<std::byte>& to, Index cols,
+                              double scale) {
         const auto source = [&](Index rank) {
           Index part = 0;
           while (!holds(sums_of(part).keys) || rank-- > 0) ++part;
@@ -355,10 +337,10 @@ class Backward {
           return (sums.*which).at(first - sums.keys.begin, 0).source();
         };
         algebra_.writer().reduce(count, source, to.at(sequence, head, first), {end - first, cols},
-                                 {});
+                                 {.alpha = scale});
       };
-      reduce(&KeySums<T>::dk, backward_.dk, call_.depth);
-      reduce(&KeySums<T>::dv, backward_.dv, call_.value_depth);
+      reduce(&KeySums<T>::dk, backward_.dk, call_.depth, call_.scale);
+      reduce(&KeySums<T>::dv, backward_.dv, call_.value_depth, 1);
       keys.begin = end;
     }
   }
@@ -386,17 +368,17 @@ class Backward {
       if (i == std::ssize(tiles_) || place(tiles_[i]) != place(tiles_[i - 1])) starts.push_back(i);
     }
     const auto make = [&](Arena<T>& arena) {
-      return Differentiator<T>(call_, backward_, algebra_, arena, 0);
+      return Differentiator<Engine>(call_, backward_, algebra_, arena, 0);
     };
     const Workspace workspace(workspace_layout_of<T>(make), team_.size(), 1, context_);
     share_out<T>(std::ssize(starts) - 1, team_, workspace, make,
-                 [&](Differentiator<T>& worker, Index row) {
+                 [&](Differentiator<Engine>& worker, Index row) {
                    for (Index i = starts[row]; i < starts[row + 1]; ++i)
                      worker.add_to_bias(tiles_[i], dbias);
                  });
   }
 
-  const AttentionCall& call_;
+  const HostCall& call_;
   const BackwardCall& backward_;
   const Context& context_;
   const Algebra<T> algebra_;
@@ -408,9 +390,11 @@ class Backward {
 
 void attend_backward(const AttentionCall& call, const BackwardCall& backward, const Target& target,
                      const Context& context) {
-  if (call.q.first.dtype == DType::float64)
-    return Backward<double>(call, backward, target, context).run();
-  Backward<float>(call, backward, target, context).run();
+  const bool may_round = backward.out.first.dtype == DType::bfloat16 &&
+                         backward.incoming.out.first.dtype == DType::bfloat16;
+  with_engine(call, may_round, target, [&]<class Engine>(Engine) {
+    Backward<Engine>(HostCall(call), backward, target, context).run();
+  });
 }
 
 }  // namespace tilemul::cpu

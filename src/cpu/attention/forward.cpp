@@ -1,4 +1,5 @@
 #include <cmath>
+#include <utility>
 
 #include "cpu/attention/scorer.hpp"
 
@@ -22,7 +23,7 @@ struct WorkItem {
 
 // The cuts depend on the problem alone, so that the number of threads changes no bit.
 struct WorkItems {
-  WorkItems(const AttentionCall& call, std::span<const QueryTile> tiles) {
+  WorkItems(const HostCall& call, std::span<const QueryTile> tiles) {
     constexpr Index kEnoughItems = 128;
     constexpr Index kLeastKeys = 1024;
     Index keys = 0;
@@ -47,17 +48,17 @@ struct WorkItems {
   Index partial_rows = 0;
 };
 
-template <class T>
+template <class Engine>
 class Attender {
  public:
-  Attender(const AttentionCall& call, const Algebra<T>& algebra, Arena<T>& arena)
+  using T = typename Engine::Sum;
+
+  Attender(const HostCall& call, const Algebra<T>& algebra, Arena<T>& arena)
       : call_(call),
         algebra_(algebra),
-        softmax_(algebra.primitives().softmax),
-        scorer_(call, algebra, arena),
-        keys_(call, call.k, call.depth, algebra, arena),
-        values_(call, call.v, call.value_depth, algebra, arena),
-        outputs_(arena, call.value_depth),
+        scorer_(call, false, algebra, arena),
+        mixer_(call, call.v, call.value_depth, algebra, arena),
+        outputs_(arena.take(kMostTileRows, call.value_depth)),
         maxima_(arena.take(kMostTileRows)),
         totals_(arena.take(kMostTileRows)),
         factors_(arena.take(kMostTileRows)) {}
@@ -71,7 +72,7 @@ class Attender {
     const Index width = call_.value_depth;
     attend(tile);
     normalise(tile.rows());
-    algebra_.writer().copy(outputs().source(), part.target(), {tile.rows(), width});
+    algebra_.writer().copy(outputs_.source(), part.target(), {tile.rows(), width});
     for (Index row = 0; row < tile.rows(); ++row) {
       part(row, width) = maxima_[row];
       part(row, width + 1) = totals_[row];
@@ -82,7 +83,7 @@ class Attender {
   void merge(const SplitTile& split, const Strided<T>& parts, const Results<std::byte>& results) {
     const Index rows = split.whole.rows();
     const Index width = call_.value_depth;
-    begin(rows, false);
+    begin(rows);
     for (Index row = 0; row < rows; ++row) {
       for (Index part = 0; part < split.parts; ++part) {
         maxima_[row] = std::max(maxima_[row], parts(part * rows + row, width));
@@ -93,7 +94,7 @@ class Attender {
             parts(part * rows + row, width + 1) * std::exp(parts(part * rows + row, width) - shift);
         totals_[row] += weight;
         algebra_.writer().deliver(parts.at(part * rows + row, 0).source(),
-                                  outputs().at(row, 0).target(), {1, width},
+                                  outputs_.at(row, 0).target(), {1, width},
                                   {.alpha = weight, .beta = 1});
       }
     }
@@ -101,56 +102,37 @@ class Attender {
   }
 
  private:
-  [[nodiscard]] Strided<T> outputs() const { return outputs_.lying(is_across_); }
-
-  void begin(Index rows, bool is_across) {
-    is_across_ = is_across;
+  void begin(Index rows) const {
     std::fill_n(maxima_, kMostTileRows, kHidden<T>);
     std::fill_n(totals_, kMostTileRows, T{0});
-    algebra_.clear(outputs(), {rows, call_.value_depth});
+    algebra_.clear(outputs_, {rows, call_.value_depth});
   }
 
   // A hidden value that is not finite spoils the sums through its weight of zero. That is rare, so
   // only then are they taken again, with care.
   void attend(const QueryTile& tile) {
-    scorer_.start(tile, 2 * tile.rows() > algebra_.lanes());
+    scorer_.start(tile, true);
     sum_values(tile, false);
-    if (!algebra_.is_finite(outputs(), {tile.rows(), call_.value_depth})) sum_values(tile, true);
+    if (!algebra_.is_finite(outputs_, {tile.rows(), call_.value_depth})) sum_values(tile, true);
+    const auto scale = static_cast<T>(scorer_.pending_scale());
+    for (Index row = 0; row < tile.rows(); ++row) maxima_[row] *= scale;
   }
 
   void sum_values(const QueryTile& tile, bool is_careful) {
-    const Index rows = tile.rows();
-    begin(rows, scorer_.is_across());
+    begin(tile.rows());
+    bool is_first = true;
     for_each_chunk(call_, tile, [&](const Chunk& chunk) {
-      scorer_.score(chunk, keys_.fetch(tile, chunk), is_careful);
-      absorb(rows, chunk.size);
-      algebra_.mix(scorer_.scores(), scorer_.kept_scores(), values_.fetch(tile, chunk), outputs(),
-                   {rows, call_.value_depth}, chunk.size);
+      scorer_.score(chunk, is_careful);
+      scorer_.absorb(chunk, maxima_, totals_, factors_);
+      if (!std::exchange(is_first, false)) scale_outputs(tile.rows());
+      scorer_.drop(chunk, scorer_.scores());
+      mixer_.add(tile, chunk, scorer_.scores(), scorer_.kept_scores(), outputs_);
     });
   }
 
-  void absorb(Index rows, Index keys) {
-    const Strided<T> scores = scorer_.scores();
-    if (is_across_) {
-      const Panel panel = algebra_.panel(scores, {rows, keys});
-      softmax_.absorb_columns({panel.data, keys, bytes_at(maxima_), bytes_at(totals_),
-                               bytes_at(factors_), panel.stride, panel.vectors});
-    }
-    for (Index row = 0; !is_across_ && row < rows; ++row) {
-      softmax_.absorb_row({bytes_at(&scores(row, 0)), keys, bytes_at(maxima_ + row),
-                           bytes_at(totals_ + row), bytes_at(factors_ + row)});
-    }
-    scale_outputs(rows);
-  }
-
-  void scale_outputs(Index rows) {
-    if (is_across_) {
-      return softmax_.scale_columns(algebra_.panel(outputs(), {rows, call_.value_depth}),
-                                    bytes_at(factors_));
-    }
-    for (Index row = 0; row < rows; ++row) {
-      if (factors_[row] != 1) algebra_.scale(&outputs()(row, 0), call_.value_depth, factors_[row]);
-    }
+  void scale_outputs(Index rows) const {
+    algebra_.primitives().softmax.scale_rows(algebra_.panel(outputs_, {rows, call_.value_depth}),
+                                             bytes_at(factors_));
   }
 
   void normalise(Index rows) {
@@ -167,7 +149,7 @@ class Attender {
     }
     const Index count = tile.queries.size();
     tile.for_each_head([&](Index head, Index row) {
-      algebra_.writer().copy(outputs().at(row, 0).source(),
+      algebra_.writer().copy(outputs_.at(row, 0).source(),
                              results.out.at(tile.sequence, head, tile.queries.begin),
                              {count, call_.value_depth});
       if (!results.lse) return;
@@ -176,40 +158,39 @@ class Attender {
     });
   }
 
-  const AttentionCall& call_;
+  const HostCall& call_;
   const Algebra<T>& algebra_;
-  const SoftmaxKernels& softmax_;
-  Scorer<T> scorer_;
-  KeyRows<T> keys_;
-  KeyRows<T> values_;
-  QueryMatrix<T> outputs_;
+  Scorer<Engine> scorer_;
+  typename Engine::Mixer mixer_;
+  Strided<T> outputs_;
   T* maxima_;
   T* totals_;
   T* factors_;
-  bool is_across_ = true;
 };
 
-template <class T>
-void attend_in(const AttentionCall& call, const Results<std::byte>& results, const Target& target,
-               const Context& context) {
+template <class Engine>
+void attend_with(const HostCall& call, const Results<std::byte>& results, const Target& target,
+                 const Context& context) {
+  using T = typename Engine::Sum;
   const std::vector<QueryTile> tiles = cut_queries(call);
   const WorkItems items(call, tiles);
   const Algebra<T> algebra(target);
   const Team team(cycles_of(call, tiles, 2, target), target, context);
-  const auto make = [&](Arena<T>& arena) { return Attender<T>(call, algebra, arena); };
+  const auto make = [&](Arena<T>& arena) { return Attender<Engine>(call, algebra, arena); };
   const Index pitch = Arena<T>::pitch(call.value_depth + 2);
   WorkspaceLayout needed = workspace_layout_of<T>(make);
   needed.once = items.partial_rows * pitch * Index{sizeof(T)};
   const Workspace workspace(needed, team.size(), 1, context);
   const Strided<T> parts{reinterpret_cast<T*>(workspace.of_run()), pitch, 1};
 
-  share_out<T>(std::ssize(items.all), team, workspace, make, [&](Attender<T>& worker, Index item) {
-    const auto& [tile, row] = items.all[item];
-    if (row) return worker.run_part(tile, parts.at(*row, 0));
-    worker.run(tile, results);
-  });
+  share_out<T>(std::ssize(items.all), team, workspace, make,
+               [&](Attender<Engine>& worker, Index item) {
+                 const auto& [tile, row] = items.all[item];
+                 if (row) return worker.run_part(tile, parts.at(*row, 0));
+                 worker.run(tile, results);
+               });
   share_out<T>(std::ssize(items.split), team, workspace, make,
-               [&](Attender<T>& worker, Index item) {
+               [&](Attender<Engine>& worker, Index item) {
                  worker.merge(items.split[item], parts.at(items.split[item].first_row, 0), results);
                });
 }
@@ -218,9 +199,9 @@ void attend_in(const AttentionCall& call, const Results<std::byte>& results, con
 
 void attend(const AttentionCall& call, const Results<std::byte>& results, const Target& target,
             const Context& context) {
-  if (call.q.first.dtype == DType::float64)
-    return attend_in<double>(call, results, target, context);
-  attend_in<float>(call, results, target, context);
+  with_engine(call, results.out.first.dtype == DType::bfloat16, target, [&]<class Engine>(Engine) {
+    attend_with<Engine>(HostCall(call), results, target, context);
+  });
 }
 
 }  // namespace tilemul::cpu

@@ -1,146 +1,129 @@
 #pragma once
 
-// The step that both directions share: the scores of a tile of queries against a chunk of keys.
+// The step that all passes share: the scores of a tile of queries against a chunk of keys.
 //
-// Lanes run across the queries. Then the softmax needs no sum across lanes, and keys and values are
-// only ever broadcast, so they need no transposing. Too few queries to fill a vector lie in rows
-// instead, and take dot products.
+// Lanes run across the queries. Then the softmax needs no sum across lanes, and keys are only ever
+// broadcast, so they need no transposing. Too few queries to fill a vector lie in rows instead, and
+// take dot products.
 
-#include <limits>
+#include <cmath>
 
-#include "cpu/attention/scratch.hpp"
+#include "cpu/attention/float_engine.hpp"
+#include "cpu/attention/pair_engine.hpp"
 
 namespace tilemul::cpu {
 
-template <class T>
-inline constexpr T kHidden = -std::numeric_limits<T>::infinity();
-
-/// Room for a matrix with a row for each query of a tile, in either orientation.
-template <class T>
-class QueryMatrix {
- public:
-  QueryMatrix(Arena<T>& arena, Index cols)
-      : pitch_(Arena<T>::pitch(cols)),
-        data_(arena.take(std::max(kMostTileRows * pitch_, cols * kAcrossPitch))) {}
-
-  [[nodiscard]] Strided<T> across() const { return {data_, 1, kAcrossPitch}; }
-  [[nodiscard]] Strided<T> in_rows() const { return {data_, pitch_, 1}; }
-  [[nodiscard]] Strided<T> lying(bool is_across) const { return is_across ? across() : in_rows(); }
-
- private:
-  static constexpr Index kAcrossPitch = Arena<T>::pitch(kMostTileRows);
-  Index pitch_;
-  T* data_;
-};
-
-/// Brings the keys or the values of a chunk together, as contiguous rows of T.
-template <class T>
-class KeyRows {
- public:
-  KeyRows(const AttentionCall& call, const Heads<const std::byte>& source, Index depth,
-          const Algebra<T>& algebra, Arena<T>& arena)
-      : call_(call),
-        source_(source),
-        depth_(depth),
-        algebra_(algebra),
-        is_usable_(source.first.dtype == kDTypeOf<T> && source.first.col_stride == 1 &&
-                   depth % algebra.lanes() == 0),
-        copy_(arena.take(kMostChunkKeys, depth)) {}
-
-  [[nodiscard]] ConstMatrixRef fetch(const QueryTile& tile, const Chunk& chunk) const {
-    const ConstMatrixRef all = source_.at(tile.sequence, call_.key_head_of(tile.heads.begin));
-    // Rows far apart would crowd a few sets of the cache, which matters once they are used again.
-    const bool is_compact = all.row_stride == depth_ || 2 * tile.rows() <= algebra_.lanes();
-    if (is_usable_ && is_compact && chunk.spans.size() == 1) {
-      return all.at(chunk.spans[0].keys.begin, 0);
-    }
-    algebra_.clear_padding(copy_, {chunk.size, depth_});
-    for (const KeySpan& span : chunk.spans) {
-      algebra_.writer().copy(all.at(span.keys.begin, 0), copy_.at(span.column, 0).target(),
-                             {span.keys.size(), depth_});
-    }
-    return copy_.source();
-  }
-
- private:
-  const AttentionCall& call_;
-  const Heads<const std::byte>& source_;
-  Index depth_;
-  const Algebra<T>& algebra_;
-  bool is_usable_;
-  Strided<T> copy_;
-};
-
-template <class T>
-void gather_queries(const Algebra<T>& algebra, const Heads<const std::byte>& source,
-                    const QueryTile& tile, const Strided<T>& to, Index cols) {
-  algebra.clear_padding(to, {tile.rows(), cols});
-  tile.for_each_head([&](Index head, Index row) {
-    algebra.writer().copy(source.at(tile.sequence, head, tile.queries.begin),
-                          to.at(row, 0).target(), {tile.queries.size(), cols});
-  });
+/// Calls body(an engine). Weights are rounded to bfloat16 only if that may be.
+template <class Body>
+void with_engine(const AttentionCall& call, bool may_round, const Target& target,
+                 const Body& body) {
+  const DType dtype = call.q.first.dtype;
+  if (dtype == DType::float64) return body(FloatEngine<double>{});
+  if (dtype == DType::bfloat16 && may_round && pair_kernels_for(target.isa) != nullptr)
+    return body(PairEngine{});
+  body(FloatEngine<float>{});
 }
 
-template <class T>
+template <class Engine>
 class Scorer {
  public:
-  Scorer(const AttentionCall& call, const Algebra<T>& algebra, Arena<T>& arena)
+  using T = typename Engine::Sum;
+
+  Scorer(const HostCall& call, bool is_backward, const Algebra<T>& algebra, Arena<T>& arena)
       : call_(call),
         algebra_(algebra),
-        queries_(arena, call.depth),
+        dots_(call, call.q, call.k, call.depth, algebra, arena),
         scores_(arena, kMostChunkKeys),
-        spare_(arena, kMostChunkKeys) {}
+        spare_(arena, kMostChunkKeys),
+        slopes_(is_backward && call.softcap != 0
+                    ? QueryMatrix<T>(arena, kMostChunkKeys).across().data
+                    : nullptr),
+        // The exponential takes a factor for free.
+        defers_scale_(!Engine::kScalesQueries && !is_backward && !call.bias && call.softcap == 0 &&
+                      call.scale > 1e-30 && call.scale < 1e30) {}
 
-  void start(const QueryTile& tile, bool is_across) {
+  void start(const QueryTile& tile, bool may_lie_in_rows) {
     tile_ = tile;
-    is_across_ = is_across;
-    gather_queries(algebra_, call_.q, tile, queries(), call_.depth);
-    const Panel panel = algebra_.panel(queries(), {tile.rows(), call_.depth});
-    for (Index row = 0; row < panel.rows; ++row) {
-      algebra_.scale(reinterpret_cast<T*>(panel.data + row * panel.stride),
-                     panel.vectors * algebra_.lanes(), call_.scale);
-    }
+    is_across_ = !Engine::kTakesFewRows || !may_lie_in_rows || 2 * tile.rows() > algebra_.lanes();
+    dots_.start(tile, is_across_, call_.scale);
+    if (!call_.dropout.is_on()) return;
+    tile.for_each_head([&](Index head, Index row) {
+      const std::uint32_t code = call_.dropout.code_of_head(tile.sequence, head);
+      for (Index i = 0; i < tile.queries.size(); ++i)
+        query_codes_[row + i] = Dropout::code_of_query(code, tile.queries.begin + i);
+    });
   }
 
-  /// Scaled.
-  [[nodiscard]] Strided<T> queries() const { return queries_.lying(is_across_); }
   [[nodiscard]] Strided<T> scores() const { return scores_.lying(is_across_); }
-  [[nodiscard]] bool is_across() const { return is_across_; }
+  /// The factor that the scores still lack.
+  [[nodiscard]] double pending_scale() const { return defers_scale_ ? call_.scale : 1; }
 
   /// Hidden scores become −∞. If `keeps_copy`, later steps can still tell which those were.
-  void score(const Chunk& chunk, const ConstMatrixRef& keys, bool keeps_copy) {
-    if (is_across_) {
-      algebra_.multiply(queries().source(), keys.transposed(), scores(), {tile_.rows(), chunk.size},
-                        call_.depth, false);
-    } else {
-      take_dots(chunk, keys);
-    }
+  void score(const Chunk& chunk, bool keeps_copy) {
+    const Shape extent{tile_.rows(), chunk.size};
+    dots_.run(tile_, chunk, scores());
+    if (!is_across_ && (call_.softcap != 0 || call_.dropout.is_on())) clear_spare_lanes(extent);
+    if (!Engine::kScalesQueries && !defers_scale_) algebra_.scale(scores(), extent, call_.scale);
+    if (call_.softcap != 0)
+      softmax().cap(algebra_.panel(scores(), extent), call_.softcap, bytes_at(slopes_));
     if (call_.bias) add_bias(chunk, *call_.bias);
     if (chunk.visible != nullptr) hide(*chunk.visible, chunk.size);
     has_copy_ = keeps_copy;
     if (!keeps_copy) return;
     const Strided<T> copy = spare_.lying(is_across_);
-    algebra_.clear_padding(copy, {tile_.rows(), chunk.size});
-    algebra_.writer().copy(scores().source(), copy.target(), {tile_.rows(), chunk.size});
+    algebra_.clear_padding(copy, extent);
+    algebra_.writer().copy(scores().source(), copy.target(), extent);
   }
 
-  /// The copy from this column on, or null.
-  [[nodiscard]] T* kept_scores(Index column = 0) const {
-    return has_copy_ ? &spare_.lying(is_across_)(0, column) : nullptr;
+  /// The copy, or null.
+  [[nodiscard]] const T* kept_scores() const {
+    return has_copy_ ? spare_.lying(is_across_).data : nullptr;
+  }
+
+  /// Turns the scores into weights; see AbsorbArgs.
+  void absorb(const Chunk& chunk, T* maxima, T* totals, T* factors) const {
+    if (is_across_) {
+      const Panel panel = algebra_.panel(scores(), {tile_.rows(), chunk.size});
+      return softmax().absorb_columns({panel.data, chunk.size, bytes_at(maxima), bytes_at(totals),
+                                       bytes_at(factors), panel.stride, panel.vectors,
+                                       pending_scale()});
+    }
+    for (Index row = 0; row < tile_.rows(); ++row) {
+      softmax().absorb_row({bytes_at(&scores()(row, 0)), chunk.size, bytes_at(maxima + row),
+                            bytes_at(totals + row), bytes_at(factors + row)});
+    }
+  }
+
+  /// Applies any dropout to a matrix that lies as the scores do.
+  void drop(const Chunk& chunk, const Strided<T>& matrix) const {
+    const Dropout& dropout = call_.dropout;
+    if (!dropout.is_on()) return;
+    std::array<std::uint32_t, kMostChunkKeys> key_codes{};
+    for (const KeySpan& span : chunk.spans) {
+      for (Index i = 0; i < span.keys.size(); ++i)
+        key_codes[span.column + i] = dropout.code_of_key(span.keys.begin + i);
+    }
+    softmax().drop({algebra_.panel(matrix, {tile_.rows(), chunk.size}),
+                    is_across_ ? key_codes.data() : query_codes_.data(),
+                    is_across_ ? query_codes_.data() : key_codes.data(), dropout.threshold,
+                    dropout.factor});
+  }
+
+  /// From the gradients of capped scores to those before the cap.
+  void uncap(const Chunk& chunk, const Strided<T>& gradients) const {
+    if (slopes_ == nullptr) return;
+    softmax().chain(algebra_.panel(gradients, {tile_.rows(), chunk.size}), bytes_at(slopes_));
   }
 
  private:
-  void take_dots(const Chunk& chunk, const ConstMatrixRef& keys) const {
-    constexpr Index kUnit = sizeof(T);
-    std::array<const std::byte*, kMostChunkKeys> rows;
-    std::array<std::byte*, kMostChunkKeys> columns;
-    for (Index key = 0; key < chunk.size; ++key) {
-      rows[key] = keys.data + key * keys.row_stride * kUnit;
-      columns[key] = bytes_at(&scores()(0, key));
+  [[nodiscard]] const SoftmaxKernels& softmax() const { return algebra_.primitives().softmax; }
+
+  // Dot products leave stale bytes there, which could be subnormal, and so slow.
+  void clear_spare_lanes(Shape extent) const {
+    for (Index row = 0; row < extent.rows; ++row) {
+      std::fill(&scores()(row, extent.cols),
+                &scores()(row, round_up(extent.cols, algebra_.lanes())), T{0});
     }
-    algebra_.take_dots({bytes_at(queries().data), queries().row_stride * kUnit, kUnit,
-                        static_cast<int>(tile_.rows()), call_.depth, rows.data(), kUnit,
-                        columns.data(), scores().row_stride * kUnit, static_cast<int>(chunk.size)});
   }
 
   void add_bias(const Chunk& chunk, const Bias<const std::byte>& bias) const {
@@ -175,13 +158,17 @@ class Scorer {
                              kHidden<T>);
   }
 
-  const AttentionCall& call_;
+  const HostCall& call_;
   const Algebra<T>& algebra_;
-  QueryMatrix<T> queries_;
+  typename Engine::Dots dots_;
   QueryMatrix<T> scores_;
   // First the bias, and then the copy of the scores.
   QueryMatrix<T> spare_;
+  // Of the cap.
+  T* slopes_;
+  bool defers_scale_;
   QueryTile tile_{};
+  std::array<std::uint32_t, kMostTileRows> query_codes_{};
   bool is_across_ = true;
   bool has_copy_ = false;
 };

@@ -3,6 +3,7 @@
 // Matrices in scratch memory, and the arithmetic on them.
 
 #include <algorithm>
+#include <limits>
 
 #include "cpu/attention/tiles.hpp"
 #include "cpu/runtime/epilogue_writer.hpp"
@@ -11,6 +12,9 @@
 #include "support/pages.hpp"
 
 namespace tilemul::cpu {
+
+template <class T>
+inline constexpr T kHidden = -std::numeric_limits<T>::infinity();
 
 template <class T>
 std::byte* bytes_at(T* data) {
@@ -66,11 +70,13 @@ class Algebra {
   explicit Algebra(const Target& target)
       : primitives_(primitives_for(target.isa, kDTypeOf<T>)),
         dots_(dots_kernel(target)),
+        pairs_(pair_kernels_for(target.isa)),
         writer_(primitives_, kDTypeOf<T>),
         lanes_(primitives_.vector_bytes / Index{sizeof(T)}) {}
 
   [[nodiscard]] const Primitives& primitives() const { return primitives_; }
   [[nodiscard]] const EpilogueWriter& writer() const { return writer_; }
+  [[nodiscard]] const PairKernels& pairs() const { return *pairs_; }
   void take_dots(const SddmmArgs& args) const { dots_.run(args); }
   [[nodiscard]] Index lanes() const { return lanes_; }
   [[nodiscard]] int vectors(Index cols) const { return static_cast<int>(ceil_div(cols, lanes_)); }
@@ -94,9 +100,16 @@ class Algebra {
       clear(matrix.at(0, extent.cols / lanes_ * lanes_), {extent.rows, 1});
   }
 
-  void scale(T* first, Index count, double factor) const {
-    primitives().apply_epilogue(
-        {.sums = {bytes_at(first)}, .out = bytes_at(first), .cols = count, .alpha = factor});
+  /// Padding too.
+  void scale(const Strided<T>& matrix, Shape extent, double factor) const {
+    const Panel all = panel(matrix, extent);
+    const Index stride = all.stride / Index{sizeof(T)};
+    primitives().apply_epilogue({.sums = {all.data, stride},
+                                 .out = all.data,
+                                 .out_stride = stride,
+                                 .rows = all.rows,
+                                 .cols = all.vectors * lanes_,
+                                 .alpha = factor});
   }
 
   /// Padding counts too.
@@ -104,35 +117,10 @@ class Algebra {
     return primitives().softmax.is_finite(panel(matrix, extent));
   }
 
-  /// out = or += lhs·rhs. Lanes run along `out`'s contiguous side, and the operand that shares that
-  /// side must be contiguous there too.
-  void multiply(const ConstMatrixRef& lhs, const ConstMatrixRef& rhs, const Strided<T>& out,
-                Shape extent, Index depth, bool accumulate) const {
-    primitives().multiply_dense(args_for(lhs, rhs, out, extent, depth, accumulate));
-  }
-
-  /// out += weights·rhs. Given `scores`, which lie as the weights do, it leaves out the hidden
-  /// terms. That is slower, but their weight of zero would not keep a NaN or ∞ out.
-  void mix(const Strided<T>& weights, T* scores, const ConstMatrixRef& rhs, const Strided<T>& out,
-           Shape extent, Index depth) const {
-    const DenseArgs args = args_for(weights.source(), rhs, out, extent, depth, true);
-    if (scores == nullptr) return primitives().multiply_dense(args);
-    primitives().softmax.multiply_visible({args, bytes_at(scores), out.col_stride != 1});
-  }
-
- private:
-  static const SddmmKernel& dots_kernel(const Target& target) {
-    const std::vector<const SddmmKernel*> all = sddmm_kernels(target.isa, kDTypeOf<T>);
-    return **std::ranges::find_if(all, &SddmmKernel::dots);
-  }
-
-  [[nodiscard]] DenseArgs args_for(const ConstMatrixRef& lhs, const ConstMatrixRef& rhs,
-                                   const Strided<T>& out, Shape extent, Index depth,
-                                   bool accumulate) const {
-    if (out.col_stride != 1) {
-      return args_for(rhs.transposed(), lhs.transposed(), out.transposed(), extent.transposed(),
-                      depth, accumulate);
-    }
+  /// out = or += lhs·rhs, where rows of `rhs` and `out` are contiguous.
+  [[nodiscard]] DenseArgs product(const ConstMatrixRef& lhs, const ConstMatrixRef& rhs,
+                                  const Strided<T>& out, Shape extent, Index depth,
+                                  bool accumulate) const {
     constexpr Index kUnit = sizeof(T);
     return {lhs.data,
             lhs.row_stride * kUnit,
@@ -147,11 +135,46 @@ class Algebra {
             accumulate};
   }
 
+ private:
+  static const SddmmKernel& dots_kernel(const Target& target) {
+    const std::vector<const SddmmKernel*> all = sddmm_kernels(target.isa, kDTypeOf<T>);
+    return **std::ranges::find_if(all, &SddmmKernel::dots);
+  }
+
   const Primitives& primitives_;
   const SddmmKernel& dots_;
+  const PairKernels* pairs_;
   EpilogueWriter writer_;
   Index lanes_;
 };
+
+/// Room for a matrix with a row for each query of a tile, in either orientation.
+template <class T>
+class QueryMatrix {
+ public:
+  QueryMatrix(Arena<T>& arena, Index cols)
+      : pitch_(Arena<T>::pitch(cols)),
+        data_(arena.take(std::max(kMostTileRows * pitch_, cols * kAcrossPitch))) {}
+
+  [[nodiscard]] Strided<T> across() const { return {data_, 1, kAcrossPitch}; }
+  [[nodiscard]] Strided<T> in_rows() const { return {data_, pitch_, 1}; }
+  [[nodiscard]] Strided<T> lying(bool is_across) const { return is_across ? across() : in_rows(); }
+
+ private:
+  static constexpr Index kAcrossPitch = Arena<T>::pitch(kMostTileRows);
+  Index pitch_;
+  T* data_;
+};
+
+template <class T>
+void gather_queries(const Algebra<T>& algebra, const Heads<const std::byte>& source,
+                    const QueryTile& tile, const Strided<T>& to, Index cols) {
+  algebra.clear_padding(to, {tile.rows(), cols});
+  tile.for_each_head([&](Index head, Index row) {
+    algebra.writer().copy(source.at(tile.sequence, head, tile.queries.begin),
+                          to.at(row, 0).target(), {tile.queries.size(), cols});
+  });
+}
 
 /// Calls body(worker, item) for `count` items on all of a team, with a Worker made on each thread.
 template <class T, class MakeWorker, class Body>

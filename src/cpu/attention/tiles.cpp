@@ -11,21 +11,25 @@ namespace {
 
 // Heads join where their queries alone would not fill a tile, as in decoding: then they read each
 // key once between them.
-Index heads_per_tile(const AttentionCall& call) {
-  if (call.grouping.by_head) return 1;
-  const Index queries =
-      std::min(call.queries, call.pattern ? call.pattern->block().rows : kMaxSide);
+Index heads_per_tile(const HostCall& call) {
+  if (!call.grouping.follows_keys()) return 1;
+  const Index queries = std::min(call.queries, call.rows ? call.rows->block.rows : kMaxSide);
   const Index sharing = call.heads / call.key_heads;
   Index heads = std::clamp<Index>(kMostTileRows / queries, 1, sharing);
   while (sharing % heads != 0) --heads;
   return heads;
 }
 
-Index queries_from(const AttentionCall& call, Index position) {
+// How many queries from this one on may share a tile.
+Index queries_from(const HostCall& call, Index sequence, Index query) {
+  const Index position = call.sequences[sequence].offset + query;
   if (position < 0) return -position;
-  if (!call.pattern) return kMostTileRows;
-  const Index height = call.pattern->block().rows;
-  return height - position % height;
+  // Past the last boundary, queries see nothing.
+  const Index packed = call.boundaries.around(sequence, position).end - position;
+  const Index most = packed > 0 ? packed : kMostTileRows;
+  if (!call.rows) return most;
+  const Index height = call.rows->block.rows;
+  return std::min(most, height - call.row_of(sequence, query) % height);
 }
 
 // From the first to the last column in which one of these rows has an element.
@@ -46,31 +50,33 @@ Range used_columns(BlockMask mask, Range rows, Index width) {
 
 }  // namespace
 
-QueryTile with_keys(const AttentionCall& call, QueryTile tile, Range limits) {
+QueryTile with_keys(const HostCall& call, QueryTile tile, Range limits) {
   const Index position = call.sequences[tile.sequence].offset + tile.queries.begin;
-  const Range seen{std::max(limits.begin, position - call.window.before),
-                   std::min(limits.end, position + tile.queries.size() + call.window.after)};
+  const Range packed = call.boundaries.around(tile.sequence, position);
+  const Range seen{
+      std::max({limits.begin, packed.begin, position - call.window.before}),
+      std::min({limits.end, packed.end, position + tile.queries.size() + call.window.after})};
   tile.keys = tile.blocks = {};
   if (position < 0 || seen.size() <= 0) return tile;
-  if (!call.pattern) {
+  if (!call.rows) {
     tile.keys = seen;
     return tile;
   }
-  const Pattern& pattern = *call.pattern;
-  const auto [height, width] = pattern.block();
+  const BlockRows& all = *call.rows;
+  const auto [height, width] = all.block;
+  const Index row = call.row_of(tile.sequence, tile.queries.begin);
   const Index block_row =
-      call.grouping.of(tile.sequence, tile.heads.begin) * pattern.grid().rows + position / height;
-  const auto columns = pattern.indices();
+      call.grouping.of(tile.sequence, tile.heads.begin) * all.per_group + row / height;
+  const auto columns = all.columns;
   const auto first_from = [&](Index column) {
-    return std::lower_bound(columns.begin() + pattern.indptr()[block_row],
-                            columns.begin() + pattern.indptr()[block_row + 1], column) -
+    return std::lower_bound(columns.begin() + all.starts[block_row],
+                            columns.begin() + all.starts[block_row + 1], column) -
            columns.begin();
   };
   tile.blocks = {first_from(seen.begin / width), first_from(ceil_div(seen.end, width))};
-  const Masks masks = Masks::of(pattern);
-  const Range rows{position % height, position % height + tile.queries.size()};
+  const Range rows{row % height, row % height + tile.queries.size()};
   const auto keys_in = [&](Index block) {
-    const Range used = used_columns(masks[block], rows, width);
+    const Range used = used_columns(all.masks[block], rows, width);
     return Range{std::max(seen.begin, columns[block] * width + used.begin),
                  std::min(seen.end, columns[block] * width + used.end)};
   };
@@ -89,7 +95,7 @@ QueryTile with_keys(const AttentionCall& call, QueryTile tile, Range limits) {
   return tile;
 }
 
-std::vector<QueryTile> cut_queries(const AttentionCall& call) {
+std::vector<QueryTile> cut_queries(const HostCall& call) {
   std::vector<QueryTile> tiles;
   if (call.heads == 0 || call.queries == 0) return tiles;
   const Index together = heads_per_tile(call);
@@ -97,8 +103,8 @@ std::vector<QueryTile> cut_queries(const AttentionCall& call) {
     const Sequence& sequence = call.sequences[number];
     for (Index head = 0; head < call.heads; head += together) {
       for (Index query = 0; query < call.queries; query = tiles.back().queries.end) {
-        const Index count = std::min({queries_from(call, sequence.offset + query),
-                                      kMostTileRows / together, call.queries - query});
+        const Index count = std::min(
+            {queries_from(call, number, query), kMostTileRows / together, call.queries - query});
         tiles.push_back(with_keys(call, {number, {head, head + together}, {query, query + count}},
                                   sequence.keys));
       }
@@ -107,22 +113,22 @@ std::vector<QueryTile> cut_queries(const AttentionCall& call) {
   return tiles;
 }
 
-Index count_keys(const AttentionCall& call, const QueryTile& tile) {
-  if (!call.pattern) return tile.keys.size();
-  return std::min(tile.keys.size(), tile.blocks.size() * call.pattern->block().cols);
+Index count_keys(const HostCall& call, const QueryTile& tile) {
+  if (!call.rows) return tile.keys.size();
+  return std::min(tile.keys.size(), tile.blocks.size() * call.rows->block.cols);
 }
 
-QueryTile part_of_keys(const AttentionCall& call, const QueryTile& tile, Index part, Index parts) {
+QueryTile part_of_keys(const HostCall& call, const QueryTile& tile, Index part, Index parts) {
   const auto boundary = [&](Index number) {
     if (number == parts) return tile.keys.end;
-    if (!call.pattern) return tile.keys.begin + tile.keys.size() * number / parts;
+    if (!call.rows) return tile.keys.begin + tile.keys.size() * number / parts;
     const Index block = tile.blocks.begin + tile.blocks.size() * number / parts;
-    return std::max(tile.keys.begin, call.pattern->indices()[block] * call.pattern->block().cols);
+    return std::max(tile.keys.begin, call.rows->columns[block] * call.rows->block.cols);
   };
   return with_keys(call, tile, {boundary(part), boundary(part + 1)});
 }
 
-Sight find_visible(const AttentionCall& call, const QueryTile& tile, const Chunk& chunk,
+Sight find_visible(const HostCall& call, const QueryTile& tile, const Chunk& chunk,
                    Visible& visible) {
   const Index position = call.sequences[tile.sequence].offset + tile.queries.begin;
   const Index count = tile.queries.size();
@@ -138,8 +144,8 @@ Sight find_visible(const AttentionCall& call, const QueryTile& tile, const Chunk
       }
     }
   }
-  if (const Masks masks = call.pattern ? Masks::of(*call.pattern) : Masks{}; !masks.empty()) {
-    const Shape block = call.pattern->block();
+  if (const Masks masks = call.rows ? call.rows->masks : Masks{}; !masks.empty()) {
+    const Shape block = call.rows->block;
     for_each_block(chunk, block, position, [&](Index number, Shape corner, Range columns) {
       const BlockMask mask = masks[number];
       if (mask.is_whole()) return;
@@ -158,7 +164,7 @@ Sight find_visible(const AttentionCall& call, const QueryTile& tile, const Chunk
   return sees_any ? Sight::some : Sight::none;
 }
 
-double cycles_of(const AttentionCall& call, std::span<const QueryTile> tiles, int products,
+double cycles_of(const HostCall& call, std::span<const QueryTile> tiles, int products,
                  const Target& target) {
   // A few rows cost as much as loading their keys, and a query as much as a few keys.
   constexpr Index kLeastRows = 8;

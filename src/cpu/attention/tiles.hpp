@@ -6,8 +6,8 @@
 #include <span>
 
 #include "cpu/attention/attend.hpp"
+#include "cpu/attention/block_rows.hpp"
 #include "cpu/runtime/team.hpp"
-#include "matrix/masks.hpp"
 #include "support/numbers.hpp"
 
 namespace tilemul::cpu {
@@ -16,8 +16,8 @@ namespace tilemul::cpu {
 inline constexpr Index kMostTileRows = 64;
 inline constexpr Index kMostChunkKeys = 64;
 
-/// Queries of one block row, in heads that share their keys and their pattern. Its rows are those
-/// queries, head after head.
+/// Queries of one block row and one packed sequence, in heads that share their keys and their
+/// pattern. Its rows are those queries, head after head.
 struct QueryTile {
   Index sequence;
   Range heads;
@@ -38,19 +38,19 @@ struct QueryTile {
 };
 
 /// All queries, by sequence and then by head.
-std::vector<QueryTile> cut_queries(const AttentionCall& call);
+std::vector<QueryTile> cut_queries(const HostCall& call);
 
 /// The tile with the keys and blocks that its queries see within `limits`.
-QueryTile with_keys(const AttentionCall& call, QueryTile tile, Range limits);
+QueryTile with_keys(const HostCall& call, QueryTile tile, Range limits);
 
 /// About how many keys a tile visits.
-Index count_keys(const AttentionCall& call, const QueryTile& tile);
+Index count_keys(const HostCall& call, const QueryTile& tile);
 
 /// One of `parts` tiles that share the keys evenly.
-QueryTile part_of_keys(const AttentionCall& call, const QueryTile& tile, Index part, Index parts);
+QueryTile part_of_keys(const HostCall& call, const QueryTile& tile, Index part, Index parts);
 
 /// An estimate for one thread and some tiles, each of which makes this many products.
-double cycles_of(const AttentionCall& call, std::span<const QueryTile> tiles, int products,
+double cycles_of(const HostCall& call, std::span<const QueryTile> tiles, int products,
                  const Target& target);
 
 /// Consecutive keys, which start in a stored block and at a column of their chunk.
@@ -58,6 +58,8 @@ struct KeySpan {
   Range keys;
   Index block;
   Index column;
+
+  [[nodiscard]] Range columns() const { return {column, column + keys.size()}; }
 };
 
 /// For each row of a tile, a bit for each key of a chunk that it sees.
@@ -75,12 +77,12 @@ struct Chunk {
 enum class Sight : std::uint8_t { none, some, all };
 
 /// By the window and by the masks of partial blocks. `visible` is filled in unless all is seen.
-Sight find_visible(const AttentionCall& call, const QueryTile& tile, const Chunk& chunk,
+Sight find_visible(const HostCall& call, const QueryTile& tile, const Chunk& chunk,
                    Visible& visible);
 
 /// Leaves out those of which the tile sees nothing.
 template <class Body>
-void for_each_chunk(const AttentionCall& call, const QueryTile& tile, const Body& body) {
+void for_each_chunk(const HostCall& call, const QueryTile& tile, const Body& body) {
   std::array<KeySpan, kMostChunkKeys> spans;
   Visible visible;
   std::size_t count = 0;
@@ -105,9 +107,9 @@ void for_each_chunk(const AttentionCall& call, const QueryTile& tile, const Body
       if (size == kMostChunkKeys) flush();
     }
   };
-  if (call.pattern) {
-    const Index width = call.pattern->block().cols;
-    const auto columns = call.pattern->indices();
+  if (call.rows) {
+    const Index width = call.rows->block.cols;
+    const auto columns = call.rows->columns;
     for (Index block = tile.blocks.begin; block < tile.blocks.end; ++block) {
       const Index first = columns[block] * width;
       add({std::max(first, tile.keys.begin), std::min(first + width, tile.keys.end)}, block);
@@ -135,15 +137,14 @@ void for_each_block(const Chunk& chunk, Shape block, Index position, const Body&
 /// Calls body(the first row of a head in the tile, its terms of the bias, the chunk's columns that
 /// they are for).
 template <class Byte, class Body>
-void for_each_bias(const AttentionCall& call, const Bias<Byte>& bias, const QueryTile& tile,
+void for_each_bias(const HostCall& call, const Bias<Byte>& bias, const QueryTile& tile,
                    const Chunk& chunk, const Body& body) {
   const Index position = call.sequences[tile.sequence].offset + tile.queries.begin;
   tile.for_each_head([&](Index head, Index row) {
     const BasicMatrixRef<Byte> first = bias.blocks.at(tile.sequence, head);
     if (bias.is_dense) {
       for (const KeySpan& span : chunk.spans) {
-        body(row, first.at(tile.queries.begin, span.keys.begin),
-             Range{span.column, span.column + span.keys.size()});
+        body(row, first.at(tile.queries.begin, span.keys.begin), span.columns());
       }
       return;
     }

@@ -20,6 +20,7 @@ extern const KernelTable kPortableInt8Kernels, kAvx2Int8Kernels, kAvxVnniKernels
     kAvx512Int8Kernels, kAvx512VnniKernels, kNeonInt8Kernels, kNeonDotKernels;
 extern const PrimitivesByType kPortablePrimitives, kAvx2Primitives, kAvx512Primitives,
     kNeonPrimitives;
+extern const PairKernels kAvx512Bf16Pairs, kAmxPairs;
 
 namespace {
 
@@ -31,6 +32,7 @@ struct InstructionSet {
   Features leaves_out;
   const PrimitivesByType* primitives;
   const KernelTable* kernels;
+  const PairKernels* pairs = nullptr;
 };
 
 // The fastest last. CPUs with AMX have vector dot products that are slower than float32.
@@ -45,9 +47,9 @@ constexpr std::array kInstructionSets{
     InstructionSet{Isa::avx512, kAvx2 | kAvx512, kAvx512Bf16 | kAmxBf16, &kAvx512Primitives,
                    &kAvx512Kernels},
     InstructionSet{Isa::avx512bf16, kAvx2 | kAvx512 | kAvx512Bf16, kAmxBf16, &kAvx512Primitives,
-                   &kAvx512Bf16Kernels},
+                   &kAvx512Bf16Kernels, &kAvx512Bf16Pairs},
     InstructionSet{Isa::amx, kAvx2 | kAvx512 | kAmxBf16, kAvx512Bf16, &kAvx512Primitives,
-                   &kAmxKernels},
+                   &kAmxKernels, &kAmxPairs},
 #endif
 #ifdef TILEMUL_HAS_NEON
     InstructionSet{Isa::neon, kNeon, 0, &kNeonPrimitives, &kNeonKernels},
@@ -158,6 +160,8 @@ const Primitives& primitives_for(Isa isa, DType dtype) {
   const PrimitivesByType& both = *available(isa).primitives;
   return dtype == DType::float64 ? both.float64 : both.float32;
 }
+
+const PairKernels* pair_kernels_for(Isa isa) { return available(isa).pairs; }
 
 void check_target(const Target& target) {
   const Target real = Target::cpu(target.tiles, target.isa);

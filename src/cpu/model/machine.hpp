@@ -20,6 +20,8 @@ std::string name_of(const SpmmKernel& kernel);
 std::string name_of(const SddmmKernel& kernel);
 
 const Primitives& primitives_for(Isa isa, DType dtype);
+/// Null without bfloat16 dot products.
+const PairKernels* pair_kernels_for(Isa isa);
 
 /// What turns rows of an operand into rows of units.
 inline auto packer_of(const Arithmetic& arithmetic, const Primitives& primitives) {

@@ -40,6 +40,19 @@ class MatrixRegisters {
   MatrixRegisters(MatrixRegisters&&) = delete;
   MatrixRegisters& operator=(MatrixRegisters&&) = delete;
 
+  /// For many short uses, with no object: makes all registers whole, unless they are, since that
+  /// takes as long as eight products. They stay so until `release`, or until other code runs.
+  static void keep_whole() {
+    constexpr std::uint64_t kBytes = 0x0040'0040'0040'0040;
+    alignas(kRowBytes) static constexpr std::uint64_t kWhole[8] = {
+        1, 0, kBytes, kBytes, 0, 0, 0x1010'1010'1010'1010};
+    alignas(kRowBytes) std::uint64_t now[8];
+    asm volatile("sttilecfg %0" : "=m"(now));
+    if (now[2] != kWhole[2] || now[3] != kWhole[3] || now[6] != kWhole[6])
+      asm volatile("ldtilecfg %0" : : "m"(kWhole));
+  }
+  static void release() { asm volatile("tilerelease"); }
+
   template <int kNumber>
   static void clear() {
     asm volatile("tilezero %%tmm%c0" : : "i"(kNumber));

@@ -57,6 +57,15 @@ struct F32 {
 
   static float sum(Vec value) { return _mm512_reduce_add_ps(value); }
 
+  static Vec fraction(Vec x) {
+    return _mm512_reduce_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+  }
+  /// value·2^⌊power⌋, or zero where that could be subnormal, and so slow.
+  static Vec scaled_unless_negligible(Vec value, Vec power) {
+    return _mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(power, splat(-126), _CMP_NLT_UQ), value,
+                                  power);
+  }
+
   static Vec zip_low(Vec a, Vec b) {
     return _mm512_permutex2var_ps(
         a, _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23), b);

@@ -5,11 +5,11 @@
 namespace tilemul::cpu::simd {
 namespace {
 
-/// Operands hold two consecutive steps of the sum in each 32-bit lane; sums are floats. `Dot` is
-/// the one instruction that plain AVX-512 lacks.
-template <class Dot>
+/// Operands hold two consecutive steps of the sum in each 32-bit lane; sums are floats.
+/// `Instruction` is the one that plain AVX-512 lacks.
+template <class Instruction>
 struct BFloat16Pairs : F32 {
-  static Vec fma(Vec a, Vec b, Vec c) { return Dot::add_products(c, a, b); }
+  static Vec fma(Vec a, Vec b, Vec c) { return Instruction::add_products(c, a, b); }
 
   /// The first `count` elements of two rows as pairs. Without `odd`, its half is zero.
   static Vec load_pairs(const BFloat16* even, const BFloat16* odd, int count) {
@@ -20,6 +20,14 @@ struct BFloat16Pairs : F32 {
     return _mm512_castsi512_ps(_mm512_or_si512(widened(even), _mm512_slli_epi32(widened(odd), 16)));
   }
 };
+
+#ifdef __AVX512BF16__
+struct Dot {
+  static __m512 add_products(__m512 sums, __m512 a, __m512 b) {
+    return _mm512_dpbf16_ps(sums, __builtin_bit_cast(__m512bh, a), __builtin_bit_cast(__m512bh, b));
+  }
+};
+#endif
 
 }  // namespace
 }  // namespace tilemul::cpu::simd

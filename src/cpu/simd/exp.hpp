@@ -58,23 +58,69 @@ struct ExpConstants<double> {
                                        1};
 };
 
-/// e^x for x ≤ 0, within 2 units in the last place. It is zero where it would be subnormal.
+/// x = n·ln 2 + rest, for x up to 80; below kLowest, x counts as that.
 template <class V>
-static typename V::Vec exp_of_negative(typename V::Vec x) {
+struct Reduced {
   using Vec = typename V::Vec;
   using Constants = ExpConstants<typename V::Scalar>;
-  using Bits [[gnu::vector_size(sizeof(Vec))]] = typename Constants::Bits;
-  const Vec shifter = V::splat(Constants::kShifter);
-  const Vec lowest = V::splat(Constants::kLowest);
-  const Vec clamped = lowest > x ? lowest : x;
-  const Vec shifted =
-      V::fma(clamped, V::splat(1 / (Constants::kLn2High + Constants::kLn2Low)), shifter);
-  const Vec power = shifted - shifter;
-  const Vec rest = V::fma(power, V::splat(-Constants::kLn2Low),
-                          V::fma(power, V::splat(-Constants::kLn2High), clamped));
-  const auto scale =
-      __builtin_bit_cast(Vec, __builtin_bit_cast(Bits, shifted) << Constants::kFractionBits);
-  return x < lowest ? Vec{} : polynomial<V>(rest, Constants::kSeries) * scale;
+
+  explicit Reduced(Vec x) {
+    using Bits [[gnu::vector_size(sizeof(Vec))]] = typename Constants::Bits;
+    const Vec shifter = V::splat(Constants::kShifter);
+    const Vec lowest = V::splat(Constants::kLowest);
+    const Vec clamped = lowest > x ? lowest : x;
+    const Vec shifted =
+        V::fma(clamped, V::splat(1 / (Constants::kLn2High + Constants::kLn2Low)), shifter);
+    const Vec power = shifted - shifter;
+    rest = V::fma(power, V::splat(-Constants::kLn2Low),
+                  V::fma(power, V::splat(-Constants::kLn2High), clamped));
+    two_to_n =
+        __builtin_bit_cast(Vec, __builtin_bit_cast(Bits, shifted) << Constants::kFractionBits);
+  }
+
+  Vec rest;
+  Vec two_to_n;
+};
+
+/// e^x for x that is negative or small, within 2 units in the last place. It is zero where it would
+/// be subnormal.
+template <class V>
+static typename V::Vec exp_of_negative(typename V::Vec x) {
+  using Constants = ExpConstants<typename V::Scalar>;
+  const Reduced<V> reduced(x);
+  return x < V::splat(Constants::kLowest)
+             ? typename V::Vec{}
+             : polynomial<V>(reduced.rest, Constants::kSeries) * reduced.two_to_n;
+}
+
+/// e^(x·scale) for a product up to a few units. Where it saves instructions, the exponent is
+/// rounded once more, which shows only in results far from 1.
+template <class V>
+static typename V::Vec exp_of_scaled(typename V::Vec x, double scale) {
+  if constexpr (requires { V::fraction(x); }) {
+    // A minimax fit of 2^x from 0 to 1, within 9e-8.
+    constexpr float kSeries[] = {0.00186714169F, 0.00901700556F, 0.0557999313F,
+                                 0.240164444F,   0.693151295F,   1.0F};
+    const typename V::Vec power = x * static_cast<float>(scale * 1.4426950408889634);
+    return V::scaled_unless_negligible(polynomial<V>(V::fraction(power), kSeries), power);
+  } else {
+    return exp_of_negative<V>(x * static_cast<typename V::Scalar>(scale));
+  }
+}
+
+/// With a small relative error near zero too.
+template <class V>
+static typename V::Vec hyperbolic_tangent(typename V::Vec x) {
+  using Vec = typename V::Vec;
+  constexpr auto& kSeries = ExpConstants<typename V::Scalar>::kSeries;
+  const Reduced<V> reduced(-2 * (x < 0 ? -x : x));
+  // Without its last term, the series is that of (e^rest − 1) / rest.
+  Vec series = V::splat(kSeries[0]);
+  unrolled<sizeof kSeries / sizeof kSeries[0] - 2>(
+      [&](int i) { series = V::fma(series, reduced.rest, V::splat(kSeries[i + 1])); });
+  const Vec below_one = V::fma(series * reduced.rest, reduced.two_to_n, reduced.two_to_n - 1);
+  const Vec negative = below_one / (below_one + 2);
+  return x < 0 ? negative : -negative;
 }
 
 }  // namespace tilemul::cpu::kernels

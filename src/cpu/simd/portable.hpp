@@ -7,6 +7,7 @@
 // Optional members, which vectors.hpp otherwise supplies: load_first and store_first. A
 // wrapper whose vector is a whole cache line may also have stream, a store past the caches. One
 // with pinned, which holds a value in a register at that point, gets the kernel spmm_groups.
+// One with fraction and scaled_unless_negligible gets a shorter exponential in attention.
 // One whose zips stay within the halves of a vector must have low_halves and high_halves.
 
 #include "matrix/scalar.hpp"

@@ -126,6 +126,17 @@ TILEMUL_DEVICE Sum sum_of_lanes(Sum value, int least, int end) {
   return value;
 }
 
+/// The sum over the lanes before this one, and that over all.
+TILEMUL_DEVICE std::array<int, 2> sums_up_to_lane(int value) {
+  int before = 0;
+  for (int bit = 1; bit < kWarp; bit *= 2) {
+    const int other = shuffle_xor(value, bit);
+    before += (lane_index() & bit) != 0 ? other : 0;
+    value += other;
+  }
+  return {before, value};
+}
+
 template <class Sum>
 TILEMUL_DEVICE Sum greatest_of_lanes(Sum value, int lanes) {
   for (int bit = 1; bit < lanes; bit *= 2) value = std::fmax(value, shuffle_xor(value, bit));

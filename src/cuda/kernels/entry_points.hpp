@@ -23,5 +23,7 @@ template <class Half>
 Kernel<AttentionArgs> tensor_attention_kernel(Pass pass, int slab);
 Kernel<AttentionArgs> fma_attention_kernel(Pass pass, DType sum);
 Kernel<QueryRowsArgs> query_rows_kernel(DType sum);
+Kernel<ListArgs> list_kernel();
+Kernel<ChoiceArgs> choice_kernel(DType sum);
 
 }  // namespace tilemul::cuda

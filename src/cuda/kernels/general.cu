@@ -1,5 +1,7 @@
 // Every kernel that needs no tensor cores.
 
+#include "cuda/kernels/attention/choice.hpp"
+#include "cuda/kernels/attention/lists.hpp"
 #include "cuda/kernels/attention/passes.hpp"
 #include "cuda/kernels/attention/query_rows.hpp"
 #include "cuda/kernels/dots.hpp"
@@ -64,5 +66,7 @@ Kernel<AttentionArgs> fma_attention_kernel(Pass pass, DType sum) {
 Kernel<ProductArgs> reduce_kernel(DType sum) { return kernel_for_sum<Reduce>(sum); }
 Kernel<RowsArgs> rows_kernel(DType sum) { return kernel_for_sum<Row>(sum); }
 Kernel<QueryRowsArgs> query_rows_kernel(DType sum) { return kernel_for_sum<QueryRows>(sum); }
+Kernel<ListArgs> list_kernel() { return kernel_of<ListSteps>(); }
+Kernel<ChoiceArgs> choice_kernel(DType sum) { return kernel_for_sum<Choose>(sum); }
 
 }  // namespace tilemul::cuda

@@ -3,6 +3,7 @@
 #include "cuda/kernels/entry_points.hpp"
 #include "cuda/runtime/operations.hpp"
 #include "cuda/runtime/resident_pattern.hpp"
+#include "cuda/runtime/tidy_lists.hpp"
 
 namespace tilemul::cuda {
 namespace {
@@ -38,10 +39,16 @@ class Launcher {
     if (call.pattern) {
       pattern_ = &ResidentPattern::of(*call.pattern, by_keys);
       args.block_rows = pattern_->on(stream);
-      args.grouping = call.grouping;
     }
+    if (call.lists)
+      args.block_rows.block = by_keys ? call.lists->block.transposed() : call.lists->block;
+    args.counts_queries = call.lists.has_value();
+    args.grouping = call.grouping;
+    args.boundaries = call.boundaries;
     args.window = by_keys ? Window{call.window.after, call.window.before} : call.window;
     args.scale = call.scale;
+    args.softcap = call.softcap;
+    args.dropout = call.dropout;
     if (call.bias) args.bias = *call.bias;
     if (by_keys) args.bias.blocks.first = args.bias.blocks.first.transposed();
     const Index width = std::max(pass == Pass::forward ? 0 : call.depth,
@@ -49,6 +56,10 @@ class Launcher {
     args.slabs = pass == Pass::refine ? 1 : narrow(std::max<Index>(ceil_div(width, slab_), 1));
     args.parts = 1;
     cut_block_rows();
+  }
+
+  void follow(const TidyLists& lists) {
+    if (call_.lists) args.block_rows = lists.block_rows(pass_ == Pass::by_keys);
   }
 
   Tokens& queries() { return pass_ == Pass::by_keys ? args.others : args.own; }
@@ -63,7 +74,7 @@ class Launcher {
 
   // Heads that share their keys and their pattern fill a tile together, as in decoding.
   void join_heads() {
-    if (args.grouping.by_head) return;
+    if (!args.grouping.follows_keys()) return;
     args.tile_heads = std::clamp<int>(kMostTileRows / args.tile_tokens, 1, args.sharing);
     while (args.sharing % args.tile_heads != 0) --args.tile_heads;
   }
@@ -77,6 +88,8 @@ class Launcher {
       longest = std::max(longest, sequence.keys.size());
     longest = std::min(longest, call_.window.before + call_.window.after + args.tile_tokens);
     if (pattern_) longest = std::min(longest, pattern_->longest() * args.block_rows.block.cols);
+    if (call_.lists)
+      longest = std::min(longest, call_.lists->length() * args.block_rows.block.cols);
     return std::max(1, static_cast<int>(std::min(8 * stream_.gpu().multiprocessors / warps,
                                                  real(longest / kLeastKeysOfAPart))));
   }
@@ -121,7 +134,7 @@ class Launcher {
     args.tile_heads = 1;
     bool is_within_pattern = pattern_ != nullptr;
     for (const Sequence& sequence : call_.sequences) {
-      const Index offset = pass_ == Pass::by_keys ? 0 : sequence.offset;
+      const Index offset = pass_ == Pass::by_keys || args.counts_queries ? 0 : sequence.offset;
       const Range block_rows{floor_div(offset, height),
                              floor_div(offset + args.own.count - 1, height) + 1};
       args.num_block_rows = std::max(args.num_block_rows, block_rows.size());
@@ -193,13 +206,15 @@ void attend(const AttentionCall& call, const Results<std::byte>& results, const 
   forward.join_heads();
   args.parts = forward.parts_to_fill_gpu();
   args.results = {results.out, results.lse.value_or(Heads<std::byte>{})};
+  const Index size = size_of(sum_type(dtype));
+  args.part_stride = args.parts == 1 ? 0 : count_queries(call) * (call.value_depth + 2);
+  const Index parts_bytes = round_up(args.parts * args.part_stride * size, 16);
+  const Scratch scratch(stream, parts_bytes + TidyLists::bytes(call, false), context);
+  forward.follow({call, false, scratch.data() + parts_bytes, stream});
   if (args.parts == 1) return forward.launch();
 
   // Each part has its results, and then their maxima and totals.
   const std::array<Heads<std::byte>, 2> merged = args.results;
-  const Index size = size_of(sum_type(dtype));
-  args.part_stride = count_queries(call) * (call.value_depth + 2);
-  const Scratch scratch(stream, args.parts * args.part_stride * size, context);
   args.results = {
       query_rows_at(scratch.data(), call, call.value_depth),
       query_rows_at(scratch.data() + count_queries(call) * call.value_depth * size, call, 2)};
@@ -216,6 +231,17 @@ void attend(const AttentionCall& call, const Results<std::byte>& results, const 
                     stream);
 }
 
+void weigh_key_blocks(const AttentionCall& call, Index width, Index columns,
+                      const Heads<std::byte>& parts, Index part_stride, const Stream& stream) {
+  Launcher forward(call, Pass::forward, true, stream);
+  forward.join_heads();
+  forward.args.parts = narrow(columns);
+  forward.args.part_keys = width;
+  forward.args.part_stride = part_stride;
+  forward.args.results[1] = parts;
+  forward.launch();
+}
+
 void attend_backward(const AttentionCall& call, const BackwardCall& backward,
                      const Target& /*target*/, const Context& context) {
   const std::optional<View>& dbias = backward.dbias;
@@ -224,7 +250,9 @@ void attend_backward(const AttentionCall& call, const BackwardCall& backward,
   const DType sum = sum_type(dtype);
   const Index statistics_bytes = count_queries(call) * kStatistics * size_of(sum);
   const Index dbias_bytes = dbias ? dbias->shape.product() * size_of(sum) : 0;
-  const Scratch scratch(stream, statistics_bytes + dbias_bytes, context);
+  const Index sums_bytes = round_up(statistics_bytes + dbias_bytes, 16);
+  const Scratch scratch(stream, sums_bytes + TidyLists::bytes(call, true), context);
+  const TidyLists lists(call, true, scratch.data() + sums_bytes, stream);
   const Heads<std::byte> statistics = query_rows_at(scratch.data(), call, kStatistics);
   const Heads<const std::byte> dlse = backward.incoming.lse.value_or(Heads<const std::byte>{});
   const View sums = View(scratch.data() + statistics_bytes, sum, dbias ? dbias->shape : Dims{})
@@ -247,6 +275,7 @@ void attend_backward(const AttentionCall& call, const BackwardCall& backward,
     if (call.key_heads == 0 || (pass != Pass::by_keys && call.heads == 0)) continue;
     Launcher launcher(call, pass, has_half_results, stream);
     AttentionArgs& args = launcher.args;
+    launcher.follow(lists);
     launcher.queries().second = launcher.rows_of(backward.incoming.out, call.value_depth);
     args.statistics = statistics;
     args.dlse = dlse;
@@ -254,10 +283,15 @@ void attend_backward(const AttentionCall& call, const BackwardCall& backward,
     if (pass == Pass::by_queries && dbias_bytes > 0) {
       // Sequences and heads that share a bias add to its gradient in turn.
       args.dbias = call.like_bias(sums);
+      args.stops_at_cap = true;
       launcher.launch(
           args.dbias.blocks.sequence_stride == 0,
           args.dbias.blocks.head_stride == 0 && (args.dbias.is_dense || !args.grouping.by_head));
-      continue;
+      if (call.softcap == 0) continue;
+      // A lane has no registers for the gradients on both sides of the cap, so dq takes another
+      // pass.
+      args.dbias = {};
+      args.stops_at_cap = false;
     }
     if (pass != Pass::by_keys) launcher.join_heads();
     launcher.launch();

@@ -44,5 +44,10 @@ void attend(const AttentionCall& call, const Results<std::byte>& results, const 
             const Context& context);
 void attend_backward(const AttentionCall& call, const BackwardCall& backward, const Target& target,
                      const Context& context);
+/// Queues the maximum and the total of each query in each of the first blocks of keys, of which
+/// there must be two at least.
+void weigh_key_blocks(const AttentionCall& call, Index width, Index columns,
+                      const Heads<std::byte>& parts, Index part_stride, const Stream& stream);
+void select(const SelectionCall& call, const Target& target, const Context& context);
 
 }  // namespace tilemul::cuda

@@ -345,7 +345,7 @@ std::unique_ptr<Executor> make_executor(const Problem& problem, const Target& ta
 }  // namespace
 
 const Backend& backend() {
-  static constexpr Backend kBackend{make_executor, run_softmax, attend, attend_backward};
+  static constexpr Backend kBackend{make_executor, run_softmax, attend, attend_backward, select};
   return kBackend;
 }
 

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "matrix/dropout.hpp"
 #include "matrix/support.hpp"
 #include "support/tensor.hpp"
 
@@ -56,13 +57,58 @@ class Reference {
     Index in_bias;
     double score;
     double magnitude;
+    // The derivative of the cap, and dropout's factor.
+    double cap_slope = 1;
+    double kept = 1;
   };
+
+  [[nodiscard]] static Index entry(const Integers& integers, const Dims& place) {
+    Index offset = 0;
+    for (int back = 1; back <= integers.shape.size(); ++back)
+      offset += place[-back] * integers.strides[-back];
+    return integers.data[offset];
+  }
+
+  [[nodiscard]] bool are_packed_together(Index sequence, Index position, Index key) const {
+    if (!options_.sequences) return true;
+    const Integers& all = *options_.sequences;
+    const Index row = all.shape.size() > 1 ? sequence % all.shape[0] : 0;
+    for (Index i = 1; i < all.shape[-1]; ++i) {
+      if (key < entry(all, {row, i}))
+        return entry(all, {row, i - 1}) <= position && position < entry(all, {row, i});
+    }
+    return false;
+  }
+
+  [[nodiscard]] bool is_listed(Index sequence, Index head, Index query, Index key) const {
+    if (!options_.blocks) return true;
+    const auto& [lists, block] = *options_.blocks;
+    const Index group = head * lists.shape[1] / inputs_.q.shape[1];
+    for (Index i = 0; i < lists.shape[3]; ++i) {
+      if (entry(lists, {sequence % lists.shape[0], group, query / block.rows, i}) ==
+          key / block.cols)
+        return true;
+    }
+    return false;
+  }
+
+  [[nodiscard]] double dropout_factor(Index sequence, Index head, Index query, Index key) const {
+    if (options_.dropout == 0 || options_.dropout == 1) return 1 - options_.dropout;
+    const Dropout codes{.seed = options_.seed};
+    const std::uint32_t drawn = scrambled(
+        Dropout::code_of_query(codes.code_of_head(sequence, head), query) ^ codes.code_of_key(key));
+    return drawn + 1.0 > std::ldexp(options_.dropout, 32) ? 1 / (1 - options_.dropout) : 0;
+  }
 
   [[nodiscard]] bool sees(Index sequence, Index head, Index position, Index key) const {
     if (position < 0 || key < options_.key_starts[sequence] ||
         key >= options_.key_lengths[sequence] || key < position - options_.window.before ||
         key > position + options_.window.after ||
         (options_.causal != Causal::none && key > position)) {
+      return false;
+    }
+    if (!are_packed_together(sequence, position, key) ||
+        !is_listed(sequence, head, position - options_.q_offset[sequence], key)) {
       return false;
     }
     if (!options_.pattern) return true;
@@ -124,11 +170,18 @@ class Reference {
         key.magnitude = std::abs(key.score);
         if (std::isinf(key.score)) continue;
       }
+      double dot = 0;
       for (Index d = 0; d < depth_; ++d) {
         const double term = scale_ * q_[row * depth_ + d] * k_[key.row * depth_ + d];
-        key.score += term;
+        dot += term;
         key.magnitude += std::abs(term);
       }
+      if (const auto cap = options_.softcap) {
+        key.cap_slope = std::pow(std::cosh(dot / *cap), -2);
+        dot = *cap * std::tanh(dot / *cap);
+      }
+      key.score += dot;
+      key.kept = dropout_factor(sequence, head, row % inputs_.q.shape[2], number);
       found.push_back(key);
     }
     return found;
@@ -157,7 +210,7 @@ class Reference {
     double mean_magnitude = std::abs(mean);
     for (const Key& key : keys) {
       for (Index d = 0; d < width_; ++d) {
-        const double term = std::exp(key.score) / total * v_[key.row * width_ + d];
+        const double term = key.kept * std::exp(key.score) / total * v_[key.row * width_ + d];
         add(result_.out, row * width_ + d, term, (unit + half_) * std::abs(term) + tiny_);
         mean += term * dout_[row * width_ + d];
         mean_magnitude += std::abs(term * dout_[row * width_ + d]);
@@ -170,12 +223,15 @@ class Reference {
       double error = (2 * unit + 3 * half_) * weight * mean_magnitude +
                      tiny_ * (1 + weight * static_cast<double>(width_ * (std::ssize(keys) + 1)));
       for (Index d = 0; d < width_; ++d) {
-        const double share = weight * dout_[row * width_ + d];
+        const double share = key.kept * weight * dout_[row * width_ + d];
         add(result_.dv, key.row * width_ + d, share, (unit + half_) * std::abs(share) + tiny_);
         slope += share * v_[key.row * width_ + d];
         error += (unit + half_) * std::abs(share * v_[key.row * width_ + d]);
       }
       if (key.in_bias >= 0) add(result_.dbias, key.in_bias, slope, error);
+      // The cap's slope moves by less than twice the error of score / cap.
+      if (options_.softcap) error += std::abs(slope) * unit * (1 + 2 / *options_.softcap);
+      slope *= key.cap_slope;
       for (Index d = 0; d < depth_; ++d) {
         const double k = scale_ * k_[key.row * depth_ + d];
         const double q = scale_ * q_[row * depth_ + d];

@@ -44,7 +44,15 @@ Epilogue Mirror::operator()(Epilogue epilogue) {
   return epilogue;
 }
 
+Integers Mirror::operator()(Integers integers) {
+  const ConstView there = (*this)(ConstView(static_cast<const void*>(integers.data), DType::float32,
+                                            integers.shape, integers.strides));
+  return {static_cast<const std::int32_t*>(there.data), there.shape, there.strides, there.device};
+}
+
 AttentionOptions Mirror::operator()(AttentionOptions options) {
+  options.sequences = (*this)(options.sequences);
+  if (options.blocks) options.blocks->lists = (*this)(options.blocks->lists);
   options.bias = (*this)(options.bias);
   if (auto* terms = options.mask ? std::get_if<ConstView>(&*options.mask) : nullptr)
     *terms = (*this)(*terms);

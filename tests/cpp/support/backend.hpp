@@ -37,6 +37,7 @@ class Mirror {
   ConstView operator()(const ConstView& view);
   View operator()(const Tensor& tensor) { return (*this)(tensor.view()); }
   BlockMatrix operator()(const BlockMatrix& matrix);
+  Integers operator()(Integers integers);
   Epilogue operator()(Epilogue epilogue);
   AttentionOptions operator()(AttentionOptions options);
   template <class T>

@@ -4,6 +4,7 @@
 
 #include "cpu/primitives.hpp"
 #include "cpu/simd/exp.hpp"
+#include "matrix/dropout.hpp"
 
 namespace tilemul::cpu::kernels {
 
@@ -67,56 +68,106 @@ template <class V>
 template <class V>
 [[gnu::flatten]] static void absorb_columns(const AbsorbArgs& args) {
   using Vec = typename V::Vec;
+  constexpr int kChains = 4;
   const Index stride = args.stride;
+  const double scale = args.scale;
   for (Index at = 0; at < args.vectors * Index{sizeof(Vec)}; at += sizeof(Vec)) {
     std::byte* const first = args.scores + at;
     std::byte* const end = first + args.keys * stride;
+    // Calls body(row, chain). There are several chains, since their steps take longer than a load.
+    const auto for_each_row = [&](const auto& body) {
+      std::byte* row = first;
+      for (; end - row >= kChains * stride; row += kChains * stride)
+        unrolled<kChains>([&](int i) { body(row + i * stride, i); });
+      for (; row != end; row += stride) body(row, 0);
+    };
     const Vec before = load<V>(args.maxima + at);
-    // Two chains, since a comparison takes longer than a load.
-    Vec most = before;
-    Vec other = load<V>(end - stride);
-    for (const std::byte* row = first; row + stride < end; row += 2 * stride) {
-      most = larger(load<V>(row), most);
-      other = larger(load<V>(row + stride), other);
-    }
-    most = larger(other, most);
+    Vec maxima[kChains] = {before, before, before, before};
+    for_each_row([&](const std::byte* row, int i) { maxima[i] = larger(load<V>(row), maxima[i]); });
+    const Vec highest = larger(larger(maxima[0], maxima[1]), larger(maxima[2], maxima[3]));
+    // Weights may grow to e² before the earlier ones must shrink, which then is rare.
+    const Vec most =
+        highest - before > static_cast<typename V::Scalar>(2 / scale) ? highest : before;
     const Vec shift = shift_for<V>(most);
     Vec sum{};
-    for (std::byte* row = first; row != end; row += stride) {
-      const Vec weight = exp_of_negative<V>(load<V>(row) - shift);
+    for_each_row([&](std::byte* row, int /*chain*/) {
+      const Vec weight = exp_of_scaled<V>(load<V>(row) - shift, scale);
       sum += weight;
       store<V>(row, weight);
-    }
-    const Vec factor = exp_of_negative<V>(before - shift);
+    });
+    const Vec factor = exp_of_scaled<V>(before - shift, scale);
     store<V>(args.factors + at, factor);
     store<V>(args.totals + at, V::fma(load<V>(args.totals + at), factor, sum));
     store<V>(args.maxima + at, most);
   }
 }
 
-template <class V>
-[[gnu::flatten]] static void scale_columns(const Panel& panel, const std::byte* factors) {
-  using Vec = typename V::Vec;
-  const Index stride = panel.stride;
-  for (Index at = 0; at < panel.vectors * Index{sizeof(Vec)}; at += sizeof(Vec)) {
-    const Vec factor = load<V>(factors + at);
-    std::byte* const end = panel.data + at + panel.rows * stride;
-    for (std::byte* row = panel.data + at; row != end; row += stride) {
-      store<V>(row, load<V>(row) * factor);
-    }
+/// Calls body(row, vector, its offset in bytes).
+template <class V, class Body>
+static void across_panel(const Panel& panel, const Body& body) {
+  const auto [data, stride, rows, vectors] = panel;
+  for (Index row = 0; row < rows; ++row) {
+    for (Index vector = 0; vector < vectors; ++vector)
+      body(row, vector, row * stride + vector * Index{sizeof(typename V::Vec)});
   }
 }
 
 template <class V>
-[[gnu::flatten]] static void add_bias(const Panel& scores, const std::byte* bias) {
-  using Vec = typename V::Vec;
-  const Index row_bytes = scores.vectors * Index{sizeof(Vec)};
-  for (Index row = 0; row < scores.rows * scores.stride; row += scores.stride) {
-    for (Index at = row; at < row + row_bytes; at += sizeof(Vec)) {
-      const Vec term = load<V>(bias + at);
-      store<V>(scores.data + at, term == hidden<V>() ? term : load<V>(scores.data + at) + term);
-    }
+[[gnu::flatten]] static void scale_rows(const Panel& panel, const std::byte* factors) {
+  const auto [data, stride, rows, vectors] = panel;
+  for (Index row = 0; row < rows; ++row) {
+    const auto factor = reinterpret_cast<const typename V::Scalar*>(factors)[row];
+    // After the first chunks, few maxima still rise.
+    if (factor == 1) continue;
+    std::byte* at = data + row * stride;
+    for (int left = vectors; left > 0; --left, at += sizeof(typename V::Vec))
+      store<V>(at, load<V>(at) * factor);
   }
+}
+
+template <class V>
+[[gnu::flatten]] static void cap_scores(const Panel& scores, double cap, std::byte* slopes) {
+  using T = typename V::Scalar;
+  std::byte* const data = scores.data;
+  across_panel<V>(scores, [&](Index, Index, Index at) {
+    const auto tangent = hyperbolic_tangent<V>(load<V>(data + at) * static_cast<T>(1 / cap));
+    store<V>(data + at, tangent * static_cast<T>(cap));
+    if (slopes != nullptr) store<V>(slopes + at, 1 - tangent * tangent);
+  });
+}
+
+template <class V>
+[[gnu::flatten]] static void chain(const Panel& gradients, const std::byte* slopes) {
+  std::byte* const data = gradients.data;
+  across_panel<V>(gradients, [&](Index, Index, Index at) {
+    const typename V::Vec gradient = load<V>(data + at);
+    store<V>(data + at, gradient == 0 ? gradient : gradient * load<V>(slopes + at));
+  });
+}
+
+template <class V>
+[[gnu::flatten]] static void drop(const DropArgs& given) {
+  using Codes = VectorOf<std::uint32_t, V::kLanes * sizeof(std::uint32_t)>;
+  using Kept = decltype(typename V::Vec{} == 0);
+  const DropArgs args = given;
+  const auto factor = V::splat(static_cast<typename V::Scalar>(args.factor));
+  across_panel<V>(args.panel, [&](Index row, Index vector, Index at) {
+    Codes codes;
+    __builtin_memcpy(&codes, args.lane_codes + vector * V::kLanes, sizeof codes);
+    const Kept is_kept =
+        __builtin_convertvector(scrambled(codes ^ args.row_codes[row]) >= args.threshold, Kept);
+    store<V>(args.panel.data + at,
+             load<V>(args.panel.data + at) * (is_kept ? factor : typename V::Vec{}));
+  });
+}
+
+template <class V>
+[[gnu::flatten]] static void add_bias(const Panel& scores, const std::byte* bias) {
+  std::byte* const data = scores.data;
+  across_panel<V>(scores, [&](Index, Index, Index at) {
+    const typename V::Vec term = load<V>(bias + at);
+    store<V>(data + at, term == hidden<V>() ? term : load<V>(data + at) + term);
+  });
 }
 
 template <class V>
@@ -132,7 +183,7 @@ template <class V>
       const Vec score = load<V>(scores.data + row);
       // The forward pass may have rounded a score otherwise, so this can be above zero.
       const Vec excess = score - shift - log_total;
-      const Vec weight = exp_of_negative<V>(excess > 0 ? Vec{} : excess);
+      const Vec weight = exp_of_scaled<V>(excess > 0 ? Vec{} : excess, 1);
       const Vec slope = weight * (load<V>(gradients + row) - mean);
       store<V>(scores.data + row, score == hidden<V>() ? Vec{} : weight);
       store<V>(gradients + row, score == hidden<V>() ? Vec{} : slope);
@@ -156,19 +207,17 @@ template <class V>
 }
 
 template <class V>
-[[gnu::flatten]] static void multiply_visible(const VisibleArgs& visible) {
+[[gnu::flatten]] static void multiply_visible(const DenseArgs& args, const std::byte* scores) {
   using Vec = typename V::Vec;
-  const auto [args, scores, lie_as_rhs] = visible;
   for (Index step = 0; step < args.depth; ++step) {
     for (Index row = 0; row < args.rows; ++row) {
       const Index left = row * args.lhs_row_stride + step * args.lhs_depth_stride;
+      if (load_splat<V>(scores + left)[0] == hidden<V>()[0]) continue;
       const Vec factor = load_splat<V>(args.lhs + left);
       for (Index at = 0; at < args.vectors * Index{sizeof(Vec)}; at += sizeof(Vec)) {
-        const Index right = step * args.rhs_stride + at;
-        const Vec score = lie_as_rhs ? load<V>(scores + right) : load_splat<V>(scores + left);
         std::byte* const out = args.out + row * args.out_stride + at;
-        const Vec sum = load<V>(out);
-        store<V>(out, score == hidden<V>() ? sum : V::fma(load<V>(args.rhs + right), factor, sum));
+        store<V>(out,
+                 V::fma(load<V>(args.rhs + step * args.rhs_stride + at), factor, load<V>(out)));
       }
     }
   }
@@ -193,8 +242,17 @@ template <class V>
 
 template <class V>
 static constexpr SoftmaxKernels make_softmax_kernels() {
-  return {absorb_row<V>,        absorb_columns<V>,        scale_columns<V>, add_bias<V>,
-          differentiate_row<V>, differentiate_columns<V>, is_finite<V>,     multiply_visible<V>};
+  return {absorb_row<V>,
+          absorb_columns<V>,
+          scale_rows<V>,
+          cap_scores<V>,
+          chain<V>,
+          drop<V>,
+          add_bias<V>,
+          differentiate_row<V>,
+          differentiate_columns<V>,
+          is_finite<V>,
+          multiply_visible<V>};
 }
 
 }  // namespace tilemul::cpu::kernels

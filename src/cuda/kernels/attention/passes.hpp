@@ -57,9 +57,11 @@ struct Forward {
     const OwnTile tile(args, place, false);
     if (tile.rows() == 0) return;
     const Range list = tile.list(tile.at.head);
-    const Index each = round_up(ceil_div(list.size(), args.parts), Engine::kOthers);
-    const Range part = overlap_of(
-        list, {list.begin + tile.at.part * each, list.begin + (tile.at.part + 1) * each});
+    const bool is_even = args.part_keys == 0;
+    const Index each =
+        is_even ? round_up(ceil_div(list.size(), args.parts), Engine::kOthers) : args.part_keys;
+    const Index first = (is_even ? list.begin : 0) + tile.at.part * each;
+    const Range part = overlap_of(list, {first, first + each});
     redo_if_spoilt([&](bool is_careful) { return attend(tile, part, is_careful); });
   }
 
@@ -71,6 +73,7 @@ struct Forward {
     walk.run(tile.at.head / args.sharing, list, [&](const typename Walker::Chunk& chunk) {
       const std::array<Sum, 2> factors = softmax.absorb(chunk.scores);
       for_each_in(sums, [&](int which, int, Sum& sum) { sum *= factors[which]; });
+      walk.drop(chunk.scores, chunk.others);
       walk.mix(sums, chunk, chunk.scores, chunk.second);
     });
 
@@ -146,7 +149,6 @@ struct ByQueries {
   using Args = AttentionArgs;
   using Walker = Walk<Engine, Pass::by_queries>;
   using Sum = typename Engine::Sum;
-  using Statistics = std::array<Sum, kStatistics>;
   static constexpr int kThreads = kMostAttentionWarps * kWarp;
   static constexpr int kSharedBytes = Walker::kSharedBytes;
 
@@ -159,19 +161,11 @@ struct ByQueries {
   static TILEMUL_DEVICE bool differentiate(const OwnTile& tile, bool is_careful) {
     const Args& args = tile.args;
     const Walker walk(tile, is_careful);
-    std::array<Statistics, 2> statistics{};
-#pragma unroll
-    for (int which = 0; which < 2; ++which) {
-      if (!tile.is_present(Walker::row(which))) continue;
-      statistics[which] = *reinterpret_cast<const Statistics*>(
-          tile.row_in(args.statistics, Walker::row(which)).data);
-    }
-
     typename Walker::Sums dq{};
     const Index key_head = tile.at.head / args.sharing;
     walk.run(key_head, tile.list(tile.at.head), [&](const typename Walker::Chunk& chunk) {
       for_each_pair(chunk.scores, chunk.slopes, [&](int which, int, Sum score, Sum& slope) {
-        slope = weight_from<Engine>(score, statistics[which]) * (slope - statistics[which][kMean]);
+        slope *= weight_from<Engine>(score, walk.statistics(which));
         slope = score == -kInfinity<Sum> ? 0 : slope;
       });
       // The slopes are right at the first attempt.
@@ -212,8 +206,9 @@ struct ByKeys {
       walk.run(head, tile.list(head), [&](const typename Walker::Chunk& chunk) {
         for_each_pair(chunk.scores, chunk.slopes, [&](int, int query, Sum& score, Sum& slope) {
           score = weight_from<Engine>(score, chunk.others[query].statistics);
-          slope = score * (slope - chunk.others[query].statistics[kMean]);
+          slope *= score;
         });
+        walk.drop(chunk.scores, chunk.others);
         walk.mix(dv, chunk, chunk.scores, chunk.second);
         walk.mix(dk, chunk, chunk.slopes, chunk.first);
       });

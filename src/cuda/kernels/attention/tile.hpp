@@ -21,6 +21,8 @@ struct alignas(128) TilePlace {
   Range positions;
   Index own_offset;
   Index others_offset;
+  /// Where the others' first block starts.
+  Index others_origin;
   /// Without queries at negative positions, and keys that must not be read.
   Range own_present;
   Range others_present;
@@ -55,12 +57,15 @@ class OwnTile {
     return heads.at(at.sequence, head_of(row), position_of(row) - at.own_offset);
   }
 
-  /// From the first to the last other that the window leaves to any of these.
+  /// From the first to the last other that the window and the boundaries leave to any of these.
   [[nodiscard]] TILEMUL_DEVICE Range reach_of(Range own) const {
     own = overlap_of(own, at.own_present);
     if (own.size() == 0) return {};
-    return overlap_of({own.begin - args.window.before, own.end + args.window.after},
-                      at.others_present);
+    const Range reach{
+        greater(own.begin - args.window.before,
+                args.boundaries.around(at.sequence, own.begin).begin),
+        lesser(own.end + args.window.after, args.boundaries.around(at.sequence, own.end - 1).end)};
+    return overlap_of(reach, at.others_present);
   }
 
   /// The part of the list that the tile meets. Its numbers count on from block row to block row.
@@ -69,7 +74,8 @@ class OwnTile {
     if (args.block_rows.starts == nullptr || reach.size() == 0) return reach;
     const std::int32_t* starts =
         args.block_rows.starts + first_row_of(at.sequence, query_head) + at.block_row;
-    return {count_before(starts, reach.begin), count_before(starts, reach.end)};
+    return {count_before(starts, reach.begin - at.others_origin),
+            count_before(starts, reach.end - at.others_origin)};
   }
 
   const AttentionArgs& args;
@@ -87,21 +93,23 @@ class OwnTile {
     const Index strip =
         owns_keys || args.has_all_rows ? number : args.num_block_rows * args.strips - 1 - number;
     const Index height = args.block_rows.block.rows;
+    const Index origin = args.counts_queries ? offset : 0;
     const Index block_row =
         args.has_all_rows
             ? args.block_rows.heaviest_first[first_row_of(args.first_sequence + place.z,
                                                           owns_keys ? head * args.sharing : head) +
                                              strip / args.strips]
-            : floor_div(offset, height) + strip / args.strips;
+            : floor_div(offset - origin, height) + strip / args.strips;
     const Index first =
-        greater(block_row * height, offset) + strip % args.strips * args.tile_tokens;
-    const Index end = lesser((block_row + 1) * height, offset + args.own.count);
+        greater(origin + block_row * height, offset) + strip % args.strips * args.tile_tokens;
+    const Index end = lesser(origin + (block_row + 1) * height, offset + args.own.count);
     return {.sequence = args.first_sequence + place.z,
             .head = head,
             .block_row = block_row,
             .positions = overlap_of({first, first + args.tile_tokens}, {first, end}),
             .own_offset = offset,
             .others_offset = given.offset - offset,
+            .others_origin = args.counts_queries ? given.offset - offset : 0,
             .own_present = owns_keys ? given.keys : queries,
             .others_present = owns_keys ? queries : given.keys,
             .slab = static_cast<int>(place.x % args.slabs),
@@ -118,15 +126,8 @@ class OwnTile {
                                                   Index position) const {
     const Index width = args.block_rows.block.cols;
     const Index column = position / width;
-    int low = starts[0];
-    for (int high = starts[1]; low < high;) {
-      const int middle = low + (high - low) / 2;
-      if (args.block_rows.entries[middle].column < column) {
-        low = middle + 1;
-      } else {
-        high = middle;
-      }
-    }
+    const Index low =
+        starts[0] + first_from(args.block_rows.entries + starts[0], starts[1] - starts[0], column);
     const bool is_cut = low < starts[1] && args.block_rows.entries[low].column == column;
     return low * width + (is_cut ? position % width : 0);
   }

@@ -15,6 +15,7 @@ class Walk {
   using Staged = typename Engine::Staged;
   using Scores = Strip<Sum, Engine::kOthers>;
   using Sums = Strip<Sum, Engine::kSlab>;
+  using Statistics = std::array<Sum, kStatistics>;
 
   struct Other {
     /// Negative if it is past the list.
@@ -23,8 +24,10 @@ class Walk {
     int col;
     /// A bit for each own token of the tile that the block's mask hides from it.
     std::array<std::uint32_t, 2> hidden;
+    /// For dropout.
+    std::uint32_t code;
     /// Of a query.
-    std::array<Sum, kStatistics> statistics;
+    Statistics statistics;
   };
   using Others = std::array<Other, Engine::kOthers>;
 
@@ -32,7 +35,8 @@ class Walk {
     const Others& others;
     /// Scaled, with the bias, and −∞ where hidden.
     Scores& scores;
-    /// In the backward passes, dout·v.
+    /// In the backward passes, dout·v after dropout. Where gradients are summed, it is less its
+    /// mean and times the slope of the cap, so that only the weight is left to multiply by.
     Scores& slopes;
     /// The tile's slab of the others' rows.
     Staged* first;
@@ -46,6 +50,7 @@ class Walk {
   static constexpr int kSlab = Engine::kSlab;
   static constexpr int kOwnRows = kMostAttentionWarps * kTensorSide;
   static constexpr bool kIsBackward = kPass != Pass::forward;
+  static constexpr bool kSumsGradients = kIsBackward && kPass != Pass::refine;
   template <int kRows>
   using Slab = Pack<Staged, kRows * Layout::kPitch>;
 
@@ -66,6 +71,10 @@ class Walk {
 #pragma unroll
     for (int which = 0; which < 2; ++which) {
       if (!tile.is_present(row(which))) continue;
+      if constexpr (kPass == Pass::by_queries) {
+        statistics_[which] =
+            *reinterpret_cast<const Statistics*>(tile.row_in(args_.statistics, row(which)).data);
+      }
       const Index position = tile.position_of(row(which));
       const Range reach = tile.reach_of({position, position + 1});
       if (reach.size() == 0) continue;
@@ -77,6 +86,11 @@ class Walk {
   /// One of this lane's two rows of the tile.
   static TILEMUL_DEVICE int row(int which) {
     return warp_index() * kTensorSide + row_in_strip(which);
+  }
+
+  /// Of that row, in the pass by queries.
+  [[nodiscard]] TILEMUL_DEVICE const Statistics& statistics(int which) const {
+    return statistics_[which];
   }
 
   /// `head` is that of the others.
@@ -132,7 +146,7 @@ class Walk {
         }
       }
       const Others& others = shared.others[chunk % 3];
-      adjust(scores, others, head);
+      adjust(scores, slopes, others, head);
       step(Chunk{others, scores, slopes, shared.chunks[buffer ^ 1][0].data(),
                  shared.chunks[buffer ^ 1][1].data(), is_careful_ ? hidden_in(scores) : 0});
     }
@@ -142,6 +156,21 @@ class Walk {
   TILEMUL_DEVICE void mix(Sums& sums, const Chunk& chunk, Scores& weights, Staged* others) const {
     if (is_careful_) take_out_non_finite<Engine>(sums, weights, chunk.hidden, others);
     Engine::mix(sums, weights, others);
+  }
+
+  /// Applies any dropout to weights, or to their gradients.
+  TILEMUL_DEVICE void drop(Scores& strip, const Others& others) const {
+    if (!args_.dropout.is_on()) return;
+    const auto own_code = [&](int which) {
+      return code_of(kPass != Pass::by_keys, tile_.head_of(row(which)),
+                     tile_.position_of(row(which)) - tile_.at.own_offset);
+    };
+    const std::array<std::uint32_t, 2> codes{own_code(0), own_code(1)};
+    const auto factor = static_cast<Sum>(args_.dropout.factor);
+    for_each_in(strip, [&](int which, int number, Sum& element) {
+      element *=
+          scrambled(codes[which] ^ others[number].code) >= args_.dropout.threshold ? factor : 0;
+    });
   }
 
   /// Calls body(the score, its element of the bias, or of the gradient) where the window leaves it.
@@ -265,20 +294,22 @@ class Walk {
   TILEMUL_DEVICE void look_up(Others& others, Index head, Range list, int chunk) const {
 #pragma unroll 1
     for (int number = thread_index(); number < Engine::kOthers; number += thread_count()) {
-      Other other{.token = -1, .block = 0, .col = 0, .hidden = {}, .statistics = {}};
+      Other other{.token = -1, .block = 0, .col = 0, .hidden = {}, .code = 0, .statistics = {}};
       Index position = list.begin + Index{chunk} * Engine::kOthers + number;
       if (position < list.end) {
         if (args_.block_rows.starts != nullptr) {
           const Entry entry = args_.block_rows.entries[position / args_.block_rows.block.cols];
           other.block = entry.block;
           other.col = static_cast<int>(position % args_.block_rows.block.cols);
-          position = entry.column * args_.block_rows.block.cols + other.col;
+          position =
+              tile_.at.others_origin + entry.column * args_.block_rows.block.cols + other.col;
           other.hidden = hidden_from(other);
         }
         const Index token = position - tile_.at.others_offset;
         other.token = static_cast<int>(token);
+        if (args_.dropout.is_on()) other.code = code_of(kPass == Pass::by_keys, head, token);
         if constexpr (kPass == Pass::by_keys) {
-          other.statistics = *reinterpret_cast<const std::array<Sum, kStatistics>*>(
+          other.statistics = *reinterpret_cast<const Statistics*>(
               args_.statistics.at(tile_.at.sequence, head, token).data);
         }
       }
@@ -286,9 +317,33 @@ class Walk {
     }
   }
 
-  TILEMUL_DEVICE void adjust(Scores& scores, const Others& others, Index head) const {
+  [[nodiscard]] TILEMUL_DEVICE std::uint32_t code_of(bool is_query, Index head, Index token) const {
+    if (!is_query) return args_.dropout.code_of_key(token);
+    return Dropout::code_of_query(args_.dropout.code_of_head(tile_.at.sequence, head), token);
+  }
+
+  TILEMUL_DEVICE void cap(Scores& scores, Scores& slopes) const {
+    const auto limit = static_cast<Sum>(args_.softcap);
+    const Sum inverse = 1 / limit;
+    for_each_pair(scores, slopes, [&](int, int, Sum& score, Sum& slope) {
+      const Sum tangent = std::tanh(score * inverse);
+      score = rounded_product(tangent, limit);
+      if (kSumsGradients && !args_.stops_at_cap) slope *= 1 - tangent * tangent;
+    });
+  }
+
+  TILEMUL_DEVICE void adjust(Scores& scores, Scores& slopes, const Others& others,
+                             Index head) const {
     const auto scale = static_cast<Sum>(args_.scale);
     for_each_in(scores, [&](int, int, Sum& score) { score = rounded_product(score, scale); });
+    if constexpr (kIsBackward) drop(slopes, others);
+    if constexpr (kSumsGradients) {
+      for_each_in(slopes, [&](int which, int number, Sum& slope) {
+        slope -=
+            kPass == Pass::by_keys ? others[number].statistics[kMean] : statistics_[which][kMean];
+      });
+    }
+    if (args_.softcap != 0) cap(scores, slopes);
     if (args_.bias.blocks.first.data != nullptr) {
       with_type(args_.bias.blocks.first.dtype, [&]<class T>(T) {
         for_each_bias<const T>(args_.bias, head, others, scores, [](Sum& score, T term) {
@@ -324,6 +379,7 @@ class Walk {
   bool is_careful_;
   // The tokens that each of the lane's rows may see.
   std::array<Extent, 2> visible_{};
+  std::array<Statistics, 2> statistics_{};
 };
 
 }  // namespace tilemul::cuda

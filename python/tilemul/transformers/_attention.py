@@ -1,0 +1,149 @@
+"""The attention implementations "tilemul" and "tilemul_sparse" of transformers."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from types import MappingProxyType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import AttentionInterface, AttentionMaskInterface
+
+from tilemul._base import arguments
+from tilemul._core import ArgumentError
+from tilemul._ops.selection import select_blocks
+from tilemul._torch_ops import functions
+from tilemul.transformers._masks import Sight, make_mask, sight_of
+
+SPARSE_DEFAULTS: Mapping[str, Any] = MappingProxyType(
+    {"block": 64, "keep": 0.5, "threshold": 0.002, "probes": 2, "least_tokens": 2048}
+)
+"""The settings of "tilemul_sparse". A dict in `model.config.tilemul_sparse` overrides them."""
+
+# Models hand their own arguments down to attention. These say nothing that the mask does not.
+_NOT_FOR_ATTENTION = frozenset(
+    {
+        *("position_ids", "cache_position", "use_cache", "sliding_window", "seq_idx"),
+        *("max_length_q", "max_length_k", "deterministic", "position_embeddings"),
+        *("output_hidden_states", "output_router_logits", "return_dict", "num_items_in_batch"),
+        *("logits_to_keep", "labels", "shift_labels", "token_type_ids"),
+        *("encoder_hidden_states", "encoder_attention_mask", "interpolate_pos_encoding"),
+    }
+)
+
+
+def _refuse_unknown(others: dict[str, Any]) -> None:
+    for name, value in others.items():
+        if name not in _NOT_FOR_ATTENTION and value is not None and value is not False:
+            raise ArgumentError(
+                f"tilemul's attention does not support the argument {name!r}; "
+                "use the attention implementation 'eager' for this call"
+            )
+
+
+def _packed(sight: Sight, q: Tensor, of_queries: Tensor | None, of_keys: Tensor | None) -> Sight:
+    """FlashAttention's boundaries, which a collator or a vision encoder gives."""
+    if (
+        of_queries is None
+        or of_keys is None
+        or len(q) != 1
+        or not (of_queries is of_keys or torch.equal(of_queries, of_keys))
+    ):
+        raise ArgumentError(
+            "tilemul's attention takes cu_seq_lens_q and cu_seq_lens_k only if they are equal, "
+            "in a batch of one"
+        )
+    return replace(sight, sequences=of_queries)
+
+
+def _with_bias(sight: Sight, bias: Tensor) -> Sight:
+    if sight.mask is None:
+        return replace(sight, mask=bias)
+    mask = sight.mask.to(bias.device)
+    return replace(
+        sight, mask=bias.where(mask, -torch.inf) if mask.dtype == torch.bool else bias + mask
+    )
+
+
+def _chosen_blocks(
+    module: nn.Module, q: Tensor, k: Tensor, sight: Sight, scale: float | None
+) -> dict[str, Any]:
+    """None for short prompts and for decoding, nor where the model has a pattern of its own."""
+    given = getattr(getattr(module, "config", None), "tilemul_sparse", None) or {}
+    arguments.refuse_unknown({name: given[name] for name in given if name not in SPARSE_DEFAULTS})
+    settings = {**SPARSE_DEFAULTS, **given}
+    block = arguments.block_sides(settings["block"])
+    is_short = k.shape[2] < settings.pop("least_tokens") or q.shape[2] <= block[0]
+    has_pattern = not (sight.mask is sight.sequences is None and sight.before is None)
+    if is_short or has_pattern or not (sight.is_causal or q.shape[2] == k.shape[2]):
+        return {}
+    blocks = select_blocks(
+        *(q, k),
+        **settings,
+        causal=sight.is_causal,
+        scale=scale,
+        q_offset=sight.q_offset,
+        key_starts=sight.key_starts,
+        key_lengths=sight.key_lengths,
+    )
+    return {"blocks": blocks, "block": block}
+
+
+def attend(
+    module: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None,
+    dropout: float = 0.0,
+    scaling: float | None = None,
+    *,
+    is_causal: bool | None = None,
+    softcap: float | None = None,
+    position_bias: Tensor | None = None,
+    s_aux: Tensor | None = None,
+    cu_seq_lens_q: Tensor | None = None,
+    cu_seq_lens_k: Tensor | None = None,
+    selects: bool = False,
+    **others: Any,
+) -> tuple[Tensor, None]:
+    """[B, Lq, H, Dv], and no weights. `s_aux` has a score for each head that takes weight away."""
+    _refuse_unknown(others)
+    if attention_mask is not None:
+        sight = sight_of(attention_mask, query, key)
+    elif others.get("sliding_window") is not None:
+        raise ArgumentError(
+            "tilemul's attention takes a sliding window only together with its mask"
+        )
+    else:
+        is_causal = getattr(module, "is_causal", False) if is_causal is None else is_causal
+        sight = Sight(bool(is_causal) and query.shape[2] > 1)
+    if cu_seq_lens_q is not None or cu_seq_lens_k is not None:
+        sight = _packed(sight, query, cu_seq_lens_q, cu_seq_lens_k)
+    if position_bias is not None:
+        sight = _with_bias(sight, position_bias)
+    if query.shape[0] == 1 != key.shape[0]:
+        query = query.expand(len(key), -1, -1, -1)
+    out, lse = functions.attention(
+        *(query, key, value),
+        causal="at_offset" if sight.is_causal else "none",
+        window=arguments.window(None if sight.before is None else (sight.before, sight.after)),
+        scale=None if scaling is None else float(scaling),
+        positions=(sight.q_offset, sight.key_starts, sight.key_lengths),
+        mask=sight.mask,
+        sequences=sight.sequences,
+        softcap=softcap,
+        dropout=float(dropout),
+        needs_lse=s_aux is not None,
+        by_tokens=True,
+        **(_chosen_blocks(module, query, key, sight, scaling) if selects else {}),
+    )
+    if s_aux is not None:
+        out = out * torch.sigmoid(lse.transpose(1, 2) - s_aux.flatten()).unsqueeze(-1).to(out.dtype)
+    return out.contiguous(), None
+
+
+for _name, _function in ("tilemul", attend), ("tilemul_sparse", partial(attend, selects=True)):
+    AttentionInterface.register(_name, _function)
+    AttentionMaskInterface.register(_name, make_mask)
