@@ -36,7 +36,7 @@ ctest = $(BIN)/ctest --test-dir build/$(1) -j $(JOBS) --output-on-failure --no-t
 
 .PHONY: run module test-programs test test-cpp test-python test-gpu bench-gpu lint format sanitize installed-example \
   wheel toy-kernel bench bench-kernels bench-planner bench-models bench-distributed bench-busy bench-masks bench-scaling \
-  bench-layers bench-int8-quality \
+  bench-layers bench-int8-quality bench-attention bench-long-prompts example-long-prompt \
   example-attention example-mpi example-graph with-torch peers clean fuzz races coverage \
   sanitize-all analyze spills neon long-message installs export release-check
 .NOTPARALLEL:
@@ -158,6 +158,12 @@ bench-scaling: module
 bench-layers: module .venv/group-torch
 	$(BIN)/python benchmarks/layers.py $(ARGS)
 
+bench-attention: module .venv/group-torch
+	$(BIN)/python benchmarks/attention.py $(ARGS)
+
+bench-long-prompts: module .venv/group-torch
+	$(BIN)/python benchmarks/long_prompts.py "$${TILEMUL_DATA:?must name the folder of real data}/text/wikitext2-test.txt" $(ARGS)
+
 bench-models: module .venv/group-torch .venv/group-engines
 	@if ! command -v micromamba > /dev/null; then echo "llama.cpp is left out: it needs micromamba."; \
 	elif [ ! -d build/llama ]; then micromamba create -q -y -p "$(CURDIR)/build/llama" -c conda-forge 'llama.cpp=*=cpu*'; fi
@@ -168,6 +174,9 @@ bench-int8-quality: module .venv/group-torch
 
 example-attention: module .venv/group-torch
 	@$(BIN)/python examples/long_attention.py $(ARGS)
+
+example-long-prompt: module .venv/group-torch .venv/group-test
+	@$(BIN)/python examples/long_prompt.py $(ARGS) -- "$${TILEMUL_FILE:?FILE must name a long text}"
 
 example-mpi: .venv/group-build
 	$(BIN)/cmake -S examples/cpp -B build/example-mpi -DTILEMUL_SOURCE="$(CURDIR)" -DTILEMUL_MPI=ON -DTILEMUL_CUDA=OFF

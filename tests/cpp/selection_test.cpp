@@ -3,6 +3,7 @@
 
 #include "support/attention_operands.hpp"
 #include "support/checks.hpp"
+#include "support/numbers.hpp"
 
 namespace tilemul::test {
 namespace {

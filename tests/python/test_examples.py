@@ -47,5 +47,23 @@ def test_the_attention_example_learns_what_only_the_global_block_shows():
     assert without < 25
 
 
+def test_the_long_prompt_example_on_a_tiny_model(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"vocab_size": 8, "hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+    config = transformers.LlamaConfig(**sizes, num_attention_heads=2, max_position_embeddings=2100)
+    transformers.LlamaForCausalLM(config).save_pretrained(tmp_path)
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "b", "c"]
+    transformers.BertTokenizer({word: i for i, word in enumerate(words)}).save_pretrained(tmp_path)
+    (tmp_path / "book.txt").write_text("a b c b " * 600)
+    options = tmp_path / "book.txt", "--model", tmp_path, "--plot", tmp_path / "blocks.png"
+    result = with_torch.run(ROOT / "examples/long_prompt.py", *options)
+    assert result.returncode == 0, result.stderr
+    rows = re.findall(r"^(sdpa|tilemul\w*) +\S+ +(\S+)$", result.stdout, re.MULTILINE)
+    assert [float(each) for _, each in rows] == pytest.approx([8] * 3, rel=0.2)
+    assert "2,100 tokens" in result.stdout
+    assert (tmp_path / "blocks.png").read_bytes().startswith(b"\x89PNG")
+    assert "blocks.png exists" in with_torch.run(ROOT / "examples/long_prompt.py", *options).stderr
+
+
 def test_the_package_and_the_core_have_one_version():
     assert tm.__version__ == version("tilemul")

@@ -6,9 +6,7 @@ import pickle
 import pytest
 
 import tilemul as tm
-from families import WAVE, (
-    FAMILIES,
-)
+from families import FAMILIES, WAVE
 from forks import with_torch
 
 torch = pytest.importorskip("torch")

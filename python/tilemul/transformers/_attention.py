@@ -17,7 +17,7 @@ from tilemul._torch_ops import functions
 from tilemul.transformers._masks import Sight, make_mask, sight_of
 
 SPARSE_DEFAULTS: Mapping[str, Any] = MappingProxyType(
-    {"block": 64, "keep": 0.5, "threshold": 0.002, "probes": 2, "least_tokens": 2048}
+    {"block": 64, "keep": 1.0, "threshold": 0.004, "probes": 4, "least_tokens": 2048}
 )
 """The settings of "tilemul_sparse". A dict in `model.config.tilemul_sparse` overrides them."""
 

@@ -73,6 +73,9 @@ class CuPyArray(ForeignArray):
     def get(self):
         return self.array.copy()
 
+    def view(self, dtype):
+        return CuPyArray(self.array.view(dtype), self.number)
+
     def __getitem__(self, key):
         return CuPyArray(self.array[key], self.number)
 
