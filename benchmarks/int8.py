@@ -19,8 +19,14 @@ LAYERS = (768, 768), (3072, 768), (768, 3072)
 TOKENS = 512
 FLOAT = np.dtype(np.float32)
 # A block, a density, and the least multiple of the float32 limit.
-CASES = ((4, 4), 1, 2.5), ((4, 4), 0.5, 2.3), ((4, 4), 0.2, 2), ((2, 4), 0.2, 1.6), ((1, 4), 0.2, 1)
+CASES = (
+    *(((4, 4), 1, 2.5), ((4, 4), 0.5, 2.3), ((4, 4), 0.3, None), ((4, 4), 0.2, 2)),
+    *(((2, 4), 0.2, 1.6), ((1, 4), 0.2, 1), ((1, 1), 0.5, None), ((32, 32), 0.2, None)),
+)
 OVER_DENSE = {1: 0.9, 0.2: 3}
+# The int8 rate of vectors is four times the float32 limit. That of AMX says nothing about it.
+HAS_AMX = tm.info()["isa"] == "amx"
+VECTORS = tm.Target.cpu(isa="avx512" if HAS_AMX else None)
 
 
 def quantized(
@@ -63,11 +69,9 @@ def onnx_runtime(weights: NumPyArray, x: NumPyArray) -> Callable[[], NumPyArray]
 
 
 def in_turns(bench: Bench, **actions: Callable[[], object]) -> dict[str, NumPyArray]:
-    """Seconds, and the limits in GOP/s."""
+    """Seconds, and the limit in GOP/s."""
     turns = {name: partial(timing.median_seconds, run, 0.05) for name, run in actions.items()}
-    limits = {
-        name: partial(tm.measure_peak_gflops, name, seconds=0.03) for name in ("float32", "int8")
-    }
+    limits = {"int8": partial(tm.measure_peak_gflops, "int8", VECTORS, seconds=0.03)}
     samples = timing.take_turns(limits | turns, bench.rounds, 60)
     return {name: np.array(each) for name, each in samples.items()}
 
@@ -78,6 +82,9 @@ def layer(bench: Bench, q: tm.QuantizedMatrix, *, has_peers: bool) -> dict[str, 
     np.random.default_rng(1).standard_normal(dtype=np.float32, out=x)
     dense, product = q.dequantize().to_dense(), q.T.bind(TOKENS, "dense_sparse")
     actions: dict[str, Callable[[], NumPyArray]] = {"ours": partial(product, x, product(x))}
+    if HAS_AMX:
+        without = q.T.bind(TOKENS, "dense_sparse", target=VECTORS)
+        actions["AVX-512"] = partial(without, x, without(x))
     if has_peers:
         actions["ONNX Runtime"] = onnx_runtime(dense, x)
         elements = tm.BlockMatrix.from_dense(dense, 1)
@@ -118,7 +125,7 @@ def one_token(bench: Bench) -> Iterator[Row]:
 
 def int8(bench: Bench, _data: Path | None) -> Iterator[Row]:
     for block, density, least in CASES:
-        has_peers = block == (4, 4) and density in OVER_DENSE
+        has_peers = block == (4, 4)
         found = [
             layer(bench, quantized(shape, block, density), has_peers=has_peers) for shape in LAYERS
         ]
@@ -126,6 +133,8 @@ def int8(bench: Bench, _data: Path | None) -> Iterator[Row]:
         name = f"int8, {block[0]}x{block[1]}, {density:.0%}"
         limit, rate = means.pop("limit"), means.pop("rate")
         yield Row(f"{name} ({rate:.0f} GOP/s): multiple of the limit", [limit], least)
+        if HAS_AMX:
+            yield Row(f"{name}: speed over ours without AMX", [means.pop("AVX-512")], 0.95)
         for peer, speed in means.items():
-            yield Row(f"{name}: speed over {peer}'s dense int8", [speed], OVER_DENSE[density])
+            yield Row(f"{name}: speed over {peer}'s dense int8", [speed], OVER_DENSE.get(density))
     yield from one_token(bench)

@@ -33,7 +33,8 @@ Executors executors_for(const Plan& plan) {
   std::vector<cpu::Tiling> tilings = cpu::candidate_tilings(form, plan.target(), plan.schedule());
   std::ranges::stable_sort(tilings, {}, &cpu::Tiling::cycles);
   for (const cpu::Tiling& tiling : tilings) {
-    if (tiling.by_column() != (problem.size == 1) && tiling.kernel != tilings[0].kernel) continue;
+    const bool suits = tiling.fills_slabs() || tiling.by_column() == (problem.size == 1);
+    if (!suits && tiling.kernel != tilings[0].kernel) continue;
     std::unique_ptr<Executor>& executor = all[name_of(*tiling.kernel)];
     if (!executor)
       executor =

@@ -27,6 +27,8 @@ struct QuantizeArgs {
   std::int32_t* zeros;
 };
 
+struct CompressedBand;
+struct SlabSegment;
 struct SpmmArgs;
 
 /// The instructions that a kernel multiplies with.
@@ -43,7 +45,8 @@ struct Arithmetic {
   void (*pack)(const ConstMatrixRef& from, const MatrixRef& to, Index rows, Index cols);
   /// Runs `rounds` of independent multiply-adds from registers; returns their number of lanes.
   double (*spin)(Index rounds);
-  /// For int8. The second computes SpmmArgs::weight_sums from the segments and their values.
+  /// For int8. The second computes SpmmArgs::weight_sums from the segments and their values; or it
+  /// completes the segments of slabs, which start at `to`.
   void (*quantize)(const QuantizeArgs& args) = nullptr;
   void (*sum_weights)(const SpmmArgs& args, std::int32_t* to) = nullptr;
 };
@@ -55,6 +58,7 @@ enum class Packing : std::uint8_t {
   sequential,  ///< contiguous, and one after the other in the order of use
   elements,    ///< sequential 1×1 blocks, with inputs of 16 bits where they fit
   supernodes,  ///< sequential 1×1 blocks, grouped as in spmm/supernodes.hpp
+  slabs,       ///< filled into the slabs of cpu/slab_limits.hpp
 };
 
 /// One way to run sparse × dense, in canonical form.
@@ -73,7 +77,9 @@ struct SpmmCase {
   int vector_bytes;
   int registers;
 
-  /// The vectors in a row of the widest panel, and of the mean one.
+  /// For int8: the width of a block in elements.
+  int terms = 0;
+  /// The vectors in a row of the widest panel, and of the mean one. For slabs, its tokens.
   int vectors = 0;
   double mean_vectors = 0;
   /// Whether the panel is a copy; whether its rows lie back to back; whether they lie so far apart
@@ -153,10 +159,18 @@ struct SpmmArgs {
   std::byte* sums;
   Index sums_stride;
 
+  /// Packing::slabs has these segments instead, and counts `tokens`. Each takes `terms` bytes in a
+  /// span, and their groups lie `dense_stride` apart. Hints are as wide as a band of sums.
+  const SlabSegment* slab_segments;
+  int tokens;
+
   /// A kernel may ignore these. `inputs` and `places` can be read so many blocks past their ends.
   int values_ahead;
   int dense_ahead;
   PrefetchHint hints[2];
+
+  /// Unless null, the kernel first expands these slabs to `values`.
+  const CompressedBand* compressed;
 };
 
 struct SpmmKernel {
@@ -164,7 +178,7 @@ struct SpmmKernel {
   /// The type of the values that it reads: the matrix's own, or that of the sums.
   DType weights;
   Packing packing;
-  /// Of its widest panel; or 0 if it multiplies one column at a time.
+  /// Of its widest panel; or 0 if its lanes run along the block, and not across columns.
   int most_vectors;
   bool (*accepts)(const SpmmCase& given);
   SpmmCost (*cost)(const SpmmCase& given);

@@ -54,13 +54,15 @@ class Int8 : public OnEachBackend {
   // With every row of the kernel table that takes the case, on live values and on packed ones.
   std::vector<std::vector<double>> products(const Tensor& x, const QuantizedMatrix& w) {
     const Index size = x.view().shape[0];
-    const Plan plan({Op::dense_sparse, w.pattern(), size, DType::int8, !w.is_transposed()},
-                    target());
+    Plan plan({Op::dense_sparse, w.pattern(), size, DType::int8, !w.is_transposed()}, target());
+    if (has_random_schedules)
+      plan =
+          Plan::from_schedule(plan.problem(), target(3), random_schedule(plan.problem(), random));
     const Problem& problem = plan.problem();
     std::vector<std::vector<double>> all;
     for (const cpu::Tiling& tiling :
          cpu::candidate_tilings(canonical_form(problem), plan.target(), size, 1)) {
-      if (tiling.by_column() && size > 20) continue;
+      if (tiling.by_column() && !tiling.fills_slabs() && size > 20) continue;
       ran.insert(name_of(*tiling.kernel));
       const cpu::SpmmExecutor executor(problem, plan.target(), plan.schedule(), tiling);
       const Array packed = executor.pack(values_of(w), {});
@@ -93,6 +95,7 @@ class Int8 : public OnEachBackend {
   }
 
   Random random{8};
+  bool has_random_schedules = false;
   std::set<std::string> ran;
 };
 
@@ -124,14 +127,62 @@ TEST_P(Int8, ManyBandsAndAPanelTooLongToKeep) {
   EXPECT_TRUE(is_exact(random_integers(Pattern::random({9, 600'000}, {4, 4}, 3e-4), random), 8));
 }
 
-TEST_P(Int8, AllKernelsGiveTheSameBitsAsThePortableOne) {
-  const QuantizedMatrix w = random_integers(Pattern::random({24, 700}, {4, 4}, 0.5), random);
-  const Tensor x(kFloat, {19, 700});
-  x.randomize(random);
-  const Tensor expected(kFloat, {19, 24});
-  Plan({Op::dense_sparse, w.pattern(), 19, DType::int8, true}, Target::cpu(1, available_isas()[0]))
-      .run(x.view(), w, expected.view());
-  for (const std::vector<double>& found : products(x, w)) EXPECT_EQ(found, expected.elements());
+// Large blocks leave any number of a span's slabs empty, and whole strips.
+TEST_P(Int8, EmptySlabsTallBlocksAndSeveralPanelsAreExact) {
+  for (const Shape block : {Shape{32, 64}, {32, 62}, {16, 16}, {48, 30}, {128, 2}, {129, 4}}) {
+    for (const double density : {0.1, 0.35, 0.6}) {
+      const Pattern pattern = Pattern::random({290, 610}, block, density, random());
+      ASSERT_TRUE(is_exact(random_integers(pattern, random), pick(random, std::array{7, 16, 33})));
+    }
+  }
+  EXPECT_TRUE(is_exact(random_integers(Pattern::random({260, 70}, {1, 1}, 0.3), random), 530));
+}
+
+TEST_P(Int8, EveryKernelRunsAnySchedule) {
+  has_random_schedules = true;
+  for (const Shape block : {Shape{1, 1}, {4, 4}, {3, 6}, {16, 8}}) {
+    const Pattern pattern = Pattern::random({70, 150}, block, 0.3, random());
+    for (int trial = 0; trial < 3; ++trial) {
+      ASSERT_TRUE(is_exact(random_integers(pattern, random), 37));
+      ASSERT_TRUE(is_exact(random_integers(pattern, random, false).transposed(), 5));
+    }
+  }
+}
+
+// Its weights sum to −32,768, whose negative is no 16-bit number.
+TEST_P(Int8, TheLongestSpanOfTheLowestWeightsIsExact) {
+  const Pattern pattern = Pattern::random({4, 1024}, {4, 256}, 0.25);
+  const std::vector<std::int8_t> lowest(pattern.num_blocks() * pattern.block().area(), -128);
+  ASSERT_FALSE(lowest.empty());
+  EXPECT_TRUE(is_exact({pattern, lowest, std::vector<float>(4, 1)}, 18));
+}
+
+TEST_P(Int8, AllKernelsAndThreadsGiveTheSameBitsAsOnePortableThread) {
+  // Three heavy block rows would be dealt more evenly if they were split.
+  for (const Shape block : {Shape{4, 4}, {1, 1}, {8, 6}}) {
+    const QuantizedMatrix w = random_integers(Pattern::random({24, 2100}, block, 0.5), random);
+    const Tensor x(kFloat, {15, 2100});
+    x.randomize(random);
+    const auto on = [&](const Target& machine) {
+      const Tensor out(kFloat, {15, 24});
+      Plan({Op::dense_sparse, w.pattern(), 15, DType::int8, true}, machine)
+          .run(x.view(), w, out.view());
+      return out.elements();
+    };
+    const std::vector<double> expected = on(Target::cpu(1, available_isas()[0]));
+    for (const std::vector<double>& found : products(x, w)) EXPECT_EQ(found, expected);
+    for (const int threads : {2, 5}) EXPECT_EQ(on(target(threads)), expected);
+  }
+}
+
+TEST_P(Int8, APlanOfSingleElementsKeepsNothingForEach) {
+  const Pattern pattern = Pattern::random({512, 576}, {1, 1}, 0.5);
+  const std::size_t indices = pattern.indices().size_bytes() + pattern.indptr().size_bytes();
+  for (const Index size : {1, 512}) {
+    const Plan plan({Op::dense_sparse, pattern, size, DType::int8, true}, target());
+    EXPECT_LT(plan.memory_bytes() - indices, pattern.num_blocks() / 4);
+    EXPECT_NO_THROW(validate(plan.schedule(), plan.problem()));
+  }
 }
 
 TEST_P(Int8, ASumThatOverflowsInt32IsRight) {
@@ -153,6 +204,25 @@ TEST_P(Int8, ATokenThatIsNotFiniteGivesNanAndSpoilsNoOther) {
     for (const std::vector<double>& found : products(x, w)) {
       for (int at = 0; at < 24; ++at)
         EXPECT_TRUE(at / 8 == 1 ? std::isnan(found[at]) : found[at] == expected[at]) << bad;
+    }
+  }
+}
+
+TEST_P(Int8, ANanReachesOnlyTheRowsWithABlockInItsSpan) {
+  // Rows 0 and 2 have the first span of 128 terms, and rows 1 and 2 the second.
+  std::vector<std::uint8_t> mask(Index{4} * 256);
+  for (Index at = 0; at < Index{3} * 256; ++at)
+    mask[at] = at / 256 == 2 || at / 256 == at % 256 / 128;
+  const QuantizedMatrix w = random_integers(Pattern::from_mask(mask, {4, 256}, {1, 1}), random);
+  for (const Index span : {0, 1}) {
+    const Tensor x = exact_tokens({20, 256}, Strides::row_major, random);
+    const std::vector<double> expected = exact_product(x, w);
+    x.set(Index{17} * 256 + span * 128, NAN);
+    for (const std::vector<double>& found : products(x, w)) {
+      for (int at = 0; at < 80; ++at) {
+        const bool is_reached = at / 4 == 17 && (at % 4 == 2 || at % 4 == span);
+        EXPECT_TRUE(is_reached ? std::isnan(found[at]) : found[at] == expected[at]) << at;
+      }
     }
   }
 }

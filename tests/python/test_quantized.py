@@ -1,6 +1,8 @@
 import copy
 import json
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -87,6 +89,39 @@ def test_a_stored_weight_takes_at_most_1_3_bytes(tmp_path):
     q = random_matrix((768, 768), 4, 0.2).quantize()
     tm.write(tmp_path / "q.safetensors", q)
     assert q.nbytes < (tmp_path / "q.safetensors").stat().st_size <= 1.3 * q.pattern.nnz
+
+
+AMX_PERMISSION = """
+import ctypes, sys
+import numpy as np
+import tilemul as tm
+
+libc = ctypes.CDLL(None)
+
+def has_permission():
+    bits = ctypes.c_uint64()
+    assert libc.syscall(158, 0x1022, ctypes.byref(bits)) == 0
+    return bool(bits.value >> 18 & 1)
+
+is_refused = sys.argv[1] == "refused"
+if is_refused:
+    # A signal stack that is too small for the matrix registers.
+    stack = ctypes.create_string_buffer(8192)
+    assert libc.sigaltstack((ctypes.c_size_t * 3)(ctypes.addressof(stack), 0, 8192), None) == 0
+w, x = tm.BlockMatrix.from_dense(np.full((256, 256), 127, np.float32), 4), np.full((64, 256), 252)
+x, q = x.astype(np.float32), w.quantize()
+x @ w.T, x[0] @ q.T
+assert not has_permission()
+plan = tm.plan("dense_sparse", q.pattern, 64, "int8", transpose=True)
+assert np.all(plan(x, q) == 256 * 127 * 252)
+assert has_permission() == plan.report().kernel.endswith("amx") == (not is_refused)
+"""
+
+
+@pytest.mark.skipif(tm.info()["isa"] != "amx", reason="needs AMX")
+@pytest.mark.parametrize("answer", ["granted", "refused"])
+def test_amx_is_asked_for_at_its_first_use_and_may_be_refused(answer):
+    subprocess.run([sys.executable, "-c", AMX_PERMISSION, answer], check=True)
 
 
 def test_files_pickles_and_copies_keep_every_bit(q, tmp_path):

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "cpu/kernel_limits.hpp"
+#include "cpu/slab_limits.hpp"
 #include "support/numbers.hpp"
 
 namespace tilemul::cpu {
@@ -156,6 +157,22 @@ SpmmCost int8_column_cost(const SpmmCase& given, int instructions) {
   const double per_segment = strips * 2 * kUnrolled.segment_cycles;
   return {overlapped(strips * given.depth * (1.5 + instructions / 4.0), given.weight_cycles),
           per_segment, per_segment};
+}
+
+SpmmCost int8_slabs_cost(const SpmmCase& given, int instructions) {
+  const double sums = real(kSlabRows / given.lanes) * given.mean_vectors;
+  const double per_segment = kRolled.segment_cycles + 3 * sums;
+  return {real(kSlabTerms / kTermsInUnit) * sums * instructions / kMultiplyAddsPerCycle,
+          per_segment, per_segment};
+}
+
+// Fitted on Sapphire Rapids, relative to the strips there. A product of registers takes 16 cycles
+// without its loads, and scaling one takes 32, of which the products hide a part.
+SpmmCost int8_matrices_cost(const SpmmCase& given) {
+  const double registers = 2 * std::ceil(given.mean_vectors / kTokensTogether);
+  constexpr double kProductCycles = 28;
+  constexpr double kScalingCycles = 24;
+  return {registers * kProductCycles, registers * kScalingCycles, registers * kScalingCycles};
 }
 
 // An index, a value and an element of the column, on two load units.

@@ -20,6 +20,9 @@ SpmmCost matrices_cost(const SpmmCase& given);
 /// A dot product of four bytes in each lane takes so many `instructions`.
 SpmmCost int8_strips_cost(const SpmmCase& given, int instructions);
 SpmmCost int8_column_cost(const SpmmCase& given, int instructions);
+/// For these, a block is a slab.
+SpmmCost int8_slabs_cost(const SpmmCase& given, int instructions);
+SpmmCost int8_matrices_cost(const SpmmCase& given);
 
 /// For one column, without the wait for the values.
 SpmmCost vector_elements_cost(const SpmmCase& given);

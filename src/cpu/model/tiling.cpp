@@ -4,10 +4,10 @@
 #include <cmath>
 #include <span>
 
-#include "cpu/int8_limits.hpp"
 #include "cpu/kernel_limits.hpp"
 #include "cpu/model/kernel_costs.hpp"
 #include "cpu/model/machine.hpp"
+#include "cpu/slab_limits.hpp"
 #include "support/numbers.hpp"
 #include "support/pages.hpp"
 
@@ -103,6 +103,7 @@ class SpmmModel {
             .lanes = static_cast<int>(lanes_),
             .vector_bytes = target_.vector_bytes,
             .registers = target_.vector_registers,
+            .terms = static_cast<int>(cols),
             .weight_cycles = bytes / (is_near ? kNearBytesPerCycle : kFarBytesPerCycle)};
   }
 
@@ -128,6 +129,78 @@ class SpmmModel {
          .row_cost = cost.per_block_row / per_block});
   }
 
+  [[nodiscard]] double density() const {
+    return real(problem_.num_blocks) /
+           std::max(real(problem_.groups) * real(problem_.grid.area()), 1.0);
+  }
+
+  // The share of a strip's stretches of so many terms that hold a block, if those lie at random.
+  [[nodiscard]] double share_in_use(Index terms) const {
+    return 1 - std::pow(1 - density(), real(ceil_div(kSlabRows, problem_.block.rows) *
+                                            ceil_div(terms, problem_.block.cols)));
+  }
+
+  void add_slab_tiling(std::vector<Tiling>& all, const SpmmKernel& kernel, Index span) const {
+    // Without a transposition, for a vector of the operand and of the output.
+    constexpr double kQuantizeCycles = 3;
+    constexpr double kStoreCycles = 2;
+    // The layers of a model evict each other's slabs.
+    constexpr double kSlabBytesPerCycle = 10;
+    // To write a slab to the L2 cache. Memory needs as long for a third of one, at its slowest.
+    constexpr double kExpandCycles = 130;
+    constexpr double kMostKept = 2.0 / 3;
+    // To move a piece of a block into its slab. Only products that are not bound pay that.
+    constexpr double kFillCycles = 1;
+    // Bounds on memory for each stored element: the slabs, and the table of where they lie.
+    constexpr double kMostBytes = 64;
+    constexpr double kLeastDensity = 1.0 / 512;
+    const auto [rows, cols] = problem_.block;
+    const Index in_span = ceil_div(span * cols, kSlabTerms);
+    const Index spans = ceil_div(problem_.grid.cols, span);
+    const Index token_bytes = std::max<Index>(spans, 1) * in_span * kSlabTerms;
+    if (rows > kSlabBandRows || in_span > kMostSlabsInSpan ||
+        token_bytes * kSlabBandRows > kResidentBytes || density() < kLeastDensity ||
+        share_in_use(kSlabTerms) > kMostBytes * density()) {
+      return;
+    }
+    SpmmCase given = case_for(kernel, 0);
+    // Every panel reads all weights again, so it takes as much of the L2 cache as they leave.
+    const Index tokens =
+        std::clamp<Index>(target_.l2_bytes * 2 / 5 / token_bytes / kSlabTokens, 1, 8) * kSlabTokens;
+    const double panels = real(ceil_div(width_, tokens));
+    given.mean_vectors = real(width_) / panels;
+    if (!kernel.accepts(given)) return;
+    const SpmmCost cost = kernel.cost(given);
+    const double strips = std::ceil(block_rows_ * real(rows) / kSlabRows);
+    const double segments = strips * real(spans) * share_in_use(span * cols);
+    const double slabs =
+        strips * real(ceil_div(problem_.grid.cols * in_span, span)) * share_in_use(kSlabTerms);
+    const Index piece = problem_.by_columns || cols % kTermsInUnit != 0 ? 1
+                        : cols == kTermsInUnit && rows % 4 == 0         ? 4 * kTermsInUnit
+                                                                        : kTermsInUnit;
+    // Other blocks are packed on each call for the strips too.
+    const double filling =
+        piece > 1 && cols == kTermsInUnit ? blocks_ * real(rows * cols / piece) * kFillCycles : 0;
+    const double copies =
+        real(width_) / real(lanes_) *
+        (block_cols_ * real(cols) * kQuantizeCycles + block_rows_ * real(rows) * kStoreCycles);
+    const double units_in_use = 1 - std::pow(1 - density(), real(ceil_div(kTermsInUnit, cols)));
+    const double kept = units_in_use / share_in_use(kSlabTerms);
+    const bool compresses = kernel.arithmetic.in_matrix_registers && kept < kMostKept;
+    const double multiplying = overlapped(
+        slabs * (cost.per_block + (compresses ? kExpandCycles : 0)) + segments * cost.per_revisit,
+        slabs * kSlabBytes * (compresses ? kept : 1) / kSlabBytesPerCycle);
+    all.push_back({.kernel = &kernel,
+                   .packs = true,
+                   .vectors = tokens,
+                   .chunk_cols = span,
+                   .resident_cols = kMaxSide,
+                   .chunked_band_rows = kSlabBandRows / rows,
+                   .band_rows = kSlabBandRows / rows,
+                   .cycles = panels * (multiplying + filling) + copies,
+                   .compresses = compresses});
+  }
+
   // The operand is always packed, and a chunk is a span, which stays in the L1 cache.
   [[nodiscard]] std::vector<Tiling> int8_tilings(std::span<const SpmmKernel* const> kernels) const {
     // To quantise and transpose a vector of the operand.
@@ -137,11 +210,13 @@ class SpmmModel {
     constexpr Index kBandBytes = 64 << 10;
     // The sums of single columns are short, so enough of them fit in the L1 cache.
     constexpr Index kColumnBandBytes = 16 << 10;
-    const Index span = blocks_in_span(
-        problem_.block.cols, real(problem_.num_blocks) /
-                                 std::max(real(problem_.groups) * real(problem_.grid.area()), 1.0));
+    const Index span = blocks_in_span(problem_.block.cols, density());
     std::vector<Tiling> all;
     for (const SpmmKernel* kernel : kernels) {
+      if (kernel->packing == Packing::slabs) {
+        add_slab_tiling(all, *kernel, span);
+        continue;
+      }
       const bool by_column = kernel->most_vectors == 0;
       const Index all_vectors = by_column ? width_ : ceil_div(width_, lanes_);
       const Index vectors = std::min(all_vectors, by_column ? kMostColumns : kernel->most_vectors);
@@ -325,14 +400,15 @@ TilingRecord record_of(const Tiling& tiling, const Target& target) {
 Tiling choose_tiling(const CanonicalProblem& problem, const Target& target,
                      const Schedule& schedule, const std::optional<TilingRecord>& measured) {
   const std::vector<Tiling> all = candidate_tilings(problem, target, schedule);
-  if (!measured) return cheapest(all);
   std::vector<Tiling> matching = all;
   std::erase_if(matching, [&](const Tiling& tiling) {
+    if (!measured) return false;
     TilingRecord record = record_of(tiling, target);
     if (measured->kernel.empty()) record.kernel.clear();
     return record != *measured;
   });
-  return cheapest(matching.empty() ? all : matching);
+  const Tiling best = cheapest(matching.empty() ? all : matching);
+  return is_granted(best.kernel->arithmetic) ? best : choose_tiling(problem, target, schedule);
 }
 
 double sampled_cycles(const SddmmKernel& kernel, const CanonicalProblem& problem,
@@ -356,7 +432,8 @@ std::vector<SampledTiling> candidate_sampled_tilings(const CanonicalProblem& pro
 
 SampledTiling choose_sampled_tiling(const CanonicalProblem& problem, const Target& target,
                                     Index inner) {
-  return cheapest(candidate_sampled_tilings(problem, target, inner));
+  const SampledTiling best = cheapest(candidate_sampled_tilings(problem, target, inner));
+  return is_granted(best.kernel->arithmetic) ? best : choose_sampled_tiling(problem, target, inner);
 }
 
 int useful_threads(double cycles, const Target& target) {

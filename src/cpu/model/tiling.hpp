@@ -32,11 +32,15 @@ struct Tiling {
   double cycles = 0;
   /// The work of a row as such, in blocks.
   double row_cost = 0;
+  /// Whether bound slabs are kept without their zeros.
+  bool compresses = false;
 
   /// One column of the dense operand at a time, with the lanes along the block.
   [[nodiscard]] bool by_column() const { return kernel->most_vectors == 0; }
   /// Then the chunks are the spans of cpu/int8_limits.hpp, and a step lies in one.
   [[nodiscard]] bool is_int8() const { return kernel->weights == DType::int8; }
+  /// Then `vectors` counts the tokens of a panel, and a step is a whole band.
+  [[nodiscard]] bool fills_slabs() const { return kernel->packing == Packing::slabs; }
 };
 
 /// For a thread that computes `width` columns of one in `parts` of the block rows: every way to do
@@ -47,7 +51,7 @@ Tiling choose_tiling(const CanonicalProblem& problem, const Target& target, Inde
                      Index parts);
 
 /// One tiling serves all tasks: these are for a task of the mean width and length. A measured one
-/// is taken if this machine has it.
+/// is taken if this machine has it. What the chosen one needs of the system has been granted.
 std::vector<Tiling> candidate_tilings(const CanonicalProblem& problem, const Target& target,
                                       const Schedule& schedule);
 Tiling choose_tiling(const CanonicalProblem& problem, const Target& target,

@@ -25,6 +25,7 @@ SpmmExecutor::SpmmExecutor(const Problem& problem, const Target& target, const S
       phases_(schedule, layout_.task_outputs, layout_.absorbed),
       cycles_per_column_(choose_tiling(form_, target, problem.size, 1).cycles /
                          real(std::max<Index>(problem.size, 1))) {
+  require(kernel_.arithmetic);
   if (tiling_.is_int8()) quantizer_.emplace(form_, tiling_, primitives_, layout_.panel_cols);
 }
 
@@ -57,12 +58,19 @@ WorkspaceLayout SpmmExecutor::parts(Index size, const Widths& widths, bool stage
   const Index row_bytes = tiling_.vectors * (tiling_.by_column() ? unit : target_.vector_bytes);
   const auto whole = [&](Index rows) { return Dims{form_.groups, rows, size, unit}.product(); };
   WorkspaceLayout parts;
-  parts.per_worker[kOperand] =
-      (quantizer_ ? quantizer_->panel_rows() : units(layout_.panel_cols * form_.block.cols)) *
-      row_bytes;
-  parts.per_worker[kValues] =
-      packing == PackTime::by_step ? layout_.step_blocks * packer_.block_bytes() : 0;
-  parts.per_worker[kSums] = layout_.band_rows * form_.block.rows * row_bytes;
+  if (tiling_.fills_slabs()) {
+    parts.per_worker[kOperand] = ceil_div(std::min(widths.task, tiling_.vectors), kTokensTogether) *
+                                 quantizer_->group_bytes();
+    parts.per_worker[kValues] = layout_.slabs.largest_band_bytes();
+    parts.per_worker[kSums] = kSlabTokens * kSlabSumsStride;
+  } else {
+    parts.per_worker[kOperand] =
+        (quantizer_ ? quantizer_->panel_rows() : units(layout_.panel_cols * form_.block.cols)) *
+        row_bytes;
+    parts.per_worker[kValues] = layout_.step_blocks * packer_.block_bytes();
+    parts.per_worker[kSums] = layout_.band_rows * form_.block.rows * row_bytes;
+  }
+  if (packing != PackTime::by_step && !tiling_.compresses) parts.per_worker[kValues] = 0;
   parts.per_worker[kSpare] = packer_.masks().empty() ? 0 : parts.per_worker[kSums];
   if (quantizer_) {
     parts.per_worker[kSpare] =
@@ -107,6 +115,7 @@ void SpmmExecutor::pack_into(std::byte* packed, const StridedBatch<const std::by
 }
 
 Array SpmmExecutor::pack(const ConstView& values, const Context& /*context*/) const {
+  if (tiling_.fills_slabs()) return layout_.slabs.pack(static_cast<const std::byte*>(values.data));
   const Dims batch = values.shape.without_last(3);
   Dims shape = batch;
   for (const Index extent : {layout_.num_blocks, form_.block.rows, form_.block.cols})
@@ -146,8 +155,12 @@ Array SpmmExecutor::unpack(const Array& packed) const {
 
 std::vector<std::int8_t> SpmmExecutor::unpack_int8(const Array& packed) const {
   std::vector<std::int8_t> values(form_.num_blocks * form_.block.area());
-  const std::vector<std::int32_t> inputs = coordinates_of(problem_).input;
   const auto* from = static_cast<const std::byte*>(packed.view().data);
+  if (tiling_.fills_slabs()) {
+    layout_.slabs.unpack(from, reinterpret_cast<std::byte*>(values.data()));
+    return values;
+  }
+  const std::vector<std::int32_t> inputs = coordinates_of(problem_).input;
   for (const Index place : std::span(layout_.places).first(layout_.num_blocks)) {
     unpack_int8_block(form_, inputs[place], from,
                       reinterpret_cast<std::byte*>(&values[place * form_.block.area()]));

@@ -19,7 +19,7 @@ class SpmmExecutor : public Executor {
   void run(const ProductCall& call, const Context& context) const override;
 
   /// [batch..., blocks in the order of use, block rows, block cols]; for int8, units as floats,
-  /// and after the blocks any sums of their weights.
+  /// and after the blocks any sums of their weights. Slabs are one run of such floats.
   [[nodiscard]] Array pack(const ConstView& values, const Context& context) const override;
   [[nodiscard]] Array unpack(const Array& packed) const override;
   [[nodiscard]] std::vector<std::int8_t> unpack_int8(const Array& packed) const override;

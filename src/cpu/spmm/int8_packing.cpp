@@ -4,7 +4,6 @@
 
 #include "cpu/int8_limits.hpp"
 #include "support/numbers.hpp"
-#include "support/pages.hpp"
 
 namespace tilemul::cpu {
 namespace {
@@ -55,15 +54,17 @@ OperandQuantizer::OperandQuantizer(const CanonicalProblem& form, const Tiling& t
                                    const Primitives& primitives, Index panel_cols)
     : arithmetic_(tiling.kernel->arithmetic),
       primitives_(primitives),
+      for_slabs_(tiling.fills_slabs()),
       terms_(form.shape.cols),
       span_cols_(tiling.chunk_cols),
       span_terms_(span_cols_ * form.block.cols),
+      pitch_(round_up(span_terms_, kSlabTerms)),
       spans_(ceil_div(panel_cols, span_cols_)),
       // The last block may read one unit past its span, with weights of zero.
       scales_row_(spans_ * span_terms_ / kTermsInUnit + 1) {}
 
 Index OperandQuantizer::scratch_bytes() const {
-  return kTokensTogether * round_up(span_terms_, kCacheLine) * (1 + Index{sizeof(float)});
+  return kTokensTogether * pitch_ * (1 + Index{sizeof(float)});
 }
 
 void OperandQuantizer::pack(const ConstMatrixRef& dense, Index width, const float* factors,
@@ -78,38 +79,56 @@ void OperandQuantizer::pack(const ConstMatrixRef& dense, Index width, const floa
       for (; span * span_cols_ < Index{run.first} + run.count; ++span) {
         const Index term = span * span_terms_;
         const Index own = span - origin / span_cols_;
-        pack_span(dense.at(term, token), {std::min(span_terms_, terms_ - term), tokens},
-                  factors == nullptr ? nullptr : factors + term,
-                  panel.at(own * span_terms_ / kTermsInUnit, token),
-                  panel.at(scales_row_ + 2 * own, token), scratch);
+        const Shape extent{std::min(span_terms_, terms_ - term), tokens};
+        const ConstMatrixRef floats = as_floats(
+            dense.at(term, token), extent, factors == nullptr ? nullptr : factors + term, scratch);
+        if (for_slabs_) {
+          pack_for_slabs(
+              floats, extent,
+              panel.data + token / kTokensTogether * group_bytes() + own * bytes_of_span(pitch_));
+        } else {
+          pack_across_lanes(floats, extent, panel.at(own * span_terms_ / kTermsInUnit, token),
+                            panel.at(scales_row_ + 2 * own, token), scratch);
+        }
       }
     }
   }
 }
 
-void OperandQuantizer::pack_span(const ConstMatrixRef& dense, Shape extent, const float* factors,
-                                 const MatrixRef& units, const MatrixRef& scales,
-                                 std::byte* scratch) const {
+ConstMatrixRef OperandQuantizer::as_floats(const ConstMatrixRef& dense, Shape extent,
+                                           const float* factors, std::byte* scratch) const {
+  if (dense.dtype == DType::float32 && dense.row_stride == 1 && factors == nullptr) return dense;
   const auto [terms, tokens] = extent;
-  const Index pitch = round_up(span_terms_, kCacheLine);
-  ConstMatrixRef floats = dense;
-  if (dense.dtype != DType::float32 || dense.row_stride != 1 || factors != nullptr) {
-    const MatrixRef copy{scratch + kTokensTogether * pitch, DType::float32, 1, pitch};
-    primitives_.copy(dense, copy, terms, tokens);
-    if (factors != nullptr) {
-      primitives_.apply_epilogue({.sums = {copy.data, pitch},
-                                  .factors = {reinterpret_cast<const std::byte*>(factors)},
-                                  .out = copy.data,
-                                  .out_stride = pitch,
-                                  .rows = tokens,
-                                  .cols = terms});
-    }
-    floats = copy.as_const();
+  const MatrixRef copy{scratch + kTokensTogether * pitch_, DType::float32, 1, pitch_};
+  primitives_.copy(dense, copy, terms, tokens);
+  if (factors != nullptr) {
+    primitives_.apply_epilogue({.sums = {copy.data, pitch_},
+                                .factors = {reinterpret_cast<const std::byte*>(factors)},
+                                .out = copy.data,
+                                .out_stride = pitch_,
+                                .rows = tokens,
+                                .cols = terms});
   }
+  return copy.as_const();
+}
+
+void OperandQuantizer::pack_for_slabs(const ConstMatrixRef& floats, Shape extent,
+                                      std::byte* to) const {
+  auto* scales = reinterpret_cast<float*>(to + kTokensTogether * pitch_);
+  auto* zeros = reinterpret_cast<std::int32_t*>(scales + kTokensTogether);
+  arithmetic_.quantize({reinterpret_cast<const float*>(floats.data), floats.col_stride, extent.cols,
+                        extent.rows, to, pitch_, scales, zeros});
+  for (std::int32_t& zero : std::span(zeros, kTokensTogether)) zero = -zero;
+}
+
+void OperandQuantizer::pack_across_lanes(const ConstMatrixRef& floats, Shape extent,
+                                         const MatrixRef& units, const MatrixRef& scales,
+                                         std::byte* scratch) const {
+  const auto [terms, tokens] = extent;
   std::array<float, kTokensTogether> steps;
   std::array<std::int32_t, kTokensTogether> zeros;
   arithmetic_.quantize({reinterpret_cast<const float*>(floats.data), floats.col_stride, tokens,
-                        terms, scratch, pitch, steps.data(), zeros.data()});
+                        terms, scratch, pitch_, steps.data(), zeros.data()});
   if (scales.row_stride == 1) {
     for (Index i = 0; i < tokens; ++i) {
       std::memcpy(scales.at(0, i).data, &steps[i], sizeof(float));
@@ -122,7 +141,7 @@ void OperandQuantizer::pack_span(const ConstMatrixRef& dense, Shape extent, cons
     std::memcpy(scales.at(1, 0).data, zeros.data(), bytes);
   }
   // Units move as floats do, bit for bit.
-  primitives_.copy({scratch, DType::float32, 1, pitch / kTermsInUnit}, units,
+  primitives_.copy({scratch, DType::float32, 1, pitch_ / kTermsInUnit}, units,
                    ceil_div(terms, kTermsInUnit), tokens);
 }
 

@@ -35,6 +35,10 @@ class Builder {
         needs_writer_(form_.groups * form_.grid.rows, true),
         is_empty_(needs_writer_) {
     for (const std::int32_t output : of_block_.output) is_empty_[output] = false;
+    if (tiling.fills_slabs()) {
+      layout_.slabs = {problem, tiling};
+      return;
+    }
     layout_.inputs.reserve(form_.num_blocks);
     layout_.places.reserve(form_.num_blocks);
   }
@@ -96,7 +100,26 @@ class Builder {
     }
   }
 
+  // The panel is whole, and packed once.
+  void add_slab_group(std::span<const BlockRow> rows) {
+    touched_.assign(run_.inputs.begin() + rows.front().blocks.begin,
+                    run_.inputs.begin() + rows.back().blocks.end);
+    add_packs(form_.grid.cols);
+    const Index first_step = std::ssize(layout_.steps);
+    while (!rows.empty()) {
+      const auto band = rows.first(std::min(tiling_.band_rows, std::ssize(rows)));
+      note_progress(band.back().blocks.end - band.front().blocks.begin);
+      begin_step(false, 1);
+      layout_.steps.back().resumes_after = first_step;
+      layout_.slabs.add_band(band, run_);
+      add_stores(band, {0, std::ssize(band)});
+      stored_ += static_cast<std::int32_t>(band.size());
+      rows = rows.subspan(band.size());
+    }
+  }
+
   void add_group(std::span<const BlockRow> rows) {
+    if (tiling_.fills_slabs()) return add_slab_group(rows);
     const Range blocks{rows.front().blocks.begin, rows.back().blocks.end};
     Range window;
     if (tiling_.packs && blocks.size() > 0) {
@@ -278,6 +301,8 @@ class Builder {
       for (Index top = at; top < at + count; top += piece.height)
         layout_.inputs.push_back(static_cast<std::uint32_t>(run_.inputs[top] - origin_));
       ++step.segments.end;
+      if (count > 0 && run_.places[at + count - 1] - run_.places[at] != count - 1)
+        layout_.has_whole_segments = false;
       for (const Index end = at + count; at < end; ++at, ++step.blocks.end) {
         if (step.blocks.size() > 0 && layout_.places.back() + 1 != run_.places[at])
           step.in_order = false;
@@ -367,7 +392,7 @@ Layout::Layout(const Problem& problem, const Schedule& schedule, const Tiling& t
 std::size_t Layout::memory_bytes() const {
   return bytes_of(task_steps) + bytes_of(task_outputs) + bytes_of(steps) + bytes_of(packs) +
          bytes_of(segments) + bytes_of(stores) + bytes_of(inputs) + bytes_of(short_inputs) +
-         bytes_of(places);
+         bytes_of(places) + slabs.memory_bytes();
 }
 
 }  // namespace tilemul::cpu

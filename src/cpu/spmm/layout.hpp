@@ -28,6 +28,7 @@
 #include "cpu/kernel.hpp"
 #include "cpu/model/tiling.hpp"
 #include "cpu/runtime/task_phases.hpp"
+#include "cpu/spmm/slabs.hpp"
 
 namespace tilemul::cpu {
 
@@ -92,6 +93,8 @@ struct Layout {
   std::vector<std::uint16_t> short_inputs;
   /// Those arrays go on for kMostAhead more, so that prefetching needs no bounds.
   Index num_blocks = 0;
+  /// Takes the place of the segments and blocks if those are filled, with a band for each step.
+  SlabLayout slabs;
 
   /// The most that any step needs.
   Index panel_cols = 0;
@@ -100,6 +103,8 @@ struct Layout {
   Index step_segments = 0;
   /// Whether every step is.
   bool in_order = true;
+  /// Whether at least the blocks of each segment are.
+  bool has_whole_segments = true;
 };
 
 }  // namespace tilemul::cpu

@@ -46,8 +46,10 @@ class SpmmExecutor::Run {
   void run() {
     if (packing_ == PackTime::once)
       plan_.pack_into(workspace_.of_run(), call_.lhs, {}, zero_fill_, team_);
-    const Index panels = tiling_.by_column() ? 1 : panels_in(widths_.task);
-    const Index slices = tiling_.packs && team_.size() > 1 && matrices_ == 1 ? kSlices : 1;
+    const Index panels = takes_turns() ? 1 : panels_in(widths_.task);
+    // A panel for slabs takes longer to pack than a slice takes to multiply.
+    const bool shares = tiling_.packs && !tiling_.fills_slabs() && team_.size() > 1;
+    const Index slices = shares && matrices_ == 1 ? kSlices : 1;
     for (int worker = 0; tiling_.packs && worker < team_.size(); ++worker)
       new (&label_of(worker)) PanelLabel;
     for (; first_matrix_ < matrices_; first_matrix_ += workspace_.wave()) {
@@ -103,8 +105,9 @@ class SpmmExecutor::Run {
 
   [[nodiscard]] PackTime choose_packing() const {
     if (call_.packed) return PackTime::bound;
-    const bool is_readable = zero_fill_ && plan_.packer_.is_readable(
-                                               call_.lhs.first, call_.lhs.stride, layout_.in_order);
+    const bool is_readable =
+        zero_fill_ &&
+        plan_.packer_.is_readable(call_.lhs.first, call_.lhs.stride, layout_, layout_.in_order);
     return has_single_matrix() && !is_readable && plan_.affords_packing(call_.size)
                ? PackTime::once
                : PackTime::by_step;
@@ -122,8 +125,11 @@ class SpmmExecutor::Run {
            real(plan_.target_.l2_bytes * team_.size());
   }
 
+  // Whether a few columns at a time take turns on each step, in place of panels.
+  [[nodiscard]] bool takes_turns() const { return tiling_.by_column() && !tiling_.fills_slabs(); }
+
   [[nodiscard]] Index panels_in(Index width) const {
-    return ceil_div(width, tiling_.vectors * plan_.lanes_);
+    return ceil_div(width, tiling_.vectors * (tiling_.fills_slabs() ? 1 : plan_.lanes_));
   }
 
   [[nodiscard]] ConstMatrixRef dense(Index matrix, Index group) const {
@@ -227,7 +233,7 @@ class SpmmExecutor::Run {
     if (item.steps.size() == 0) return;
     const Range all = plan_.schedule_.extent(plan_.schedule_.tasks[item.task].pieces, call_.size);
     item.task_columns = all;
-    if (tiling_.by_column()) {
+    if (takes_turns()) {
       for (Index begin = all.begin; begin < all.end; begin += tiling_.vectors) {
         item.columns = {begin, std::min(all.end, begin + tiling_.vectors)};
         walk_steps(item);
@@ -239,13 +245,39 @@ class SpmmExecutor::Run {
     if (panel >= panels) return;
     // Where the widest is whole cache lines, all are, or their rows would straddle one more.
     const Index per_line = kCacheLine / plan_.target_.vector_bytes;
-    const Index grain = plan_.lanes_ * (tiling_.vectors % per_line == 0 ? per_line : 1);
+    const Index grain = tiling_.fills_slabs()
+                            ? kSlabTokens
+                            : plan_.lanes_ * (tiling_.vectors % per_line == 0 ? per_line : 1);
     const auto boundary = [&](Index number) {
       const Index grains = ceil_div(ceil_div(all.size(), grain) * number, panels);
       return std::min(all.end, all.begin + grains * grain);
     };
     item.columns = {boundary(panel), boundary(panel + 1)};
-    walk_steps(item);
+    tiling_.fills_slabs() ? walk_slabs(item) : walk_steps(item);
+  }
+
+  void walk_slabs(const Item& item) const {
+    const MatrixRef sums{workspace_.of_worker(item.worker, kSums), plan_.sum_, 1, kSlabBandRows};
+    const MatrixRef panel{workspace_.of_worker(item.worker, kOperand), plan_.sum_, 0, 0};
+    const SlabLayout::Operands operands{call_.lhs.first.data,
+                                        call_.packed,
+                                        panel.data,
+                                        plan_.quantizer_->group_bytes(),
+                                        item.columns.size(),
+                                        sums.data,
+                                        workspace_.of_worker(item.worker, kValues)};
+    for (Index band = item.steps.begin; band < item.steps.end; ++band) {
+      stop_if_interrupted();
+      const Step& step = layout_.steps[band];
+      pack_panel(item, dense(item.matrix, step.group).at(0, item.columns.begin), panel, band);
+      for (Index token = 0; token < operands.tokens; token += kSlabTokens) {
+        Item turn = item;
+        turn.columns.begin += token;
+        turn.columns.end = std::min(item.columns.end, turn.columns.begin + kSlabTokens);
+        layout_.slabs.multiply(band, operands, token, upcoming_output(turn, step));
+        store_band(turn, step, sums);
+      }
+    }
   }
 
   [[nodiscard]] bool prefers_strided_sums() const {
@@ -360,7 +392,8 @@ class SpmmExecutor::Run {
     const Range rows = output_rows(layout_.stores[step.stores.begin].rows);
     const MatrixRef first =
         destination(sink, item.matrix, step.group, rows.begin, item.columns.begin).first;
-    return hint(first.as_const(), rows.size());
+    return tiling_.fills_slabs() ? hint(first.as_const().transposed(), item.columns.size())
+                                 : hint(first.as_const(), rows.size());
   }
 
   // This step's share of the next panel.

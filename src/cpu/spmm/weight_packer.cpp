@@ -38,9 +38,11 @@ void WeightPacker::clear_absent(const MaskedBlocks& blocks, std::byte* packed) c
   }
 }
 
-bool WeightPacker::is_readable(const ConstMatrixRef& values, Index stride, bool in_order) const {
+bool WeightPacker::is_readable(const ConstMatrixRef& values, Index stride, const Layout& layout,
+                               bool in_order) const {
   if (values.dtype != dtype_) return false;
-  if (dtype_ == DType::int8) return !form_.by_columns && form_.block.cols == kTermsInUnit;
+  if (dtype_ == DType::int8)
+    return !form_.by_columns && form_.block.cols == kTermsInUnit && layout.has_whole_segments;
   if (pairs_ && (form_.by_columns || split_pair_ || values.col_stride != 1)) return false;
   if (kernel_.packing == Packing::strided) return true;
   return is_contiguous(values, stored_) &&
@@ -118,7 +120,8 @@ void WeightPacker::use_packed(SpmmArgs& args, const std::byte* packed) const {
 void WeightPacker::use_live(SpmmArgs& args, const ConstMatrixRef& values, Index stride,
                             const Layout& layout, const Step& step, bool zero_fill,
                             std::byte* scratch) const {
-  if (step.blocks.size() == 0 || !zero_fill || !is_readable(values, stride, step.in_order)) {
+  if (step.blocks.size() == 0 || !zero_fill ||
+      !is_readable(values, stride, layout, step.in_order)) {
     pack(values, stride, layout, step, zero_fill, scratch);
     return use_packed(args, scratch);
   }

@@ -38,7 +38,8 @@ class WeightPacker {
   void unpack(const std::byte* packed, const MatrixRef& block) const;
 
   /// Whether the kernels can read these live values where they lie.
-  [[nodiscard]] bool is_readable(const ConstMatrixRef& values, Index stride, bool in_order) const;
+  [[nodiscard]] bool is_readable(const ConstMatrixRef& values, Index stride, const Layout& layout,
+                                 bool in_order) const;
 
   /// Points the arguments at the step's packed values.
   void use_packed(SpmmArgs& args, const std::byte* packed) const;

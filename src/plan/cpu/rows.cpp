@@ -28,7 +28,8 @@ struct Cut {
 };
 
 // Cuts of equal work, where a row costs its blocks and `row_cost` more for being stored.
-std::vector<Cut> cut_rows(const std::vector<Index>& starts, Index parts, double row_cost) {
+std::vector<Cut> cut_rows(const std::vector<Index>& starts, Index parts, double row_cost,
+                          bool may_split) {
   const Index num_rows = std::ssize(starts) - 1;
   const auto work_before = [&](Index row) { return real(starts[row]) + row_cost * real(row); };
   const double share = work_before(num_rows) / real(parts);
@@ -44,7 +45,7 @@ std::vector<Cut> cut_rows(const std::vector<Index>& starts, Index parts, double 
     const Index at = starts[row] + static_cast<Index>(before);
     const Index shorter_side =
         std::min(at - std::max(starts[row], cuts.back().at), starts[row + 1] - at);
-    if (std::min(before, after) > kTolerance * share && shorter_side >= fewest_split) {
+    if (may_split && std::min(before, after) > kTolerance * share && shorter_side >= fewest_split) {
       cuts.push_back({row, at});
     } else if (before <= after && cuts.back().at <= starts[row] && cuts.back().row <= row) {
       cuts.push_back({row, starts[row]});
@@ -139,9 +140,9 @@ Index best_piece_count(const CanonicalProblem& form, const Target& target, Index
 
 // The price of a row is only an estimate, and gives way where it would unbalance the blocks.
 std::vector<Cut> balanced_cuts(const std::vector<Index>& starts, Index tiles, Index parts_per_tile,
-                               double row_cost) {
+                               double row_cost, bool may_split) {
   for (;; row_cost = row_cost < 1 ? 0 : row_cost / 2) {
-    std::vector<Cut> cuts = cut_rows(starts, tiles * parts_per_tile, row_cost);
+    std::vector<Cut> cuts = cut_rows(starts, tiles * parts_per_tile, row_cost, may_split);
     Index most = 0;
     for (Index part = 0; part < tiles * parts_per_tile; part += parts_per_tile)
       most = std::max(most, cuts[part + parts_per_tile].at - cuts[part].at);
@@ -168,7 +169,9 @@ Schedule schedule_product(const Problem& problem, const Target& target, const Pl
                     .boundaries = even_boundaries(problem.size, pieces, options.grain)};
   if (form.grid.rows == 0) return schedule;
 
-  const auto cuts = balanced_cuts(rows.starts, tiles_per_piece, parts_per_tile, tiling.row_cost);
+  // Partials would round otherwise, and int8 gives the same bits on any machine.
+  const auto cuts = balanced_cuts(rows.starts, tiles_per_piece, parts_per_tile, tiling.row_cost,
+                                  !tiling.is_int8());
   RowScheduler scheduler(schedule, rows.starts);
   for (Index piece = 0; piece < pieces; ++piece) {
     for (Index part = 0; part + 1 < std::ssize(cuts); ++part) {

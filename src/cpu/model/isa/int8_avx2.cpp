@@ -28,6 +28,6 @@ struct Dots {
 }  // namespace
 
 extern constinit const KernelTable kAvx2Int8Kernels =
-    kernels::int8_kernels<Dots>(Isa::avx2, "spmm_signs", "spmv_signs");
+    kernels::int8_kernels<Dots>(Isa::avx2, "spmm_signs", "spmv_signs", "spmm_signs_slabs");
 
 }  // namespace tilemul::cpu

@@ -30,6 +30,6 @@ struct Dots {
 }  // namespace
 
 extern constinit const KernelTable kAvx512Int8Kernels =
-    kernels::int8_kernels<Dots>(Isa::avx512, "spmm_pairs", "spmv_pairs");
+    kernels::int8_kernels<Dots>(Isa::avx512, "spmm_pairs", "spmv_pairs", "spmm_pairs_slabs");
 
 }  // namespace tilemul::cpu

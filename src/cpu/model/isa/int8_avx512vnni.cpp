@@ -1,5 +1,6 @@
 #include "cpu/model/int8_table.hpp"
 #include "cpu/simd/avx512.hpp"
+#include "cpu/spmm/kernels/int8_amx.hpp"
 
 namespace tilemul::cpu {
 namespace {
@@ -23,6 +24,16 @@ struct Dots {
 }  // namespace
 
 extern constinit const KernelTable kAvx512VnniKernels =
-    kernels::int8_kernels<Dots>(Isa::avx512, "spmm_vnni", "spmv_vnni");
+    kernels::int8_kernels<Dots>(Isa::avx512, "spmm_vnni", "spmv_vnni", "spmm_vnni_slabs");
+
+// Every CPU with AMX has these dot products, which do all but the multiplication.
+extern constinit const KernelTable kAmxInt8Kernels = [] {
+  using namespace kernels;
+  KernelTable table;
+  table.spmm.add(slab_arithmetic<Dots>(Isa::amx, spin_byte_matrices),
+                 {{"spmm_matrices", DType::int8, Packing::slabs, 0, accepts_any_block,
+                   int8_matrices_cost, multiply_slab_matrices}});
+  return table;
+}();
 
 }  // namespace tilemul::cpu

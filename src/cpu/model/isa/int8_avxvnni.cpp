@@ -19,6 +19,6 @@ struct Dots {
 }  // namespace
 
 extern constinit const KernelTable kAvxVnniKernels =
-    kernels::int8_kernels<Dots>(Isa::avx2, "spmm_vnni", "spmv_vnni");
+    kernels::int8_kernels<Dots>(Isa::avx2, "spmm_vnni", "spmv_vnni", "spmm_vnni_slabs");
 
 }  // namespace tilemul::cpu

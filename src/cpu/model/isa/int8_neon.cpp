@@ -24,6 +24,6 @@ struct Dots {
 }  // namespace
 
 extern constinit const KernelTable kNeonInt8Kernels =
-    kernels::int8_kernels<Dots>(Isa::neon, "spmm_pairs", "spmv_pairs");
+    kernels::int8_kernels<Dots>(Isa::neon, "spmm_pairs", "spmv_pairs", "spmm_pairs_slabs");
 
 }  // namespace tilemul::cpu

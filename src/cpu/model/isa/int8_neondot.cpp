@@ -19,6 +19,6 @@ struct Dots {
 }  // namespace
 
 extern constinit const KernelTable kNeonDotKernels =
-    kernels::int8_kernels<Dots>(Isa::neon, "spmm_sdot", "spmv_sdot");
+    kernels::int8_kernels<Dots>(Isa::neon, "spmm_sdot", "spmv_sdot", "spmm_sdot_slabs");
 
 }  // namespace tilemul::cpu

@@ -23,6 +23,6 @@ struct Dots {
 }  // namespace
 
 extern constinit const KernelTable kPortableInt8Kernels =
-    kernels::int8_kernels<Dots>(Isa::portable, "spmm_pairs", "spmv_pairs");
+    kernels::int8_kernels<Dots>(Isa::portable, "spmm_pairs", "spmv_pairs", "spmm_pairs_slabs");
 
 }  // namespace tilemul::cpu

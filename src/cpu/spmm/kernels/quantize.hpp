@@ -11,18 +11,23 @@ template <class Vec>
   return a > b ? a : b;
 }
 
-template <class Vec>
-[[gnu::always_inline]] static inline auto greatest_lane(Vec x) {
-  if constexpr (sizeof(Vec) == 64) {
-    return greatest_lane(
-        greater_lanes(__builtin_shufflevector(x, x, 0, 1, 2, 3, 4, 5, 6, 7),
-                      __builtin_shufflevector(x, x, 8, 9, 10, 11, 12, 13, 14, 15)));
-  } else if constexpr (sizeof(Vec) == 32) {
-    return greatest_lane(greater_lanes(__builtin_shufflevector(x, x, 0, 1, 2, 3),
-                                       __builtin_shufflevector(x, x, 4, 5, 6, 7)));
+/// Of pairs of neighbouring lanes: first those of a, and then those of b.
+template <class Vec, std::size_t... kLanes>
+[[gnu::always_inline]] static inline Vec greater_of_pairs(Vec a, Vec b,
+                                                          std::index_sequence<kLanes...> /*all*/) {
+  return greater_lanes(__builtin_shufflevector(a, b, 2 * kLanes...),
+                       __builtin_shufflevector(a, b, 2 * kLanes + 1 ...));
+}
+
+/// The greatest lane of each of kCount vectors, which are as many as they have lanes.
+template <int kCount, class Vec>
+[[gnu::always_inline]] static inline Vec greatest_lanes(const Vec* all) {
+  if constexpr (kCount == 1) {
+    return *all;
   } else {
-    x = greater_lanes(x, __builtin_shufflevector(x, x, 2, 3, 0, 1));
-    return greater_lanes(x, __builtin_shufflevector(x, x, 1, 0, 3, 2))[0];
+    return greater_of_pairs(greatest_lanes<kCount / 2>(all),
+                            greatest_lanes<kCount / 2>(all + kCount / 2),
+                            std::make_index_sequence<sizeof(Vec) / sizeof(float)>{});
   }
 }
 
@@ -54,6 +59,7 @@ template <class I>
   constexpr float kLeastScale = 0x1p-125F;
   const Index whole = args.terms / kLanes * kLanes;
   const auto for_each_vector = [&](const float* token, const auto& body) {
+#pragma GCC unroll 4
     for (Index at = 0; at < whole; at += kLanes)
       body(at, read<Floats>(reinterpret_cast<const std::byte*>(token + at)));
     if (whole == args.terms) return;
@@ -63,26 +69,28 @@ template <class I>
   };
   // As integers with a sign, positive floats keep their order, and without one the negative ones.
   // Infinities and NaN come last.
-  std::int32_t highest[kTokensTogether] = {};
-  std::uint32_t lowest[kTokensTogether] = {};
-  for (Index number = 0; number < args.tokens; ++number) {
+  Vec highest[kTokensTogether];
+  Bits lowest[kTokensTogether];
+  for (Index number = 0; number < kTokensTogether; ++number) {
     Vec high{};
     Bits low = Bits{} + 0x80000000U;
-    const float* token = args.from + number * args.from_stride;
-    for_each_vector(token, [&](Index at, Floats x) {
-      high = greater_lanes(high, Vec(x));
-      low = greater_lanes(low, Bits(x));
-      __builtin_prefetch(token + args.terms + at);
-    });
-    highest[number] = greatest_lane(high);
-    lowest[number] = greatest_lane(low);
+    if (number < args.tokens) {
+      const float* token = args.from + number * args.from_stride;
+      for_each_vector(token, [&](Index at, Floats x) {
+        high = greater_lanes(high, Vec(x));
+        low = greater_lanes(low, Bits(x));
+        __builtin_prefetch(token + args.terms + at, 0, 2);
+      });
+    }
+    highest[number] = high;
+    lowest[number] = low;
   }
   float inverses[kTokensTogether];
   float shifters[kTokensTogether];
   const auto put = [](auto* to, auto lanes) { __builtin_memcpy(to, &lanes, sizeof lanes); };
   for (Index first = 0; first < kTokensTogether; first += kLanes) {
-    const auto high = read<Floats>(reinterpret_cast<const std::byte*>(highest + first));
-    const auto low = read<Floats>(reinterpret_cast<const std::byte*>(lowest + first));
+    const auto high = Floats(greatest_lanes<kLanes>(highest + first));
+    const auto low = Floats(greatest_lanes<kLanes>(lowest + first));
     const Floats step = high / kSteps - low / kSteps;
     // The last term makes a NaN of an infinity.
     const Floats scales = (step < kLeastScale ? Floats{} + kLeastScale : step) + step * 0;
