@@ -100,7 +100,7 @@ void bind_plan(nb::module_& module) {
       .def(nb::init<const Problem&, const Target&, const PlanOptions&>(), WithoutGil())
       .def_prop_ro(
           "identity",
-          [](const Plan& self) { return reinterpret_cast<std::uintptr_t>(&self.schedule()); })
+          [](const Plan& self) { return reinterpret_cast<std::uintptr_t>(&self.problem()); })
       .def_prop_ro("planning_seconds", &Plan::planning_seconds)
       .def(
           "triangle",

@@ -1,6 +1,8 @@
 #include "tilemul/plan.hpp"
 
+#include <algorithm>
 #include <chrono>
+#include <mutex>
 
 #include "api/devices.hpp"
 #include "backend/operands.hpp"
@@ -8,6 +10,7 @@
 #include "io/plan_file.hpp"
 #include "io/storage.hpp"
 #include "plan/planner.hpp"
+#include "schedule/runs.hpp"
 #include "schedule/space.hpp"
 #include "tune/tournament.hpp"
 
@@ -23,6 +26,10 @@ struct Plan::Data {
     planned = make(problem);
     validate(planned.schedule, problem);
     executor = backend.make_executor(problem, host, planned);
+    // A valid order that ascends only counts the blocks. This executor never reads it again.
+    drops_order =
+        !target.gpu && problem.op != Op::sampled && std::ranges::is_sorted(planned.schedule.order);
+    if (drops_order) planned.schedule.order = std::vector<Index>();
     seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   }
 
@@ -30,8 +37,15 @@ struct Plan::Data {
   static Plan adopt(const Problem& problem, const Target& target, Planned planned) {
     auto data = std::make_shared<const Data>(
         problem, target, [&](const Problem& /*checked*/) { return std::move(planned); });
-    check_fit(data->problem, target, data->planned.schedule);
+    if (target.chip) check_fit(data->problem, target, data->whole().schedule);
     return Plan(std::move(data));
+  }
+
+  // With its order, which would often be most of a plan's memory.
+  [[nodiscard]] Planned whole() const {
+    Planned copy = planned;
+    if (drops_order) copy.schedule.order = identity_order(problem.pattern.num_blocks());
+    return copy;
   }
 
   void expect(Op op) const {
@@ -84,6 +98,10 @@ struct Plan::Data {
   Target target;
   Target host;
   Planned planned;
+  bool drops_order = false;
+  // For callers who ask for the schedule.
+  mutable std::once_flag restoring;
+  mutable Schedule restored;
   std::unique_ptr<Executor> executor;
   double seconds = 0;
 };
@@ -102,7 +120,7 @@ Plan Plan::from_schedule(const Problem& problem, const Target& target, Schedule 
 Plan Plan::triangle(Keep keep) const {
   Problem cut = problem();
   cut.pattern = cut.pattern.triangle(keep);
-  return cut == problem() ? *this : Data::adopt(cut, target(), data_->planned);
+  return cut == problem() ? *this : Data::adopt(cut, target(), data_->whole());
 }
 
 Plan Plan::load(const std::filesystem::path& path) {
@@ -130,17 +148,22 @@ std::string Plan::to_bytes() const {
   const Target& own = target();
   return encode_plan({problem(), own.tiles,
                       own.insists_on_isa ? std::optional(own.isa) : std::nullopt, own.chip,
-                      data_->planned, own.gpu.has_value()});
+                      data_->whole(), own.gpu.has_value()});
 }
 
 const Problem& Plan::problem() const { return data_->problem; }
 const Target& Plan::target() const { return data_->target; }
-const Schedule& Plan::schedule() const { return data_->planned.schedule; }
 double Plan::planning_seconds() const { return data_->seconds; }
 const std::string& Plan::method() const { return data_->planned.method; }
 
+const Schedule& Plan::schedule() const {
+  if (!data_->drops_order) return data_->planned.schedule;
+  std::call_once(data_->restoring, [&] { data_->restored = data_->whole().schedule; });
+  return data_->restored;
+}
+
 Report Plan::report() const {
-  Report report = report_on(problem(), target(), schedule());
+  Report report = report_on(problem(), target(), data_->whole().schedule);
   report.method = method();
   report.kernel = data_->executor->kernel();
   report.details = all_details(data_->planned);
@@ -157,7 +180,7 @@ std::vector<int> Plan::homes(Operand operand) const {
 
 std::size_t Plan::memory_bytes() const {
   const Pattern& pattern = problem().pattern;
-  const Schedule& work = schedule();
+  const Schedule& work = data_->planned.schedule;
   std::size_t details = 0;
   for (const auto& [key, value] : data_->planned.details) {
     if (const auto* list = std::get_if<std::vector<Index>>(&value)) details += bytes_of(*list);

@@ -73,6 +73,8 @@ class Tournament {
 std::vector<cpu::Tiling> runners_up(const CanonicalProblem& form, const Target& target,
                                     const Schedule& schedule) {
   std::vector<cpu::Tiling> all = cpu::candidate_tilings(form, target, schedule);
+  std::erase_if(all,
+                [](const cpu::Tiling& each) { return !cpu::is_granted(each.kernel->arithmetic); });
   std::ranges::stable_sort(all, {}, &cpu::Tiling::cycles);
   const auto kind_of = [&](cpu::Tiling tiling) {
     tiling.chunk_cols = std::min(tiling.chunk_cols, form.grid.cols);

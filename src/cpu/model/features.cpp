@@ -17,19 +17,23 @@ namespace tilemul::cpu {
 #if defined(__x86_64__)
 namespace {
 
-bool can_use_amx() {
+#ifdef __linux__
+constexpr unsigned kTileData = 18;
+#endif
+
+Features amx_features() {
 #ifdef __linux__
   std::array<unsigned, 4> leaf{};
   __get_cpuid_count(7, 0, leaf.data(), &leaf[1], &leaf[2], &leaf[3]);
-  constexpr unsigned kTilesAndBFloat16 = 1U << 24U | 1U << 22U;
-  // Linux lends the matrix registers on request, unless a signal stack is too small for them.
-  constexpr int kRequestPermission = 0x1023;
-  constexpr int kTileData = 18;
-  return (leaf[3] & kTilesAndBFloat16) == kTilesAndBFloat16 &&
-         syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
-#else
-  return false;
+  constexpr int kGetSupported = 0x1021;
+  std::uint64_t supported = 0;
+  const auto has = [&](unsigned bit) { return (leaf[3] >> bit & 1U) != 0; };
+  if (has(24) && syscall(SYS_arch_prctl, kGetSupported, &supported) == 0 &&
+      (supported >> kTileData & 1U) != 0) {
+    return (has(22) ? kAmxBf16 : 0) | (has(25) ? kAmxInt8 : 0);
+  }
 #endif
+  return 0;
 }
 
 }  // namespace
@@ -51,8 +55,7 @@ Features detect_features() {
   leaf = {};
   __get_cpuid_count(7, 1, leaf.data(), &leaf[1], &leaf[2], &leaf[3]);
   if ((leaf[0] >> 4U & 1U) != 0) features |= kAvxVnni;
-  if (can_use_amx()) features |= kAmxBf16;
-  return features;
+  return features | amx_features();
 }
 #elif defined(__aarch64__)
 Features detect_features() {
@@ -67,5 +70,14 @@ Features detect_features() {
 #else
 Features detect_features() { return 0; }
 #endif
+
+bool request_matrix_registers() {
+#if defined(__x86_64__) && defined(__linux__)
+  constexpr int kRequestPermission = 0x1023;
+  return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+#else
+  return false;
+#endif
+}
 
 }  // namespace tilemul::cpu

@@ -17,7 +17,12 @@ inline constexpr Features kNeon = 1U << 4U;
 inline constexpr Features kAvx512Vnni = 1U << 5U;
 inline constexpr Features kAvxVnni = 1U << 6U;
 inline constexpr Features kNeonDot = 1U << 7U;
+inline constexpr Features kAmxInt8 = 1U << 8U;
 
 Features detect_features();
+
+/// Linux lends them to a process on request, unless one of its signal stacks is too small to save
+/// them. From then on it refuses such stacks.
+bool request_matrix_registers();
 
 }  // namespace tilemul::cpu

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 #include <span>
 
@@ -17,7 +18,7 @@ namespace cpu {
 extern const KernelTable kPortableKernels, kAvx2Kernels, kAvx512Kernels, kAvx512Bf16Kernels,
     kAmxKernels, kNeonKernels;
 extern const KernelTable kPortableInt8Kernels, kAvx2Int8Kernels, kAvxVnniKernels,
-    kAvx512Int8Kernels, kAvx512VnniKernels, kNeonInt8Kernels, kNeonDotKernels;
+    kAvx512Int8Kernels, kAvx512VnniKernels, kAmxInt8Kernels, kNeonInt8Kernels, kNeonDotKernels;
 extern const PrimitivesByType kPortablePrimitives, kAvx2Primitives, kAvx512Primitives,
     kNeonPrimitives;
 
@@ -66,12 +67,16 @@ constexpr std::array kInt8Sets{
 #ifdef TILEMUL_HAS_AVX512
     InstructionSet{Isa::avx512, kAvx512, 0, &kAvx512Primitives, &kAvx512Int8Kernels},
     InstructionSet{Isa::avx512, kAvx512 | kAvx512Vnni, 0, &kAvx512Primitives, &kAvx512VnniKernels},
+    InstructionSet{Isa::amx, kAvx512 | kAvx512Vnni | kAmxBf16 | kAmxInt8, 0, &kAvx512Primitives,
+                   &kAmxInt8Kernels},
 #endif
 #ifdef TILEMUL_HAS_NEON
     InstructionSet{Isa::neon, kNeon, 0, &kNeonPrimitives, &kNeonInt8Kernels},
     InstructionSet{Isa::neon, kNeon | kNeonDot, 0, &kNeonPrimitives, &kNeonDotKernels},
 #endif
 };
+
+std::atomic<Features> refused{0};
 
 bool can_run(const InstructionSet& set, Features left_out = 0) {
   static const Features detected = detect_features();
@@ -99,7 +104,7 @@ std::vector<const Kernel*> kernels_for(Isa isa, DType dtype,
   using Sets = std::span<const InstructionSet>;
   for (const InstructionSet& set :
        dtype == DType::int8 ? Sets(kInt8Sets) : Sets(kInstructionSets)) {
-    if (set.primitives != named.primitives || !can_run(set, named.leaves_out)) continue;
+    if (set.primitives != named.primitives || !can_run(set, named.leaves_out | refused)) continue;
     for (const Kernel& kernel : std::span((set.kernels->*list).rows, (set.kernels->*list).count)) {
       const DType read = type_read_by(kernel);
       if (read == dtype || read == sum_type(dtype)) found.push_back(&kernel);
@@ -149,6 +154,17 @@ std::vector<const SpmmKernel*> spmm_kernels(Isa isa, DType dtype) {
 
 std::vector<const SddmmKernel*> sddmm_kernels(Isa isa, DType dtype) {
   return kernels_for(isa, dtype, &KernelTable::sddmm);
+}
+
+bool is_granted(const Arithmetic& arithmetic) {
+  if (!arithmetic.in_matrix_registers) return true;
+  static const bool has_registers = request_matrix_registers();
+  if (!has_registers) refused = kAmxBf16 | kAmxInt8;
+  return has_registers;
+}
+
+void require(const Arithmetic& arithmetic) {
+  if (!is_granted(arithmetic)) fail<DeviceError>("the system refuses this process the use of AMX");
 }
 
 std::string name_of(const SpmmKernel& kernel) { return full_name(kernel); }

@@ -15,6 +15,11 @@ namespace tilemul::cpu {
 std::vector<const SpmmKernel*> spmm_kernels(Isa isa, DType dtype);
 std::vector<const SddmmKernel*> sddmm_kernels(Isa isa, DType dtype);
 
+/// Asks the system for what these instructions need, which must come before they are run. Once it
+/// has refused, the lists above leave their kernels out. The second makes that an error.
+bool is_granted(const Arithmetic& arithmetic);
+void require(const Arithmetic& arithmetic);
+
 /// The row's name, the type that it reads, and its instruction set: "spmm_strips_float32_avx2".
 std::string name_of(const SpmmKernel& kernel);
 std::string name_of(const SddmmKernel& kernel);

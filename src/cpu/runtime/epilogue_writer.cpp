@@ -101,7 +101,7 @@ Shape EpilogueWriter::deliver_squares(const Delivery& all, bool streams) const {
 }
 
 void EpilogueWriter::deliver_rows(const Delivery& all) const {
-  for_each_patch(all.extent, [&](Index row, Index col, Shape patch) {
+  const auto deliver_patch = [&](Index row, Index col, Shape patch) {
     const auto [sums, factors, out, extent, epilogue] = all.part({row, col}, patch);
     // Each operand is used where it lies if the kernel can read it there, and is otherwise copied.
     const auto readable = [&](const ConstMatrixRef& part, Patch& memory,
@@ -131,7 +131,15 @@ void EpilogueWriter::deliver_rows(const Delivery& all) const {
          .beta = epilogue.beta,
          .activation = epilogue.activation});
     if (!is_direct) copy(to.as_const(), out, patch);
-  });
+  };
+  const auto lies_in_rows = [&](const ConstMatrixRef& each) {
+    return each.data == nullptr || (each.dtype == sum_ && each.col_stride == 1);
+  };
+  // Only copies need patches.
+  const bool copies = !lies_in_rows(all.sums) || !lies_in_rows(all.out.as_const()) ||
+                      !lies_in_rows(all.epilogue.bias);
+  if (copies || all.extent.area() == 0) return for_each_patch(all.extent, deliver_patch);
+  deliver_patch(0, 0, all.extent);
 }
 
 }  // namespace tilemul::cpu

@@ -19,6 +19,7 @@ double measure_peak_gflops(DType dtype, const Target& target, double seconds) {
   if (target.gpu) fail<ArgumentError>("the target is cuda, and only a CPU's peak is measured");
   // Those that an instruction set adds for this very type come last.
   const cpu::Arithmetic& arithmetic = cpu::spmm_kernels(target.isa, dtype).back()->arithmetic;
+  if (!cpu::is_granted(arithmetic)) return measure_peak_gflops(dtype, target, seconds);
   const double flops_per_lane = 2 * arithmetic.steps;
   // Some tens of microseconds between looks at the clock.
   constexpr Index kRounds = 10000;

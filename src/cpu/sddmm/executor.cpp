@@ -26,6 +26,7 @@ SddmmExecutor::SddmmExecutor(const Problem& problem, const Target& target, const
       strips_(kernel_.dots ? form_.block.cols : ceil_div(form_.block.cols, lanes_)),
       sums_width_(kernel_.dots ? form_.block.cols : strips_ * lanes_),
       bunch_(std::max<Index>(1, kBunchStrips / strips_)) {
+  require(kernel_.arithmetic);
   const BlockCoordinates coordinates = coordinates_of(problem);
   const DistinctRuns distinct(schedule);
   std::vector<Range> run_rows;

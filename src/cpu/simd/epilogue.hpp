@@ -20,21 +20,56 @@ static typename V::Vec sigmoid(typename V::Vec x) {
   return (x < 0 ? small : one) / (one + small);
 }
 
-/// The standard normal distribution function.
-template <class V>
-static typename V::Vec normal_cdf(typename V::Vec x) {
+/// x·Φ(x) in place, for the standard normal distribution function Φ. The vectors take each step
+/// together, since one alone would only wait for its long chain of multiply-adds.
+template <class V, int kCount>
+static void gelu(typename V::Vec* x) {
   using Vec = typename V::Vec;
+  const auto for_each = [](const auto& body) { unrolled<kCount>(body); };
   if constexpr (sizeof(typename V::Scalar) == 8) {
-    return each_lane<V>(
-        x, [](double value) { return __builtin_erfc(-value * 0.7071067811865476) / 2; });
+    for_each([&](int i) {
+      x[i] *= each_lane<V>(
+          x[i], [](double value) { return __builtin_erfc(-value * 0.7071067811865476) / 2; });
+    });
   } else {
-    // The tail is t·p(t)·e^(−x²/2) with t = 1/(1 + |x|/4). p is fitted within 1e-7 up to |x| = 14.
-    constexpr float kTail[] = {0.0261693589F, -0.154905915F, 0.300301891F,
-                               -0.210387282F, 0.204815205F,  0.0316776546F,
-                               0.104053771F,  0.0984754715F, 0.0997998217F};
-    const Vec t = 1.0F / (1.0F + (x < 0 ? -x : x) * 0.25F);
-    const Vec tail = t * polynomial<V>(t, kTail) * exp_of_negative<V>(x * x * -0.5F);
-    return x < 0 ? tail : 1.0F - tail;
+    // The binary logarithm of the tail, Φ(−|x|): fitted so that this errs by 1.1e-7 at most, and by
+    // 0.11% of itself. From kLargest on it rounds to −127, which makes the tail zero.
+    constexpr float kLogarithm[] = {-1.05191245e-9F, 5.72963366e-8F,  -1.23267068e-6F,
+                                    1.23983018e-5F,  -3.46489142e-5F, -5.47212141e-4F,
+                                    7.64122745e-3F,  -0.0529121198F,  -0.459069729F,
+                                    -1.15112174F,    -0.999999702F};
+    constexpr float kLargest = 13;
+    // 2^f on ±1/2, within 8e-8.
+    constexpr float kPower[] = {0.00132764876F, 0.00967554655F, 0.0555071346F,
+                                0.240221202F,   0.693146944F,   1.00000012F};
+    using Constants = ExpConstants<float>;
+    using Bits = VectorOf<std::uint32_t, sizeof(Vec)>;
+    Vec at[kCount];
+    Vec value[kCount];
+    Vec scale[kCount];
+    const auto evaluate = [&]<int kTerms>(const float(&coefficients)[kTerms]) {
+      for_each([&](int i) { value[i] = V::splat(coefficients[0]); });
+      unrolled<kTerms - 1>([&](int term) {
+        for_each(
+            [&](int i) { value[i] = V::fma(value[i], at[i], V::splat(coefficients[term + 1])); });
+      });
+    };
+    for_each([&](int i) {
+      const auto size = __builtin_bit_cast(Vec, __builtin_bit_cast(Bits, x[i]) & 0x7fffffffU);
+      at[i] = size < V::splat(kLargest) ? size : V::splat(kLargest);
+    });
+    evaluate(kLogarithm);
+    for_each([&](int i) {
+      const Vec shifted = value[i] + Constants::kShifter;
+      at[i] = value[i] - (shifted - Constants::kShifter);
+      scale[i] =
+          __builtin_bit_cast(Vec, __builtin_bit_cast(Bits, shifted) << Constants::kFractionBits);
+    });
+    evaluate(kPower);
+    for_each([&](int i) {
+      const Vec tail = value[i] * scale[i];
+      x[i] *= x[i] < 0 ? tail : 1.0F - tail;
+    });
   }
 }
 
@@ -45,7 +80,8 @@ static typename V::Vec activate(typename V::Vec x, Activation activation) {
     case Activation::relu:
       return x < 0 ? typename V::Vec{} : x;
     case Activation::gelu:
-      return x * normal_cdf<V>(x);
+      gelu<V, 1>(&x);
+      return x;
     case Activation::gelu_tanh:
       // (1 + tanh u)/2 is the sigmoid of 2u, where u = √(2/π)·(x + 0.044715·x³).
       return x * sigmoid<V>(x * static_cast<T>(1.5957691216057308) *
@@ -57,6 +93,27 @@ static typename V::Vec activate(typename V::Vec x, Activation activation) {
   }
 }
 
+/// As many vectors as fill the registers with what GELU keeps of each.
+template <class V>
+static constexpr int kActivatedTogether = smaller(V::kLanes, V::kRegisters / 4);
+
+/// Through memory, since so many copies of each activation would crowd the caches.
+template <class V>
+[[gnu::flatten, gnu::noinline]] static void activate_and_store(const typename V::Vec* values,
+                                                               Activation activation,
+                                                               typename V::Scalar* out,
+                                                               Index stride) {
+  constexpr int kCount = kActivatedTogether<V>;
+  if (activation == Activation::gelu) {
+    typename V::Vec x[kCount];
+    unrolled<kCount>([&](int i) { x[i] = values[i]; });
+    gelu<V, kCount>(x);
+    return unrolled<kCount>([&](int i) { V::store(out + i * stride, x[i]); });
+  }
+#pragma GCC unroll 1
+  for (int i = 0; i < kCount; ++i) V::store(out + i * stride, activate<V>(values[i], activation));
+}
+
 template <class V>
 [[gnu::flatten]] static void apply_epilogue(const EpilogueKernelArgs& given) {
   using T = typename V::Scalar;
@@ -65,22 +122,41 @@ template <class V>
   const typename V::Vec alpha = V::splat(static_cast<T>(args.alpha));
   const typename V::Vec beta = V::splat(static_cast<T>(args.beta));
   for (Index row = 0; row < args.rows; ++row) {
-    const auto finish = [&](Index col, int count) {
-      const auto read = [&](const EpilogueOperand& operand, bool repeats) {
+    // Of so many vectors, each with `count` elements.
+    const auto finish = [&]<int kVectors>(Constant<kVectors>, Index col, int count) {
+      typename V::Vec values[kVectors];
+      const auto combine = [&](const EpilogueOperand& operand, const auto& step) {
+        if (operand.data == nullptr) return;
         const T* first = reinterpret_cast<const T*>(operand.data) + row * operand.stride;
-        return repeats ? V::splat(*first) : load_first<V>(first + col, count);
+        if (operand.repeats) return unrolled<kVectors>([&](int i) { step(i, V::splat(*first)); });
+        unrolled<kVectors>([&](int i) {
+          const T* at = first + col + i * V::kLanes;
+          step(i, count == V::kLanes ? V::load(at) : load_first<V>(at, count));
+        });
       };
-      typename V::Vec value = read(args.sums, false);
-      if (args.factors.data != nullptr) value *= read(args.factors, args.factors.repeats);
-      value *= alpha;
-      if (args.old.data != nullptr) value = V::fma(beta, read(args.old, false), value);
-      if (args.bias.data != nullptr) value += read(args.bias, args.bias.repeats);
-      store_first<V>(reinterpret_cast<T*>(args.out) + row * args.out_stride + col,
-                     activate<V>(value, args.activation), count);
+      const T* sums = reinterpret_cast<const T*>(args.sums.data) + row * args.sums.stride + col;
+      unrolled<kVectors>([&](int i) { values[i] = load_first<V>(sums + i * V::kLanes, count); });
+      combine(args.factors, [&](int i, auto factor) { values[i] *= factor; });
+      unrolled<kVectors>([&](int i) { values[i] *= alpha; });
+      combine(args.old, [&](int i, auto old) { values[i] = V::fma(beta, old, values[i]); });
+      combine(args.bias, [&](int i, auto bias) { values[i] += bias; });
+      T* out = reinterpret_cast<T*>(args.out) + row * args.out_stride + col;
+      if constexpr (kVectors == 1) {
+        store_first<V>(out, activate<V>(values[0], args.activation), count);
+      } else if (args.activation == Activation::none) {
+        unrolled<kVectors>([&](int i) { V::store(out + i * V::kLanes, values[i]); });
+      } else {
+        typename V::Vec copies[kVectors];
+        unrolled<kVectors>([&](int i) { copies[i] = values[i]; });
+        activate_and_store<V>(copies, args.activation, out, V::kLanes);
+      }
     };
+    constexpr Index kRun = Index{kActivatedTogether<V>} * V::kLanes;
     Index col = 0;
-    for (; col + V::kLanes <= args.cols; col += V::kLanes) finish(col, V::kLanes);
-    if (col < args.cols) finish(col, static_cast<int>(args.cols - col));
+    for (; col + kRun <= args.cols; col += kRun)
+      finish(Constant<kActivatedTogether<V>>{}, col, V::kLanes);
+    for (; col + V::kLanes <= args.cols; col += V::kLanes) finish(Constant<1>{}, col, V::kLanes);
+    if (col < args.cols) finish(Constant<1>{}, col, static_cast<int>(args.cols - col));
   }
 }
 
@@ -124,12 +200,11 @@ template <class V>
         unrolled<V::kLanes>([&](int i) { V::store(out + i * args.out_stride, square[i]); });
         continue;
       }
-      // Through memory, since so many copies of each activation would crowd the caches.
       Vec values[V::kLanes];
       unrolled<V::kLanes>([&](int i) { values[i] = square[i]; });
-#pragma GCC unroll 1
-      for (int i = 0; i < V::kLanes; ++i)
-        V::store(out + i * args.out_stride, activate<V>(values[i], args.activation));
+      for (int i = 0; i < V::kLanes; i += kActivatedTogether<V>)
+        activate_and_store<V>(values + i, args.activation, out + i * args.out_stride,
+                              args.out_stride);
     }
   }
 }
