@@ -7,6 +7,9 @@
 
 namespace tilemul::cpu {
 
+/// Up to so many tokens, memory is the only limit, and halves are widened as they are loaded.
+inline constexpr int kFewGemmTokens = 4;
+
 struct GemmCase {
   Index tokens;
   /// Whether the weights' contiguous side is the summed one, as in [N, K]. They are then the left

@@ -239,6 +239,7 @@ TEST_P(Grouped, AnyStridesAndABias) {
 TEST_P(Grouped, LongSumsAndLargeGroups) {
   for (const Strides layout : {Strides::row_major, Strides::column_major}) {
     ASSERT_TRUE(is_right({.sizes = {270, 3}, .sides = {8, 24}, .w = layout, .has_bias = true}));
+    ASSERT_TRUE(is_right({.sizes = {9, 2}, .sides = {18, 264}, .w = layout}));
     if (is_on_gpu()) continue;
     ASSERT_TRUE(is_right({.sizes = {1, 5}, .sides = {4200, 5}, .w = layout}));
     ASSERT_TRUE(is_right({.sizes = {98, 2}, .sides = {132, 72}, .w = layout, .has_bias = true}));

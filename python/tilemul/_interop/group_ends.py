@@ -1,6 +1,5 @@
 """Where each group of rows ends: integers that the core reads where they lie."""
 
-import sys
 from typing import Any
 
 import numpy as np
@@ -47,7 +46,8 @@ def read_ends(ends: Any, call: Call | None = None) -> Any:
     if is_tensor(ends):
         check_storage(ends, "ends")
         return _by_address(ends, ends.data_ptr(), ends.stride(), device)
-    if isinstance(ends, getattr(sys.modules.get("cupy"), "ndarray", ())):
+    if isinstance(call, CudaCall):
+        # CuPy's, and not through DLPack, in which some of its releases spoil negative strides.
         steps = [each // ends.itemsize for each in ends.strides]
         return _by_address(ends, ends.data.ptr, steps, device)
-    raise ArgumentError(f"ends is on cuda:{device}, but x on the host; it must be there too")
+    raise ArgumentError(f"ends is on cuda:{device}, but x is on the host or of another library")

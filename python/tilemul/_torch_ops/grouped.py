@@ -8,9 +8,10 @@ from torch import Tensor
 
 from tilemul._base import _core
 from tilemul._core import ArgumentError
+from tilemul._interop import compat
 from tilemul._interop.call import Array
 from tilemul._interop.group_ends import read_ends
-from tilemul._torch_ops.functions import _as_floats, tensors, wrong_device
+from tilemul._torch_ops.functions import _are_plain, _as_floats, tensors, wrong_device
 from tilemul._torch_ops.gradients import Gradients, adopt
 from tilemul._torch_ops.indices import NO_GROUPS, Indices, pattern_of
 from tilemul._torch_ops.operators import _check_one_type, _define, _view, ops
@@ -151,18 +152,21 @@ def _ends_tensor(ends: Array, x: Tensor) -> Tensor:
         return ends
     if torch.compiler.is_compiling():
         return torch.as_tensor(ends, device="cpu")
-    if isinstance(found := read_ends(ends), tuple):
-        return torch.utils.dlpack.from_dlpack(ends).clone()
-    # The backward pass must find them as they are now.
-    return torch.from_numpy(found.copy())
+    # A copy, since the backward pass must find them as they are now.
+    return torch.from_numpy(read_ends(ends).copy())
 
 
 def grouped_matmul(
     x: Array, w: Array, ends: Array, bias: Array, pattern: Indices | None, transposed: bool
 ) -> Any:
     """`w` is dense, or the values on `pattern`."""
-    x, w, bias = tensors({"x": x, "w": w, "bias": bias})
     sparse = _DENSE if pattern is None else pattern
+    if _are_plain(x, w, ends, bias):
+        # Streamed weights evict the dispatcher from the caches, so it would slow decoding.
+        return compat.never_traced(
+            _grouped_matmul, x, w, ends, _as_floats(bias, "bias"), *sparse, transposed
+        )
+    x, w, bias = tensors({"x": x, "w": w, "bias": bias})
     return ops.grouped_matmul(
         x, w, _ends_tensor(ends, x), _as_floats(bias, "bias"), *sparse, transposed
     )

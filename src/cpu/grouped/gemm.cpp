@@ -138,6 +138,8 @@ class Multiplier {
     // the L2 cache, with rows as long as a page: shorter pieces come slowly.
     Index round = std::clamp<Index>(target_.l2_bytes / 8 / kPageBytes, 32, 64) *
                   (tokens.size() > kMostTokensInPlace ? 2 : 1);
+    // Nothing is fetched ahead of the first round, and a few tokens have few sums.
+    if (tokens.size() <= kFewGemmTokens) round = 32;
     item.band = kMaxSide;
     if (given.along_depth) {
       // The packed tokens take a quarter of that cache, and are read again for each band.
@@ -155,6 +157,8 @@ class Multiplier {
     const Index cols = whole.cols.size();
     Index widest = cols;
     if (whole.kernel != nullptr) {
+      // Dot products lose nothing by a cut: their rows stay whole, and there is little to pack.
+      if (whole.kernel->strip_vectors == 0) most_cycles /= 4;
       widest = target_.l2_bytes / 3 / (unit_ * sums_extent(whole, 1).area());
       if (!lies_along_depth(*whole.product))
         widest = std::min(widest, target_.l2_bytes / 8 / (whole.round * size_of(dtype_)));

@@ -10,10 +10,10 @@ namespace tilemul::cpu::kernels {
 
 [[maybe_unused]] static bool accepts_any_gemm(const GemmCase& /*given*/) { return true; }
 [[maybe_unused]] static bool accepts_gemm_dots(const GemmCase& given) {
-  return given.along_depth && given.tokens <= kFewTokens;
+  return given.along_depth && given.tokens <= kFewGemmTokens;
 }
 [[maybe_unused]] static bool accepts_gemm_axpy(const GemmCase& given) {
-  return !given.along_depth && given.tokens <= kFewTokens;
+  return !given.along_depth && given.tokens <= kFewGemmTokens;
 }
 
 /// Two multiply-adds of a vector in a cycle, on weights that need no copy.
@@ -44,7 +44,7 @@ static constexpr void add_gemm_tiles(GemmTable& table, const Arithmetic& arithme
 /// For a few tokens, on weights that stay `Stored` in memory.
 template <class V, class Stored>
 static constexpr void add_gemm_for_few(GemmTable& table, const Arithmetic& arithmetic) {
-  constexpr int kTallest = sizeof(Stored) > 2 ? 8 : kFewTokens;
+  constexpr int kTallest = sizeof(Stored) > 2 ? 8 : kFewGemmTokens;
   table.add(arithmetic, {
       {"gemm_dots",  kDTypeOf<Stored>, 0,                1, accepts_gemm_dots, few_tokens_cost, multiply_gemm_dots<V, Stored>},
       {"gemm_axpy",  kDTypeOf<Stored>, kStripVectors<V>, 1, accepts_gemm_axpy, few_tokens_cost, multiply_gemm_tiles<V, Stored, kTallest>},

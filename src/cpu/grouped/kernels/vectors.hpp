@@ -7,9 +7,6 @@
 
 namespace tilemul::cpu::kernels {
 
-/// Up to so many tokens, memory is the only limit, and halves are widened as they are loaded.
-inline constexpr int kFewTokens = 4;
-
 /// 6×4 sums of 32 registers, and 4×3 of 16.
 template <class V>
 inline constexpr int kStripVectors = V::kRegisters >= 32 ? 4 : 3;
@@ -135,7 +132,7 @@ template <class V, class Stored, int kTokens>
 
 template <class V, class Stored>
 static void multiply_gemm_dots(const GemmArgs& args) {
-  with_constant<kFewTokens>(static_cast<int>(args.cols), [&](auto tokens) {
+  with_constant<kFewGemmTokens>(static_cast<int>(args.cols), [&](auto tokens) {
     multiply_gemm_dots_by<V, Stored, decltype(tokens)::value>(args);
   });
 }
