@@ -36,7 +36,7 @@ ctest = $(BIN)/ctest --test-dir build/$(1) -j $(JOBS) --output-on-failure --no-t
 
 .PHONY: run module test-programs test test-cpp test-python test-gpu bench-gpu lint format sanitize installed-example \
   wheel toy-kernel bench bench-kernels bench-planner bench-models bench-distributed bench-busy bench-masks bench-scaling \
-  bench-layers bench-int8-quality \
+  bench-layers bench-experts bench-int8-quality \
   example-attention example-mpi example-graph with-torch peers clean fuzz races coverage \
   sanitize-all analyze spills neon long-message installs export release-check
 .NOTPARALLEL:
@@ -157,6 +157,9 @@ bench-scaling: module
 
 bench-layers: module .venv/group-torch
 	$(BIN)/python benchmarks/layers.py $(ARGS)
+
+bench-experts: module .venv/group-torch
+	$(BIN)/python benchmarks/experts.py $(ARGS)
 
 bench-models: module .venv/group-torch .venv/group-engines
 	@if ! command -v micromamba > /dev/null; then echo "llama.cpp is left out: it needs micromamba."; \

@@ -148,6 +148,7 @@ void bind_arrays(nb::module_& module);
 void bind_attention(nb::module_& module);
 void bind_cuda(nb::module_& module);
 void bind_distributed(nb::module_& module);
+void bind_grouped(nb::module_& module);
 void bind_matrices(nb::module_& module);
 void bind_options(nb::module_& module);
 void bind_plans(nb::module_& module);

@@ -18,6 +18,7 @@ from tilemul._dispatch.products import matmul
 from tilemul._io.files import read, write
 from tilemul._matrix import BlockMatrix
 from tilemul._ops.attention import attention
+from tilemul._ops.grouped import grouped_matmul
 from tilemul._ops.sampled import sampled_matmul
 from tilemul._ops.softmax import softmax, softmax_grad
 from tilemul._pattern import Pattern
@@ -53,6 +54,7 @@ __all__ = [
     "Target",
     "__version__",
     "attention",
+    "grouped_matmul",
     "info",
     "load_plan",
     "matmul",

@@ -13,6 +13,9 @@
 
 namespace tilemul {
 
+struct GroupedCall;
+struct GroupedGradCall;
+
 /// Runs one valid schedule, from any number of threads at once.
 class Executor {
  public:
@@ -42,6 +45,8 @@ struct Backend {
   void (*attention)(const AttentionCall&, const Results<std::byte>&, const Target&, const Context&);
   void (*attention_backward)(const AttentionCall&, const BackwardCall&, const Target&,
                              const Context&);
+  void (*grouped_matmul)(const GroupedCall&, const Target&, const Context&);
+  void (*grouped_matmul_grad)(const GroupedGradCall&, const Target&, const Context&);
 };
 
 }  // namespace tilemul

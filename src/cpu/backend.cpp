@@ -1,6 +1,7 @@
 #include "cpu/backend.hpp"
 
 #include "cpu/attention/attend.hpp"
+#include "cpu/grouped/grouped.hpp"
 #include "cpu/sddmm/executor.hpp"
 #include "cpu/spmm/executor.hpp"
 
@@ -23,7 +24,8 @@ std::unique_ptr<Executor> make_executor(const Problem& problem, const Target& ta
 }  // namespace
 
 const Backend& backend() {
-  static constexpr Backend kBackend{make_executor, run_softmax, attend, attend_backward};
+  static constexpr Backend kBackend{make_executor,   run_softmax, attend,
+                                    attend_backward, run_grouped, run_grouped_grad};
   return kBackend;
 }
 

@@ -44,7 +44,7 @@ endfunction()
 
 # What every back end must pass, and what links it to the CPU's.
 tilemul_add_test_objects(shared_tests attention_mask_test.cpp attention_test.cpp fault_test.cpp
-  product_test.cpp softmax_test.cpp)
+  grouped_test.cpp product_test.cpp softmax_test.cpp)
 tilemul_add_test_objects(kernel_tests kernel_test.cpp)
 tilemul_add_test_objects(cpu_backends support/cpu_backends.cpp)
 tilemul_add_test_objects(distributed_samples distributed/samples.cpp)

@@ -41,6 +41,8 @@ uncoalesced_indices = _require("Tensor._indices")
 uncoalesced_values = _require("Tensor._values")
 _tracing_state = _require("_C._get_tracing_state")
 _transforms_are_active = _require("_C._are_functorch_transforms_active")
+_dispatch_modes = _require("_C._len_torch_dispatch_stack")
+_profiler_is_on = _require("_C._autograd._profiler_enabled")
 base_of = _require("Tensor._base").__get__
 version_of = _require("Tensor._version").__get__
 
@@ -84,6 +86,11 @@ def in_forward_mode() -> bool:
 def is_recorded() -> bool:
     """Whether tracing, forward mode or a transform of torch.func must see each operation."""
     return _tracing_state() is not None or _transforms_are_active() or in_forward_mode()
+
+
+def is_watched() -> bool:
+    """Whether anything at all must see each operator."""
+    return is_recorded() or _dispatch_modes() > 0 or _profiler_is_on()
 
 
 def is_mutating(overload: Any) -> bool:

@@ -168,6 +168,28 @@ def _flags(mask: Array, q: Tensor) -> Any:
     return _on_same_memory(arrays.as_numpy(mask, "mask"))
 
 
+def _are_plain(*operands: Any) -> bool:
+    """Whether they are data on the CPU, and nothing needs to see what is computed from them."""
+    if torch.compiler.is_compiling():
+        return False
+    records = torch.is_grad_enabled()
+    for each in operands:
+        if each is not None and (
+            type(each) is not Tensor
+            or not each.is_cpu
+            or each.layout is not torch.strided
+            or each.is_nested
+            or each.is_neg()
+            or (records and each.requires_grad)
+        ):
+            return False
+    return not (
+        torch.is_autocast_enabled("cpu")
+        or compat.is_watched()
+        or torch.overrides.has_torch_function(operands[:1])
+    )
+
+
 def attention(
     q: Array,
     k: Array,

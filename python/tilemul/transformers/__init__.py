@@ -6,6 +6,7 @@ from tilemul._base import pickles as _pickles
 _arguments.import_extra("torch", "transformers")
 _arguments.import_extra("transformers", "transformers")
 
+from tilemul.transformers import _experts  # noqa: E402, F401 - importing it registers it
 from tilemul.transformers._quantizer import TilemulConfig  # noqa: E402
 
 __all__ = ["TilemulConfig"]

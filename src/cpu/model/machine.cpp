@@ -18,6 +18,8 @@ extern const KernelTable kPortableKernels, kAvx2Kernels, kAvx512Kernels, kAvx512
     kAmxKernels, kNeonKernels;
 extern const KernelTable kPortableInt8Kernels, kAvx2Int8Kernels, kAvxVnniKernels,
     kAvx512Int8Kernels, kAvx512VnniKernels, kNeonInt8Kernels, kNeonDotKernels;
+extern const GemmTable kPortableGemms, kAvx2Gemms, kAvx512Gemms, kAvx512Bf16Gemms, kAmxGemms,
+    kNeonGemms;
 extern const PrimitivesByType kPortablePrimitives, kAvx2Primitives, kAvx512Primitives,
     kNeonPrimitives;
 
@@ -70,6 +72,22 @@ constexpr std::array kInt8Sets{
 #ifdef TILEMUL_HAS_NEON
     InstructionSet{Isa::neon, kNeon, 0, &kNeonPrimitives, &kNeonInt8Kernels},
     InstructionSet{Isa::neon, kNeon | kNeonDot, 0, &kNeonPrimitives, &kNeonDotKernels},
+#endif
+};
+
+// One for each of kInstructionSets.
+constexpr std::array<const GemmTable*, kInstructionSets.size()> kGemmTables{
+#ifdef TILEMUL_HAS_PORTABLE
+    &kPortableGemms,
+#endif
+#ifdef TILEMUL_HAS_AVX2
+    &kAvx2Gemms,
+#endif
+#ifdef TILEMUL_HAS_AVX512
+    &kAvx512Gemms,   &kAvx512Bf16Gemms, &kAmxGemms,
+#endif
+#ifdef TILEMUL_HAS_NEON
+    &kNeonGemms,
 #endif
 };
 
@@ -149,6 +167,19 @@ std::vector<const SpmmKernel*> spmm_kernels(Isa isa, DType dtype) {
 
 std::vector<const SddmmKernel*> sddmm_kernels(Isa isa, DType dtype) {
   return kernels_for(isa, dtype, &KernelTable::sddmm);
+}
+
+std::vector<const GemmKernel*> gemm_kernels(Isa isa, DType dtype) {
+  const InstructionSet& named = available(isa);
+  std::vector<const GemmKernel*> found;
+  for (std::size_t at = 0; at < kInstructionSets.size(); ++at) {
+    const InstructionSet& set = kInstructionSets[at];
+    if (set.primitives != named.primitives || !can_run(set, named.leaves_out)) continue;
+    for (const GemmKernel& kernel : std::span(kGemmTables[at]->rows, kGemmTables[at]->count)) {
+      if (kernel.weights == dtype || kernel.weights == sum_type(dtype)) found.push_back(&kernel);
+    }
+  }
+  return found;
 }
 
 std::string name_of(const SpmmKernel& kernel) { return full_name(kernel); }

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "cpu/gemm_kernel.hpp"
 #include "cpu/kernel.hpp"
 #include "cpu/primitives.hpp"
 
@@ -14,6 +15,7 @@ namespace tilemul::cpu {
 /// The rows of the kernel table that serve this type, in its order.
 std::vector<const SpmmKernel*> spmm_kernels(Isa isa, DType dtype);
 std::vector<const SddmmKernel*> sddmm_kernels(Isa isa, DType dtype);
+std::vector<const GemmKernel*> gemm_kernels(Isa isa, DType dtype);
 
 /// The row's name, the type that it reads, and its instruction set: "spmm_strips_float32_avx2".
 std::string name_of(const SpmmKernel& kernel);

@@ -76,6 +76,7 @@ class Interruption {
 };
 
 thread_local Interruption* Interruption::current = nullptr;
+thread_local bool is_alone = false;
 
 void run_short(int workers, Clock::duration alone, const std::function<void(int)>& body) {
   Crowding& crowding = Crowding::here();
@@ -110,10 +111,13 @@ void stop_if_interrupted() {
   if (interruption->is_stopped()) throw Interruption::Stopped();
 }
 
+Team::Alone::Alone() : was_alone_(std::exchange(is_alone, true)) {}
+Team::Alone::~Alone() { is_alone = was_alone_; }
+
 Team::Team(double cycles, const Target& target, const Context& context)
-    : size_(useful_threads(cycles, target)),
+    : size_(is_alone ? 1 : useful_threads(cycles, target)),
       alone_(static_cast<Index>(std::min(cycles, 1e18) / kCyclesPerNanosecond)),
-      is_long_(alone_ >= kLong),
+      is_long_(!is_alone && alone_ >= kLong),
       parallel_for_(context.parallel_for) {
   if (size_ > 1 && !parallel_for_) size_ = std::min(size_, available_threads());
 }

@@ -21,6 +21,19 @@ class Team {
   /// As many as are useful for a run of so many cycles on one thread.
   Team(double cycles, const Target& target, const Context& context);
 
+  /// While it lives, a team that this thread makes is that thread alone, and hears of the
+  /// interrupts of the team around it. For a worker whose items are whole runs.
+  class Alone {
+   public:
+    Alone();
+    Alone(const Alone&) = delete;
+    Alone& operator=(const Alone&) = delete;
+    ~Alone();
+
+   private:
+    bool was_alone_;
+  };
+
   [[nodiscard]] int size() const { return size_; }
 
   /// Calls body(worker) for each worker. The body must not throw, but an interrupt may end a long

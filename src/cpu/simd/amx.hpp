@@ -62,6 +62,15 @@ class MatrixRegisters {
   static void add_product() {
     asm volatile("tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(kTo), "i"(kLeft), "i"(kRight));
   }
+
+  /// For what is read once, and should not evict the rest from the L1 cache.
+  template <int kNumber>
+  static void load_once(const std::byte* first, Index stride) {
+    asm volatile("tileloaddt1 (%0,%1), %%tmm%c2"
+                 :
+                 : "r"(first), "r"(stride), "i"(kNumber)
+                 : "memory");
+  }
 };
 
 }  // namespace

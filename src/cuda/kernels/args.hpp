@@ -122,6 +122,14 @@ struct Factor {
   }
 };
 
+/// For a grouped product, whose groups are experts, and whose segments may start at any token.
+struct ExpertGroups {
+  bool is_grouped = false;
+  /// From one group to the next: of the blocks, which then are numbered anew, and of the bias.
+  Index block_stride = 0;
+  Index bias_stride = 0;
+};
+
 /// out = S·D in the plan's canonical form, or a sampled product.
 struct ProductArgs {
   const Segment* segments;
@@ -156,6 +164,7 @@ struct ProductArgs {
   bool reads_carry;
   /// Of S, if it has partial blocks.
   BlockRowList block_rows;
+  ExpertGroups groups;
 
   /// The columns of S·D between two boundaries.
   [[nodiscard]] constexpr Range columns(Index from, Index to) const {

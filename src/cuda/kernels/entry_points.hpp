@@ -4,6 +4,7 @@
 
 #include "cuda/kernels/attention/args.hpp"
 #include "cuda/kernels/bands/args.hpp"
+#include "cuda/kernels/grouped_args.hpp"
 
 namespace tilemul::cuda {
 
@@ -17,6 +18,9 @@ Kernel<ProductArgs> dots_kernel(DType dtype);
 Kernel<ProductArgs> reduce_kernel(DType sum);
 Kernel<TransposeArgs> transpose_kernel(DType dtype);
 Kernel<RowsArgs> rows_kernel(DType sum);
+Kernel<GroupStartsArgs> group_starts_kernel();
+Kernel<GroupSegmentsArgs> group_segments_kernel();
+Kernel<GroupRepairArgs> group_repair_kernel(DType sum);
 
 /// These may be launched with fewer warps.
 template <class Half>

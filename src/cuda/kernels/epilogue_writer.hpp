@@ -50,7 +50,10 @@ class EpilogueWriter {
         first_(to_.matrices.at(args.batch, z, is_partial_ ? segment.slot : 0)),
         alpha_(static_cast<Sum>(to_.alpha)),
         beta_(static_cast<Sum>(to_.beta)) {
-    if (args.sampled) return;
+    if (args.sampled) {
+      first_ = first_.shifted(row_.group * args.groups.block_stride);
+      return;
+    }
     first_ = is_partial_ ? first_.at(0, -args.columns(segment.from, segment.to).begin)
                          : first_.shifted(row_.group * to_.matrices.stride).at(row_.top, 0);
   }
@@ -82,7 +85,8 @@ class EpilogueWriter {
     for (int i = 0; i < kCount; ++i) sums[i] *= alpha_;
     if (beta_ != 0) add_run(sums, beta_, run, extent);
     if (to_.bias.data != nullptr) {
-      add_run(sums, Sum{1}, run_of(to_.bias.at(row_.top + row, column.number)), extent);
+      const ConstMatrixRef bias = to_.bias.shifted(row_.group * args_.groups.bias_stride);
+      add_run(sums, Sum{1}, run_of(bias.at(row_.top + row, column.number)), extent);
     }
     if (to_.activation != Activation::none) {
 #pragma unroll

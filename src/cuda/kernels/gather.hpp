@@ -29,12 +29,14 @@ class Gather {
       : args_(args),
         row_(args, segment),
         entries_(args.entries + segment.begin),
-        slices_each_(ceil_div(args.sampled ? args.size : args.block.cols, kSlice)) {
+        inner_(args.groups.is_grouped ? Range{segment.from, segment.to} : Range{0, args.size}),
+        slices_each_(ceil_div(args.sampled ? inner_.size() : args.block.cols, kSlice)) {
     const Index blocks = segment.end - segment.begin;
     columns_ =
         args.sampled ? Range{0, blocks * args.block.cols} : args.columns(segment.from, segment.to);
-    depth_ = args.sampled ? args.terms(segment, args.summed * slices_each_)
-                          : Range{0, blocks * slices_each_};
+    depth_ = !args.sampled            ? Range{0, blocks * slices_each_}
+             : args.groups.is_grouped ? Range{0, slices_each_}
+                                      : args.terms(segment, args.summed * slices_each_);
   }
 
   /// In a sampled product, those of the segment's blocks side by side.
@@ -43,7 +45,8 @@ class Gather {
   [[nodiscard]] TILEMUL_DEVICE Index depth() const { return depth_.size(); }
 
   [[nodiscard]] TILEMUL_DEVICE ConstMatrixRef lhs(Index z) const {
-    if (!args_.sampled) return args_.lhs.matrices.at(args_.batch, z);
+    if (!args_.sampled)
+      return args_.lhs.matrices.at(args_.batch, z).shifted(row_.group * args_.groups.block_stride);
     return args_.lhs.matrices.at(args_.batch, z, row_.group).at(row_.top, 0);
   }
   [[nodiscard]] TILEMUL_DEVICE ConstMatrixRef rhs(Index z) const {
@@ -72,8 +75,8 @@ class Gather {
     const Index holder = (depth_.begin + number) / slices_each_;
     const Index within = (depth_.begin + number) % slices_each_ * kSlice;
     if (args_.sampled) {
-      return {factor.summed_offset(args_.batch, holder) + within * step,
-              bounded(args_.size - within, kSlice)};
+      return {factor.summed_offset(args_.batch, holder) + (inner_.begin + within) * step,
+              bounded(inner_.size() - within, kSlice)};
     }
     const Entry entry = entries_[holder];
     const Index col = entry.column * args_.block.cols + within;
@@ -85,6 +88,8 @@ class Gather {
   const ProductArgs& args_;
   BlockRow row_;
   const Entry* entries_;
+  // Of a sampled product.
+  Range inner_;
   Index slices_each_;
   Range columns_;
   Range depth_;

@@ -67,8 +67,10 @@ struct Thin {
   template <bool kIsWhole>
   static TILEMUL_DEVICE Sums sum(const Args& args, const Segment& segment, Index z, int row,
                                  Range columns, int share) {
-    const ConstMatrixRef lhs = args.lhs.matrices.at(args.batch, z);
-    const ConstMatrixRef rhs = args.rhs.matrices.at(args.batch, z, BlockRow(args, segment).group);
+    const int group = BlockRow(args, segment).group;
+    const ConstMatrixRef lhs =
+        args.lhs.matrices.at(args.batch, z).shifted(group * args.groups.block_stride);
+    const ConstMatrixRef rhs = args.rhs.matrices.at(args.batch, z, group);
     // Past an edge, the last row or column is summed again, and not stored.
     std::array<const T*, kRows> rows;
     std::array<const T*, kCols> cols;

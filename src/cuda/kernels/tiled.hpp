@@ -66,8 +66,10 @@ class Tiled {
         : segment(args.segments[place.x / args.abreast / args.strips]),
           row(static_cast<int>(place.x / args.abreast % args.strips) * kRows) {
       // Panels start at multiples of their width, wherever the segment does, to keep loads aligned.
-      const Index first = Gather<kSlice>(args, segment).columns().begin / kCols;
-      col = (first + place.y * args.abreast + place.x % args.abreast) * kCols;
+      // An expert's few tokens would then often take two.
+      const Index begin = Gather<kSlice>(args, segment).columns().begin;
+      col = (args.groups.is_grouped ? begin : begin / kCols * kCols) +
+            (place.y * args.abreast + place.x % args.abreast) * kCols;
     }
 
     Segment segment;

@@ -33,6 +33,13 @@ bool has_aligned_rows(const ConstMatrixRef& matrix, const Strides& strides) {
          is_whole(matrix.row_stride) && std::ranges::all_of(strides, is_whole);
 }
 
+/// `rows` is how many of them a tile may reach from the corner.
+Factor factor_of(const Matrices<const std::byte>& matrices, Index rows);
+/// For a tiling that is not thin.
+Kernel<ProductArgs> tiled_kernel(DType dtype, const ProductArgs& args);
+
+void run_grouped(const GroupedCall& call, const Target& target, const Context& context);
+void run_grouped_grad(const GroupedGradCall& call, const Target& target, const Context& context);
 void run_softmax(const SoftmaxCall& call, const Target& target, const Context& context);
 /// Queues an operation on so many matrices of a batch. It fills in what `args` says of the pattern.
 void queue_rows(const Pattern& pattern, bool transposed, RowsArgs args, Index matrices,

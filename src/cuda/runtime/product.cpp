@@ -13,20 +13,6 @@ namespace {
 // the L2 cache while the sparse one streams past them.
 constexpr Index kPanelsAbreast = 4;
 
-Factor factor_of(const Matrices<const std::byte>& matrices, Index rows) {
-  const ConstMatrixRef& matrix = matrices.first;
-  const bool along_depth =
-      matrix.col_stride == 1 ||
-      (matrix.row_stride != 1 && std::abs(matrix.col_stride) < std::abs(matrix.row_stride));
-  const ConstMatrixRef lying = along_depth ? matrix : matrix.transposed();
-  const bool is_near = real(rows) * std::abs(real(matrix.row_stride)) +
-                           kTensorSide * std::abs(real(matrix.col_stride)) <
-                       0x1p34;
-  return {matrices, along_depth,
-          is_near && has_aligned_rows(lying, matrices.batch_strides) &&
-              has_aligned_rows(lying, std::array{matrices.stride})};
-}
-
 // Their kernels copy 16 bytes at a time, and find a cell and a row with 32 bits.
 bool fits_bands(const ProductArgs& args) {
   const Matrices<const std::byte>& values = args.lhs.matrices;
@@ -294,8 +280,8 @@ class ProductExecutor : public Executor {
                      : most_over(layout_.task_spans, args, [&](Range columns) {
                          return ceil_div(columns.end, tiling.cols) - columns.begin / tiling.cols;
                        });
-    stream.launch(tiled_kernel(args), grid_of(args, args.count * args.strips, panels, matrices),
-                  args);
+    stream.launch(tiled_kernel(form_.dtype, args),
+                  grid_of(args, args.count * args.strips, panels, matrices), args);
   }
 
   void multiply_bands(const ProductArgs& product, const std::byte* indices, Index matrices,
@@ -306,14 +292,6 @@ class ProductExecutor : public Executor {
     stream.launch(band_kernel(form_.dtype, tiling.cell_rows),
                   grid_of(args, layout_.num_bands, ceil_div(args.size, tiling.cols), matrices),
                   args);
-  }
-
-  [[nodiscard]] Kernel<ProductArgs> tiled_kernel(const ProductArgs& args) const {
-    if (args.tiling.kernel == GpuKernel::fma)
-      return fma_kernel(sum_type(form_.dtype), args.tiling.rows);
-    const auto kernel =
-        form_.dtype == DType::float16 ? tensor_kernel<Float16> : tensor_kernel<BFloat16>;
-    return kernel(args.tiling.rows, args.lhs.along_depth, args.rhs.along_depth);
   }
 
   void reduce(ProductArgs& args, const Total* totals, Range range, Index matrices,
@@ -344,8 +322,29 @@ std::unique_ptr<Executor> make_executor(const Problem& problem, const Target& ta
 
 }  // namespace
 
+Factor factor_of(const Matrices<const std::byte>& matrices, Index rows) {
+  const ConstMatrixRef& matrix = matrices.first;
+  const bool along_depth =
+      matrix.col_stride == 1 ||
+      (matrix.row_stride != 1 && std::abs(matrix.col_stride) < std::abs(matrix.row_stride));
+  const ConstMatrixRef lying = along_depth ? matrix : matrix.transposed();
+  const bool is_near = real(rows) * std::abs(real(matrix.row_stride)) +
+                           kTensorSide * std::abs(real(matrix.col_stride)) <
+                       0x1p34;
+  return {matrices, along_depth,
+          is_near && has_aligned_rows(lying, matrices.batch_strides) &&
+              has_aligned_rows(lying, std::array{matrices.stride})};
+}
+
+Kernel<ProductArgs> tiled_kernel(DType dtype, const ProductArgs& args) {
+  if (args.tiling.kernel == GpuKernel::fma) return fma_kernel(sum_type(dtype), args.tiling.rows);
+  const auto kernel = dtype == DType::float16 ? tensor_kernel<Float16> : tensor_kernel<BFloat16>;
+  return kernel(args.tiling.rows, args.lhs.along_depth, args.rhs.along_depth);
+}
+
 const Backend& backend() {
-  static constexpr Backend kBackend{make_executor, run_softmax, attend, attend_backward};
+  static constexpr Backend kBackend{make_executor,   run_softmax, attend,
+                                    attend_backward, run_grouped, run_grouped_grad};
   return kBackend;
 }
 

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "cuda/workload.hpp"
+#include "tilemul/grouped.hpp"
 
 namespace tilemul::test {
 namespace {
@@ -109,6 +110,36 @@ TEST_P(Manners, AGraphOutlivesTheCachedPlanThatItCaptured) {
     cudaGraphDestroy(graph);
   });
   EXPECT_EQ(y.elements(), (std::vector{7.0, 7.0}));
+}
+
+TEST_P(Manners, AGraphOfAGroupedProductFollowsItsEnds) {
+  const Tensor x(kFloat, {3, 1}, {1, 2, 3});
+  const Tensor w(kFloat, {2, 1, 1}, {10, 100});
+  const Tensor y(kFloat, {3, 1});
+  const std::array<std::int32_t, 2> later{1, 3};
+  const int device = target().gpu->device;
+  const Array memory = Array::uninitialized_on_cuda(kFloat, {2}, device);
+  const GroupEnds ends(std::span(static_cast<const std::int32_t*>(memory.view().data), 2));
+  on(target(), [&](Mirror& there) {
+    const auto operands = std::tuple(there(x), ConstView(there(w)), there(y));
+    const auto run = [&](const GroupEnds& given) {
+      grouped_matmul(std::get<0>(operands), std::get<1>(operands), given, std::get<2>(operands), {},
+                     target(), {.stream = stream});
+    };
+    cudaGraph_t graph = nullptr;
+    cudaGraphExec_t runnable = nullptr;
+    ASSERT_EQ(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal), cudaSuccess);
+    run(ends.on_cuda(device));
+    EXPECT_TRUE(
+        refuses<ArgumentError>("graph needs it on the device", [&] { run(GroupEnds(later)); }));
+    ASSERT_EQ(cudaStreamEndCapture(stream, &graph), cudaSuccess);
+    ASSERT_EQ(cudaGraphInstantiateWithFlags(&runnable, graph, 0), cudaSuccess);
+    copy_bytes(memory.view().data, later.data(), sizeof later);
+    ASSERT_EQ(cudaGraphLaunch(runnable, stream), cudaSuccess);
+    cudaGraphExecDestroy(runnable);
+    cudaGraphDestroy(graph);
+  });
+  EXPECT_EQ(y.elements(), (std::vector{10.0, 200.0, 300.0}));
 }
 
 TEST_P(Manners, ABatchGoesThroughASmallWorkspaceInWaves) {
