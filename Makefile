@@ -36,7 +36,7 @@ ctest = $(BIN)/ctest --test-dir build/$(1) -j $(JOBS) --output-on-failure --no-t
 
 .PHONY: run module test-programs test test-cpp test-python test-gpu bench-gpu lint format sanitize installed-example \
   wheel toy-kernel bench bench-kernels bench-planner bench-models bench-distributed bench-busy bench-masks bench-scaling \
-  bench-layers bench-int8-quality bench-attention bench-long-prompts example-long-prompt \
+  bench-layers bench-experts bench-int8-quality bench-attention bench-long-prompts example-long-prompt \
   example-attention example-mpi example-graph with-torch peers clean fuzz races coverage \
   sanitize-all analyze spills neon long-message installs export release-check
 .NOTPARALLEL:
@@ -163,6 +163,9 @@ bench-attention: module .venv/group-torch
 
 bench-long-prompts: module .venv/group-torch
 	$(BIN)/python benchmarks/long_prompts.py "$${TILEMUL_DATA:?must name the folder of real data}/text/wikitext2-test.txt" $(ARGS)
+
+bench-experts: module .venv/group-torch
+	$(BIN)/python benchmarks/experts.py $(ARGS)
 
 bench-models: module .venv/group-torch .venv/group-engines
 	@if ! command -v micromamba > /dev/null; then echo "llama.cpp is left out: it needs micromamba."; \

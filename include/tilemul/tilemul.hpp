@@ -8,6 +8,7 @@
 #include "tilemul/entries.hpp"
 #include "tilemul/error.hpp"
 #include "tilemul/exchange.hpp"
+#include "tilemul/grouped.hpp"
 #include "tilemul/info.hpp"
 #include "tilemul/interrupt.hpp"
 #include "tilemul/io.hpp"

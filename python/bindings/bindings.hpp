@@ -39,8 +39,8 @@ namespace tilemul::python {
 
 namespace nb = nanobind;
 
-/// Memory on a GPU, and the stream that a call which writes to it runs on. With the device kHost, it
-/// is also the cheapest way for a tensor on the CPU to cross.
+/// Memory on a GPU, and the stream that a call which writes to it runs on. With the device kHost,
+/// it is also the cheapest way for a tensor on the CPU to cross.
 struct CudaView {
   View view{nullptr, DType::float32, {}};
   Context context{};
@@ -149,6 +149,7 @@ void bind_arrays(nb::module_& module);
 void bind_attention(nb::module_& module);
 void bind_cuda(nb::module_& module);
 void bind_distributed(nb::module_& module);
+void bind_grouped(nb::module_& module);
 void bind_matrices(nb::module_& module);
 void bind_options(nb::module_& module);
 void bind_plans(nb::module_& module);

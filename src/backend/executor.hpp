@@ -14,6 +14,9 @@
 
 namespace tilemul {
 
+struct GroupedCall;
+struct GroupedGradCall;
+
 /// Runs one valid schedule, from any number of threads at once.
 class Executor {
  public:
@@ -44,6 +47,8 @@ struct Backend {
   void (*attention_backward)(const AttentionCall&, const BackwardCall&, const Target&,
                              const Context&);
   void (*select_blocks)(const SelectionCall&, const Target&, const Context&);
+  void (*grouped_matmul)(const GroupedCall&, const Target&, const Context&);
+  void (*grouped_matmul_grad)(const GroupedGradCall&, const Target&, const Context&);
 };
 
 }  // namespace tilemul

@@ -186,7 +186,7 @@ def _integers(value: Array, argument: str, q: Tensor) -> Tensor | None:
     return on_device
 
 
-def _are_plain(*operands: Any) -> bool:
+def are_plain(*operands: Any) -> bool:
     """Whether they are data on the CPU, and nothing needs to see what is computed from them."""
     if torch.compiler.is_compiling():
         return False
@@ -232,7 +232,7 @@ def attention(
     by_tokens: bool = False,
 ) -> tuple[Tensor, Any]:
     """The output, which `by_tokens` is [B, Lq, H, Dv]; and the log-sum-exp, if that is needed."""
-    is_direct = not needs_lse and _are_plain(q, k, v, bias, mask)
+    is_direct = not needs_lse and are_plain(q, k, v, bias, mask)
     if not is_direct:
         has_flags = mask is not None and is_boolean(mask)
         q, k, v, bias, terms = tensors(

@@ -250,7 +250,7 @@ class Backward {
       : call_(call),
         backward_(backward),
         context_(context),
-        algebra_(target),
+        algebra_(target, Engine::kTakesPairs),
         tiles_(cut_queries(call)),
         team_(cycles_of(call, tiles_, 5, target), target, context) {}
 

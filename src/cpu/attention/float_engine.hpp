@@ -64,9 +64,7 @@ class KeyRows {
 template <class T>
 struct FloatEngine {
   using Sum = T;
-  /// Whether Dots takes a factor into the queries; and whether it can put lanes along the depth.
-  static constexpr bool kScalesQueries = true;
-  static constexpr bool kTakesFewRows = true;
+  static constexpr bool kTakesPairs = false;
 
   static void add_product(const Algebra<T>& algebra, const DenseArgs& args, const T* scores) {
     if (scores == nullptr) return algebra.primitives().multiply_dense(args);

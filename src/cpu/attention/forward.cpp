@@ -174,7 +174,7 @@ void attend_with(const HostCall& call, const Results<std::byte>& results, const 
   using T = typename Engine::Sum;
   const std::vector<QueryTile> tiles = cut_queries(call);
   const WorkItems items(call, tiles);
-  const Algebra<T> algebra(target);
+  const Algebra<T> algebra(target, Engine::kTakesPairs);
   const Team team(cycles_of(call, tiles, 2, target), target, context);
   const auto make = [&](Arena<T>& arena) { return Attender<Engine>(call, algebra, arena); };
   const Index pitch = Arena<T>::pitch(call.value_depth + 2);

@@ -10,9 +10,8 @@ namespace tilemul::cpu {
 struct PairEngine {
   using Sum = float;
   using Matrix = Strided<float>;
-  /// Scaling would round the queries.
-  static constexpr bool kScalesQueries = false;
-  static constexpr bool kTakesFewRows = false;
+  /// Its lanes always run across the queries, and it does not scale those, which would round them.
+  static constexpr bool kTakesPairs = true;
 
   /// The rows of a chunk's keys or values.
   class Rows {

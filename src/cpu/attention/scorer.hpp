@@ -39,12 +39,12 @@ class Scorer {
                     ? QueryMatrix<T>(arena, kMostChunkKeys).across().data
                     : nullptr),
         // The exponential takes a factor for free.
-        defers_scale_(!Engine::kScalesQueries && !is_backward && !call.bias && call.softcap == 0 &&
+        defers_scale_(Engine::kTakesPairs && !is_backward && !call.bias && call.softcap == 0 &&
                       call.scale > 1e-30 && call.scale < 1e30) {}
 
   void start(const QueryTile& tile, bool may_lie_in_rows) {
     tile_ = tile;
-    is_across_ = !Engine::kTakesFewRows || !may_lie_in_rows || 2 * tile.rows() > algebra_.lanes();
+    is_across_ = Engine::kTakesPairs || !may_lie_in_rows || 2 * tile.rows() > algebra_.lanes();
     dots_.start(tile, is_across_, call_.scale);
     if (!call_.dropout.is_on()) return;
     tile.for_each_head([&](Index head, Index row) {
@@ -63,7 +63,7 @@ class Scorer {
     const Shape extent{tile_.rows(), chunk.size};
     dots_.run(tile_, chunk, scores());
     if (!is_across_ && (call_.softcap != 0 || call_.dropout.is_on())) clear_spare_lanes(extent);
-    if (!Engine::kScalesQueries && !defers_scale_) algebra_.scale(scores(), extent, call_.scale);
+    if (Engine::kTakesPairs && !defers_scale_) algebra_.scale(scores(), extent, call_.scale);
     if (call_.softcap != 0)
       softmax().cap(algebra_.panel(scores(), extent), call_.softcap, bytes_at(slopes_));
     if (call_.bias) add_bias(chunk, *call_.bias);

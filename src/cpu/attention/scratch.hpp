@@ -67,10 +67,10 @@ class Arena {
 template <class T>
 class Algebra {
  public:
-  explicit Algebra(const Target& target)
+  Algebra(const Target& target, bool in_pairs)
       : primitives_(primitives_for(target.isa, kDTypeOf<T>)),
         dots_(dots_kernel(target)),
-        pairs_(pair_kernels_for(target.isa)),
+        pairs_(in_pairs ? pair_kernels_for(target.isa) : nullptr),
         writer_(primitives_, kDTypeOf<T>),
         lanes_(primitives_.vector_bytes / Index{sizeof(T)}) {}
 

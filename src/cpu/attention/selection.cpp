@@ -166,7 +166,7 @@ class Selector {
 
 }  // namespace
 
-void select(const SelectionCall& call, const Target& target, const Context& context) {
+void run_selection(const SelectionCall& call, const Target& target, const Context& context) {
   const HostCall probes(call.probes);
   const std::vector<ProbeTile> items = cut_probes(call);
   double cycles = 0;
@@ -174,7 +174,7 @@ void select(const SelectionCall& call, const Target& target, const Context& cont
   const Team team(cycles, target, context);
   with_engine(probes, true, target, [&]<class Engine>(Engine) {
     using T = typename Engine::Sum;
-    const Algebra<T> algebra(target);
+    const Algebra<T> algebra(target, Engine::kTakesPairs);
     const auto make = [&](Arena<T>& arena) {
       return Selector<Engine>(call, probes, algebra, arena);
     };

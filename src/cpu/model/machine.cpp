@@ -19,6 +19,8 @@ extern const KernelTable kPortableKernels, kAvx2Kernels, kAvx512Kernels, kAvx512
     kAmxKernels, kNeonKernels;
 extern const KernelTable kPortableInt8Kernels, kAvx2Int8Kernels, kAvxVnniKernels,
     kAvx512Int8Kernels, kAvx512VnniKernels, kAmxInt8Kernels, kNeonInt8Kernels, kNeonDotKernels;
+extern const GemmTable kPortableGemms, kAvx2Gemms, kAvx512Gemms, kAvx512Bf16Gemms, kAmxGemms,
+    kNeonGemms;
 extern const PrimitivesByType kPortablePrimitives, kAvx2Primitives, kAvx512Primitives,
     kNeonPrimitives;
 extern const PairKernels kAvx512Bf16Pairs, kAmxPairs;
@@ -33,27 +35,28 @@ struct InstructionSet {
   Features leaves_out;
   const PrimitivesByType* primitives;
   const KernelTable* kernels;
+  const GemmTable* gemms = nullptr;
   const PairKernels* pairs = nullptr;
 };
 
 // The fastest last. CPUs with AMX have vector dot products that are slower than float32.
 constexpr std::array kInstructionSets{
 #ifdef TILEMUL_HAS_PORTABLE
-    InstructionSet{Isa::portable, 0, 0, &kPortablePrimitives, &kPortableKernels},
+    InstructionSet{Isa::portable, 0, 0, &kPortablePrimitives, &kPortableKernels, &kPortableGemms},
 #endif
 #ifdef TILEMUL_HAS_AVX2
-    InstructionSet{Isa::avx2, kAvx2, 0, &kAvx2Primitives, &kAvx2Kernels},
+    InstructionSet{Isa::avx2, kAvx2, 0, &kAvx2Primitives, &kAvx2Kernels, &kAvx2Gemms},
 #endif
 #ifdef TILEMUL_HAS_AVX512
     InstructionSet{Isa::avx512, kAvx2 | kAvx512, kAvx512Bf16 | kAmxBf16, &kAvx512Primitives,
-                   &kAvx512Kernels},
+                   &kAvx512Kernels, &kAvx512Gemms},
     InstructionSet{Isa::avx512bf16, kAvx2 | kAvx512 | kAvx512Bf16, kAmxBf16, &kAvx512Primitives,
-                   &kAvx512Bf16Kernels, &kAvx512Bf16Pairs},
+                   &kAvx512Bf16Kernels, &kAvx512Bf16Gemms, &kAvx512Bf16Pairs},
     InstructionSet{Isa::amx, kAvx2 | kAvx512 | kAmxBf16, kAvx512Bf16, &kAvx512Primitives,
-                   &kAmxKernels, &kAmxPairs},
+                   &kAmxKernels, &kAmxGemms, &kAmxPairs},
 #endif
 #ifdef TILEMUL_HAS_NEON
-    InstructionSet{Isa::neon, kNeon, 0, &kNeonPrimitives, &kNeonKernels},
+    InstructionSet{Isa::neon, kNeon, 0, &kNeonPrimitives, &kNeonKernels, &kNeonGemms},
 #endif
 };
 
@@ -79,6 +82,17 @@ constexpr std::array kInt8Sets{
 };
 
 std::atomic<Features> refused{0};
+
+// Asks the system, the first time.
+bool has_matrix_registers() {
+  static const bool has_them = request_matrix_registers();
+  if (!has_them) refused = kAmxBf16 | kAmxInt8;
+  return has_them;
+}
+
+bool may_use(const InstructionSet& set) {
+  return (set.needs & kAmxBf16) == 0 || has_matrix_registers();
+}
 
 bool can_run(const InstructionSet& set, Features left_out = 0) {
   static const Features detected = detect_features();
@@ -159,14 +173,24 @@ std::vector<const SddmmKernel*> sddmm_kernels(Isa isa, DType dtype) {
 }
 
 bool is_granted(const Arithmetic& arithmetic) {
-  if (!arithmetic.in_matrix_registers) return true;
-  static const bool has_registers = request_matrix_registers();
-  if (!has_registers) refused = kAmxBf16 | kAmxInt8;
-  return has_registers;
+  return !arithmetic.in_matrix_registers || has_matrix_registers();
 }
 
 void require(const Arithmetic& arithmetic) {
   if (!is_granted(arithmetic)) fail<DeviceError>("the system refuses this process the use of AMX");
+}
+
+std::vector<const GemmKernel*> gemm_kernels(Isa isa, DType dtype) {
+  const InstructionSet& named = available(isa);
+  std::vector<const GemmKernel*> found;
+  for (const InstructionSet& set : kInstructionSets) {
+    if (set.primitives != named.primitives || !can_run(set, named.leaves_out)) continue;
+    for (const GemmKernel& kernel : std::span(set.gemms->rows, set.gemms->count)) {
+      if ((kernel.weights == dtype || kernel.weights == sum_type(dtype)) && may_use(set))
+        found.push_back(&kernel);
+    }
+  }
+  return found;
 }
 
 std::string name_of(const SpmmKernel& kernel) { return full_name(kernel); }
@@ -177,7 +201,10 @@ const Primitives& primitives_for(Isa isa, DType dtype) {
   return dtype == DType::float64 ? both.float64 : both.float32;
 }
 
-const PairKernels* pair_kernels_for(Isa isa) { return available(isa).pairs; }
+const PairKernels* pair_kernels_for(Isa isa) {
+  const InstructionSet& set = available(isa);
+  return may_use(set) ? set.pairs : nullptr;
+}
 
 void check_target(const Target& target) {
   const Target real = Target::cpu(target.tiles, target.isa);

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "cpu/gemm_kernel.hpp"
 #include "cpu/kernel.hpp"
 #include "cpu/primitives.hpp"
 
@@ -14,6 +15,7 @@ namespace tilemul::cpu {
 /// The rows of the kernel table that serve this type, in its order.
 std::vector<const SpmmKernel*> spmm_kernels(Isa isa, DType dtype);
 std::vector<const SddmmKernel*> sddmm_kernels(Isa isa, DType dtype);
+std::vector<const GemmKernel*> gemm_kernels(Isa isa, DType dtype);
 
 /// Asks the system for what these instructions need, which must come before they are run. Once it
 /// has refused, the lists above leave their kernels out. The second makes that an error.
@@ -25,7 +27,7 @@ std::string name_of(const SpmmKernel& kernel);
 std::string name_of(const SddmmKernel& kernel);
 
 const Primitives& primitives_for(Isa isa, DType dtype);
-/// Null without bfloat16 dot products.
+/// Null without bfloat16 dot products, or without the permission to use them.
 const PairKernels* pair_kernels_for(Isa isa);
 
 /// What turns rows of an operand into rows of units.

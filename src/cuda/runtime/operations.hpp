@@ -33,6 +33,13 @@ bool has_aligned_rows(const ConstMatrixRef& matrix, const Strides& strides) {
          is_whole(matrix.row_stride) && std::ranges::all_of(strides, is_whole);
 }
 
+/// `rows` is how many of them a tile may reach from the corner.
+Factor factor_of(const Matrices<const std::byte>& matrices, Index rows);
+/// For a tiling that is not thin.
+Kernel<ProductArgs> tiled_kernel(DType dtype, const ProductArgs& args);
+
+void run_grouped(const GroupedCall& call, const Target& target, const Context& context);
+void run_grouped_grad(const GroupedGradCall& call, const Target& target, const Context& context);
 void run_softmax(const SoftmaxCall& call, const Target& target, const Context& context);
 /// Queues an operation on so many matrices of a batch. It fills in what `args` says of the pattern.
 void queue_rows(const Pattern& pattern, bool transposed, RowsArgs args, Index matrices,
@@ -48,6 +55,6 @@ void attend_backward(const AttentionCall& call, const BackwardCall& backward, co
 /// there must be two at least.
 void weigh_key_blocks(const AttentionCall& call, Index width, Index columns,
                       const Heads<std::byte>& parts, Index part_stride, const Stream& stream);
-void select(const SelectionCall& call, const Target& target, const Context& context);
+void run_selection(const SelectionCall& call, const Target& target, const Context& context);
 
 }  // namespace tilemul::cuda

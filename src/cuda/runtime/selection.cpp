@@ -5,7 +5,7 @@
 
 namespace tilemul::cuda {
 
-void select(const SelectionCall& call, const Target& /*target*/, const Context& context) {
+void run_selection(const SelectionCall& call, const Target& /*target*/, const Context& context) {
   const Stream stream(call.probes.device, context);
   const SelectionRule& rule = call.rule;
   const DType sum = sum_type(call.probes.q.first.dtype);
