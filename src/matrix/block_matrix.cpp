@@ -7,6 +7,8 @@
 #include "matrix/masks.hpp"
 #include "matrix/scalar.hpp"
 #include "matrix/support.hpp"
+#include "matrix/values.hpp"
+#include "tilemul/algebra.hpp"
 
 namespace tilemul {
 namespace {
@@ -60,12 +62,6 @@ void for_each_stored(const BlockMatrix& matrix, const Function& function) {
                last_two_axes(values).shifted(offset + place.number * values.strides[-3]));
     });
   }
-}
-
-Dims batch_and_groups(const BlockMatrix& matrix) {
-  Dims shape = matrix.values().shape.without_last(3);
-  if (matrix.pattern().groups()) shape.push_back(matrix.pattern().num_masks());
-  return shape;
 }
 
 }  // namespace
@@ -144,7 +140,7 @@ BlockMatrix BlockMatrix::assume_zero_fill() const {
   return matrix;
 }
 
-BlockMatrix BlockMatrix::astype(DType dtype) const { return copy_as(pattern_, dtype); }
+BlockMatrix BlockMatrix::astype(DType dtype) const { return compact_copy(*this, dtype); }
 
 BlockMatrix BlockMatrix::with_pattern(const Pattern& pattern) const {
   check_same_grid(pattern_, pattern);
@@ -203,26 +199,7 @@ Array BlockMatrix::to_dense() const {
   return dense;
 }
 
-Array BlockMatrix::diagonal() const {
-  const Index length = std::min(shape().rows, shape().cols);
-  Dims diagonal_shape = batch_and_groups(*this);
-  diagonal_shape.push_back(length);
-  Array diagonal = Array::zeros(dtype(), diagonal_shape);
-  const MatrixRef flat{static_cast<std::byte*>(diagonal.view().data), dtype(), length, 1};
-  const Masks masks = Masks::of(pattern_);
-  const Index width = pattern_.block().cols;
-  for_each_stored(*this, [&](Index item, const BlockPlace& place, const ConstMatrixRef& block) {
-    const BlockMask mask = masks[place.number];
-    const Index begin = std::max(place.row, place.col);
-    const Index end = std::min(place.row + place.extent.rows, place.col + place.extent.cols);
-    for (Index at = begin; at < end; ++at) {
-      if (!mask.has((at - place.row) * width + at - place.col)) continue;
-      copy_block(block.at(at - place.row, at - place.col),
-                 flat.at(item * pattern_.num_masks() + place.group, at), {1, 1});
-    }
-  });
-  return diagonal;
-}
+Array BlockMatrix::diagonal() const { return tilemul::diagonal(*this, 0); }
 
 Entries BlockMatrix::to_entries() const {
   if (batch_and_groups(*this).size() > 0) {

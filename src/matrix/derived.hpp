@@ -12,7 +12,7 @@ namespace tilemul {
 /// hold no handle to it.
 class Derived {
  public:
-  enum Kind : std::uint8_t { kColumnParts, kGpuRows, kGpuColumns, kKinds };
+  enum Kind : std::uint8_t { kColumnParts, kGpuRows, kGpuColumns, kTransposition, kKinds };
 
   static Derived& of(const Pattern& pattern);
 

@@ -7,26 +7,63 @@
 namespace tilemul {
 namespace {
 
-Pattern combine(const Pattern& a, const Pattern& b, bool is_union) {
-  check_same_grid(a, b);
-  PatternBuilder builder(a.shape(), a.block(), a.groups());
+// Without a branch on the columns, which interleave as no predictor foresees.
+std::span<const std::int32_t> merged(std::span<const std::int32_t> xs,
+                                     std::span<const std::int32_t> ys, bool is_union,
+                                     std::vector<std::int32_t>& room) {
+  if (room.size() < xs.size() + ys.size()) room.resize(xs.size() + ys.size());
+  std::size_t x = 0;
+  std::size_t y = 0;
+  std::int32_t* next = room.data();
+  while (x < xs.size() && y < ys.size()) {
+    const std::int32_t in_a = xs[x];
+    const std::int32_t in_b = ys[y];
+    *next = std::min(in_a, in_b);
+    next += static_cast<int>(is_union || in_a == in_b);
+    x += static_cast<int>(in_a <= in_b);
+    y += static_cast<int>(in_b <= in_a);
+  }
+  while (is_union && x < xs.size()) *next++ = xs[x++];
+  while (is_union && y < ys.size()) *next++ = ys[y++];
+  return {room.data(), next};
+}
+
+void combine_rows(const Pattern& a, const Pattern& b, bool is_union, Range rows,
+                  PatternBuilder& builder) {
   const Masks a_masks = Masks::of(a);
   const Masks b_masks = Masks::of(b);
+  const auto a_indptr = a.indptr();
+  const auto b_indptr = b.indptr();
+  const auto a_indices = a.indices();
+  const auto b_indices = b.indices();
   const Index width = a.block().cols;
+  const Index area = a.block().area();
   const auto add_both = [&](Index column, BlockMask x, BlockMask y) {
     if (x.is_whole() || y.is_whole())
       return builder.add(column, x.is_whole() == is_union ? x : y, PatternBuilder::drop);
+    if (area <= kWordBits) {
+      const Word bits =
+          is_union ? x.run(0, area) | y.run(0, area) : x.run(0, area) & y.run(0, area);
+      return builder.add(column, BlockMask{&bits, 0}, PatternBuilder::drop);
+    }
     builder.add(column, [&](Index row, Index col, Index count) {
       const Word first = x.run(row * width + col, count);
       const Word second = y.run(row * width + col, count);
       return is_union ? first | second : first & second;
     });
   };
-  for (Index row = 0; row + 1 < std::ssize(a.indptr()); ++row) {
-    const auto xs = columns_of(a, row);
-    const auto ys = columns_of(b, row);
-    const Index x_first = a.indptr()[row];
-    const Index y_first = b.indptr()[row];
+  builder.reserve(a_indptr[rows.end] - a_indptr[rows.begin] + b_indptr[rows.end] -
+                  b_indptr[rows.begin]);
+  std::vector<std::int32_t> room;
+  for (Index row = rows.begin; row < rows.end; ++row, builder.end_row()) {
+    const Index x_first = a_indptr[row];
+    const Index y_first = b_indptr[row];
+    const auto xs = a_indices.subspan(x_first, a_indptr[row + 1] - x_first);
+    const auto ys = b_indices.subspan(y_first, b_indptr[row + 1] - y_first);
+    if (a_masks.empty() && b_masks.empty()) {
+      builder.add_whole(merged(xs, ys, is_union, room));
+      continue;
+    }
     for (Index x = 0, y = 0; x < std::ssize(xs) || y < std::ssize(ys);) {
       const Index in_a = x < std::ssize(xs) ? xs[x] : kMaxSide;
       const Index in_b = y < std::ssize(ys) ? ys[y] : kMaxSide;
@@ -39,9 +76,17 @@ Pattern combine(const Pattern& a, const Pattern& b, bool is_union) {
       x += in_a <= in_b ? 1 : 0;
       y += in_b <= in_a ? 1 : 0;
     }
-    builder.end_row();
   }
-  return builder.finish();
+}
+
+Pattern combine(const Pattern& a, const Pattern& b, bool is_union) {
+  check_same_grid(a, b);
+  const RowParts parts(std::ssize(a.indptr()) - 1,
+                       [&](Index row) { return 2 * (a.indptr()[row] + b.indptr()[row]); });
+  return PatternBuilder::in_parts(a.shape(), a.block(), a.groups(), parts,
+                                  [&](PatternBuilder& builder, Range rows, int /*thread*/) {
+                                    combine_rows(a, b, is_union, rows, builder);
+                                  });
 }
 
 }  // namespace
@@ -90,6 +135,8 @@ std::vector<std::uint8_t> Pattern::to_elements() const {
 
 Index Pattern::nnz() const {
   const Masks all = Masks::of(*this);
+  if (all.empty() && shape().rows % block().rows == 0 && shape().cols % block().cols == 0)
+    return num_blocks() * block().area();
   Index count = 0;
   for_each_block(*this, [&](const BlockPlace& place) {
     count += all[place.number].is_whole() ? place.extent.area() : 0;

@@ -7,6 +7,7 @@
 #include "matrix/grid.hpp"
 #include "matrix/masks.hpp"
 #include "matrix/pattern_watch.hpp"
+#include "matrix/row_parts.hpp"
 #include "matrix/support.hpp"
 
 namespace tilemul {
@@ -20,7 +21,8 @@ struct Pattern::Data : std::enable_shared_from_this<Data> {
   std::vector<std::int32_t> indices;
   std::vector<Word> masks;
   std::vector<Index> mask_starts;
-  std::uint64_t hash = 0;
+  // Worked out on first use, since most results of arithmetic are never looked up.
+  mutable std::atomic<std::uint64_t> hash{0};
   mutable std::atomic<void (*)()> on_release{nullptr};
   // Patterns that were once found equal share this number, so that a product on an unpickled copy
   // of the planned pattern does not compare all indices again on every call.
@@ -74,6 +76,22 @@ void check_row(std::span<const std::int32_t> columns, Index row, Index grid_cols
   }
 }
 
+// As check_row() on each, but in vectors: the indices may fall only where a row starts.
+bool are_rows_sorted(const Index* indptr, const std::int32_t* indices, Range rows,
+                     Index grid_cols) {
+  Index falls = 0;
+  for (Index at = indptr[rows.begin] + 1, end = indptr[rows.end]; at < end; ++at)
+    falls += static_cast<Index>(indices[at] <= indices[at - 1]);
+  for (Index row = rows.begin; row < rows.end; ++row) {
+    const Index first = indptr[row];
+    if (first == indptr[row + 1]) continue;
+    if (indices[first] < 0 || indices[indptr[row + 1] - 1] >= grid_cols) return false;
+    if (first > indptr[rows.begin])
+      falls -= static_cast<Index>(indices[first] <= indices[first - 1]);
+  }
+  return falls == 0;
+}
+
 template <class Values>
 std::uint64_t mix(std::uint64_t hash, const Values& values) {
   for (const auto value : values) {
@@ -119,7 +137,11 @@ Pattern Pattern::from_bsr(std::vector<Index> indptr, std::vector<std::int32_t> i
   const Shape grid = checked_grid(shape, block, groups);
   const Index rows = grid.rows * groups.value_or(1);
   check_indptr(indptr, rows, std::ssize(indices));
-  for (Index row = 0; row < rows; ++row) {
+  std::atomic<bool> is_sorted{true};
+  RowParts(rows, [&](Index row) { return indptr[row] / 4; }).for_each([&](Range part) {
+    if (!are_rows_sorted(indptr.data(), indices.data(), part, grid.cols)) is_sorted = false;
+  });
+  for (Index row = 0; !is_sorted && row < rows; ++row) {
     check_row({indices.data() + indptr[row], indices.data() + indptr[row + 1]}, row, grid.cols);
   }
   return make(std::move(indptr), std::move(indices), {}, block, shape, groups);
@@ -129,9 +151,7 @@ Pattern Pattern::make(std::vector<Index> indptr, std::vector<std::int32_t> indic
                       std::vector<std::uint64_t> masks, Shape block, Shape shape,
                       std::optional<Index> groups) {
   static std::atomic<std::uint64_t> next_identity{0};
-  const std::array header{shape.rows, shape.cols, block.rows, block.cols, groups.value_or(0)};
   auto data = std::make_shared<Data>();
-  data->hash = mix(mix(mix(mix(1, header), indptr), indices), masks);
   data->identity = next_identity++;
   data->shape = shape;
   data->block = block;
@@ -181,7 +201,16 @@ Index Pattern::num_blocks() const { return std::ssize(data_->indices); }
 std::span<const Index> Pattern::indptr() const { return data_->indptr; }
 std::span<const std::int32_t> Pattern::indices() const { return data_->indices; }
 std::span<const std::uint64_t> Pattern::masks() const { return data_->masks; }
-std::uint64_t Pattern::hash() const { return data_->hash; }
+
+std::uint64_t Pattern::hash() const {
+  const Data& data = *data_;
+  if (data.hash == 0) {
+    const std::array header{data.shape.rows, data.shape.cols, data.block.rows, data.block.cols,
+                            data.groups.value_or(0)};
+    data.hash = mix(mix(mix(mix(1, header), data.indptr), data.indices), data.masks);
+  }
+  return data.hash;
+}
 
 double Pattern::density() const {
   const Index places = num_masks() * grid().area();
@@ -200,9 +229,10 @@ bool operator==(const Pattern& a, const Pattern& b) {
   const Pattern::Data& x = *a.data_;
   const Pattern::Data& y = *b.data_;
   if (x.identity == y.identity) return true;
-  const bool equal = x.hash == y.hash && x.shape == y.shape && x.block == y.block &&
-                     x.groups == y.groups && x.indptr == y.indptr && x.indices == y.indices &&
-                     x.masks == y.masks;
+  if (x.hash != 0 && y.hash != 0 && x.hash != y.hash) return false;
+  const bool equal = x.indices.size() == y.indices.size() && x.shape == y.shape &&
+                     x.block == y.block && x.groups == y.groups && x.indptr == y.indptr &&
+                     x.indices == y.indices && x.masks == y.masks;
   if (equal) x.identity = y.identity = std::min(x.identity.load(), y.identity.load());
   return equal;
 }

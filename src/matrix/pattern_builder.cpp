@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "support/numbers.hpp"
+#include "support/pages.hpp"
 #include "support/progress.hpp"
 
 namespace tilemul {
@@ -16,7 +17,12 @@ void BitList::append(Word bits, Index count) {
   size_ += count;
 }
 
-void BitList::shrink_to(Index size) {
+void BitList::append(const BitList& other) {
+  for (Index first = 0; first < other.size_; first += kWordBits)
+    append(other.words_[first / kWordBits], std::min(kWordBits, other.size_ - first));
+}
+
+void BitList::resize(Index size) {
   size_ = size;
   words_.resize(ceil_div(size, kWordBits));
   if (size % kWordBits > 0) words_.back() &= low_bits(size % kWordBits);
@@ -27,12 +33,58 @@ PatternBuilder::PatternBuilder(Shape shape, Shape block, std::optional<Index> gr
   checked_grid(shape, block, groups);
 }
 
-void PatternBuilder::add_block(Index column, bool is_partial) {
-  indices_.push_back(static_cast<std::int32_t>(column));
-  flags_.append(is_partial ? 1 : 0, 1);
+Pattern PatternBuilder::in_parts(Shape shape, Shape block, std::optional<Index> groups,
+                                 const RowParts& parts,
+                                 const std::function<void(PatternBuilder&, Range, int)>& add) {
+  PatternBuilder whole(shape, block, groups);
+  const Index grid_rows = ceil_div(shape.rows, block.rows);
+  std::vector<std::optional<PatternBuilder>> made(parts.size());
+  parts.run([&](Range rows, int thread, Index number) {
+    PatternBuilder part(shape, block, groups);
+    part.top_ = rows.begin % grid_rows * block.rows;
+    part.is_part_ = true;
+    part.indptr_.reserve(rows.size() + 1);
+    add(part, rows, thread);
+    made[number] = std::move(part);
+  });
+  Index blocks = 0;
+  for (const auto& part : made) blocks += std::ssize(part->indices_);
+  reserve_in_huge_pages(whole.indices_, blocks);
+  reserve_in_huge_pages(whole.indptr_, groups.value_or(1) * grid_rows + 1);
+  for (auto& part : made) {
+    whole.append(*part);
+    part.reset();
+  }
+  return whole.finish();
 }
 
-void PatternBuilder::add_whole(Index column) { add_block(column, false); }
+void PatternBuilder::append(const PatternBuilder& part) {
+  const Index before = std::ssize(indices_);
+  for (const Index end : std::span(part.indptr_).subspan(1)) indptr_.push_back(before + end);
+  add_whole(part.indices_);
+  if (part.flags_.size() == 0) return;
+  flags_.resize(before);
+  flags_.append(part.flags_);
+  masks_.append(part.masks_);
+}
+
+void PatternBuilder::reserve(Index blocks) {
+  indices_.reserve(blocks);
+  // Far less may be used, so huge pages begin where one of them could no more than double that.
+  constexpr Index kInAHugePage = kHugePage / sizeof(std::int32_t);
+  if (blocks > kInAHugePage)
+    prefer_huge_pages(indices_.data() + kInAHugePage,
+                      (blocks - kInAHugePage) * sizeof(std::int32_t));
+}
+
+void PatternBuilder::add_block(Index column, bool is_partial) {
+  if (is_partial) {
+    if (std::ssize(indices_) - flags_.size() >= kWordBits) flags_.resize(std::ssize(indices_));
+    const Index whole = std::ssize(indices_) - flags_.size();
+    flags_.append(Word{1} << whole, whole + 1);
+  }
+  add_whole(column);
+}
 
 void PatternBuilder::add(Index column, BlockMask mask, IfEmpty if_empty) {
   if (mask.is_whole()) return add_whole(column);
@@ -52,7 +104,7 @@ void PatternBuilder::add(Index column, BlockMask mask, IfEmpty if_empty) {
 }
 
 void PatternBuilder::end_row() {
-  note_progress(block_.rows * (std::ssize(indices_) - indptr_.back()) + 1);
+  if (!is_part_) note_progress(block_.rows * (std::ssize(indices_) - indptr_.back()) + 1);
   indptr_.push_back(std::ssize(indices_));
   top_ = top_ + block_.rows < shape_.rows ? top_ + block_.rows : 0;
 }
@@ -63,6 +115,7 @@ Pattern PatternBuilder::finish() {
   indices_.shrink_to_fit();
   std::vector<Word> words;
   if (masks_.size() > 0) {
+    flags_.resize(std::ssize(indices_));
     words.reserve(flags_.words().size() + masks_.words().size());
     for (const BitList* list : {&flags_, &masks_})
       words.insert(words.end(), list->words().begin(), list->words().end());

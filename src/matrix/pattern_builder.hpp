@@ -5,6 +5,7 @@
 
 #include "matrix/grid.hpp"
 #include "matrix/masks.hpp"
+#include "matrix/row_parts.hpp"
 
 namespace tilemul {
 
@@ -13,7 +14,9 @@ class BitList {
  public:
   /// `bits` is zero above `count`.
   void append(Word bits, Index count);
-  void shrink_to(Index size);
+  void append(const BitList& other);
+  /// New bits are zero.
+  void resize(Index size);
 
   [[nodiscard]] Index size() const { return size_; }
   [[nodiscard]] const std::vector<Word>& words() const { return words_; }
@@ -31,7 +34,18 @@ class PatternBuilder {
 
   PatternBuilder(Shape shape, Shape block, std::optional<Index> groups = {});
 
-  void add_whole(Index column);
+  /// Makes a pattern on several threads. add(builder, rows, thread) adds and ends those block rows.
+  static Pattern in_parts(Shape shape, Shape block, std::optional<Index> groups,
+                          const RowParts& parts,
+                          const std::function<void(PatternBuilder&, Range, int)>& add);
+
+  /// Untouched memory costs nothing, so this may be a generous bound.
+  void reserve(Index blocks);
+
+  void add_whole(Index column) { indices_.push_back(static_cast<std::int32_t>(column)); }
+  void add_whole(std::span<const std::int32_t> columns) {
+    indices_.insert(indices_.end(), columns.begin(), columns.end());
+  }
 
   /// present(row, col, count) gives the bits of up to 64 elements of a row of the block. It is not
   /// asked about the padding.
@@ -52,7 +66,7 @@ class PatternBuilder {
       }
     }
     const bool is_dropped = any == 0 && if_empty == drop;
-    if (is_dropped || missing == 0) masks_.shrink_to(start);
+    if (is_dropped || missing == 0) masks_.resize(start);
     if (!is_dropped) add_block(column, missing != 0);
   }
 
@@ -64,14 +78,18 @@ class PatternBuilder {
 
  private:
   void add_block(Index column, bool is_partial);
+  void append(const PatternBuilder& part);
 
   Shape shape_;
   Shape block_;
   std::optional<Index> groups_;
   // The first row of the current block row, within its group.
   Index top_ = 0;
+  // A part's thread may not ask about interrupts.
+  bool is_part_ = false;
   std::vector<Index> indptr_{0};
   std::vector<std::int32_t> indices_;
+  // Only as far as the last partial block.
   BitList flags_;
   BitList masks_;
 };
