@@ -2,6 +2,9 @@
 
 #include "bindings.hpp"
 #include "io/storage.hpp"
+#include "plan/block_choice.hpp"
+#include "support/pages.hpp"
+#include "tilemul/algebra.hpp"
 
 namespace tilemul::python {
 namespace {
@@ -9,6 +12,14 @@ namespace {
 template <class T>
 bool holds(const List<T>& list, std::span<const T> values) {
   return std::equal(values.begin(), values.end(), list.data(), list.data() + list.size());
+}
+
+template <class T>
+std::vector<T> in_huge_pages(const List<T>& list) {
+  std::vector<T> copy;
+  reserve_in_huge_pages(copy, static_cast<Index>(list.size()));
+  copy.assign(list.data(), list.data() + list.size());
+  return copy;
 }
 
 void bind_pattern(nb::module_& module) {
@@ -19,7 +30,8 @@ void bind_pattern(nb::module_& module) {
           "from_bsr",
           [](const List<Index>& indptr, const List<std::int32_t>& indices, Shape block, Shape shape,
              std::optional<Index> groups) {
-            return Pattern::from_bsr(to_vector(indptr), to_vector(indices), block, shape, groups);
+            return Pattern::from_bsr(in_huge_pages(indptr), in_huge_pages(indices), block, shape,
+                                     groups);
           },
           WithoutGil())
       .def_static("from_mask",
@@ -57,6 +69,13 @@ void bind_pattern(nb::module_& module) {
             return self.with_masks({words.data(), words.size()});
           },
           WithoutGil())
+      .def(
+          "choose_block",
+          [](const Pattern& self, std::string_view dtype, std::optional<Index> size) {
+            return chosen_block(self, {parse_dtype(dtype), size});
+          },
+          WithoutGil())
+      .def("reblocked", reblocked, WithoutGil())
       .def("filled", &Pattern::filled, WithoutGil())
       .def(
           "triangle",
@@ -157,12 +176,8 @@ void bind_matrix(nb::module_& module) {
           WithoutGil())
       .def(
           "to_entries", [](const Matrix& self) { return self.matrix.to_entries(); }, WithoutGil())
-      .def("to_dense",
-           [](const Matrix& self) {
-             return to_numpy(without_gil([&] { return self.matrix.to_dense(); }));
-           })
-      .def("diagonal", [](const Matrix& self) {
-        return to_numpy(without_gil([&] { return self.matrix.diagonal(); }));
+      .def("to_dense", [](const Matrix& self) {
+        return to_numpy(without_gil([&] { return self.matrix.to_dense(); }));
       });
 }
 

@@ -196,6 +196,24 @@ void bind_matmul(nb::module_& module) {
 void bind_products(nb::module_& module) {
   bind_matmul<Matrix>(module);
   bind_matmul<QuantizedMatrix>(module);
+  // Binds the plan that `matmul` takes for `w.T @ y`, or else `y @ w`, unless `kept` has it
+  // already.
+  module.def(
+      "bind_for_columns",
+      [](const Matrix& given, std::optional<BoundProduct> kept) {
+        const BlockMatrix& sparse = given.matrix;
+        const bool is_first = sparse.is_transposed();
+        const Plan plan =
+            PlanCache::shared().get({.op = is_first ? Op::sparse_dense : Op::dense_sparse,
+                                     .pattern = sparse.pattern(),
+                                     .size = 1,
+                                     .dtype = sparse.dtype(),
+                                     .transpose = is_first,
+                                     .out_dtype = sparse.dtype()});
+        if (kept && &kept->plan().schedule() == &plan.schedule()) return *std::move(kept);
+        return plan.bind(is_first ? sparse.transposed() : sparse);
+      },
+      WithoutGil());
   module.def("sampled_matmul_shape", [](const nb::tuple& lhs, const nb::tuple& rhs,
                                         const Pattern& pattern, bool sum_batch) {
     return to_tuple(sampled_matmul_shape(to_dims(lhs), to_dims(rhs), pattern, sum_batch));

@@ -4,6 +4,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
+import numpy as np
+
+from tilemul._algebra import native, through_scipy
+from tilemul._algebra.interface import SparseArray
 from tilemul._base import _core, arguments, dtypes
 from tilemul._base.arguments import BlockOrAuto
 from tilemul._base.dtypes import DTypeLike
@@ -32,20 +36,23 @@ def _blocks_of(pattern: Pattern, transposed: bool, dense: Array) -> Array:
     return gather_blocks(dense.mT if transposed else dense, pattern._indices)
 
 
-def _blocks_of_diagonal(pattern: Pattern, diagonal: Array) -> Array:
+def _blocks_of_diagonal(pattern: Pattern, offset: int, diagonal: Array) -> Array:
     from tilemul._torch_ops.blocks import gather_diagonal
 
-    return gather_diagonal(diagonal, pattern._indices)
+    return gather_diagonal(diagonal, pattern._indices, offset)
 
 
-class BlockMatrix(Operators, SparseOperand):
+class BlockMatrix(SparseArray, Operators, SparseOperand):
     """A pattern and its values, [..., num_blocks, block rows, block cols], which are not copied.
 
     Products read the values anew on every call. What they hold for absent elements, and in the
-    padding of edge blocks, is ignored.
+    padding of edge blocks, is ignored. It has the operators and methods of SciPy's sparse arrays.
     """
 
-    _TO_ARRAY = "use to_dense() for the whole matrix, or values for its stored blocks"
+    _TO_ARRAY = (
+        "use to_dense() for the whole matrix, to_scipy() for a sparse one, or values for its "
+        "stored blocks"
+    )
 
     @classmethod
     def from_dense(
@@ -89,6 +96,10 @@ class BlockMatrix(Operators, SparseOperand):
         time, for products of `size` columns if that is given. The pattern then has exactly the
         entries. A block that is named is filled with zeros.
         """
+        named, name = arguments.block_or_auto(block), dtypes.optional_name(dtype)
+        columns = arguments.optional_integer(size, "size")
+        if (core := sparse_formats.from_sorted_scipy(a, named, name, columns)) is not None:
+            return cls._from_core(core)
         source = sparse_formats.from_scipy(a, rounds=dtype is not None)
         return cls._from_source(source, block, size, dtype, None)
 
@@ -119,9 +130,20 @@ class BlockMatrix(Operators, SparseOperand):
         sides = source.block_for(named, name, arguments.optional_integer(size, "size"))
         return cls._from_core(source.to_matrix(sides, name, exact=named is None), kind)
 
-    def astype(self, dtype: DTypeLike) -> Self:
-        """A copy, with each value rounded once."""
-        matrix = self._copy(self._cut()._to_core().astype(dtypes.name_of(dtype)))
+    def astype(self, dtype: DTypeLike, casting: Any = "unsafe", copy: bool = True) -> Self:
+        """A copy, with each value rounded once. `casting` and `copy` are as in NumPy.
+
+        Booleans and complex numbers, which a BlockMatrix cannot hold, give SciPy's array.
+        """
+        if dtypes.is_only_for_scipy(dtype):
+            foreign: Self = through_scipy.call(self, "astype", dtype, casting)
+            return foreign
+        own, name = native.dtype_name(self), dtypes.name_of(dtype)
+        if not np.can_cast(dtypes.DTYPES[own], dtypes.DTYPES[name], casting):
+            raise TypeError(f"{own} cannot be cast to {name} by the rule {casting!r}")
+        if own == name and not copy:
+            return self
+        matrix = self._copy(self._cut()._to_core().astype(name))
         matrix._pattern, matrix._shared_keep = self._pattern, list(self._shared_keep)
         return matrix
 
@@ -161,10 +183,13 @@ class BlockMatrix(Operators, SparseOperand):
         )
         return matrix
 
-    def diagonal(self) -> Array:
-        """A copy of the main diagonal, with zeros where it has no element."""
-        found = arrays.like(dtypes.from_core(self._to_core().diagonal()), self._values)
-        return _tracked(found, self._values, partial(_blocks_of_diagonal, self._pattern))
+    def diagonal(self, k: int = 0) -> Array:
+        """A copy of the elements (i, i + k), with zeros where there are none."""
+        offset = arguments.integer(k, "k")
+        found = dtypes.from_core(_core.diagonal(native.core_of(self), offset))
+        stored = -offset if self._transposed else offset
+        transpose = partial(_blocks_of_diagonal, self._present, stored)
+        return _tracked(arrays.like(found, self._values), self._values, transpose)
 
     def to_dense(self) -> Array:
         """[..., (groups,) rows, cols], of the kind of array that `values` is."""
@@ -195,3 +220,4 @@ class BlockMatrix(Operators, SparseOperand):
 
 
 SparseOperand._result_type = BlockMatrix
+through_scipy.register(BlockMatrix)

@@ -177,6 +177,12 @@ class Pattern(NotAnArray):
     def _upper(self) -> "Pattern":
         return self._cut("upper")
 
+    def _repeated(self, groups: int) -> "Pattern":
+        """The same blocks, whole, in each of so many groups."""
+        starts = self.indptr[:-1] + self.num_blocks * np.arange(groups)[:, None]
+        indptr = np.append(starts, groups * self.num_blocks)
+        return self.from_bsr(indptr, np.tile(self.indices, groups), self.block, self.shape, groups)
+
     def filled(self) -> "Pattern":
         """The same blocks, whole."""
         return Pattern(self._core.filled())

@@ -157,3 +157,18 @@ def test_a_named_type_keeps_the_gradient():
     w = tm.BlockMatrix.from_dense(a, 1, dtype=torch.bfloat16)
     (3 * w.values).sum().backward()
     assert (w.dtype, a.grad.tolist()) == (torch.bfloat16, [[3, 3], [3, 3]])
+
+
+@pytest.mark.parametrize("block", ["auto", 1, 4, (5, 2)])
+@pytest.mark.parametrize("form", ["csr", "csc", "bsr"])
+def test_sorted_rows_give_the_matrix_of_their_entries(form, block):
+    nodes = scipy.sparse.random_array((70, 50), density=0.1, rng=0)
+    source = scipy.sparse.csr_array(scipy.sparse.kron(nodes, np.tri(3) + np.eye(3, k=1)))
+    source = source.tobsr((3, 3)) if form == "bsr" else source.asformat(form)
+    w = tm.BlockMatrix.from_scipy(source, block)
+    listed = tm.BlockMatrix.from_scipy(
+        source.tocoo(), 3 if (form, block) == ("bsr", "auto") else block
+    )
+    assert w.pattern == listed.pattern
+    assert np.array_equal(w.values, listed.values)
+    assert not np.shares_memory(w.values, source.data)

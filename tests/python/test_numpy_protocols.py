@@ -31,14 +31,19 @@ CALLS = {
     "savez": lambda w: np.savez("a.npz", w=w),
     "savetxt": lambda w: np.savetxt("a.txt", w),
 }
+# test_algebra.py has a matrix's answers to these.
+ANSWERED = "ndim", "sum", "transpose", "plus", "equals"
+OBJECTS = {"w": W, "w.T": W.T, "p": W.pattern, "bound": W.bind()}
+REFUSED = [
+    (name, call) for name in OBJECTS for call in CALLS if name[0] != "w" or call not in ANSWERED
+]
 
 
-@pytest.mark.parametrize("call", CALLS)
-@pytest.mark.parametrize("sparse", [W, W.T, W.pattern, W.bind()], ids=["w", "w.T", "p", "bound"])
-def test_numpy_is_told_of_to_dense(sparse, call, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("name", "call"), REFUSED)
+def test_numpy_is_told_of_to_dense(name, call, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(TypeError, match="to_dense"):
-        CALLS[call](sparse)
+        CALLS[call](OBJECTS[name])
     assert not list(tmp_path.iterdir())
 
 

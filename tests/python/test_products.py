@@ -233,3 +233,17 @@ def test_dlpack_operands_are_shared_not_copied():
     x.flags.writeable = False
     tm.matmul(w, OnlyDLPack(x), out=OnlyDLPack(out))
     assert_product(out, source, x)
+
+
+def test_a_packed_transpose_has_the_same_bits_and_never_goes_stale():
+    w = random_matrix((300, 400), 1, 0.3, np.float64).copy()
+    view, y = w.T, normal(300, np.float64)
+    first = view @ y
+    for _ in range(3):
+        assert np.array_equal(view @ y, first)
+        assert np.array_equal(y @ w, first)
+    assert all(packed is not None for packed in w._unseen[1].values())
+    w *= 2
+    assert np.array_equal(view @ y, 2 * first)
+    w.values[...] = 0
+    assert not (view @ y).any()

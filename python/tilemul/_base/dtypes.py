@@ -39,6 +39,14 @@ def name_of(
     return known[found]
 
 
+def is_only_for_scipy(dtype: DTypeLike) -> bool:
+    """Whether it names booleans or complex numbers."""
+    try:
+        return np.dtype(dtype).kind in "bc"
+    except (TypeError, ValueError):
+        return False
+
+
 def planned_name(dtype: DTypeLike, argument: str = "dtype") -> str:
     """A plan's type may also be int8."""
     return name_of(dtype, argument, known=PLANNED_NAMES)

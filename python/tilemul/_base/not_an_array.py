@@ -1,20 +1,23 @@
 """What NumPy gets from a matrix that is not dense: an error, never a 0-d array of one object."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
-# These go by the attributes `shape` and `dtype`.
-_ANSWERED = frozenset({np.shape, np.result_type, np.iscomplexobj, np.isrealobj})
-
 
 def _ufunc(self: "NotAnArray", ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-    if ufunc is np.matmul and method == "__call__" and not options:
-        a, b = inputs
-        operator = getattr(self, "__matmul__" if a is self else "__rmatmul__", None)
-        if operator is not None:
-            return operator(b if a is self else a)
+    names = self._UFUNCS.get(ufunc, ()) if method == "__call__" else ()
+    # `dense += w` comes with the dense array as `out`.
+    [out] = options.pop("out", [None]) if ufunc in (np.add, np.subtract) else [None]
+    for at, name in enumerate(names):
+        if inputs[at] is self and hasattr(self, name) and not options:
+            result = getattr(self, name)(*inputs[:at], *inputs[at + 1 :])
+            if out is None and result is not NotImplemented:
+                return result
+            if isinstance(out, np.ndarray) and isinstance(result, np.ndarray):
+                np.copyto(out, result)
+                return out
     raise self._refusal(f"numpy.{ufunc.__name__}")
 
 
@@ -31,6 +34,12 @@ class NotAnArray:
     __slots__ = ()
     _TO_ARRAY: ClassVar[str]
     """How to get an array instead."""
+    _UFUNCS: ClassVar[Mapping[Any, tuple[str, ...]]] = {np.matmul: ("__matmul__", "__rmatmul__")}
+    """The method that answers a ufunc, for each place that the object may have in it."""
+    _FUNCTIONS: ClassVar[frozenset[Any]] = frozenset(
+        {np.shape, np.result_type, np.common_type, np.iscomplexobj, np.isrealobj}
+    )
+    """These go by the object's own attributes and methods."""
 
     def _refusal(self, asker: str) -> TypeError:
         return TypeError(
@@ -44,7 +53,7 @@ class NotAnArray:
         self, function: Any, _types: object, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         # Without this, array_equal and others would hide the error above, and answer False.
-        if function in _ANSWERED:
+        if function in self._FUNCTIONS:
             return function.__wrapped__(*args, **kwargs)
         raise self._refusal(f"{function.__module__}.{function.__name__}")
 

@@ -15,6 +15,9 @@ from tilemul._interop.call import Array, Call, to_core
 from tilemul._interop.tensors import is_tensor, is_traced
 from tilemul._pattern import Pattern
 
+# So many stay in the L2 cache.
+_FEW_ELEMENTS = 1 << 15
+
 
 class SparseOperand(NotAnArray):
     """A pattern, values and a flag for the transpose: the base of BlockMatrix."""
@@ -22,10 +25,11 @@ class SparseOperand(NotAnArray):
     _result_type: ClassVar[type[Any]]
     """BlockMatrix. Its `bind` makes plans, so a plan that returns one cannot import it."""
 
-    _unseen: list[Array] | None = None
+    _unseen: list[Any] | None = None
     """One cell for all views, with the values that a conversion made, until a caller takes them.
 
-    So long they are zero for absent elements, and products need not look.
+    So long they are zero for absent elements, and products need not look. Nor can they change, so
+    after them the cell may hold a packed copy.
     """
 
     def __init__(self, pattern: Pattern, values: Array, *, keep: Keep = None) -> None:
@@ -79,7 +83,7 @@ class SparseOperand(NotAnArray):
         result = cls(Pattern(matrix.pattern), values)
         result._transposed = matrix.transposed
         if isinstance(values, np.ndarray):
-            result._unseen = [result._values]
+            result._unseen = [result._values, {}]
         return result
 
     def _as_factor(self, values: Any) -> _core.Matrix:
@@ -89,6 +93,21 @@ class SparseOperand(NotAnArray):
         cell = self._unseen
         zero_fill = cell is not None and cell[0] is self._values
         return _core.Matrix(self._pattern._core, values, self._transposed, zero_fill)
+
+    def _packed_by_columns(self, matrix: _core.Matrix) -> _core.BoundProduct | None:
+        """For a vector, from the second time on that one is multiplied down the stored columns.
+
+        Single elements would otherwise be gathered from all over the values on every call.
+        """
+        cell, core = self._unseen, self._pattern._core
+        if cell is None or cell[0] is not self._values or self._values.ndim != 3:
+            return None
+        if core.block != (1, 1) or core.num_blocks < _FEW_ELEMENTS or self._shared_keep[1]:
+            return None
+        kept: dict[bool, _core.BoundProduct | None] = cell[1]
+        key = self._transposed
+        kept[key] = packed = _core.bind_for_columns(matrix, kept[key]) if key in kept else None
+        return packed
 
     def _numpy_values(self) -> NumPyArray:
         return arrays.as_numpy(self._values, "values")
@@ -106,7 +125,7 @@ class SparseOperand(NotAnArray):
     @property
     def values(self) -> Array:
         if self._unseen is not None:
-            self._unseen[0] = None
+            self._unseen[:] = None, {}
         return self._values
 
     @property

@@ -1,5 +1,6 @@
 """The products, with or without a plan. Without one, the core plans on first use, and caches."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -26,9 +27,22 @@ def split_operands(a: Any, b: Any) -> tuple[SparseOperand | QuantizedOperand, Ar
     if sparse_first == isinstance(b, _SPARSE):
         raise ArgumentError(
             f"exactly one operand must be a BlockMatrix, but they are a {type(a).__name__} "
-            f"and a {type(b).__name__}"
+            f"and a {type(b).__name__}; `a @ b` multiplies two sparse matrices"
         )
     return (a, b, True) if sparse_first else (b, a, False)
+
+
+def is_complex(value: object) -> bool:
+    dtype = getattr(value, "dtype", None)
+    return isinstance(dtype, np.dtype) and dtype.kind == "c"
+
+
+def by_parts(multiply: Callable[[Array], Array], x: Array) -> Array:
+    """A real operator times a complex NumPy array."""
+    real = multiply(x.real)
+    result = np.empty(real.shape, np.result_type(real.dtype, x.dtype))
+    result.real, result.imag = real, multiply(x.imag)
+    return result
 
 
 def _common_dtype(a: Operand, b: Operand, *given: Array) -> np.dtype[Any]:
@@ -96,6 +110,10 @@ def run_matmul(
             if values.dtype != result_dtype:
                 matrix = matrix.astype(dtypes.NAMES[result_dtype])
     kernel = partial(_core.matmul, plan, matrix, to_core(dense), sparse_first)
+    if sparse._transposed == sparse_first and plan is None and len(dense.shape) == 1:
+        is_plain = values.dtype == result_dtype and epilogue.out is epilogue.out_dtype is None
+        if is_plain and (packed := sparse._packed_by_columns(matrix)) is not None:
+            kernel = partial(packed.run, to_core(dense))
     return call.run(kernel, shape, result_dtype, inputs, epilogue)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from tilemul._base import _core, arguments, dtypes
 from tilemul._base.arguments import Sides
 from tilemul._base.dtypes import NAMES, NumPyArray
+from tilemul._base.not_an_array import NotAnArray
 from tilemul._core import ArgumentError, PatternError, ShapeError
 from tilemul._interop.arrays import as_floats, as_numpy
 from tilemul._interop.tensors import is_tensor
@@ -103,7 +104,10 @@ def from_dense(dense: NumPyArray) -> Source:
 
 
 def is_scipy(value: object) -> bool:
-    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value)
+    """SciPy calls a BlockMatrix sparse too."""
+    if isinstance(value, NotAnArray) or "scipy.sparse" not in sys.modules:
+        return False
+    return bool(sys.modules["scipy.sparse"].issparse(value))
 
 
 def places_of(matrix: Any) -> _core.Entries:
@@ -136,6 +140,35 @@ def from_scipy(matrix: Any, *, rounds: bool) -> Source:
     return from_entries(sparse.shape, listed.row, listed.col, listed.data, rounds=rounds)
 
 
+def from_sorted_scipy(
+    matrix: Any, block: Sides | None, dtype: str | None, size: int | None
+) -> _core.Matrix | None:
+    """The usual case without a list of entries: compressed floats, sorted and free of repeats."""
+    if not (is_scipy(matrix) and matrix.ndim == 2 and matrix.format in ("csr", "csc", "bsr")):
+        return None
+    name, shape = NAMES.get(matrix.dtype), matrix.shape
+    # Long sides with few entries need large blocks from the start.
+    if name is None or dtype not in (None, name) or max(shape) > 2**22 + 16 * matrix.data.size:
+        return None
+    values = as_numpy(matrix.data, "the matrix")
+    values = values[:, None, None] if values.ndim == 1 else values
+    try:
+        pattern = _core.Pattern.from_bsr(
+            arguments.index_array(matrix.indptr, np.int64, "indptr"),
+            arguments.index_array(matrix.indices, np.int32, "indices"),
+            values.shape[1:],
+            shape[::-1] if matrix.format == "csc" else shape,
+            None,
+        )
+        source = _core.Matrix(pattern, dtypes.to_core(values), False)
+    except (PatternError, ShapeError):
+        return None
+    if matrix.format == "csc":
+        return from_sorted_scipy(matrix.tocsr(), block, dtype, size)
+    sides = block or (pattern.block if matrix.format == "bsr" else pattern.choose_block(name, size))
+    return _core.laid_out(source, pattern.reblocked(sides, arguments.cover(not block)), False)
+
+
 def from_torch(tensor: Any, *, rounds: bool) -> Source:
     layout = str(tensor.layout) if is_tensor(tensor) else ""
     if not layout.startswith("torch.sparse_"):
@@ -158,6 +191,22 @@ def from_torch(tensor: Any, *, rounds: bool) -> Source:
     )
 
 
+def to_csr(matrix: _core.Matrix, rows: range | None = None) -> Any:
+    """Of the stored rows, or of a run of them. Halves become float32."""
+    import scipy.sparse
+
+    count, cols = matrix.pattern.shape
+    rows = range(count) if rows is None else rows
+    stored, indices, indptr = _core.compressed_rows(matrix, rows.start, rows.stop)
+    values = dtypes.from_core(stored)
+    values = values if values.itemsize > 2 else values.astype(np.float32)
+    if len(values) <= np.iinfo(np.int32).max:
+        indptr = indptr.astype(np.int32)
+    result: Any = scipy.sparse.csr_array((values, indices, indptr), shape=(len(rows), cols))
+    result.has_canonical_format = True
+    return result
+
+
 def to_scipy(matrix: _core.Matrix, values: NumPyArray) -> Any:
     import scipy.sparse
 
@@ -167,9 +216,7 @@ def to_scipy(matrix: _core.Matrix, values: NumPyArray) -> Any:
     dtype = np.float64 if values.dtype == np.float64 else np.float32
     shape = pattern.shape
     if pattern.masks.size or shape[0] % pattern.block[0] or shape[1] % pattern.block[1]:
-        entries = matrix.to_entries()
-        listed = (entries.values.astype(dtype), (entries.rows, entries.cols))
-        return scipy.sparse.csr_array(listed, shape=shape[::-1] if matrix.transposed else shape)
+        return to_csr(matrix).T.tocsr() if matrix.transposed else to_csr(matrix)
     index = np.int32 if values.size <= np.iinfo(np.int32).max else np.int64
     arrays = (
         values.astype(dtype, order="C"),

@@ -14,6 +14,8 @@ from tilemul._base.storage import PathLike, to_path, write_file
 from tilemul._core import ArgumentError
 from tilemul._dispatch.operand import SparseOperand
 from tilemul._dispatch.products import (
+    by_parts,
+    is_complex,
     read_for_int8,
     run_matmul,
     run_quantized,
@@ -24,6 +26,7 @@ from tilemul._dispatch.products import (
 from tilemul._dispatch.quantized import QuantizedOperand
 from tilemul._interop.arrays import call_for
 from tilemul._interop.call import Array, Epilogue, to_core
+from tilemul._interop.sparse_formats import is_scipy
 from tilemul._interop.tensors import is_tensor, is_traced, needs_gradient, untraced
 from tilemul._pattern import Pattern
 from tilemul._planning.schedule import Schedule
@@ -203,10 +206,10 @@ class Plan:
 class BoundProduct(NotAnArray):
     """A product with a packed copy of its matrix: the fastest way to repeat. Made by `bind`.
 
-    To SciPy's solvers it is the operator `x -> self(x)` on vectors.
+    To SciPy's solvers it is the operator `x -> self(x)` on vectors, with `@` and `T`.
     """
 
-    _TO_ARRAY = "call it to multiply, or use to_dense() of the matrix that was bound"
+    _TO_ARRAY = "call it to multiply, or use to_dense() or to_scipy() of the matrix that was bound"
 
     def __init__(self, plan: Plan, matrix: SparseOperand | QuantizedOperand) -> None:
         """`matrix` is as it enters the product, which is how a pickle holds it."""
@@ -291,6 +294,8 @@ class BoundProduct(NotAnArray):
 
     def matvec(self, x: Array) -> Array:
         """The operator times a vector or columns. Unlike a call, this promotes mixed types."""
+        if is_complex(x) and isinstance(x, np.ndarray):
+            return by_parts(self.matvec, x)
         dense = call_for(x).read(x, "the dense operand")
         needs_promotion = dense.dtype != self.dtype and not self._is_int8
         if needs_promotion or (len(dense.shape) > 1 and self._plan.op == "dense_sparse"):
@@ -298,10 +303,32 @@ class BoundProduct(NotAnArray):
         return self(x)
 
     def rmatvec(self, x: Array) -> Array:
-        return self._operator.T @ x
+        """The transposed operator times a vector or columns."""
+        return self.T.matvec(x) if self._plan.target.device is None else self._operator.T @ x
 
     matmat = matvec
     rmatmat = rmatvec
+
+    @cached_property
+    def T(self) -> "BoundProduct":  # noqa: N802
+        """The transposed operator, which is planned and packed on first use."""
+        plan, matrix = self._plan, self._operator.T
+        target = plan.target if plan.target.chip is None else "cpu"
+        options = {"target": target, "out_dtype": plan.out_dtype}
+        bound: BoundProduct = matrix.bind(plan.size, **options)
+        return bound
+
+    def __matmul__(self, other: Any) -> Any:
+        is_dense = type(other) is np.ndarray or not (
+            is_scipy(other) or isinstance(other, NotAnArray)
+        )
+        return self.matvec(other) if is_dense else self._operator @ other
+
+    dot = __matmul__
+
+    def __rmatmul__(self, other: Any) -> Any:
+        is_vector = type(other) is np.ndarray and other.ndim == 1
+        return self.rmatvec(other) if is_vector else self._operator.__rmatmul__(other)
 
     def __reduce__(self) -> tuple[Any, ...]:
         matrix = self._matrix()

@@ -1,0 +1,328 @@
+"""The operators and reductions of a sparse array, with SciPy's results and types."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from tilemul._algebra import native, through_scipy
+from tilemul._algebra.native import Matrix
+from tilemul._algebra.through_scipy import UFUNCS, ThroughSciPy, is_sparse, mismatch
+from tilemul._base import _core, arguments, dtypes
+from tilemul._base.dtypes import DTypeLike
+from tilemul._base.not_an_array import NotAnArray
+from tilemul._core import ArgumentError, ShapeError
+from tilemul._dispatch.operand import SparseOperand
+from tilemul._dispatch.products import by_parts, is_complex, matmul
+from tilemul._interop import arrays
+from tilemul._interop.call import Array
+from tilemul._interop.tensors import is_tensor, needs_gradient, prepare_to_write
+
+_WEAK_SCALARS = bool, int, float
+_REFLECTED = {
+    np.add: ("__add__", "__radd__"),
+    np.subtract: ("__sub__", "__rsub__"),
+    np.multiply: ("__mul__", "__rmul__"),
+    np.divide: ("__truediv__", "__rtruediv__"),
+    np.equal: ("__eq__", "__eq__"),
+    np.not_equal: ("__ne__", "__ne__"),
+    np.less: ("__lt__", "__gt__"),
+    np.less_equal: ("__le__", "__ge__"),
+    np.greater: ("__gt__", "__lt__"),
+    np.greater_equal: ("__ge__", "__le__"),
+}
+
+
+def converted(other: Any, partner: Matrix) -> Matrix | None:
+    """A sparse operand as a BlockMatrix, if one can hold it."""
+    if isinstance(other, SparseOperand):
+        return other
+    if other.ndim != 2 or other.dtype.kind == "c":
+        return None
+    # The core gives the smaller operand the other's block, so only a larger one needs its own.
+    is_small = other.nnz <= math.prod(partner._values.shape[-3:]) and max(other.shape) <= 2**28
+    matrix = type(partner).from_scipy(other, 1 if is_small and other.format != "bsr" else "auto")
+    dtype = dtypes.promoted(dtypes.DTYPES[native.dtype_name(partner)], other.dtype)
+    return matrix if other.dtype in dtypes.NAMES or dtype == matrix.dtype else matrix.astype(dtype)
+
+
+def _as_dense(value: Any) -> Array | None:
+    """None for what is no array of numbers, and may have operators of its own."""
+    if is_tensor(value):
+        return value
+    if isinstance(value, NotAnArray):
+        return None
+    if isinstance(value, np.ma.MaskedArray) or arrays.is_foreign(value):
+        return arrays.as_numpy(value, "the dense operand")
+    array = np.asarray(value)
+    return array if array.dtype.kind in "biufc" or array.dtype in dtypes.NAMES else None
+
+
+def _is_plain(value: Any) -> bool:
+    """A real NumPy array or a dense tensor. The weight of a sparse layer is a tensor too."""
+    if type(value) is np.ndarray:
+        return value.dtype.kind != "c"
+    return is_tensor(value) and not isinstance(value, SparseOperand)
+
+
+def _broadcasts(shape: tuple[int, ...], full: tuple[int, ...]) -> bool:
+    sides = zip(shape[::-1], full[::-1], strict=False)
+    return len(shape) <= len(full) and all(own in (1, side) for own, side in sides)
+
+
+def _axes(axis: Any) -> set[int]:
+    listed = (0, 1) if axis is None else axis if isinstance(axis, tuple) else (axis,)
+    numbers = [arguments.integer(each, "axis") for each in listed]
+    axes = {each % 2 for each in numbers if -2 <= each < 2}
+    if not axes or len(axes) != len(numbers):
+        raise ArgumentError(f"axis is {axis!r}; expected 0, 1, both or None")
+    return axes
+
+
+def _delivered(result: Array, out: Array) -> Array:
+    if out is None:
+        return result
+    if tuple(out.shape) != tuple(result.shape):
+        raise ShapeError(f"out has shape {tuple(out.shape)}; the result has {tuple(result.shape)}")
+    if needs_gradient(result) and not is_tensor(out):
+        raise ArgumentError("out is no tensor, and would drop the gradient")
+    out[...] = result
+    return out
+
+
+class SparseArray(ThroughSciPy):
+    """A base of BlockMatrix. With groups or batches, each operation is on every matrix."""
+
+    ndim = 2
+    _UFUNCS: ClassVar[Mapping[Any, tuple[str, ...]]] = {
+        **NotAnArray._UFUNCS,
+        **_REFLECTED,
+        **{getattr(np, name): (name,) for name in (*UFUNCS, "conjugate")},
+        np.absolute: ("__abs__",),
+        np.negative: ("__neg__",),
+    }
+    _FUNCTIONS: ClassVar[frozenset[Any]] = NotAnArray._FUNCTIONS | {
+        *(np.ndim, np.real, np.imag, np.transpose),
+        *(np.sum, np.mean, np.max, np.min, np.argmax, np.argmin),
+    }
+
+    @property
+    def nnz(self: Matrix) -> int:
+        """The number of elements in all groups, stored zeros included."""
+        return int(self._present.nnz)
+
+    size = nnz
+
+    @property
+    def mT(self: Matrix) -> Self:  # noqa: N802
+        """The same as `T`."""
+        view: Self = self.T
+        return view
+
+    @property
+    def real(self: Matrix) -> Self:
+        """A copy."""
+        copy: Self = self.copy()
+        return copy
+
+    @property
+    def imag(self: Matrix) -> Self:
+        """Zeros on the same pattern."""
+        zeros = np.zeros(self._values.shape, dtypes.DTYPES[native.dtype_name(self)])
+        matrix: Self = self._cut()._with_values(arrays.like(zeros, self._values), None)
+        return matrix
+
+    def copy(self: Matrix) -> Self:
+        """The same matrix with values of its own."""
+        copy: Self = self.astype(self.dtype)
+        return copy
+
+    def transpose(self: Matrix, axes: Any = None, copy: bool = False) -> Self:
+        """`T`, or a copy of it. `axes` can only be (1, 0)."""
+        if axes is not None and tuple(axes) != (1, 0):
+            raise ArgumentError(f"axes is {axes!r}; a matrix can only swap its two, (1, 0)")
+        view: Self = self.T.copy() if copy else self.T
+        return view
+
+    def conjugate(self, copy: bool = True) -> Self:
+        """The values are real, so this is a copy, or else the matrix itself."""
+        return self.copy() if copy else self
+
+    conj = conjugate
+
+    def toarray(self: Matrix, order: Any = None, out: Array = None) -> Array:
+        """`to_dense()`, in the `order` "C" or "F", or written to `out`."""
+        if order is not None and out is not None:
+            raise ArgumentError("give order or out, not both")
+        dense = self.to_dense()
+        return _delivered(np.asarray(dense, order=order) if order else dense, out)
+
+    todense = toarray
+
+    def _plus(self: Matrix, other: Any, name: str, sparse: Callable[..., Matrix]) -> Any:
+        """`name` is one of the operators for + and -."""
+        if is_sparse(other):
+            if other.shape != self.shape:
+                raise mismatch(*((other, self) if name.startswith("__r") else (self, other)))
+            matrix = converted(other, self)
+            if matrix is None:
+                return through_scipy.call(self, name, other)
+            return sparse(matrix, self) if name.startswith("__r") else sparse(self, matrix)
+        if (dense := _as_dense(other)) is None:
+            return NotImplemented
+        if dense.ndim == 0 and not needs_gradient(dense):
+            if dense == 0:
+                return -self if name == "__rsub__" else self.copy()
+            raise NotImplementedError(
+                "a scalar other than zero would fill a sparse matrix; add it to to_dense()"
+            )
+        if not _broadcasts(dense.shape[-2:], self.shape):
+            raise mismatch(self, dense, "the dense one must broadcast to the sparse one")
+        own = native.as_kind(self, dense).to_dense()
+        if is_tensor(own) and not is_tensor(dense):
+            dense = arrays.like(dense.copy(), own)
+        return getattr(own, name)(dense)
+
+    def __add__(self, other: Any) -> Any:
+        return self._plus(other, "__add__", native.add)
+
+    def __radd__(self, other: Any) -> Any:
+        return self._plus(other, "__radd__", native.add)
+
+    def __sub__(self, other: Any) -> Any:
+        return self._plus(other, "__sub__", native.subtract)
+
+    def __rsub__(self, other: Any) -> Any:
+        return self._plus(other, "__rsub__", native.subtract)
+
+    _add_sparse = __add__
+    """SciPy's DIA format leaves a sum to the other operand by this name."""
+
+    def __neg__(self) -> Self:
+        negated: Self = native.scale(self, -1)
+        return negated
+
+    def __abs__(self) -> Self:
+        result: Self = native.absolute(self)
+        return result
+
+    def multiply(self: Matrix, other: Any) -> Any:
+        """`self * other`: times a scalar, or element by element, with broadcasting.
+
+        The result is sparse. With a sparse operand it has the elements that both have.
+        """
+        if type(other) in _WEAK_SCALARS:
+            return native.scale(self, float(other))
+        if type(other) is complex:
+            return through_scipy.call(self, "multiply", other)
+        if is_sparse(other):
+            if other.shape == self.shape and (matrix := converted(other, self)) is not None:
+                return native.multiply(self, matrix)
+        elif (other := _as_dense(other)) is None:
+            return NotImplemented
+        elif not is_complex(other) and _broadcasts(other.shape, self.shape):
+            if other.ndim > 0 or is_tensor(other):
+                return native.scale_elements(self, other)
+            if is_tensor(self._values):
+                return native.scale(self, float(other))
+            dtype = dtypes.promoted(self.dtype, other.dtype)
+            return native.scale(self, float(other), dtypes.NAMES[dtype])
+        sides = zip(other.shape[::-1], self.shape[::-1], strict=False)
+        if other.ndim > 2 or not all(a == b or 1 in (a, b) for a, b in sides):
+            raise mismatch(self, other, "they must broadcast to one matrix")
+        return through_scipy.call(self, "multiply", other)
+
+    __mul__ = __rmul__ = multiply
+
+    def __truediv__(self: Matrix, other: Any) -> Any:
+        if is_sparse(other):
+            if other.shape != self.shape:
+                raise mismatch(self, other)
+            return through_scipy.call(self, "__truediv__", other)
+        if (dense := _as_dense(other)) is None:
+            return NotImplemented
+        if dense.ndim > 0 or is_tensor(dense):
+            return self.multiply(1 / dense)
+        # SciPy divides float32 by a scalar in float64.
+        if self.dtype == np.float32:
+            return self.multiply(np.asarray(1 / other, np.result_type(dense, np.float64)))
+        return self.multiply(1 / other)
+
+    def __rtruediv__(self, other: Any) -> Any:
+        return NotImplemented
+
+    def __imul__(self: Matrix, other: Any) -> Any:
+        """With a scalar this writes to `values`, which views and other matrices may share."""
+        dense = None if is_sparse(other) else _as_dense(other)
+        if dense is None or dense.ndim > 0 or needs_gradient(self._values, dense):
+            if needs_gradient(self._values) and self._values.is_leaf:
+                raise ArgumentError("the values are a leaf that requires grad; use torch.no_grad()")
+            return NotImplemented
+        scaled = native.scale(self, arguments.real(other, "a factor in place"))
+        if is_tensor(self._values):
+            prepare_to_write(self._values, ())
+        self.values[...] = scaled._values
+        return self
+
+    def __itruediv__(self, other: Any) -> Any:
+        dense = None if is_sparse(other) else _as_dense(other)
+        return NotImplemented if dense is None or dense.ndim > 0 else self.__imul__(1 / other)
+
+    def _times(self: Matrix, other: Any, is_first: bool) -> Any:
+        """A product with anything that is not plain."""
+        if is_complex(other) and not is_sparse(other):
+            return by_parts(self.__matmul__ if is_first else self.__rmatmul__, other)
+        a, b = (self, other) if is_first else (other, self)
+        if not is_sparse(other):
+            return matmul(a, b)
+        if a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
+            raise mismatch(a, b, "the first needs as many columns as the second has rows")
+        if (matrix := converted(other, self)) is None:
+            return through_scipy.call(self, "__matmul__" if is_first else "__rmatmul__", other)
+        return native.matmul(self, matrix) if is_first else native.matmul(matrix, self)
+
+    def __matmul__(self, other: Any) -> Any:
+        return matmul(self, other) if _is_plain(other) else self._times(other, is_first=True)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return matmul(other, self) if _is_plain(other) else self._times(other, is_first=False)
+
+    def dot(self, other: Any) -> Any:
+        """`self @ other`, or `self * other` for a scalar."""
+        return self * other if np.isscalar(other) else self @ other
+
+    def _reduced(self: Matrix, axis: Any, dtype: DTypeLike, out: Array, is_mean: bool) -> Array:
+        axes = _axes(axis)
+        # A total goes along the stored rows.
+        by_rows = not self.is_transposed if len(axes) == 2 else 1 in axes
+        lines = self if by_rows else self.T
+        count = math.prod(self.shape[each] for each in axes) if is_mean else 1
+        if is_tensor(self._values):
+            name = native.dtype_name(self) if dtype is None else dtypes.name_of(dtype)
+            wide = "float64" if "float64" in (name, native.dtype_name(self)) else "float32"
+            lines = lines if native.dtype_name(self) == wide else lines.astype(wide)
+            sums = lines @ lines._values.new_ones(lines.shape[1])
+            total = (sums.sum(-1) if len(axes) == 2 else sums) / count
+            return _delivered(
+                total.to(getattr(arguments.import_extra("torch", "torch"), name)), out
+            )
+        sums = _core.row_sums(native.core_of(lines))
+        total = (sums.sum(-1) if len(axes) == 2 else sums) * (1 / count)
+        total = total.astype(self.dtype if dtype is None else dtype, copy=False)
+        return _delivered(arrays.like(total, self._values), out)
+
+    def sum(self, axis: Any = None, dtype: DTypeLike = None, out: Array = None) -> Array:
+        """The sum of all elements, of each column for `axis=0`, or of each row for `axis=1`.
+
+        It is dense, and in `dtype` or else the matrix's. Batches and groups stay as leading axes.
+        """
+        return self._reduced(axis, dtype, out, is_mean=False)
+
+    def mean(self, axis: Any = None, dtype: DTypeLike = None, out: Array = None) -> Array:
+        """As `sum`, over the number of places, whether they hold an element or not."""
+        return self._reduced(axis, dtype, out, is_mean=True)
+
+    def trace(self: Matrix, offset: int = 0) -> Array:
+        """The sum of `diagonal(offset)`."""
+        return self.diagonal(offset).sum(-1)

@@ -1,0 +1,237 @@
+"""The rare operations of a sparse array, which SciPy computes on a copy; and what SciPy must know
+in order to take a BlockMatrix for one of its own.
+"""
+
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tilemul._algebra.native import Matrix, as_kind, core_of, dtype_name
+from tilemul._base import dtypes
+from tilemul._core import ArgumentError, ShapeError
+from tilemul._dispatch.operand import SparseOperand
+from tilemul._interop import arrays, sparse_formats
+from tilemul._interop.tensors import is_tensor, needs_gradient
+
+_INTEGERS = int, np.integer
+_DENSE = np.ndarray, np.generic, list, int, float, complex
+_ON_A_COPY = "As `scipy.sparse.csr_array.{}`, which computes it on a copy."
+
+
+def register(kind: type[Any]) -> None:
+    """Makes `scipy.sparse.issparse` true of a class, without importing SciPy's sparse arrays.
+
+    SciPy's functions then convert it as they would any format that they do not know.
+    """
+    with suppress(ImportError):
+        from scipy._lib._sparse import SparseABC
+
+        SparseABC.register(kind)
+
+
+def mismatch(a: Any, b: Any, rule: str = "they must agree") -> ShapeError:
+    return ShapeError(f"the operands have shapes {tuple(a.shape)} and {tuple(b.shape)}; {rule}")
+
+
+def is_sparse(value: object) -> bool:
+    return isinstance(value, SparseOperand) or sparse_formats.is_scipy(value)
+
+
+def _refuse_gradient(values: Any, operation: str) -> None:
+    if needs_gradient(values):
+        raise ArgumentError(
+            f"{operation} goes through SciPy, which would drop the gradient of a tensor; use "
+            "to_dense() to keep it, or torch.no_grad() or to_scipy() to do without"
+        )
+
+
+def _exported(value: Any, operation: str, rows: range | None = None) -> Any:
+    """A matrix as CSR, or as CSC if it is transposed. `rows` are some of the stored ones."""
+    if is_tensor(value):
+        _refuse_gradient(value, operation)
+        return arrays.as_numpy(value, "an operand")
+    if not isinstance(value, SparseOperand):
+        return value
+    _refuse_gradient(value._values, operation)
+    stored = sparse_formats.to_csr(core_of(value), rows)
+    return stored.T if value.is_transposed else stored
+
+
+def _imported(result: Any, source: Matrix) -> Any:
+    """Whatever a BlockMatrix cannot hold stays SciPy's: booleans, complex numbers, one axis."""
+    if getattr(result, "dtype", None) not in (np.float32, np.float64):
+        return result
+    # SciPy has no halves.
+    is_half = result.dtype == np.float32 and source.dtype.itemsize == 2
+    name = dtype_name(source) if is_half else dtypes.NAMES[result.dtype]
+    if not sparse_formats.is_scipy(result):
+        dense = result.astype(dtypes.DTYPES[name], copy=False)
+        return (
+            arrays.like(np.asarray(dense), source._values) if is_tensor(source._values) else dense
+        )
+    if result.ndim != 2:
+        return result
+    matrix = source.from_scipy(result).astype(name, copy=False)
+    return as_kind(matrix, source._values)
+
+
+def call(matrix: Matrix, name: str, *args: Any, **kwargs: Any) -> Any:
+    """A method of SciPy's sparse arrays."""
+    own, *given = (_exported(each, name) for each in (matrix, *args))
+    return _imported(getattr(own, name)(*given, **kwargs), matrix)
+
+
+def _method(name: str, body: Callable[..., Any], doc: str) -> Callable[..., Any]:
+    body.__name__, body.__qualname__, body.__doc__ = name, f"BlockMatrix.{name}", doc
+    return body
+
+
+def _forwarded(name: str) -> Callable[..., Any]:
+    def method(self: Matrix, *args: Any, **kwargs: Any) -> Any:
+        return call(self, name, *args, **kwargs)
+
+    return _method(name, method, _ON_A_COPY.format(name))
+
+
+def _elementwise(name: str) -> Callable[..., Any]:
+    def method(self: Matrix, other: Any) -> Any:
+        if is_sparse(other):
+            if other.shape != self.shape and name not in ("__eq__", "__ne__"):
+                raise mismatch(self, other)
+        elif name.startswith("__") and not (isinstance(other, _DENSE) or is_tensor(other)):
+            return NotImplemented
+        return call(self, name, other)
+
+    return _method(name, method, _ON_A_COPY.format(name))
+
+
+def _conversion(name: str) -> Callable[..., Any]:
+    def method(self: Matrix, *args: Any, **kwargs: Any) -> Any:
+        return getattr(_exported(self, f"{name}()"), name)(*args, **kwargs)
+
+    return _method(name, method, f"A copy as SciPy's `{name[2:]}_array`. Halves become float32.")
+
+
+def _refused(name: str) -> Callable[..., NoReturn]:
+    def method(_self: Matrix, *_args: Any, **_kwargs: Any) -> NoReturn:
+        raise TypeError(
+            f"{name} could change the pattern of a BlockMatrix, which is immutable; write to its "
+            "values, or change to_scipy() and convert that again"
+        )
+
+    return _method(name, method, "Refused, since a pattern is immutable: change `to_scipy()`.")
+
+
+def _missing(name: str) -> property:
+    def getter(_self: Matrix) -> NoReturn:
+        raise AttributeError(
+            f"a BlockMatrix has no {name}; use its values and pattern, or to_scipy()"
+        )
+
+    return property(getter, doc="Not there: see `values` and `pattern`, or use `to_scipy()`.")
+
+
+def _stored_rows(index: Any, count: int) -> range | None:
+    """The run that an integer or a slice selects, if it selects one."""
+    if isinstance(index, _INTEGERS) and not isinstance(index, bool):
+        first = operator.index(index)
+        return range(first % count, first % count + 1) if -count <= first < count else None
+    rows = range(count)[index] if isinstance(index, slice) else None
+    return rows if rows and rows.step == 1 else None
+
+
+class ThroughSciPy:
+    """A base of BlockMatrix."""
+
+    format = None
+    """It has none of SciPy's formats, so SciPy converts it where it needs one."""
+    has_sorted_indices = has_canonical_format = True
+
+    @property
+    def _shape(self: Matrix) -> Any:
+        """SciPy's product reads this of its second operand."""
+        return self.shape
+
+    def __array__(self: Matrix, dtype: object = None, copy: object = None) -> Any:
+        """Refused, unless objects are asked for by name, as SciPy's `hstack` does."""
+        if dtype is None or dtype != np.dtype(object):
+            raise self._refusal("NumPy")
+        holder = np.empty((), object)
+        holder[()] = self
+        return holder
+
+    def asformat(self: Matrix, format: str | None, copy: bool = False) -> Any:
+        """A copy in one of SciPy's formats, such as "csr"; for None, the matrix itself."""
+        if format is None:
+            return self.copy() if copy else self
+        return _exported(self, "asformat()").asformat(format)
+
+    def sum_duplicates(self) -> None:
+        """Does nothing: a pattern is always sorted and free of repeats."""
+
+    sort_indices = sum_duplicates
+
+    def __getitem__(self: Matrix, key: Any) -> Any:
+        """Reads as SciPy does. An integer or a slice of the stored rows converts only those."""
+        both = list(key) if isinstance(key, tuple) else [key, slice(None)]
+        axis, rows = int(self.is_transposed), None
+        if len(both) == 2 and all(isinstance(each, (*_INTEGERS, slice)) for each in both):
+            rows = _stored_rows(both[axis], self.shape[axis])
+        if rows is not None:
+            both[axis] = slice(None) if isinstance(both[axis], slice) else 0
+            key = tuple(both)
+        return _imported(_exported(self, "indexing", rows)[key], self)
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from self.tocsr()
+
+    tobsr = _conversion("tobsr")
+    tocoo = _conversion("tocoo")
+    tocsc = _conversion("tocsc")
+    tocsr = _conversion("tocsr")
+    todia = _conversion("todia")
+    todok = _conversion("todok")
+    tolil = _conversion("tolil")
+
+    __eq__ = _elementwise("__eq__")
+    __ne__ = _elementwise("__ne__")
+    __lt__ = _elementwise("__lt__")
+    __le__ = _elementwise("__le__")
+    __gt__ = _elementwise("__gt__")
+    __ge__ = _elementwise("__ge__")
+    maximum = _elementwise("maximum")
+    minimum = _elementwise("minimum")
+    __hash__ = object.__hash__
+
+    __pow__ = _forwarded("__pow__")
+    __round__ = _forwarded("__round__")
+    argmax = _forwarded("argmax")
+    argmin = _forwarded("argmin")
+    count_nonzero = _forwarded("count_nonzero")
+    max = _forwarded("max")
+    min = _forwarded("min")
+    nanmax = _forwarded("nanmax")
+    nanmin = _forwarded("nanmin")
+    nonzero = _forwarded("nonzero")
+    power = _forwarded("power")
+    reshape = _forwarded("reshape")
+
+    __setitem__ = _refused("assignment")
+    eliminate_zeros = _refused("eliminate_zeros")
+    resize = _refused("resize")
+    setdiag = _refused("setdiag")
+    data = _missing("data")
+    indices = _missing("indices")
+    indptr = _missing("indptr")
+
+
+# Those that keep zero.
+UFUNCS = (
+    *("sin", "sinh", "tan", "tanh", "arcsin", "arcsinh", "arctan", "arctanh", "deg2rad", "rad2deg"),
+    *("ceil", "floor", "rint", "trunc", "sign", "sqrt", "expm1", "log1p"),
+)
+for _name in UFUNCS:
+    setattr(ThroughSciPy, _name, _forwarded(_name))
