@@ -38,6 +38,14 @@ def test_cg_takes_the_matrix_itself(path):
     assert np.linalg.norm(a @ x - b) < 1e-9 * np.linalg.norm(b)
 
 
+def test_the_elastic_body_moves_alike_with_and_without_its_line():
+    result = with_tilemul.run(ROOT / "examples/elastic_body.py", 3, 5)
+    assert result.returncode == 0, result.stderr
+    theirs, ours = map(float, re.findall(r"moved by (\S+)", result.stdout))
+    assert theirs > 0.001
+    assert ours == pytest.approx(theirs, rel=1e-5)
+
+
 def test_the_attention_example_learns_what_only_the_global_block_shows():
     pytest.importorskip("torch")
     result = with_torch.run(ROOT / "examples/long_attention.py", "--length", 1024)
