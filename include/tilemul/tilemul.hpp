@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tilemul/algebra.hpp"
 #include "tilemul/array.hpp"
 #include "tilemul/attention.hpp"
 #include "tilemul/block_choice.hpp"

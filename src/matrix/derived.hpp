@@ -12,7 +12,14 @@ namespace tilemul {
 /// hold no handle to it.
 class Derived {
  public:
-  enum Kind : std::uint8_t { kColumnParts, kGpuRows, kGpuColumns, kExpertPlans, kKinds };
+  enum Kind : std::uint8_t {
+    kColumnParts,
+    kGpuRows,
+    kGpuColumns,
+    kExpertPlans,
+    kTransposition,
+    kKinds
+  };
 
   static Derived& of(const Pattern& pattern);
 
