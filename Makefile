@@ -36,7 +36,7 @@ ctest = $(BIN)/ctest --test-dir build/$(1) -j $(JOBS) --output-on-failure --no-t
 
 .PHONY: run module test-programs test test-cpp test-python test-gpu bench-gpu lint format sanitize installed-example \
   wheel toy-kernel bench bench-kernels bench-planner bench-models bench-distributed bench-busy bench-masks bench-scaling \
-  bench-layers bench-experts bench-int8-quality bench-attention bench-long-prompts example-long-prompt \
+  bench-algebra bench-layers bench-experts bench-int8-quality bench-attention bench-long-prompts example-long-prompt \
   example-attention example-mpi example-graph with-torch peers clean fuzz races coverage \
   sanitize-all analyze spills neon long-message installs export release-check
 .NOTPARALLEL:
@@ -151,6 +151,10 @@ bench-busy: module
 
 bench-masks: module
 	$(BIN)/python benchmarks/masks.py "$${TILEMUL_DATA:?must name the folder of real matrices}"
+
+bench-algebra: module .venv/group-algebra
+	$(BIN)/python benchmarks/algebra.py "$${TILEMUL_DATA:?must name the folder of real matrices}" $(ARGS)
+	$(BIN)/python examples/elastic_body.py
 
 bench-scaling: module
 	$(BIN)/python benchmarks/scaling.py

@@ -145,6 +145,7 @@ nb::tuple flat_schedule(const Schedule& schedule);
 /// Under the names of `Report.to_dict`, with the keys of the details still dotted.
 nb::dict flat_report(const Report& report);
 
+void bind_algebra(nb::module_& module);
 void bind_arrays(nb::module_& module);
 void bind_attention(nb::module_& module);
 void bind_cuda(nb::module_& module);

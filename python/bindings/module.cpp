@@ -85,6 +85,7 @@ NB_MODULE(_core, module) {
   tilemul::python::bind_arrays(module);
   tilemul::python::bind_cuda(module);
   tilemul::python::bind_matrices(module);
+  tilemul::python::bind_algebra(module);
   tilemul::python::bind_attention(module);
   tilemul::python::bind_options(module);
   tilemul::python::bind_quantized(module);

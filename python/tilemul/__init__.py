@@ -1,6 +1,7 @@
 """Block-sparse matrix products whose time falls with density."""
 
 from tilemul import patterns
+from tilemul._algebra.product import SparseProduct, plan_sparse_product
 from tilemul._base import pickles as _pickles
 from tilemul._core import (
     ArgumentError,
@@ -52,6 +53,7 @@ __all__ = [
     "Schedule",
     "ScheduleError",
     "ShapeError",
+    "SparseProduct",
     "Target",
     "__version__",
     "attention",
@@ -63,6 +65,7 @@ __all__ = [
     "partition_rows",
     "patterns",
     "plan",
+    "plan_sparse_product",
     "read",
     "sampled_matmul",
     "select_blocks",

@@ -141,6 +141,8 @@ struct SoftmaxKernels {
   void (*multiply_visible)(const DenseArgs& args, const std::byte* scores);
 };
 
+struct SpgemmArgs;
+
 /// For one instruction set and one type of sums.
 struct Primitives {
   int vector_bytes;
@@ -159,6 +161,7 @@ struct Primitives {
   void (*apply_epilogue_transposed)(const EpilogueKernelArgs& args);
   void (*normalize_row)(const NormArgs& args, Index row);
   void (*multiply_dense)(const DenseArgs& args);
+  void (*multiply_blocks)(const SpgemmArgs& args);
   /// Overwrites those of up to 64 contiguous elements whose bit is not set.
   void (*fill_absent)(std::byte* elements, std::uint64_t present, int count, double value);
   /// Of either sign.

@@ -115,28 +115,60 @@ double fill_slowdown(const CanonicalProblem& form, double entries, const Workloa
   return 1 + (is_wide ? 0.15 : is_far ? 0.7 : 0.06) * (1 - entries / stored);
 }
 
-// The places of about an eighth of many entries, from evenly spaced stretches of rows that cut no
-// candidate's blocks. Nothing, if long rows would give some stretches more than their weight.
-std::optional<Entries> sample_of(const Entries& ordered) {
+// About an eighth of many entries, in evenly spaced stretches of rows that cut no candidate's
+// blocks. None, if long rows would give some stretches more than their weight.
+template <class RowOf, class StartOf>
+std::vector<Range> sampled_rows(Index count, const RowOf& row_of, const StartOf& start_of) {
   constexpr Index kStretches = 32;
   constexpr Index kCommonSide = 192;
   static_assert(std::ranges::all_of(kSides, [](Index side) { return kCommonSide % side == 0; }));
-  const Index count = std::ssize(ordered.rows);
   if (count < 1 << 20) return {};
   const Index spacing = count / kStretches;
-  const auto start_of_band = [&](Index band) {
-    return std::ranges::lower_bound(ordered.rows, band * kCommonSide) - ordered.rows.begin();
+  std::vector<Range> stretches;
+  for (Index middle = spacing / 2; std::ssize(stretches) < kStretches; middle += spacing) {
+    const Range rows{row_of(middle - spacing / 20) / kCommonSide * kCommonSide,
+                     (row_of(middle + spacing / 20) / kCommonSide + 1) * kCommonSide};
+    if (start_of(rows.end) - start_of(rows.begin) > spacing / 4) return {};
+    stretches.push_back(rows);
+  }
+  return stretches;
+}
+
+std::optional<Entries> sample_of(const Entries& ordered) {
+  const auto start_of = [&](Index row) {
+    return std::ranges::lower_bound(ordered.rows, row) - ordered.rows.begin();
   };
+  const std::vector<Range> stretches = sampled_rows(
+      std::ssize(ordered.rows), [&](Index at) { return ordered.rows[at]; }, start_of);
+  if (stretches.empty()) return {};
   Entries sample{ordered.shape};
-  for (Index stretch = 0; stretch < kStretches; ++stretch) {
-    const Index middle = stretch * spacing + spacing / 2;
-    const Index begin = start_of_band(ordered.rows[middle - spacing / 20] / kCommonSide);
-    const Index end = start_of_band(ordered.rows[middle + spacing / 20] / kCommonSide + 1);
-    if (end - begin > spacing / 4) return {};
+  for (const Range rows : stretches) {
+    const Index begin = start_of(rows.begin);
+    const Index end = start_of(rows.end);
     sample.rows.insert(sample.rows.end(), ordered.rows.begin() + begin, ordered.rows.begin() + end);
     sample.cols.insert(sample.cols.end(), ordered.cols.begin() + begin, ordered.cols.begin() + end);
   }
   return sample;
+}
+
+// The same stretches, one below the other; or else the whole pattern.
+Pattern sample_of(const Pattern& elements) {
+  const auto indptr = elements.indptr();
+  const auto start_of = [&](Index row) { return indptr[std::min(row, elements.shape().rows)]; };
+  const auto row_of = [&](Index at) {
+    return std::ranges::upper_bound(indptr, at) - indptr.begin() - 1;
+  };
+  std::vector<Index> starts{0};
+  std::vector<std::int32_t> indices;
+  for (const Range rows : sampled_rows(elements.num_blocks(), row_of, start_of)) {
+    for (Index row = rows.begin; row < rows.end; ++row)
+      starts.push_back(std::ssize(indices) + start_of(row + 1) - start_of(rows.begin));
+    indices.insert(indices.end(), elements.indices().begin() + start_of(rows.begin),
+                   elements.indices().begin() + start_of(rows.end));
+  }
+  if (indices.empty()) return elements;
+  const Shape shape{std::ssize(starts) - 1, elements.shape().cols};
+  return Pattern::from_bsr(std::move(starts), std::move(indices), {1, 1}, shape);
 }
 
 class Survey {
@@ -155,22 +187,19 @@ class Survey {
       count_scattered(ordered);
       return;
     }
-    // Each thread counts a side, and what they find may rule out later ones.
-    const int threads = threads_for(std::ssize(ordered.rows));
-    std::vector<Index> round;
-    for (const Index side : kSides) {
-      if (ceil_div(longest_side(), side) > kMaxBlocksPerSide) continue;
-      if (extent == possible_winners && !may_win(side)) continue;
-      if (finest_under(side) == nullptr) {
-        finest_.push_back(covering_pattern(ordered, {side, side}));
-        candidates_.push_back(candidate_of(canonical_form({.pattern = finest_.back()})));
-        continue;
-      }
-      round.push_back(side);
-      if (std::ssize(round) == threads) count(std::exchange(round, {}));
-    }
-    if (!round.empty()) count(round);
-    std::ranges::sort(candidates_, {}, [](const BlockCandidate& each) { return each.block.rows; });
+    count_sides(extent, std::ssize(ordered.rows), [&](Index side) {
+      return covering_pattern(ordered, {side, side});
+    });
+  }
+
+  // Of a pattern of single elements, by a sample of its rows.
+  Survey(const Pattern& elements, const Pattern& sample, const Workload& workload)
+      : shape_(elements.shape()),
+        workload_(workload),
+        weight_(real(elements.num_blocks()) / real(std::max<Index>(sample.num_blocks(), 1))),
+        entries_(real(elements.num_blocks())) {
+    if (workload.size) check_size(*workload.size);
+    count_sides(possible_winners, sample.num_blocks(), [&](Index /*side*/) { return sample; });
   }
 
   [[nodiscard]] const std::vector<BlockCandidate>& candidates() const { return candidates_; }
@@ -187,6 +216,26 @@ class Survey {
 
  private:
   [[nodiscard]] Index longest_side() const { return std::max(shape_.rows, shape_.cols); }
+
+  template <class Covering>
+  void count_sides(Extent extent, Index entries, const Covering& covering) {
+    // Each thread counts a side, and what they find may rule out later ones.
+    const int threads = threads_for(entries);
+    std::vector<Index> round;
+    for (const Index side : kSides) {
+      if (ceil_div(longest_side(), side) > kMaxBlocksPerSide) continue;
+      if (extent == possible_winners && !may_win(side)) continue;
+      if (finest_under(side) == nullptr) {
+        finest_.push_back(covering(side));
+        candidates_.push_back(candidate_of(canonical_form({.pattern = finest_.back()})));
+        continue;
+      }
+      round.push_back(side);
+      if (std::ssize(round) == threads) count(std::exchange(round, {}));
+    }
+    if (!round.empty()) count(round);
+    std::ranges::sort(candidates_, {}, [](const BlockCandidate& each) { return each.block.rows; });
+  }
 
   // Nearly all rows or columns are empty. Small blocks would spend gigabytes on listing them, and
   // large ones on zeros.
@@ -205,6 +254,8 @@ class Survey {
   }
 
   [[nodiscard]] BlockCandidate candidate_of(CanonicalProblem form) const {
+    form.shape = shape_;
+    form.grid = checked_grid(shape_, form.block);
     form.num_blocks = std::llround(real(form.num_blocks) * weight_);
     return {.block = form.block,
             .num_blocks = form.num_blocks,
@@ -258,6 +309,10 @@ Choice chosen_block(const Entries& ordered, const Workload& workload) {
   const Pattern* fine = survey.finest_under(block.rows);
   if (fine == nullptr || fine->block() != block) return {block};
   return {block, *fine};
+}
+
+Shape chosen_block(const Pattern& elements, const Workload& workload) {
+  return Survey(elements, sample_of(elements), workload).best().block;
 }
 
 std::vector<BlockCandidate> block_candidates(const Entries& entries, const Workload& workload) {

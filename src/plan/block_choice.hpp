@@ -14,4 +14,7 @@ struct Choice {
 /// choose_block(), for entries that have come through in_row_order().
 Choice chosen_block(const Entries& ordered, const Workload& workload);
 
+/// The same for a pattern of 1×1 blocks, whose sides are not far longer than its list of them.
+Shape chosen_block(const Pattern& elements, const Workload& workload);
+
 }  // namespace tilemul

@@ -78,6 +78,7 @@ endfunction()
 
 tilemul_add_test(tests OBJECTS shared_tests kernel_tests cpu_backends distributed_samples distributed_tests
   thread_ranks SOURCES
+  algebra_test.cpp
   cache_test.cpp
   cpu_fault_test.cpp
   effort_test.cpp

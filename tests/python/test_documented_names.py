@@ -24,6 +24,7 @@ COMMANDS = {
 TABLES = {
     "option": tm.plan,
     "option of `tm.plan`": tm.plan,
+    "option of `tm.plan_sparse_product`": tm.plan_sparse_product,
     "argument": tm.attention,
     "field": tm.Report,
 }

@@ -65,12 +65,21 @@ def gather_blocks(dense: Tensor, pattern: Indices) -> Tensor:
     return found.where(is_present, 0)
 
 
-def gather_diagonal(diagonal: Tensor, pattern: Indices) -> Tensor:
-    """The same for a diagonal matrix, [..., (groups,) length]."""
+def gather_factors(dense: Tensor, values: Tensor, pattern: Indices, transposed: bool) -> Tensor:
+    """The same for a tensor that broadcasts to one matrix, in its common type with `values`."""
+    rows, cols, _, _, groups = pattern.layout
+    factors = dense.to(values.device, torch.result_type(values, dense))
+    stored = factors.expand(cols, rows).mT if transposed else factors.expand(rows, cols)
+    return gather_blocks(stored if groups == NO_GROUPS else stored.expand(groups, -1, -1), pattern)
+
+
+def gather_diagonal(diagonal: Tensor, pattern: Indices, offset: int) -> Tensor:
+    """The same for a matrix with only the elements (i, i + offset), [..., (groups,) length]."""
     groups, rows, cols, is_present = coordinates(pattern, diagonal.device)
+    diagonal = torch.nn.functional.pad(diagonal, (0, 1))
     stacked = diagonal.unsqueeze(-2) if pattern.layout[4] == NO_GROUPS else diagonal
-    found = stacked[..., groups, rows.clamp(max=diagonal.shape[-1] - 1)]
-    return found.where(is_present & (rows == cols), 0)
+    found = stacked[..., groups, rows.minimum(cols).clamp(max=diagonal.shape[-1] - 1)]
+    return found.where(is_present & (cols - rows == offset), 0)
 
 
 def scatter_blocks(values: Tensor, pattern: Indices) -> Tensor:

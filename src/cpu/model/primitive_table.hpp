@@ -6,6 +6,7 @@
 #include "cpu/simd/epilogue.hpp"
 #include "cpu/simd/norm.hpp"
 #include "cpu/simd/select.hpp"
+#include "cpu/spgemm/kernels/blocks.hpp"
 
 namespace tilemul::cpu::kernels {
 
@@ -21,6 +22,7 @@ static constexpr PrimitivesByType make_primitives() {
             apply_epilogue_transposed<V>,
             normalize_row<V>,
             multiply_dense<V>,
+            multiply_blocks<V>,
             fill_absent<V>,
             absent_are_zero<V>,
             clear_absent<V>,
