@@ -17,7 +17,7 @@ _LEAST_ROUNDED = 1 << 16
 
 @cache
 def _has_bfloat16() -> bool:
-    return bool(info()["isa"] == "avx512bf16")
+    return info()["isa"] in ("avx512bf16", "amx")
 
 
 def product_type(matrix: Tensor) -> torch.dtype:
