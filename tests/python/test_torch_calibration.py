@@ -1,6 +1,8 @@
 """sparsify_ with calibration, and of weights that are pruned already, on tiny models."""
 
 import copy
+import pkgutil
+import signal
 from collections import UserDict
 
 import pytest
@@ -267,6 +269,30 @@ def test_after_an_error_or_an_interruption_the_model_is_unchanged():
         sparsify_(model, calibration=[x], progress=False)
     assert same_state(model, before)
     assert all(each.training and "forward" not in vars(each) for each in model.modules())
+
+
+@pytest.mark.parametrize(
+    ("step", "change"),
+    [
+        ("_dense_layers.make_sparse", lambda m, x: sparsify_(m, calibration=x, progress=False)),
+        ("_dense_layers.make_quantized", layers.quantize_),
+        ("_dense_layers.make_dense", lambda m, _x: layers.densify_(layers.quantize_(m))),
+        (
+            "_distillation._Trainee.write_back",
+            lambda m, x: sparsify_(m, 4, 0.5) and layers.distill_(m, m.teacher[0], x, steps=2),
+        ),
+    ],
+)
+def test_ctrl_c_waits_until_all_layers_are_written(step, change, monkeypatch):
+    model, batches, handler = mlp(), data(1), signal.getsignal(signal.SIGINT)
+    model.teacher = [mlp()]
+    change(finished := copy.deepcopy(model), batches)
+    write = pkgutil.resolve_name(path := f"tilemul.torch.{step}")
+    monkeypatch.setattr(path, lambda *args: (write(*args), signal.raise_signal(signal.SIGINT)))
+    with pytest.raises(KeyboardInterrupt):
+        change(model, batches)
+    assert same_state(model, finished)
+    assert signal.getsignal(signal.SIGINT) is handler
 
 
 @pytest.mark.parametrize("block", [None, "auto", (2, 4)])

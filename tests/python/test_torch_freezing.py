@@ -127,6 +127,43 @@ def test_query_key_and_value_are_one_product(monkeypatch):
     assert widths == [192, 64, 128, 64] * 2 + [64]
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_siblings_biases_stay_live_and_can_be_saved(dtype, tmp_path):
+    plain, inputs = transformer("bert").to(dtype), batch(2, 12)
+    plain.encoder.layer[0].attention.self.query.bias = None
+    model = freeze_(copy.deepcopy(plain), example=inputs)
+    assert is_replayed(model, inputs)
+    first, second = (each.attention.self.value for each in model.encoder.layer)
+    assert first._frozen.siblings is not None
+    for each in plain.encoder.layer[0].attention.self.value, first:
+        each.bias.mul_(-9)
+    for each in plain.encoder.layer[1].attention.self.value, second:
+        each.bias.data = each.bias * 9
+    for _ in range(3):
+        found, expected = model(**inputs)[0], plain(**inputs)[0]
+        assert (found - expected).norm() < max(0.01, 4 * torch.finfo(dtype).eps) * expected.norm()
+    model.save_pretrained(tmp_path)
+    saved = type(model).from_pretrained(tmp_path).state_dict()
+    assert all(torch.equal(saved[key], each) for key, each in plain.state_dict().items())
+
+
+def test_a_bias_whose_memory_is_shared_stays_on_it():
+    model, x = quantize_(Branches()), torch.randn(9, 64)
+    kept = model.k.bias.detach().numpy()
+    freeze_(model, example=x)
+    kept += 1
+    assert_close(model(x), copy.deepcopy(model)(x), rtol=1e-4, atol=1e-4)
+    assert (model.k.bias.detach().numpy() == kept).all()
+
+
+def test_a_loaded_model_has_siblings_however_often_it_is_frozen(tmp_path):
+    transformer("bert").save_pretrained(tmp_path)
+    model = transformers.AutoModel.from_pretrained(tmp_path)
+    for _ in range(2):
+        assert is_replayed(freeze_(model, example=batch(2, 12)), batch(2, 12))
+        assert all(each.attention.self.key._frozen.siblings for each in model.encoder.layer)
+
+
 def test_a_replay_has_the_bits_of_the_models_own_code_and_its_own_results():
     model = freeze_(transformer("bert"), example=batch(2, 12))
     cases = [batch(2, 12), batch(2, 12, 3), batch(2, 12), batch(2, 12, 7)]

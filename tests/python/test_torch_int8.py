@@ -170,7 +170,7 @@ def test_a_fusion_lasts_until_the_layer_changes(is_int8):
         lambda: copy.deepcopy(layer),
         lambda: pickle.loads(pickle.dumps(layer)),
     ]:
-        layer._fused = lambda _layer, x: x
+        layer._frozen = lambda _layer, x: x
         assert layer.eval()(X) is X
         assert torch.equal(change()(X), y)
 

@@ -14,7 +14,7 @@ from tilemul.torch._pruning import sparsify_  # noqa: E402
 from tilemul.torch._quantized_linear import QuantizedLinear, _blank_quantized_layer  # noqa: E402
 from tilemul.torch._quantizing import quantize_  # noqa: E402
 from tilemul.torch._serving.freezing import freeze_  # noqa: E402
-from tilemul.torch._snapshot import _Snapshot  # noqa: E402
+from tilemul.torch._serving.packing import Snapshot as _Snapshot  # noqa: E402, F401
 
 __all__ = [
     "BlockSparseLinear",
@@ -29,7 +29,7 @@ __all__ = [
 ]
 
 _pickles.publish(__name__)
-# The pickles of layers name these too.
-_Snapshot.__module__ = _blank_layer.__module__ = _blank_quantized_layer.__module__ = __name__
+# The pickles of layers name these too, and older ones `_Snapshot`.
+_blank_layer.__module__ = _blank_quantized_layer.__module__ = __name__
 # The pickles of release 0.1 look for it there.
 vars(_linear)["freeze_"] = freeze_

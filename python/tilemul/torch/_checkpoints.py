@@ -16,6 +16,7 @@ from tilemul._quantized import QuantizedMatrix
 from tilemul._torch_ops.blocks import without_absent
 from tilemul.torch import _dense_layers as dense_layers
 from tilemul.torch._holders import Holders
+from tilemul.torch._interrupts import uninterrupted
 from tilemul.torch._linear import BlockSparseLinear, Model
 from tilemul.torch._quantized_linear import QuantizedLinear, saved_matrix
 from tilemul.torch._structure import INDEX_ENTRIES, MASKS, saved_pattern
@@ -157,10 +158,11 @@ def load_model(model: Model, path: PathLike) -> Model:
         elif isinstance(each, QuantizedMatrix) and not isinstance(layer, QuantizedLinear):
             dense_layers.check_quantizable(name, layer)
             matrices[layer] = each
-    for layer, pattern in patterns.items():
-        dense_layers.make_sparse(layer, pattern, holders)
-    for layer, matrix in matrices.items():
-        dense_layers.make_quantized(layer, matrix)
-    dense_layers.tell_adapters(model)
-    model.load_state_dict(state)
+    with uninterrupted():
+        for layer, pattern in patterns.items():
+            dense_layers.make_sparse(layer, pattern, holders)
+        for layer, matrix in matrices.items():
+            dense_layers.make_quantized(layer, matrix)
+        dense_layers.tell_adapters(model)
+        model.load_state_dict(state)
     return model

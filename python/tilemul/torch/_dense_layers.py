@@ -15,6 +15,7 @@ from tilemul._interop import compat
 from tilemul._pattern import Pattern
 from tilemul._quantized import QuantizedMatrix
 from tilemul._torch_ops.blocks import gather_blocks, scatter_blocks
+from tilemul.torch._compressed_linear import CompressedLinear
 from tilemul.torch._configs import update_notes
 from tilemul.torch._holders import Holders
 from tilemul.torch._linear import BlockSparseLinear, sparse_class
@@ -23,7 +24,7 @@ from tilemul.torch._quantized_weight import dequantized
 from tilemul.torch._stand_in import remove_stand_in
 from tilemul.torch._structure import ENTRIES, unmark_values
 
-_TAKEN_NAMES = (*ENTRIES, "values", "pattern", "_structure", "_snapshot")
+_TAKEN_NAMES = (*ENTRIES, "values", "pattern", "_structure")
 _INT8_NAMES = ("matrix", "_dtype")
 
 
@@ -38,7 +39,7 @@ def is_linear(module: nn.Module) -> bool:
 
 
 def is_compressed(module: nn.Module) -> bool:
-    return isinstance(module, (BlockSparseLinear, QuantizedLinear))
+    return isinstance(module, CompressedLinear)
 
 
 def as_out_in(module: nn.Module, tensor: Tensor) -> Tensor:
@@ -159,7 +160,7 @@ def _restore_class(layer: Any) -> None:
     """Back to the dense class, without what the sparse or the int8 one added."""
     kind = type(layer)
     is_sparse = isinstance(layer, BlockSparseLinear)
-    for name in "_fused", *(("_structure", "_snapshot") if is_sparse else _INT8_NAMES):
+    for name in "_frozen", *(("_structure",) if is_sparse else _INT8_NAMES):
         vars(layer).pop(name, None)
     for name in ENTRIES:
         layer._buffers.pop(name, None)
@@ -237,8 +238,8 @@ def make_dense(layer: Any, holders: Holders) -> None:
 def drop_fusion(model: nn.Module) -> None:
     for module in model.modules():
         remove_stand_in(module)
-        if is_compressed(module):
-            vars(module).pop("_fused", None)
+        if isinstance(module, CompressedLinear) and module._frozen is not None:
+            module._frozen.unfuse()
 
 
 def tell_adapters(model: nn.Module) -> None:

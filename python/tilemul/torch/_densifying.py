@@ -6,6 +6,7 @@ from tilemul._base import arguments
 from tilemul._core import ArgumentError
 from tilemul.torch import _dense_layers as dense_layers
 from tilemul.torch._holders import Holders
+from tilemul.torch._interrupts import uninterrupted
 from tilemul.torch._linear import Model
 
 
@@ -22,7 +23,8 @@ def densify_(model: Model) -> Model:
             raise ArgumentError(f"the layer {name!r} cannot become dense: {reason}")
     dense_layers.drop_fusion(model)
     holders = Holders()
-    for layer in layers.values():
-        dense_layers.make_dense(layer, holders)
-    dense_layers.tell_adapters(model)
+    with uninterrupted():
+        for layer in layers.values():
+            dense_layers.make_dense(layer, holders)
+        dense_layers.tell_adapters(model)
     return model

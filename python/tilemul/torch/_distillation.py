@@ -23,6 +23,7 @@ from tilemul.torch._batches import (
     replaced_forwards,
     tensors_in,
 )
+from tilemul.torch._interrupts import uninterrupted
 from tilemul.torch._linear import BlockSparseLinear, Model
 
 _WARM_UP_STEPS = 30
@@ -233,6 +234,7 @@ def distill_(
         with replaced_forwards(forwards | {each.layer: each for each in trainees}):
             for loss in _train(model, teacher, trainees, batches, steps, rate):
                 bars.update(task, advance=1, description=f"Distilling, loss {loss:.3f}")
-        for each in trainees:
-            each.write_back()
+        with uninterrupted():
+            for each in trainees:
+                each.write_back()
     return model

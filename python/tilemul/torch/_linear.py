@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cache
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -19,8 +18,9 @@ from tilemul._torch_ops.blocks import gather_blocks, move_blocks, without_absent
 from tilemul._torch_ops.functions import tensors, wrong_device
 from tilemul._torch_ops.operators import ops
 from tilemul.torch import _selection as selection
+from tilemul.torch._compressed_linear import CompressedLinear, subclass_of
 from tilemul.torch._holders import Holders, holders_during
-from tilemul.torch._snapshot import _Snapshot
+from tilemul.torch._interrupts import uninterrupted
 from tilemul.torch._structure import (
     ENTRIES,
     INDEX_ENTRIES,
@@ -53,7 +53,7 @@ def _replace_data(parameter: nn.Parameter, values: Tensor) -> None:
     torch.autograd.graph.increment_version(parameter)
 
 
-class BlockSparseLinear(nn.Linear):
+class BlockSparseLinear(CompressedLinear):
     """`x @ weight.T + bias`, where the weight has the (out, in) pattern `p`.
 
     Its parameters are `values` and `bias`. The pattern is part of its state dict, and loading one
@@ -62,9 +62,7 @@ class BlockSparseLinear(nn.Linear):
 
     values: nn.Parameter
     indices: Tensor
-    _snapshot: _Snapshot | None
     _structure: Structure
-    _fused: Callable[[Any, Tensor], Tensor | None] | None = None
 
     def __init__(
         self, p: Pattern, bias: bool = True, device: Any = None, dtype: torch.dtype | None = None
@@ -83,8 +81,8 @@ class BlockSparseLinear(nn.Linear):
 
     def _take(self, pattern: Pattern) -> None:
         self.out_features, self.in_features = pattern.shape
-        self._structure, self._snapshot = Structure(pattern), None
-        vars(self).pop("_fused", None)
+        self._structure = Structure(pattern)
+        self._thaw()
         self._buffers.pop(MASKS, None)
         self._buffers.update(self._structure.buffers(self.values.device))
         mark_values(self.values, pattern)
@@ -100,8 +98,7 @@ class BlockSparseLinear(nn.Linear):
         self.values.copy_(without_absent(self.values, self.pattern._indices))
         if self.bias is not None:
             self.bias.uniform_(-bound, bound)
-        self._snapshot = None
-        vars(self).pop("_fused", None)
+        self._thaw()
 
     @classmethod
     @torch.no_grad()
@@ -167,22 +164,16 @@ class BlockSparseLinear(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         """`input` is [..., in_features]."""
-        is_fused = self._fused is not None and not torch.compiler.is_compiling()
-        if is_fused and (fused := self._fused(self, input)) is not None:  # type: ignore[misc]
-            return fused
+        if (frozen := self._frozen_result(input)) is not None:
+            return frozen
         values: Tensor = self.values
         bias: Tensor | None = self.bias
         pattern = self.pattern
         # A tracer's proxy has no attributes to check.
         if isinstance(input, Tensor):
             tensors({"the input": input, "the layer's values": values})
-        if self._snapshot is not None:
-            bias = None if bias is None else bias.detach()
-            if _runs_as_is(input) and input.dtype == values.dtype:
-                product = self._snapshot.product_for(values, pattern, input.shape[:-1].numel())
-                if product is not None:
-                    return cast(Tensor, product(input, bias=bias))
-            values = values.detach()
+        if self._frozen is not None:
+            values, bias = values.detach(), None if bias is None else bias.detach()
         result: Tensor = ops.matmul(input, values, bias, *pattern._indices, True, False)
         return result
 
@@ -196,7 +187,8 @@ class BlockSparseLinear(nn.Linear):
         if (p.shape, p.block, p.groups) != (old.shape, old.block, None):
             raise PatternError(f"the pattern is {p}; it needs the shape and block of {old}")
         self._check_values_are_stored()
-        self._move_to(p, Holders(optimizer))
+        with uninterrupted():
+            self._move_to(p, Holders(optimizer))
         return self
 
     @torch.inference_mode(False)
@@ -216,13 +208,6 @@ class BlockSparseLinear(nn.Linear):
         _replace_data(old, values)
         old.grad = grad
         self._take(pattern)
-
-    def train(self, mode: bool = True) -> Self:
-        """Training ends what `freeze_` began."""
-        if mode:
-            self._snapshot = None
-            vars(self).pop("_fused", None)
-        return super().train(mode)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         pattern = self.pattern
@@ -294,45 +279,31 @@ class BlockSparseLinear(nn.Linear):
             raise ArgumentError("the pattern cannot change while the layer's values are computed")
 
     def __getstate__(self) -> dict[str, Any]:
-        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
+        state = super().__getstate__()
         del state["_structure"]
-        state.pop("_fused", None)
         buffers = {key: each for key, each in self._buffers.items() if key not in ENTRIES}
         return state | {"_buffers": buffers, "_pattern": self.pattern}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
-        pattern, is_frozen = vars(self).pop("_pattern"), self._snapshot is not None
+        pattern = vars(self).pop("_pattern")
+        # Older pickles say by this whether the layer was frozen.
+        vars(self).pop("_snapshot", None)
         # Where a pickle has the indices as buffers, those were the truth.
         if vars(self).pop("_layout", None):
             pattern = saved_pattern({**self._buffers, "values": self.values})
         self._take(pattern)
-        self._snapshot = _Snapshot() if is_frozen else None
 
-    def extra_repr(self) -> str:
-        """As nn.Linear's, with the block and the density."""
-        pattern = self._structure.pattern
-        return f"{super().extra_repr()}, block={pattern.block}, density={pattern.density:.3g}"
+    def _stored_pattern(self) -> Pattern:
+        return self._structure.pattern
 
 
-@cache
 def sparse_class(dense: type) -> type[BlockSparseLinear]:
-    """For a subclass of nn.Linear. It keeps its own methods, which find a sparse `weight`."""
-
-    def reduce(layer: BlockSparseLinear, _protocol: int) -> tuple[Any, ...]:
-        return _blank_layer, (dense,), layer.__getstate__()
-
-    members = {"__reduce_ex__": reduce, "__module__": BlockSparseLinear.__module__}
-    return type(f"BlockSparse{dense.__name__}", (dense, BlockSparseLinear), members)
+    return subclass_of(BlockSparseLinear, _blank_layer, dense)
 
 
 def _blank_layer(dense: type) -> BlockSparseLinear:
     return object.__new__(sparse_class(dense))
-
-
-def _runs_as_is(x: Tensor) -> bool:
-    is_watched = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
-    return type(x) is Tensor and not (is_watched or torch.is_autocast_enabled(x.device.type))
 
 
 def check_prunable(weight: Tensor, layer: str) -> None:

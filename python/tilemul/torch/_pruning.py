@@ -19,6 +19,7 @@ from tilemul.torch import _selection as selection
 from tilemul.torch._batches import checked_batches
 from tilemul.torch._calibration import Fitted, calibrate
 from tilemul.torch._holders import Holders
+from tilemul.torch._interrupts import uninterrupted
 from tilemul.torch._linear import BlockSparseLinear, check_prunable
 
 _SHOWN_REASONS = 5
@@ -206,7 +207,8 @@ def sparsify_(
     It takes nn.Linear, Hugging Face's Conv1D, and layers that are sparse already, if their names
     match `include` and not `exclude`. A layer that must stay as it is, such as a tied one, is
     logged with the reason. Optimisers follow the surviving blocks; naming the `optimizer` spares
-    the search for them. After an error the model is unchanged.
+    the search for them. After an error the model is unchanged, and Ctrl-C leaves it unchanged or
+    finished.
 
     Without `calibration`, each layer loses the share `sparsity` of its blocks, those of least norm.
     The defaults are 0.9 and blocks of 32, or a sparse layer's own.
@@ -266,7 +268,8 @@ def sparsify_(
                     "sparsify_ prunes %r by norms: no batch of calibration reaches it", name
                 )
             plans[layer] = plans.pop(layer, None) or _by_norms(layer, own, share)
-    for layer, outcome in plans.items():
-        _install(layer, outcome, holders)
-    dense_layers.tell_adapters(model)
+    with uninterrupted():
+        for layer, outcome in plans.items():
+            _install(layer, outcome, holders)
+        dense_layers.tell_adapters(model)
     return [layers.names[layer][0] for layer in plans]

@@ -1,7 +1,6 @@
 """A linear layer whose weight is block-sparse and in int8."""
 
 from collections.abc import Callable, Mapping
-from functools import cache
 from typing import Any, Self
 
 import torch
@@ -10,7 +9,9 @@ from torch import Tensor, nn
 from tilemul._base import arguments, dtypes
 from tilemul._core import ArgumentError, DeviceError, DTypeError, Error, PatternError, ShapeError
 from tilemul._interop import compat
+from tilemul._pattern import Pattern
 from tilemul._quantized import QuantizedMatrix
+from tilemul.torch._compressed_linear import CompressedLinear, subclass_of
 from tilemul.torch._linear import PLACEHOLDER_SHAPE, is_placeholder
 from tilemul.torch._quantized_weight import product, refuse_write, weight_of
 from tilemul.torch._structure import ENTRIES, INDEX_ENTRIES, Structure, saved_pattern
@@ -29,7 +30,7 @@ def saved_matrix(entries: Mapping[str, Tensor]) -> QuantizedMatrix:
     return QuantizedMatrix(saved_pattern(entries), entries["values"].cpu(), entries["scales"].cpu())
 
 
-class QuantizedLinear(nn.Linear):
+class QuantizedLinear(CompressedLinear):
     """`x @ matrix.T + bias`, for an (out, in) QuantizedMatrix. It runs on the CPU.
 
     The result has the input's type, and gradients reach the input and `bias`, the only parameter.
@@ -39,7 +40,6 @@ class QuantizedLinear(nn.Linear):
 
     matrix: QuantizedMatrix
     _dtype: torch.dtype
-    _fused: Callable[[Any, Tensor], Tensor | None] | None = None
 
     def __init__(
         self, matrix: QuantizedMatrix, bias: Tensor | None = None, dtype: torch.dtype | None = None
@@ -62,7 +62,7 @@ class QuantizedLinear(nn.Linear):
             refuse_write()
         if name == "matrix":
             self._check_fits(arguments.instance(value, QuantizedMatrix, "matrix"))
-            vars(self).pop("_fused", None)
+            self._thaw()
         super().__setattr__(name, value)
 
     def _check_fits(self, matrix: QuantizedMatrix) -> None:
@@ -82,9 +82,8 @@ class QuantizedLinear(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         """`input` is [..., in_features]."""
-        is_fused = self._fused is not None and not torch.compiler.is_compiling()
-        if is_fused and (result := self._fused(self, input)) is not None:  # type: ignore[misc]
-            return result
+        if (frozen := self._frozen_result(input)) is not None:
+            return frozen
         if torch.compiler.is_exporting() or torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
             raise ArgumentError("an int8 layer cannot be exported or traced; call densify_ first")
         output: Tensor = compat.never_traced(self._product, input)
@@ -95,18 +94,12 @@ class QuantizedLinear(nn.Linear):
             raise DTypeError(f"the input has dtype {input.dtype}; expected floats")
         return product(input, self.matrix.T, self.bias)
 
-    def train(self, mode: bool = True) -> Self:
-        """Training ends what `freeze_` began."""
-        if mode:
-            vars(self).pop("_fused", None)
-        return super().train(mode)
-
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         probe = fn(torch.empty(0, dtype=self._dtype, device="cpu"))
         if not (probe.is_cpu or probe.is_meta):
             raise DeviceError(f"an int8 layer runs on the CPU alone; for {probe.device}, densify_")
         self._dtype = probe.dtype
-        vars(self).pop("_fused", None)
+        self._thaw()
         super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         return self
 
@@ -124,7 +117,7 @@ class QuantizedLinear(nn.Linear):
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any) -> None:
         given = {k: state_dict.pop(prefix + k) for k in INT8_ENTRIES if prefix + k in state_dict}
         metadata, _, missing, _, errors = others
-        vars(self).pop("_fused", None)
+        self._thaw()
         try:
             if given:
                 self.matrix = saved_matrix(given)
@@ -137,26 +130,12 @@ class QuantizedLinear(nn.Linear):
             self._dtype = given["weight"].dtype
         super()._load_from_state_dict(state_dict, prefix, *others)
 
-    def __getstate__(self) -> dict[str, Any]:
-        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
-        state.pop("_fused", None)
-        return state
-
-    def extra_repr(self) -> str:
-        """As nn.Linear's, with the block and the density."""
-        pattern = self.matrix.pattern
-        return f"{super().extra_repr()}, block={pattern.block}, density={pattern.density:.3g}"
+    def _stored_pattern(self) -> Pattern:
+        return self.matrix.pattern
 
 
-@cache
 def quantized_class(dense: type) -> type[QuantizedLinear]:
-    """For a subclass of nn.Linear. It keeps its own methods, which find an int8 `weight`."""
-
-    def reduce(layer: QuantizedLinear, _protocol: int) -> tuple[Any, ...]:
-        return _blank_quantized_layer, (dense,), layer.__getstate__()
-
-    members = {"__reduce_ex__": reduce, "__module__": QuantizedLinear.__module__}
-    return type(f"Quantized{dense.__name__}", (dense, QuantizedLinear), members)
+    return subclass_of(QuantizedLinear, _blank_quantized_layer, dense)
 
 
 def _blank_quantized_layer(dense: type) -> QuantizedLinear:

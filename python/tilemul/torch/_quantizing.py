@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from tilemul._base import arguments
 from tilemul._core import ArgumentError, DeviceError, Error
@@ -15,6 +15,7 @@ from tilemul._quantized import QuantizedMatrix
 from tilemul._torch_ops.blocks import gather_blocks
 from tilemul.torch import _dense_layers as dense_layers
 from tilemul.torch._batches import checked_batches
+from tilemul.torch._interrupts import uninterrupted
 from tilemul.torch._linear import BlockSparseLinear, Model, check_prunable
 from tilemul.torch._pruning import _globs, _Layers
 from tilemul.torch._quantized_linear import QuantizedLinear
@@ -36,7 +37,7 @@ def _why_left(layers: _Layers, layer: Any) -> str | None:
 
 
 @torch.no_grad()
-def _rounded(name: str, layer: Any) -> QuantizedMatrix:
+def rounded(name: str, layer: Any) -> QuantizedMatrix:
     is_sparse = isinstance(layer, BlockSparseLinear)
     stored = layer.values if is_sparse else layer.weight
     check_prunable(stored, repr(name))
@@ -79,17 +80,19 @@ def quantize_(
     if len(reasons) == len(chosen):
         first, reason = next(iter(reasons.items()))
         raise ArgumentError(f"no layer can be quantised. The first is {names[first]!r}: {reason}")
-    matrices = {each: _rounded(names[each], each) for each in floats if each not in reasons}
+    matrices = {each: rounded(names[each], each) for each in floats if each not in reasons}
     # A fused layer may not be called, and is about to change.
     dense_layers.drop_fusion(model)
+    biases: dict[Any, Tensor] = {}
     if batches is not None:
         refined, biases = calibrate(model, matrices, names, batches)
         matrices |= refined
-        for layer, bias in biases.items():
-            layer.bias.data = bias
     for layer, reason in reasons.items():
         _log.warning("quantize_ leaves %r as it is: %s", names[layer], reason)
-    for layer, matrix in matrices.items():
-        dense_layers.make_quantized(layer, matrix)
-    dense_layers.tell_adapters(model)
+    with uninterrupted():
+        for layer, bias in biases.items():
+            layer.bias.data = bias
+        for layer, matrix in matrices.items():
+            dense_layers.make_quantized(layer, matrix)
+        dense_layers.tell_adapters(model)
     return model

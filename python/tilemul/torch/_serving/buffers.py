@@ -20,17 +20,21 @@ _MOST_FREE = 6
 _BYTE = np.dtype(np.uint8)
 
 
-def runs_directly(x: Any) -> bool:
-    """Whether `x` is plain data on the CPU, and nothing needs to see what is computed from it."""
+def is_plain_data(x: Any) -> bool:
+    """Whether `x` is on the CPU, and nothing but autograd needs to see what is computed from it."""
     return (
         type(x) is Tensor
         and x.is_cpu
         and x.layout is torch.strided
-        and not (x.is_nested or (x.requires_grad and torch.is_grad_enabled()))
-        and not (torch.is_autocast_enabled("cpu") or compat.is_recorded())
+        and not (x.is_nested or torch.is_autocast_enabled("cpu") or compat.is_recorded())
         and x.dim() > 0
         and x.numel() > 0
     )
+
+
+def runs_directly(x: Any) -> bool:
+    """Whether `x` is plain data that needs no gradient."""
+    return is_plain_data(x) and not (x.requires_grad and torch.is_grad_enabled())
 
 
 class Marked(Tensor):
@@ -71,6 +75,11 @@ class Pool:
         return lease.view(dtype).reshape(shape)
 
 
+def place_of(tensor: Tensor) -> tuple[Any, ...]:
+    """Its address first, and then all else that says where its elements are."""
+    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+
+
 class LiveView:
     """A parameter as an array on the same memory, which is made anew only when that moves."""
 
@@ -78,7 +87,7 @@ class LiveView:
         self._last: tuple[object, NumPyArray] | None = None
 
     def of(self, parameter: Tensor) -> NumPyArray:
-        place = parameter.data_ptr(), parameter.dtype, parameter.shape, parameter.stride()
+        place = place_of(parameter)
         if (last := self._last) is not None and last[0] == place:
             return last[1]
         array = arrays.as_numpy(parameter, "a parameter")

@@ -25,22 +25,21 @@ from tilemul.torch._serving.activation import (
 )
 from tilemul.torch._serving.attention import CARRIERS, Queries
 from tilemul.torch._serving.buffers import Pool
-from tilemul.torch._serving.layers import FrozenLayer, Siblings
+from tilemul.torch._serving.layers import FrozenLayer, Siblings, can_join_biases
 from tilemul.torch._serving.norm import ADDITIONS, Norm, Summand
 from tilemul.torch._serving.replay import Replayer, recordable_parts
-from tilemul.torch._snapshot import _Snapshot
 from tilemul.torch._stand_in import StandIn, remove_stand_in
 from tilemul.torch._tape import Step, Tape, Value
 
 
 def _outline(layer: Any, x: Tensor) -> Tensor:
     """A layer's result, without packing the layer for a size that only the trace needs."""
-    frozen = vars(layer).pop("_fused")
+    frozen = vars(layer).pop("_frozen")
     try:
         result: Tensor = type(layer).forward(layer, x)
         return result
     finally:
-        layer._fused = frozen
+        layer._frozen = frozen
 
 
 def _align(module: nn.Module) -> None:
@@ -127,7 +126,7 @@ class _Fuser:
                 self._fuse_residual(frozen, user)
             if output not in self._observed and self._becomes_queries(output):
                 frozen.mark = partial(Queries.of, self._pool)
-        for family in self._families():
+        for family in filter(can_join_biases, self._families()):
             siblings = Siblings(family, self._pool)
             for layer in family:
                 self._layers[layer].siblings = siblings
@@ -165,12 +164,12 @@ def freeze_(model: Model, example: Any = None) -> Model:
     pool = Pool()
     for module in model.eval().modules():
         remove_stand_in(module)
-        if isinstance(module, BlockSparseLinear):
-            module._snapshot = _Snapshot()
-            module._snapshot.product_for(module.values, module.pattern, 1)
-        if type(module).forward in (BlockSparseLinear.forward, QuantizedLinear.forward):
+        is_plain = type(module).forward in (BlockSparseLinear.forward, QuantizedLinear.forward)
+        if is_plain or isinstance(module, BlockSparseLinear):
             _align(module)
-            vars(module)["_fused"] = layers[module] = FrozenLayer(module, pool)
+            vars(module)["_frozen"] = frozen = FrozenLayer(module, pool)
+            if is_plain:
+                layers[module] = frozen
     if batch is not None:
         with torch.inference_mode(False), torch.no_grad():
             _fuse(model, layers, pool, batch)

@@ -2,12 +2,12 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from itertools import accumulate
-from typing import Any
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import Any, cast
 
-import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from tilemul._base import _core, dtypes
 from tilemul._base.dtypes import NumPyArray
@@ -17,35 +17,14 @@ from tilemul._interop.tensors import to_tensor
 from tilemul._planning.plan import BoundProduct
 from tilemul._quantized import QuantizedMatrix
 from tilemul.torch._linear import BlockSparseLinear
-from tilemul.torch._serving.buffers import LiveView, Pool, runs_directly
-from tilemul.torch._serving.recording import run_kernel
+from tilemul.torch._serving.buffers import LiveView, Pool, is_plain_data, place_of
+from tilemul.torch._serving.packing import Packed, Snapshot, is_only_user
+from tilemul.torch._serving.recording import active, run_kernel
 
 _INT8_OPERANDS = torch.float32, torch.bfloat16, torch.float16
-_PARAMETERS = Tensor, torch.nn.Parameter
-# The most rows of each class, and the size that it is planned for: single tokens, then so few that
-# threads share the weights out, and then the tokens.
-_SIZE_CLASSES = (2, 1), (128, 64)
-_LARGEST_CLASS = 512
+_PARAMETERS = Tensor, nn.Parameter
 # For fewer tokens, as in decoding, a subclass of Tensor costs more than its fusion gains.
 FEWEST_FUSED = 8
-_packing = threading.Lock()
-
-
-class Int8Products:
-    """Some matrices as one, packed for each class of size that has occurred."""
-
-    def __init__(self, matrices: Sequence[QuantizedMatrix]) -> None:
-        self._matrices = matrices
-        self._packed: dict[int, BoundProduct] = {}
-
-    def for_rows(self, rows: int) -> BoundProduct:
-        size = next((size for most, size in _SIZE_CLASSES if rows <= most), _LARGEST_CLASS)
-        if size not in self._packed:
-            with _packing:
-                first, *others = self._matrices
-                whole = QuantizedMatrix.concatenate(self._matrices) if others else first
-                self._packed[size] = self._packed.get(size) or whole.T.bind(size, "dense_sparse")
-        return self._packed[size]
 
 
 def _multiply(core: Any, x: NumPyArray, out: NumPyArray, bias: Any, activation: str) -> None:
@@ -67,12 +46,6 @@ def multiply(
     return result
 
 
-def _join(biases: list[Any], out: NumPyArray) -> None:
-    """A number stands for so many zeros."""
-    parts = [np.zeros(each) if isinstance(each, int) else each for each in biases]
-    np.concatenate(parts, out=out, casting="unsafe")
-
-
 def _is_plain(bias: Tensor | None) -> bool:
     return bias is None or (type(bias) in _PARAMETERS and bias.is_cpu)
 
@@ -81,33 +54,45 @@ class FrozenLayer:
     """What a frozen layer's `forward` tries first. It gives None to leave a call to the layer."""
 
     def __init__(self, layer: Any, pool: Pool) -> None:
-        self._pool = pool
+        self._pool, self._bias = pool, LiveView()
+        self._packed: Packed | Snapshot
+        if isinstance(layer, BlockSparseLinear):
+            self._packed = Snapshot()
+            self._packed.for_rows(layer.values, layer.pattern, 1)
+        else:
+            matrix = layer.matrix
+            self._packed = Packed(lambda: matrix)
+        self.unfuse()
+
+    def unfuse(self) -> None:
         self.siblings: Siblings | None = None
         self.activate: Callable[[BoundProduct, NumPyArray, Any, Pool], Tensor] | None = None
         self.mark: Callable[[Tensor], Tensor] | None = None
-        self._int8 = None if isinstance(layer, BlockSparseLinear) else Int8Products([layer.matrix])
-        self._bias = LiveView()
 
-    def _product(self, layer: Any, x: Tensor) -> BoundProduct | None:
-        rows = x.numel() // x.shape[-1]
-        if self._int8 is not None:
-            return self._int8.for_rows(rows) if x.dtype in _INT8_OPERANDS else None
+    def _product(self, layer: Any, x: Tensor, rows: int) -> BoundProduct | None:
+        if isinstance(self._packed, Packed):
+            return self._packed.for_rows(rows) if x.dtype in _INT8_OPERANDS else None
         values = layer.values
         if x.dtype != values.dtype:
             return None
-        product: BoundProduct | None = layer._snapshot.product_for(values, layer.pattern, rows)
-        return product
+        return self._packed.for_rows(values, layer.pattern, rows)
 
     def __call__(self, layer: Any, x: Tensor) -> Tensor | None:
         bias = layer.bias
-        if not (runs_directly(x) and x.shape[-1] == layer.in_features and _is_plain(bias)):
+        if not (is_plain_data(x) and x.shape[-1] == layer.in_features and _is_plain(bias)):
             return None
+        rows = x.numel() // layer.in_features
+        if x.requires_grad and torch.is_grad_enabled():
+            # An int8 layer's own product keeps no float copy of the weights for the backward pass.
+            product = None if isinstance(self._packed, Packed) else self._product(layer, x, rows)
+            constant = None if bias is None else bias.detach()
+            return None if product is None else cast(Tensor, product(x, bias=constant))
         # A hook gets the layer's own result, as an ordinary tensor.
         is_alone = bool(layer._forward_hooks)
-        y = None if self.siblings is None or is_alone else self.siblings.result_of(layer, x)
-        is_alone |= x.numel() < FEWEST_FUSED * x.shape[-1]
+        y = None if self.siblings is None or is_alone else self.siblings.result_of(layer, x, bias)
+        is_alone |= rows < FEWEST_FUSED
         if y is None:
-            if (product := self._product(layer, x)) is None:
+            if (product := self._product(layer, x, rows)) is None:
                 return None
             shift = None if bias is None else self._bias.of(bias)
             operands = product, as_numpy(x, "the input"), shift
@@ -117,6 +102,35 @@ class FrozenLayer:
         return y if self.mark is None or is_alone else self.mark(y)
 
 
+def can_join_biases(layers: Sequence[Any]) -> bool:
+    """Whether they can move into one array, and leave nothing behind on their old memory."""
+    biases = [each.bias for each in layers if each.bias is not None]
+    return len(set(map(id, biases))) == len(biases) and all(
+        type(each) is nn.Parameter
+        and each.is_cpu
+        and each.dtype == biases[0].dtype
+        and is_only_user(each)
+        for each in biases
+    )
+
+
+@torch.inference_mode(False)
+def _join_biases(layers: Sequence[Any], parts: Sequence[slice]) -> NumPyArray | None:
+    """Each bias then lives in the array, which so sees every write to it."""
+    biases = [(e.bias, part) for e, part in zip(layers, parts, strict=True) if e.bias is not None]
+    if not biases:
+        return None
+    joined = as_numpy(biases[0][0].new_zeros(parts[-1].stop), "the biases")
+    for bias, part in biases:
+        # With a storage of its own, since safetensors takes views of one for tied weights.
+        bias.data = to_tensor(joined[part]).copy_(bias.data)
+    return joined
+
+
+def _place(bias: Tensor | None) -> object:
+    return None if bias is None else place_of(bias)
+
+
 class Siblings:
     """int8 layers that read one input. The first computes for all, and the others fetch their part.
 
@@ -124,46 +138,39 @@ class Siblings:
     """
 
     def __init__(self, layers: Sequence[Any], pool: Pool) -> None:
-        self._layers, self._pool = layers, pool
-        self._products = Int8Products([each.matrix for each in layers])
-        self._biases = [LiveView() for _ in layers]
-        self._widths = [each.out_features for each in layers]
+        self._first, *self._others = map(id, layers)
+        self._pool = pool
+        self._packed = Packed(partial(QuantizedMatrix.concatenate, [e.matrix for e in layers]))
+        ends = accumulate((each.out_features for each in layers), initial=0)
+        self._parts = [slice(*each) for each in pairwise(ends)]
+        self._bias = _join_biases(layers, self._parts)
+        self._places = {id(each): _place(each.bias) for each in layers}
         self._waiting = threading.local()
 
-    def _bias(self, biases: list[Tensor | None]) -> NumPyArray | None:
-        if all(each is None for each in biases):
-            return None
-        parts = zip(biases, self._biases, self._widths, strict=True)
-        joined = self._pool.empty((sum(self._widths),), np.dtype(np.float32))
-        run_kernel(_join, [n if each is None else view.of(each) for each, view, n in parts], joined)
-        return joined
-
     def _compute(self, x: Tensor) -> Tensor | None:
-        biases = [each.bias for each in self._layers]
-        if x.dtype not in _INT8_OPERANDS or not all(map(_is_plain, biases)):
+        if x.dtype not in _INT8_OPERANDS:
             return None
-        product = self._products.for_rows(x.numel() // x.shape[-1])
-        whole = multiply(product, as_numpy(x, "the input"), self._bias(biases), "none", self._pool)
+        if self._bias is not None and active.recording is not None:
+            active.recording.add_constant(self._bias)
+        product = self._packed.for_rows(x.numel() // x.shape[-1])
+        whole = multiply(product, as_numpy(x, "the input"), self._bias, "none", self._pool)
         # Unlike those of split, these views may be changed in place.
-        ends = accumulate(self._widths)
-        first, *others = (
-            whole.narrow(-1, end - width, width)
-            for end, width in zip(ends, self._widths, strict=True)
-        )
+        first, *others = (whole[..., part] for part in self._parts)
         # An inference tensor has no version, by which to see a write.
         state = x.clone() if x.is_inference() else compat.version_of(x)
         vars(self._waiting).update(
-            (str(id(layer)), (x, state, bias, part))
-            for layer, bias, part in zip(self._layers[1:], biases[1:], others, strict=True)
+            (str(key), (x, state, part)) for key, part in zip(self._others, others, strict=True)
         )
         return first
 
-    def result_of(self, layer: Any, x: Tensor) -> Tensor | None:
-        """None if the first layer has not just had this very input."""
-        if layer is self._layers[0]:
+    def result_of(self, layer: Any, x: Tensor, bias: Tensor | None) -> Tensor | None:
+        """None if the first layer has not just had this very input, or if the bias has moved."""
+        given, state, part = vars(self._waiting).pop(str(id(layer)), (None,) * 3)
+        if _place(bias) != self._places[id(layer)]:
+            return None
+        if id(layer) == self._first:
             return self._compute(x)
-        given, state, bias, part = vars(self._waiting).pop(str(id(layer)), (None,) * 4)
-        if given is not x or bias is not layer.bias:
+        if given is not x:
             return None
         is_same = torch.equal(x, state) if x.is_inference() else compat.version_of(x) == state
         return part if is_same else None

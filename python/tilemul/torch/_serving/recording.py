@@ -144,6 +144,10 @@ class Recording:
         is_whole = all(each.is_contiguous() and _is_plain(each) for each in self._inputs)
         return is_whole and len(storages) == len(self._inputs)
 
+    def add_constant(self, array: NumPyArray) -> None:
+        """One that lasts as long as the graph, though it is no tensor of the model's."""
+        self._constants.add(array.ctypes.data)
+
     def give_up(self) -> None:
         self._is_whole = False
         self._buffers.clear()

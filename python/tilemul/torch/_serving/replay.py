@@ -38,7 +38,7 @@ def _is_recordable(module: nn.Module) -> bool:
     return (
         all(map(_is_known, (type(module), vars(module).get("forward", nn.Module), *hooks)))
         and not (module.training or isinstance(module, BlockSparseLinear))
-        and (not isinstance(module, QuantizedLinear) or module._fused is not None)
+        and (not isinstance(module, QuantizedLinear) or module._frozen is not None)
     )
 
 
