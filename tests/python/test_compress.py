@@ -130,6 +130,54 @@ def test_a_language_models_perplexity_is_that_of_its_own_loss(compress, family, 
     )
 
 
+@pytest.mark.parametrize("options", [["--sparsity", 0], ["--sparsity", 0.5, "--no-int8"]])
+def test_a_tied_head_is_stored_once_and_in_the_published_type(compress, options):
+    original = save("model", "LlamaForCausalLM", tie_word_embeddings=True).bfloat16()
+    original.save_pretrained("model")
+    compress(*options)
+    stored = pytest.importorskip("safetensors.torch").load_file("out/model.safetensors")
+    assert stored["model.embed_tokens.weight"].dtype == torch.bfloat16
+    assert not any(key.startswith("lm_head") for key in stored)
+    model = transformers.AutoModelForCausalLM.from_pretrained("out")
+    assert {each.dtype for each in model.parameters()} == {torch.float32}
+    for each in model, transformers.AutoModel.from_pretrained("out"):
+        assert torch.equal(each.get_input_embeddings().weight, original.lm_head.weight.float())
+    assert isinstance(model.lm_head, layers.QuantizedLinear) == ("--no-int8" not in options)
+    error = (model.lm_head.weight - original.lm_head.weight).abs().amax(1)
+    assert (error <= original.lm_head.weight.float().abs().amax(1) / 253).all()
+    model.tie_weights()
+    model.save_pretrained("again")
+    again, tokens = type(model).from_pretrained("again"), torch.arange(20)[None]
+    assert torch.equal(again(tokens).logits, model(tokens).logits)
+
+
+def test_what_compressing_changed_is_not_rounded_to_the_published_type(compress):
+    save("model", "BertModel").bfloat16().save_pretrained("model")
+    compress("--sparsity", 0.5, "--no-int8")
+    layer = transformers.AutoModel.from_pretrained("out").encoder.layer[0].output.dense
+    assert not any(torch.equal(each, each.bfloat16()) for each in layer.parameters())
+
+
+@pytest.mark.parametrize("is_encoder", [False, True])
+def test_a_mirror_without_lists_of_files_serves_all_but_encoders(tmp_path, monkeypatch, is_encoder):
+    def download(_name, file):
+        if file == "modules.json" and not is_encoder:
+            raise FileNotFoundError
+        return tmp_path / file
+
+    def listing(*_args, **_options):
+        raise sources.LocalEntryNotFoundError("no list")
+
+    monkeypatch.setattr(sources, "RemoteEntryNotFoundError", FileNotFoundError)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", listing)
+    if is_encoder:
+        with pytest.raises(sources.LocalEntryNotFoundError):
+            sources._companions("some/model")
+    else:
+        assert sources._companions("some/model") == [tmp_path / "LICENSE"]
+
+
 def test_the_three_parts_share_no_text_even_if_the_file_repeats_itself(tmp_path):
     save(tmp_path, "BertModel")
     parts = splits.split(sources.load_source(str(tmp_path)), [*LINES, *map(str.upper, LINES)], 5)

@@ -10,6 +10,7 @@ from tilemul._core import ArgumentError, Error
 from tilemul.torch import distill_, quantize_, sparsify_
 from tilemul.transformers._sources import Source
 from tilemul.transformers._splits import Splits
+from tilemul.transformers._tied_head import round_head
 
 # Bisection decides among seven in three trials.
 _SPARSITIES = 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9
@@ -67,8 +68,12 @@ def compressed(source: Source, splits: Splits, recipe: Recipe, sparsity: float) 
         if recipe.steps:
             training = [each.inputs for each in splits.training]
             distill_(model, source.model, training, steps=recipe.steps, progress=recipe.progress)
-    stride = max(1, sum(each.tokens.numel() for each in splits.calibration) // _ROUNDING_TOKENS)
-    return quantize_(model, calibration[::stride]) if recipe.int8 else model
+    if recipe.int8:
+        tokens = sum(each.tokens.numel() for each in splits.calibration)
+        quantize_(model, calibration[:: max(1, tokens // _ROUNDING_TOKENS)])
+        if source.head is not None:
+            round_head(model, source.head)
+    return model
 
 
 def compress(

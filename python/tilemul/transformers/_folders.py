@@ -1,15 +1,20 @@
 """The folder of a compressed model, which appears whole or not at all."""
 
+import copy
 import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
 
 import safetensors
+import torch
+from torch import Tensor
 
 from tilemul._base.storage import naming
 from tilemul._core import FileError
+from tilemul.torch._quantized_linear import INT8_ENTRIES, QuantizedLinear
 from tilemul.transformers._sources import Source
+from tilemul.transformers._tied_head import ROUNDS_HEAD
 
 
 def _scratch_beside(folder: Path) -> tempfile.TemporaryDirectory[str]:
@@ -30,13 +35,39 @@ def check_folder(folder: Path, source_name: str) -> None:
         _scratch_beside(place).cleanup()
 
 
+def _narrowed(model: Any, dtype: torch.dtype) -> dict[str, Tensor]:
+    """Its state dict, with each parameter in `dtype` if that loses nothing."""
+    state: dict[str, Tensor] = model.state_dict()
+    # By the parameter, so that those that are tied stay so.
+    narrow = {id(each): each.detach().to(dtype) for each in model.parameters()}
+    for name, each in model.named_parameters(remove_duplicate=False):
+        if torch.equal(narrow[id(each)], each):
+            state[name] = narrow[id(each)]
+    return state
+
+
+def _save(model: Any, source: Source, folder: Path) -> None:
+    state = _narrowed(model, source.dtype)
+    rounds_head = source.head is not None and isinstance(
+        model.get_submodule(source.head), QuantizedLinear
+    )
+    if rounds_head:
+        own = {f"{source.head}.{entry}" for entry in INT8_ENTRIES}
+        state = {key: each for key, each in state.items() if key not in own}
+    model.save_pretrained(folder, state_dict=state, save_original_format=False)
+    if rounds_head:
+        config = copy.deepcopy(model.config)
+        config.tie_word_embeddings, config.quantization_config[ROUNDS_HEAD] = True, True
+        config.save_pretrained(folder)
+
+
 def write_folder(folder: Path, model: Any, source: Source) -> None:
     """With the source's tokenizer and companions."""
     place = folder.resolve()
     with naming(folder, "write"), _scratch_beside(place) as scratch:
         draft = Path(scratch, "model")
         try:
-            model.save_pretrained(draft, save_original_format=False)
+            _save(model, source, draft)
         except safetensors.SafetensorError as error:
             raise FileError(f"cannot write it: {error}") from None
         # safetensors lets only the owner read its files, whatever the umask.

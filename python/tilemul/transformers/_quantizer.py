@@ -19,6 +19,7 @@ from tilemul.torch._linear import PLACEHOLDER_SHAPE
 from tilemul.torch._quantized_linear import saved_matrix
 from tilemul.torch._structure import saved_pattern
 from tilemul.transformers._saved_layers import SAVED, Entry, cut_anew, saved_layers
+from tilemul.transformers._tied_head import round_head, tied_head
 
 
 @register_quantization_config(METHOD)
@@ -29,13 +30,14 @@ class TilemulConfig(QuantizationConfigMixin):
     `quantization_config`, only if they got a part of the model that has no config.
     """
 
-    def __init__(self, version: int = VERSION, **_others: Any) -> None:
+    def __init__(self, version: int = VERSION, rounds_head: bool = False, **_others: Any) -> None:
         if version != VERSION:
             raise FileError(
                 f"the checkpoint has format version {version}, and this tilemul reads version "
                 f"{VERSION}; a newer tilemul may read it"
             )
         self.quant_method, self.version = METHOD, version  # type: ignore[assignment]
+        self.rounds_head = rounds_head
 
 
 def _prepare(name: str, layer: Any, entries: dict[str, Entry]) -> bool:
@@ -83,6 +85,7 @@ class _Quantizer(HfQuantizer):
     def __init__(self, quantization_config: TilemulConfig, **options: Any) -> None:
         super().__init__(quantization_config, **options)
         self._was_asked_for, self.pre_quantized = not self.pre_quantized, True
+        self._rounds_head = quantization_config.rounds_head
         self._groups: defaultdict[str, list[str]] = defaultdict(list)
 
     def _process_model_before_weight_loading(self, model: Any, **options: Any) -> None:
@@ -103,6 +106,8 @@ class _Quantizer(HfQuantizer):
                 _finish([model.get_submodule(each) for each in names])
             except Error as error:
                 raise FileError(f"cannot load the layer {names[0]!r}: {error}") from None
+        if self._rounds_head and (head := tied_head(model)) is not None:
+            round_head(model, head)
         # It is now as after sparsify_ or quantize_, and so can be cast, trained and pickled.
         self.remove_quantization_config(model)  # type: ignore[no-untyped-call]
         dense_layers.tell_adapters(model)

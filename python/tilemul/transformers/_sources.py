@@ -10,9 +10,11 @@ from typing import Any
 import huggingface_hub
 import torch
 import transformers
+from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError
 
 from tilemul._core import ArgumentError, Error, FileError
 from tilemul.transformers import _tasks as tasks
+from tilemul.transformers._tied_head import tied_head
 
 _MODULES = "modules.json"
 _COMPANIONS = (_MODULES, "sentence_*_config.json", "config_sentence_transformers.json", "LICENSE*")
@@ -28,8 +30,15 @@ class Source:
     task: tasks.Task
     companions: list[Path]
     """The files and folders that belong beside the model, such as sentence-transformers'."""
-    nbytes: int
-    """Of its parameters, in the type in which they were published."""
+    dtype: torch.dtype
+    """That in which it was published."""
+    head: str | None
+    """The name of a causal model's output layer, if that is tied to the embeddings."""
+
+    @property
+    def nbytes(self) -> int:
+        """Of its parameters, as they were published."""
+        return int(self.model.num_parameters()) * self.dtype.itemsize
 
 
 @contextmanager
@@ -50,8 +59,21 @@ def _folder_with(name: str, patterns: list[str]) -> Path:
     return Path(huggingface_hub.snapshot_download(name, allow_patterns=patterns))
 
 
+def _file_of(name: str, file: str) -> list[Path]:
+    try:
+        return [Path(huggingface_hub.hf_hub_download(name, file))]
+    except RemoteEntryNotFoundError:
+        return []
+
+
 def _companions(name: str) -> list[Path]:
-    folder = _folder_with(name, ["config.json", *_COMPANIONS])
+    try:
+        folder = _folder_with(name, ["config.json", *_COMPANIONS])
+    except LocalEntryNotFoundError:
+        # A mirror may serve a model's files but not their list, which only an encoder's parts need.
+        if _file_of(name, _MODULES):
+            raise
+        return _file_of(name, "LICENSE")
     found = [path for pattern in _COMPANIONS for path in sorted(folder.glob(pattern))]
     if (folder / _MODULES).exists():
         parts = {each["path"] for each in json.loads((folder / _MODULES).read_bytes())} - {""}
@@ -114,5 +136,5 @@ def load_source(name: str) -> Source:
     # No sentence embedding passes through the pooler.
     if missing := [each for each in report["missing_keys"] if not each.startswith("pooler.")]:
         raise FileError(f"{name!r} lacks the weight {min(missing)!r}, which would be random")
-    nbytes = model.num_parameters() * (config.dtype or torch.float32).itemsize
-    return Source(model, tokenizer, task, companions, nbytes)
+    head = tied_head(model) if isinstance(task, tasks.CausalModel) else None
+    return Source(model, tokenizer, task, companions, config.dtype or torch.float32, head)
