@@ -31,7 +31,7 @@ from transformers import (
 import tilemul as tm
 import tilemul.transformers
 from engines import Engine, Inputs, dense_engines, run_module
-from llama_cpp import LlamaCpp
+from llama import LlamaCpp
 from memory import resident_bytes
 from tables import print_header, print_line
 from tilemul.cli import app, timing
@@ -215,17 +215,15 @@ def language_model(subject: Subject, texts: Path) -> None:
     models = {"PyTorch float32": dense, "PyTorch bfloat16": subject.load().bfloat16()}
     models |= {n: freeze_(each, example=windows[:1]) for n, each in subject.compressed(texts)}
     found = {name: perplexity(model, windows) for name, model in models.items()}
-    qualities = {name: f"{each / found['PyTorch float32']:.3f}" for name, each in found.items()}
     prompts = {name: partial(prompt_seconds, each, windows[0]) for name, each in models.items()}
     steps = {name: partial(decoding_seconds, each, windows[0]) for name, each in models.items()}
-    if (programs := BUILD / "llama" / "bin").exists():
-        name, peer = (
-            "llama.cpp Q8_0",
-            LlamaCpp(programs, dense, tokenizer, subject.folder / "dense"),
-        )
-        qualities[name] = f"{peer.perplexity_ratio(texts / 'wikitext2-test.txt', 12):.3f}"
-        prompts[name] = partial(peer.seconds, WINDOW, 0)
-        steps[name] = partial(peer.seconds, 0, DECODED, CACHED)
+    name = "llama.cpp Q8_0"
+    peer = LlamaCpp(BUILD / "llama", dense, tokenizer, subject.folder / "dense", WINDOW)
+    print(f"llama.cpp: {peer.features}")
+    found[name] = peer.perplexity(windows)
+    prompts[name] = partial(peer.prompt_seconds, windows[0])
+    steps[name] = partial(peer.decoding_seconds, windows[0, :CACHED], windows[0, CACHED:][:DECODED])
+    qualities = {name: f"{each / found['PyTorch float32']:.3f}" for name, each in found.items()}
     cases = {f"prompt of {WINDOW}": prompts, f"{DECODED} tokens after {CACHED}": steps}
     print_turns("perplexity over float32", qualities, cases)
 
