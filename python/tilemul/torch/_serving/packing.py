@@ -46,9 +46,9 @@ class Packed:
                 return product
             earlier = list(self._products.items())
             operand = earlier[-1][1]._matrix() if earlier else self._read().T
-            product = operand.bind(size, "dense_sparse")
-            self._products = dict([*earlier, (size, product)][-self._kept :])
-        return product
+            new: BoundProduct = operand.bind(size, "dense_sparse")
+            self._products = dict([*earlier, (size, new)][-self._kept :])
+        return new
 
 
 def is_only_user(tensor: Tensor) -> bool:
