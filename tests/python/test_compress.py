@@ -4,6 +4,7 @@ import json
 import random
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -162,13 +163,14 @@ def test_what_compressing_changed_is_not_rounded_to_the_published_type(compress)
 def test_a_mirror_without_lists_of_files_serves_all_but_encoders(tmp_path, monkeypatch, is_encoder):
     def download(_name, file):
         if file == "modules.json" and not is_encoder:
-            raise FileNotFoundError
+            response = Mock(status_code=404, headers={})
+            cause = sources.HfHubHTTPError("no file", response=response)
+            raise sources.LocalEntryNotFoundError("not in the cache") from cause
         return tmp_path / file
 
     def listing(*_args, **_options):
         raise sources.LocalEntryNotFoundError("no list")
 
-    monkeypatch.setattr(sources, "RemoteEntryNotFoundError", FileNotFoundError)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
     monkeypatch.setattr("huggingface_hub.snapshot_download", listing)
     if is_encoder:

@@ -4,13 +4,14 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub
 import torch
 import transformers
-from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError
+from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, RemoteEntryNotFoundError
 
 from tilemul._core import ArgumentError, Error, FileError
 from tilemul.transformers import _tasks as tasks
@@ -64,6 +65,12 @@ def _file_of(name: str, file: str) -> list[Path]:
         return [Path(huggingface_hub.hf_hub_download(name, file))]
     except RemoteEntryNotFoundError:
         return []
+    except LocalEntryNotFoundError as error:
+        # A mirror's answer may lack the header by which the Hub's client knows a missing file.
+        cause = error.__cause__
+        if isinstance(cause, HfHubHTTPError) and cause.response.status_code == HTTPStatus.NOT_FOUND:
+            return []
+        raise
 
 
 def _companions(name: str) -> list[Path]:
