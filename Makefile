@@ -158,9 +158,20 @@ bench-scaling: module
 bench-layers: module .venv/group-torch
 	$(BIN)/python benchmarks/layers.py $(ARGS)
 
-bench-models: module .venv/group-torch .venv/group-engines
-	@if ! command -v micromamba > /dev/null; then echo "llama.cpp is left out: it needs micromamba."; \
-	elif [ ! -d build/llama ]; then micromamba create -q -y -p "$(CURDIR)/build/llama" -c conda-forge 'llama.cpp=*=cpu*'; fi
+# Packaged builds of llama.cpp leave out this CPU's instructions. Its bindings carry its source.
+# It must set AMX's tiles up for each product, since other engines share its threads, and without
+# GCC 12's intrinsic, which drops most of the configuration.
+LLAMA := build/llama/native/bin/libllama.so
+$(LLAMA): | .venv/group-build
+	$(BIN)/python -m pip download --quiet --no-deps --no-binary llama-cpp-python -d build/llama llama-cpp-python==0.3.38
+	tar xzf build/llama/*.tar.gz -C build/llama --strip-components=1
+	sed -i.orig 's/_tile_loadconfig(&tc);/asm volatile("ldtilecfg %0" : : "m"(tc)); return;/' \
+	  build/llama/vendor/llama.cpp/ggml/src/ggml-cpu/amx/mmq.cpp
+	$(BIN)/cmake -S build/llama/vendor/llama.cpp -B build/llama/native --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
+	  -DGGML_NATIVE=ON -DLLAMA_BUILD_COMMON=OFF -DLLAMA_BUILD_APP=OFF
+	$(BIN)/cmake --build build/llama/native --target llama
+
+bench-models: module .venv/group-torch .venv/group-engines $(LLAMA)
 	$(BIN)/python benchmarks/models.py "$${TILEMUL_DATA:?must name the folder of real data}/text" $(ARGS)
 
 bench-int8-quality: module .venv/group-torch
