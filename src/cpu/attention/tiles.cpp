@@ -62,7 +62,7 @@ QueryTile with_keys(const HostCall& call, QueryTile tile, Range limits) {
     tile.keys = seen;
     return tile;
   }
-  const BlockRows& all = *call.rows;
+  const KeyBlocks& all = *call.rows;
   const auto [height, width] = all.block;
   const Index row = call.row_of(tile.sequence, tile.queries.begin);
   const Index block_row =

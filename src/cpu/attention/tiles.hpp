@@ -6,7 +6,7 @@
 #include <span>
 
 #include "cpu/attention/attend.hpp"
-#include "cpu/attention/block_rows.hpp"
+#include "cpu/attention/key_blocks.hpp"
 #include "cpu/runtime/team.hpp"
 #include "support/numbers.hpp"
 

@@ -1,4 +1,4 @@
-#include "cpu/attention/block_rows.hpp"
+#include "cpu/attention/key_blocks.hpp"
 
 #include <algorithm>
 
@@ -6,14 +6,14 @@
 
 namespace tilemul::cpu {
 
-BlockRows::BlockRows(const Pattern& pattern)
+KeyBlocks::KeyBlocks(const Pattern& pattern)
     : block(pattern.block()),
       per_group(pattern.grid().rows),
       starts(pattern.indptr()),
       columns(pattern.indices()),
       masks(Masks::of(pattern)) {}
 
-BlockRows::BlockRows(const Lists& lists) : block(lists.block), per_group(lists.per_group()) {
+KeyBlocks::KeyBlocks(const Lists& lists) : block(lists.block), per_group(lists.per_group()) {
   const Index count = lists.groups() * per_group;
   own_starts_.reserve(count + 1);
   own_starts_.push_back(0);

@@ -8,13 +8,13 @@
 namespace tilemul::cpu {
 
 /// The ascending key blocks of each block row: a pattern's own, or the caller's lists put in order.
-class BlockRows {
+class KeyBlocks {
  public:
-  explicit BlockRows(const Pattern& pattern);
+  explicit KeyBlocks(const Pattern& pattern);
   /// Refuses an entry that is out of range.
-  explicit BlockRows(const Lists& lists);
-  BlockRows(const BlockRows&) = delete;
-  BlockRows& operator=(const BlockRows&) = delete;
+  explicit KeyBlocks(const Lists& lists);
+  KeyBlocks(const KeyBlocks&) = delete;
+  KeyBlocks& operator=(const KeyBlocks&) = delete;
 
   Shape block;
   Index per_group;
@@ -39,7 +39,7 @@ struct HostCall : AttentionCall {
     return query + (lists ? 0 : sequences[sequence].offset);
   }
 
-  std::optional<BlockRows> rows;
+  std::optional<KeyBlocks> rows;
 };
 
 }  // namespace tilemul::cpu
