@@ -34,7 +34,7 @@ def element_matrices() -> tuple[Floats, Floats]:
         shear = np.einsum("akbk,ij->aibj", pairs, np.eye(3)) + pairs.transpose(0, 3, 2, 1)
         stiffness += (LAMBDA * pairs + MU * shear) / 8
         mass += np.outer(shapes, shapes) / 8
-    return stiffness.reshape(24, 24), np.kron(mass, np.eye(3))
+    return stiffness.reshape(24, 24), np.kron(mass, np.eye(3)).astype(np.float64)
 
 
 def assemble(element: Floats, edge: int) -> Any:

@@ -62,7 +62,7 @@ def _as_dense(value: Any) -> Array | None:
 def _is_plain(value: Any) -> bool:
     """A real NumPy array or a dense tensor. The weight of a sparse layer is a tensor too."""
     if type(value) is np.ndarray:
-        return value.dtype.kind != "c"
+        return bool(value.dtype.kind != "c")
     return is_tensor(value) and not isinstance(value, SparseOperand)
 
 
@@ -115,37 +115,32 @@ class SparseArray(ThroughSciPy):
     size = nnz
 
     @property
-    def mT(self: Matrix) -> Self:  # noqa: N802
+    def mT(self: Matrix) -> Matrix:  # noqa: N802
         """The same as `T`."""
-        view: Self = self.T
-        return view
+        return self.T
 
     @property
-    def real(self: Matrix) -> Self:
+    def real(self: Matrix) -> Matrix:
         """A copy."""
-        copy: Self = self.copy()
-        return copy
+        return self.copy()
 
     @property
-    def imag(self: Matrix) -> Self:
+    def imag(self: Matrix) -> Matrix:
         """Zeros on the same pattern."""
         zeros = np.zeros(self._values.shape, dtypes.DTYPES[native.dtype_name(self)])
-        matrix: Self = self._cut()._with_values(arrays.like(zeros, self._values), None)
-        return matrix
+        return self._cut()._with_values(arrays.like(zeros, self._values), None)
 
-    def copy(self: Matrix) -> Self:
+    def copy(self: Matrix) -> Matrix:
         """The same matrix with values of its own."""
-        copy: Self = self.astype(self.dtype)
-        return copy
+        return self.astype(self.dtype)
 
-    def transpose(self: Matrix, axes: Any = None, copy: bool = False) -> Self:
+    def transpose(self: Matrix, axes: Any = None, copy: bool = False) -> Matrix:
         """`T`, or a copy of it. `axes` can only be (1, 0)."""
         if axes is not None and tuple(axes) != (1, 0):
             raise ArgumentError(f"axes is {axes!r}; a matrix can only swap its two, (1, 0)")
-        view: Self = self.T.copy() if copy else self.T
-        return view
+        return self.T.copy() if copy else self.T
 
-    def conjugate(self, copy: bool = True) -> Self:
+    def conjugate(self, copy: bool = True) -> Matrix:
         """The values are real, so this is a copy, or else the matrix itself."""
         return self.copy() if copy else self
 
@@ -233,7 +228,10 @@ class SparseArray(ThroughSciPy):
             raise mismatch(self, other, "they must broadcast to one matrix")
         return through_scipy.call(self, "multiply", other)
 
-    __mul__ = __rmul__ = multiply
+    def __mul__(self, other: Any) -> Any:
+        return self.multiply(other)
+
+    __rmul__ = __mul__
 
     def __truediv__(self: Matrix, other: Any) -> Any:
         if is_sparse(other):
