@@ -45,7 +45,7 @@ struct Selection {
     Index length = 0;
     for (const Sequence& sequence : sequences) {
       for (Index row = 0; row < rule.block_rows(); ++row) {
-        const Choice choice = rule.choice(sequence, row);
+        const RowChoice choice = rule.choice(sequence, row);
         length = std::max(length, std::min(choice.count, choice.forced() + reaching));
       }
     }

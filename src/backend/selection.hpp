@@ -10,7 +10,7 @@
 namespace tilemul {
 
 /// What one block row chooses from. Ranges are of key blocks, but for the probes.
-struct Choice {
+struct RowChoice {
   Range probes;
   Range seen;
   Range local;
@@ -47,11 +47,11 @@ struct SelectionRule {
     return ceil_div(least(query, queries) - first_probe(), probe_stride);
   }
 
-  [[nodiscard]] constexpr Choice choice(const Sequence& sequence, Index row) const {
+  [[nodiscard]] constexpr RowChoice choice(const Sequence& sequence, Index row) const {
     const Range own{row * block.rows, least((row + 1) * block.rows, queries)};
     const Range positions{own.begin + sequence.offset, own.end + sequence.offset};
     const Index end = is_causal ? least(sequence.keys.end, positions.end) : sequence.keys.end;
-    Choice choice{{probes_before(own.begin), probes_before(own.end)}, {}, {}, 0};
+    RowChoice choice{{probes_before(own.begin), probes_before(own.end)}, {}, {}, 0};
     if (positions.end <= 0 || end <= sequence.keys.begin) return choice;
     choice.seen = {sequence.keys.begin / block.cols, ceil_div(end, block.cols)};
     const auto within = [&](Index column) {

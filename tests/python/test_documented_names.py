@@ -30,7 +30,7 @@ TABLES = {
 }
 NO_CODE = {"tilemul.model"}
 # Of C++ and of other libraries.
-FOREIGN = {"cuda_info", "mpi_exchange", "on_cuda", "MemoryError", "TypeError", "ValueError"}
+FOREIGN = {"abs", "cuda_info", "mpi_exchange", "on_cuda", "MemoryError", "TypeError", "ValueError"}
 
 
 class Vocabulary:

@@ -25,7 +25,7 @@ std::vector<ProbeTile> cut_probes(const SelectionCall& call) {
     for (Index head = 0; head < call.probes.heads; head += heads) {
       for (Index end = rule.block_rows(); end > 0; end -= together) {
         const Range rows{std::max<Index>(end - together, 0), end};
-        const Choice last = rule.choice(sequence, end - 1);
+        const RowChoice last = rule.choice(sequence, end - 1);
         const Range probes{rule.probes_before(rows.begin * rule.block.rows), last.probes.end};
         const Index keys_end = std::min(sequence.keys.end, last.seen.end * rule.block.cols);
         tiles.push_back({{number,
@@ -61,7 +61,7 @@ class Selector {
     weigh_blocks(item);
     tile.for_each_head([&](Index head, Index first_lane) {
       for (Index row = item.block_rows.begin; row < item.block_rows.end; ++row) {
-        const Choice choice = call_.rule.choice(call_.sequences[tile.sequence], row);
+        const RowChoice choice = call_.rule.choice(call_.sequences[tile.sequence], row);
         find_shares(choice, first_lane - tile.queries.begin);
         const Index list = (tile.sequence * probes_.heads + head) * call_.rule.block_rows() + row;
         choose(choice, call_.lists + list * call_.length);
@@ -105,7 +105,7 @@ class Selector {
   void hide_later_blocks(const ProbeTile& item, Index end) const {
     const QueryTile& tile = item.tile;
     for (Index row = item.block_rows.begin; row < item.block_rows.end; ++row) {
-      const Choice choice = call_.rule.choice(call_.sequences[tile.sequence], row);
+      const RowChoice choice = call_.rule.choice(call_.sequences[tile.sequence], row);
       tile.for_each_head([&](Index /*head*/, Index first_lane) {
         const Index lane = first_lane + choice.probes.begin - tile.queries.begin;
         for (Index column = choice.seen.end; column < end; ++column)
@@ -114,7 +114,7 @@ class Selector {
     }
   }
 
-  void find_shares(const Choice& choice, Index lane_of_probe_zero) const {
+  void find_shares(const RowChoice& choice, Index lane_of_probe_zero) const {
     const auto [begin, end] = choice.seen;
     std::fill(shares_ + begin, shares_ + end, T{0});
     for (Index probe = choice.probes.begin; probe < choice.probes.end; ++probe) {
@@ -130,7 +130,7 @@ class Selector {
       shares_[column] = choice.rank(column, shares_[column]);
   }
 
-  void choose(const Choice& choice, std::int32_t* list) const {
+  void choose(const RowChoice& choice, std::int32_t* list) const {
     const auto [begin, end] = choice.seen;
     const auto threshold = static_cast<T>(call_.rule.threshold);
     Index reaching = 0;

@@ -23,7 +23,7 @@ void run_selection(const SelectionCall& call, const Target& /*target*/, const Co
     probes.k.first = probes.v.first = call.probes.k.at(number, 0);
     for (Index first = 0; first < rule.block_rows(); first += wave) {
       const Range rows{first, std::min(first + wave, rule.block_rows())};
-      const Choice last = rule.choice(call.sequences[number], rows.end - 1);
+      const RowChoice last = rule.choice(call.sequences[number], rows.end - 1);
       const Index first_probe = rule.probes_before(first * rule.block.rows);
       probes.q.first = call.probes.q.at(number, 0, first_probe);
       probes.queries = last.probes.end - first_probe;

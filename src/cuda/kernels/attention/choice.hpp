@@ -18,7 +18,7 @@ struct Choose {
     const Index number = place.x * kMostAttentionWarps + warp_index();
     if (number >= args.block_rows.size()) return;
     const Index row = args.block_rows.begin + number;
-    const Choice choice = args.rule.choice(args.sequence, row);
+    const RowChoice choice = args.rule.choice(args.sequence, row);
     float* shares = args.shares + (place.y * args.block_rows.size() + number) * args.columns;
     find_shares(args, choice, place.y, shares);
     choose(args, choice, shares,
@@ -26,12 +26,12 @@ struct Choose {
   }
 
   template <class Body>
-  static TILEMUL_DEVICE void for_own_columns(const Choice& choice, const Body& body) {
+  static TILEMUL_DEVICE void for_own_columns(const RowChoice& choice, const Body& body) {
     for (Index column = choice.seen.begin + lane_index(); column < choice.seen.end; column += kWarp)
       body(column);
   }
 
-  static TILEMUL_DEVICE void find_shares(const Args& args, const Choice& choice, Index head,
+  static TILEMUL_DEVICE void find_shares(const Args& args, const RowChoice& choice, Index head,
                                          float* shares) {
     const Index first = args.rule.probes_before(args.block_rows.begin * args.rule.block.rows);
     for_own_columns(choice, [&](Index column) { shares[column] = 0; });
@@ -57,7 +57,7 @@ struct Choose {
                     [&](Index column) { shares[column] = choice.rank(column, shares[column]); });
   }
 
-  static TILEMUL_DEVICE void choose(const Args& args, const Choice& choice, const float* shares,
+  static TILEMUL_DEVICE void choose(const Args& args, const RowChoice& choice, const float* shares,
                                     std::int32_t* list) {
     const auto reaching = [&](float least) {
       int count = 0;
