@@ -101,7 +101,8 @@ class Contest:
             torch.tensor(self.tokenizer(text).input_ids)
             for text in (
                 f" The pass key is {key}. Remember it. {key} is the pass key. ",
-                "\nWhat is the pass key? The pass key is",
+                # Without the last space, the model explains what a pass key is.
+                "\nWhat is the pass key? The pass key is ",
             )
         )
         filler = self.tokens[trial * TOKENS :][: TOKENS - 100]

@@ -48,7 +48,10 @@ def chosen_blocks(model: Any, tokens: Tensor) -> Tensor:
     transformers.AttentionInterface.register("watched", attend)
     model.set_attn_implementation("watched")
     model.base_model(tokens[None])
-    return torch.stack(found)
+    chosen = torch.stack(found)
+    first_exact = (len(tokens) - SPARSE_DEFAULTS["last_tokens"]) // BLOCK
+    chosen[:, :, first_exact:] = True
+    return chosen.tril()
 
 
 def draw(chosen: Tensor, path: Path) -> None:

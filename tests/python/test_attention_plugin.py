@@ -165,14 +165,17 @@ def test_sparse_attention_selects_in_long_prompts_alone(calls):
     assert not any("blocks" in each for each in calls)
 
     ours.config.tilemul_sparse = {"least_tokens": 100, "block": 8, "keep": 1.0, "threshold": 0}
+    ours.config.tilemul_sparse["last_tokens"] = 20
     assert_close(output_and_gradients(ours, inputs), wanted)
     ours.config.tilemul_sparse["keep"] = 4
     found = ours(**inputs)
-    assert calls[-1]["blocks"].shape == (2, 4, 25, 4)
+    assert calls[-2]["blocks"].shape == (2, 4, 23, 4)
+    assert "blocks" not in calls[-1]
     assert_close(found.logits[0, :32], wanted[0][:32])
     assert not torch.allclose(found.logits[is_token], wanted[0], atol=1e-2)
+    calls.clear()
     ours(tokens[:, :1], cache=found.cache)
-    assert "blocks" not in calls[-1]
+    assert [each.get("blocks") for each in calls] == [None] * 2
 
     ours.config.tilemul_sparse = {"kept": 0.5}
     with pytest.raises(tm.ArgumentError, match="unknown option 'kept'"):

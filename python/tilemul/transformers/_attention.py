@@ -17,7 +17,14 @@ from tilemul._torch_ops import functions
 from tilemul.transformers._masks import Sight, make_mask, sight_of
 
 SPARSE_DEFAULTS: Mapping[str, Any] = MappingProxyType(
-    {"block": 64, "keep": 1.0, "threshold": 0.004, "probes": 4, "least_tokens": 2048}
+    {
+        "block": 64,
+        "keep": 1.0,
+        "threshold": 0.004,
+        "probes": 4,
+        "least_tokens": 2048,
+        "last_tokens": 128,
+    }
 )
 """The settings of "tilemul_sparse". A dict in `model.config.tilemul_sparse` overrides them."""
 
@@ -66,28 +73,55 @@ def _with_bias(sight: Sight, bias: Tensor) -> Sight:
     )
 
 
-def _chosen_blocks(
-    module: nn.Module, q: Tensor, k: Tensor, sight: Sight, scale: float | None
-) -> dict[str, Any]:
-    """None for short prompts and for decoding, nor where the model has a pattern of its own."""
-    given = getattr(getattr(module, "config", None), "tilemul_sparse", None) or {}
+def _attended(
+    q: Tensor, k: Tensor, v: Tensor, sight: Sight, sinks: Tensor | None, **options: Any
+) -> Tensor:
+    out, lse = functions.attention(
+        *(q, k, v),
+        causal="at_offset" if sight.is_causal else "none",
+        window=arguments.window(None if sight.before is None else (sight.before, sight.after)),
+        positions=(sight.q_offset, sight.key_starts, sight.key_lengths),
+        mask=sight.mask,
+        sequences=sight.sequences,
+        needs_lse=sinks is not None,
+        by_tokens=True,
+        **options,
+    )
+    if sinks is None:
+        return out
+    return out * torch.sigmoid(lse.transpose(1, 2) - sinks.flatten()).unsqueeze(-1).to(out.dtype)
+
+
+def _attended_sparsely(
+    config: Any, q: Tensor, k: Tensor, v: Tensor, sight: Sight, sinks: Tensor | None, **options: Any
+) -> Tensor:
+    """Exact for short prompts and for decoding, and where the model has a pattern of its own."""
+    given = getattr(config, "tilemul_sparse", None) or {}
     arguments.refuse_unknown({name: given[name] for name in given if name not in SPARSE_DEFAULTS})
     settings = {**SPARSE_DEFAULTS, **given}
     block = arguments.block_sides(settings["block"])
-    is_short = k.shape[2] < settings.pop("least_tokens") or q.shape[2] <= block[0]
+    least, last = (
+        arguments.integer(settings.pop(each), each) for each in ("least_tokens", "last_tokens")
+    )
+    # A prompt ends in its question, whose few tokens must find whatever they ask for.
+    split = q.shape[2] - max(last, 0)
     has_pattern = not (sight.mask is sight.sequences is None and sight.before is None)
-    if is_short or has_pattern or not (sight.is_causal or q.shape[2] == k.shape[2]):
-        return {}
+    is_cross = not (sight.is_causal or q.shape[2] == k.shape[2])
+    if k.shape[2] < least or split <= block[0] or has_pattern or is_cross:
+        return _attended(q, k, v, sight, sinks, **options)
+    early, late = q[:, :, :split], q[:, :, split:]
     blocks = select_blocks(
-        *(q, k),
+        *(early, k),
         **settings,
         causal=sight.is_causal,
-        scale=scale,
+        scale=options["scale"],
         q_offset=sight.q_offset,
         key_starts=sight.key_starts,
         key_lengths=sight.key_lengths,
     )
-    return {"blocks": blocks, "block": block}
+    sparse = _attended(early, k, v, sight, sinks, blocks=blocks, block=block, **options)
+    exact = _attended(late, k, v, replace(sight, q_offset=sight.q_offset + split), sinks, **options)
+    return torch.cat([sparse, exact], 1)
 
 
 def attend(
@@ -125,22 +159,9 @@ def attend(
         sight = _with_bias(sight, position_bias)
     if query.shape[0] == 1 != key.shape[0]:
         query = query.expand(len(key), -1, -1, -1)
-    out, lse = functions.attention(
-        *(query, key, value),
-        causal="at_offset" if sight.is_causal else "none",
-        window=arguments.window(None if sight.before is None else (sight.before, sight.after)),
-        scale=None if scaling is None else float(scaling),
-        positions=(sight.q_offset, sight.key_starts, sight.key_lengths),
-        mask=sight.mask,
-        sequences=sight.sequences,
-        softcap=softcap,
-        dropout=float(dropout),
-        needs_lse=s_aux is not None,
-        by_tokens=True,
-        **(_chosen_blocks(module, query, key, sight, scaling) if selects else {}),
-    )
-    if s_aux is not None:
-        out = out * torch.sigmoid(lse.transpose(1, 2) - s_aux.flatten()).unsqueeze(-1).to(out.dtype)
+    scale = None if scaling is None else float(scaling)
+    run = partial(_attended_sparsely, getattr(module, "config", None)) if selects else _attended
+    out = run(query, key, value, sight, s_aux, scale=scale, softcap=softcap, dropout=float(dropout))
     return out.contiguous(), None
 
 
