@@ -22,12 +22,14 @@ struct EmulatedDot {
 
 }  // namespace
 
-// These two take the place of the library's own.
+// These three take the place of the library's own.
 extern constinit const KernelTable kAvx512Bf16Kernels =
     kernels::bfloat16_kernels<simd::BFloat16Pairs<EmulatedDot>>(Isa::avx512bf16);
 
 Features detect_features() {
   return __builtin_cpu_supports("avx512bw") ? kAvx2 | kAvx512 | kAvx512Bf16 : 0;
 }
+
+bool request_matrix_registers() { return false; }
 
 }  // namespace tilemul::cpu
