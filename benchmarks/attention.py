@@ -32,13 +32,13 @@ def lists_of(p: tm.Pattern) -> Tensor:
 
 def kernels() -> Iterator[Figure]:
     p = tm.patterns.bigbird(4096, 64, random_blocks=2)
-    floats = list(torch.randn(3, 1, 12, 4096, 64))
-    halves = [each.bfloat16() for each in floats]
+    q, k, v = torch.randn(3, 1, 12, 4096, 64).bfloat16()
+    floats, halves = (q.float(), k.float(), v.float()), (q, k, v)
     by_pattern = partial(tm.attention, *floats, p)
     by_lists = partial(tm.attention, *floats, blocks=lists_of(p), block=64)
     in_halves = partial(tm.attention, *halves, p)
     assert torch.equal(by_lists(), by_pattern())
-    check(in_halves(), tm.attention(*(each.float() for each in halves), p).bfloat16())
+    check(in_halves(), by_pattern().bfloat16())
     turns = Turns(pattern=by_pattern, lists=by_lists, halves=in_halves)
     share = turns.share("pattern", 4e-9 * 12 * p.num_blocks * 64**3)
     case = f"12x4096x64, {p.density:.1%} of the blocks of 64"

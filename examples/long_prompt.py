@@ -38,7 +38,7 @@ def chosen_blocks(model: Any, tokens: Tensor) -> Tensor:
     settings = {name: SPARSE_DEFAULTS[name] for name in ("block", "keep", "threshold", "probes")}
 
     def attend(_module: Any, q: Tensor, k: Tensor, v: Tensor, _mask: None, **given: Any) -> Any:
-        options = {"causal": True, "scale": given.get("scaling")}
+        options: dict[str, Any] = {"causal": True, "scale": given.get("scaling")}
         blocks = tm.select_blocks(q, k, **settings, **options)
         # The padding, -1, marks a spare first column.
         flags = torch.zeros(q.shape[1], count, count + 1, dtype=torch.bool)

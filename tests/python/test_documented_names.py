@@ -26,6 +26,7 @@ TABLES = {
     "option of `tm.plan`": tm.plan,
     "option of `tm.plan_sparse_product`": tm.plan_sparse_product,
     "argument": tm.attention,
+    "argument of `select_blocks`": tm.select_blocks,
     "field": tm.Report,
 }
 NO_CODE = {"tilemul.model"}

@@ -283,8 +283,11 @@ def test_after_an_error_or_an_interruption_the_model_is_unchanged():
         ),
     ],
 )
-def test_ctrl_c_waits_until_all_layers_are_written(step, change, monkeypatch):
-    model, batches, handler = mlp(), data(1), signal.getsignal(signal.SIGINT)
+def test_ctrl_c_waits_until_all_layers_are_written(step, change, monkeypatch, request):
+    model, batches, handler = mlp(), data(1), signal.default_int_handler
+    # A process that was started in the background ignores Ctrl-C.
+    before = signal.signal(signal.SIGINT, handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     model.teacher = [mlp()]
     change(finished := copy.deepcopy(model), batches)
     write = pkgutil.resolve_name(path := f"tilemul.torch.{step}")

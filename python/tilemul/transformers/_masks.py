@@ -95,11 +95,12 @@ class LazyMask(Tensor):
     __torch_function__ = compat.no_torch_function
 
     _sight: Sight | None
-    _make_flags: Callable[[], Tensor]
+    _make_flags: Callable[[], Any]
 
     @cached_property
     def _flags(self) -> Tensor:
-        return self._make_flags()
+        flags: Tensor = self._make_flags()
+        return flags
 
     @cached_property
     def _terms(self) -> Tensor:
@@ -107,7 +108,7 @@ class LazyMask(Tensor):
         return torch.where(self._flags, zero, torch.finfo(self.dtype).min)
 
     @classmethod
-    def __torch_dispatch__(
+    def __torch_dispatch__(  # type: ignore[override]
         cls, function: Any, _types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         args, kwargs = compat.tree_map_only(cls, lambda mask: mask._terms, (args, kwargs or {}))
