@@ -220,4 +220,3 @@ class BlockMatrix(SparseArray, Operators, SparseOperand):
 
 
 SparseOperand._result_type = BlockMatrix
-through_scipy.register(BlockMatrix)

@@ -4,7 +4,6 @@ in order to take a BlockMatrix for one of its own.
 
 import operator
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import Any, NoReturn
 
 import numpy as np
@@ -19,17 +18,6 @@ from tilemul._interop.tensors import is_tensor, needs_gradient
 _INTEGERS = int, np.integer
 _DENSE = np.ndarray, np.generic, list, int, float, complex
 _ON_A_COPY = "As `scipy.sparse.csr_array.{}`, which computes it on a copy."
-
-
-def register(kind: type[Any]) -> None:
-    """Makes `scipy.sparse.issparse` true of a class, without importing SciPy's sparse arrays.
-
-    SciPy's functions then convert it as they would any format that they do not know.
-    """
-    with suppress(ImportError):
-        from scipy._lib._sparse import SparseABC
-
-        SparseABC.register(kind)
 
 
 def mismatch(a: Any, b: Any, rule: str = "they must agree") -> ShapeError:

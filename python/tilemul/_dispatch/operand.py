@@ -12,6 +12,7 @@ from tilemul._core import ArgumentError, PatternError
 from tilemul._interop import arrays
 from tilemul._interop.arrays import HOST, call_for
 from tilemul._interop.call import Array, Call, to_core
+from tilemul._interop.sparse_formats import register_with_scipy
 from tilemul._interop.tensors import is_tensor, is_traced
 from tilemul._pattern import Pattern
 
@@ -44,6 +45,8 @@ class SparseOperand(NotAnArray):
         if is_tensor(values) and (is_traced() or values.is_meta):
             # There is no data yet. The operators check it when it comes.
             return
+        # Only now, so that importing tilemul does not import SciPy.
+        register_with_scipy(self._result_type)
         if (call := call_for(values)) is not HOST:
             self._to_core(call)
             return

@@ -1,7 +1,9 @@
 """SciPy's and PyTorch's sparse arrays, to and from lists of entries."""
 
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -101,6 +103,18 @@ def from_dense(dense: NumPyArray) -> Source:
         )
     rows, cols = np.nonzero(dense)
     return from_entries(dense.shape, rows, cols, dense[rows, cols])
+
+
+@cache
+def register_with_scipy(kind: type[Any]) -> None:
+    """Makes `scipy.sparse.issparse` true of a class, without importing SciPy's sparse arrays.
+
+    SciPy's functions then convert it as they would any format that they do not know.
+    """
+    with suppress(ImportError):
+        from scipy._lib._sparse import SparseABC
+
+        SparseABC.register(kind)
 
 
 def is_scipy(value: object) -> bool:

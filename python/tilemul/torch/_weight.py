@@ -16,6 +16,7 @@ from tilemul._core import ArgumentError, PatternError, ShapeError
 from tilemul._dispatch.products import matmul
 from tilemul._dispatch.torch_functions import PRODUCTS, linear_operands
 from tilemul._interop import compat
+from tilemul._interop.sparse_formats import register_with_scipy
 from tilemul._interop.tensors import is_traced
 from tilemul._matrix import BlockMatrix
 from tilemul._pattern import Pattern
@@ -408,3 +409,7 @@ def weight_of(layer: Any) -> Any:
 
 def is_weight_of(layer: Any, candidate: object) -> bool:
     return isinstance(candidate, Weight) and vars(candidate).get("_layer") is layer
+
+
+# A weight is a BlockMatrix that is made without its constructor.
+register_with_scipy(BlockMatrix)

@@ -122,7 +122,11 @@ def disguise_tensors(torch, monkeypatch):
         # PyTorch itself must not be misled.
         return sys._getframe(1).f_globals["__name__"].startswith("tilemul")
 
+    def is_asked_by_others(_tensor):
+        return not sys._getframe(1).f_globals["__name__"].startswith("tilemul")
+
     monkeypatch.setattr(torch.Tensor, "is_cuda", property(is_asked_by_tilemul), raising=False)
+    monkeypatch.setattr(torch.Tensor, "is_cpu", property(is_asked_by_others), raising=False)
     monkeypatch.setattr(torch.Tensor, "get_device", lambda _: 0, raising=False)
     monkeypatch.setattr(
         torch.utils.dlpack, "from_dlpack", lambda array: torch.from_numpy(on_host(array))

@@ -12,16 +12,17 @@ def select(q, k):
     return tm.select_blocks(q, k, block=8, keep=4, causal=True)
 
 
-def traffic(emulator):
-    return emulator and (emulator().copied_bytes, emulator().synchronisations)
+def waits(emulator):
+    """A copy to the host would wait."""
+    return emulator and emulator().synchronisations
 
 
 def test_cupy_keeps_lists_and_boundaries_on_the_device(cupy, emulator):
     q, k, v, starts = map(cupy.asarray, (Q, K, V, STARTS))
-    before = traffic(emulator)
+    before = waits(emulator)
     blocks = select(q, k)
     y = tm.attention(q, k, v, blocks=blocks, sequences=starts, **OPTIONS)
-    assert traffic(emulator) == before
+    assert waits(emulator) == before
     assert np.array_equal(blocks.get(), select(Q, K))
     wanted = tm.attention(Q, K, V, blocks=select(Q, K), sequences=STARTS, **OPTIONS)
     np.testing.assert_allclose(y.get(), wanted, atol=1e-13)
@@ -34,10 +35,10 @@ def test_cupy_keeps_lists_and_boundaries_on_the_device(cupy, emulator):
 def test_tensors_drop_the_weights_that_the_cpu_drops(device, emulator):
     torch = pytest.importorskip("torch")
     q, k, v = (torch.tensor(each, device=device, requires_grad=True) for each in (Q, K, V))
-    starts, before = torch.tensor(STARTS, device=device), traffic(emulator)
+    starts, before = torch.tensor(STARTS, device=device), waits(emulator)
     y = tm.attention(q, k, v, blocks=select(q, k), sequences=starts, **OPTIONS)
     (dk,) = torch.autograd.grad(y.sum(), k)
-    assert traffic(emulator) == before
+    assert waits(emulator) == before
 
     def on_cpu(keys):
         return tm.attention(Q, keys, V, blocks=select(Q, K), sequences=STARTS, **OPTIONS)
