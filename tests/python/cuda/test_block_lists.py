@@ -45,4 +45,4 @@ def test_tensors_drop_the_weights_that_the_cpu_drops(device, emulator):
 
     np.testing.assert_allclose(y.detach().cpu(), on_cpu(K), atol=1e-13)
     slope = (on_cpu(K + 1e-6 * V) - on_cpu(K - 1e-6 * V)).sum() / 2e-6
-    assert np.vdot(dk.cpu(), V) == pytest.approx(slope, rel=1e-6)
+    assert np.vdot(dk.cpu().numpy(), V) == pytest.approx(slope, rel=1e-6)
