@@ -46,7 +46,7 @@ class SparseOperand(NotAnArray):
             # There is no data yet. The operators check it when it comes.
             return
         # Only now, so that importing tilemul does not import SciPy.
-        register_with_scipy(self._result_type)
+        register_with_scipy(self._result_type)  # type: ignore[arg-type]
         if (call := call_for(values)) is not HOST:
             self._to_core(call)
             return
