@@ -137,7 +137,7 @@ def attention(
     factor = None if scale is None else arguments.real(scale, "scale")
     positions = (q_offset, key_starts, key_lengths)
     terms = None if bias is None else bias._values
-    if is_tensor(q) or any(is_tensor(each) for each in (k, v, terms, mask)):
+    if any(is_tensor(each) for each in (q, k, v, terms, mask)):
         from tilemul._torch_ops import functions
 
         results = functions.attention(

@@ -277,15 +277,9 @@ def attend_directly(by_tokens: bool, *arguments: Any) -> Tensor:
     like = arguments[0]
     batch, heads, tokens, _ = like.shape
     width = arguments[2].shape[3]
-    if by_tokens:
-        result = like.new_empty((batch, tokens, heads, width))
-        steps = tokens * heads * width, width, heads * width, 1
-        shape = batch, heads, tokens, width
-        out: Any = _core.CudaView(result.data_ptr(), _NAMES[like.dtype], shape, steps, _HOST, 0)
-    else:
-        result = like.new_empty((batch, heads, tokens, width))
-        out = _address(result)
-    attention.forward(q, k, v, out, None)
+    sides = (tokens, heads) if by_tokens else (heads, tokens)
+    result = like.new_empty((batch, *sides, width))
+    attention.forward(q, k, v, _address(result.transpose(1, 2) if by_tokens else result), None)
     return cast(Tensor, result)
 
 
