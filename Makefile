@@ -155,6 +155,7 @@ bench-masks: module
 bench-algebra: module .venv/group-algebra
 	$(BIN)/python benchmarks/algebra.py "$${TILEMUL_DATA:?must name the folder of real matrices}" $(ARGS)
 	$(BIN)/python examples/elastic_body.py
+	$(BIN)/python examples/spin_chain.py
 
 bench-scaling: module
 	$(BIN)/python benchmarks/scaling.py

@@ -1,6 +1,6 @@
-"""Sparse times sparse, sums, the transposed product and conversion, beside other libraries.
+"""Sparse times sparse, sums, transposes, conversion and complex numbers, beside other libraries.
 
-python benchmarks/algebra.py DATA [products] [sums] [slow-spots] [memory]
+python benchmarks/algebra.py DATA [products] [sums] [slow-spots] [complex] [memory]
 """
 
 import ctypes
@@ -169,6 +169,28 @@ def slow_spots(data: Path) -> None:
         print_line(name, *turned, f"{took['first'] / took['SciPy']:.0f}")
 
 
+def complex_products(data: Path) -> None:
+    sizes = 1, 32
+    ways = [f"{way}, size {size}" for size in sizes for way in ("`w @ x`", "bound")]
+    print_header("complex128, over SciPy", "block", *ways)
+    rng, rows = np.random.default_rng(0), []
+    for path in sorted((data / "suitesparse").glob("*.mtx")):
+        a = _with_values(scipy.io.mmread(path))
+        a.data = a.data * np.exp(1j * rng.uniform(0, 6, a.nnz))
+        w, ratios = tm.BlockMatrix.from_scipy(a), []
+        for size in sizes:
+            x = rng.standard_normal((a.shape[1], 2 * size)).view(complex).squeeze()
+            ours = {"live": partial(matmul, w, x), "bound": partial(w.bind(size), x)}
+            for run in ours.values():
+                np.testing.assert_allclose(run(), a @ x, atol=1e-11)
+            took = _seconds({"SciPy": partial(matmul, a, x), **ours})
+            ratios += [took["SciPy"] / took[each] for each in ours]
+        rows.append(ratios)
+        print_line(path.stem, str(w.pattern.block[0]), *(f"{each:.1f}" for each in ratios))
+    means = map(statistics.geometric_mean, zip(*rows, strict=True))
+    print_line("geometric mean", "", *(f"{each:.1f}" for each in means))
+
+
 def _size_and_peak(a: Any) -> tuple[int, int]:
     w = tm.BlockMatrix.from_scipy(a)
     ctypes.CDLL(None).malloc_trim(0)
@@ -189,6 +211,12 @@ def memory(data: Path) -> None:
 
 
 if __name__ == "__main__":
-    suites = {"products": products, "sums": sums, "slow-spots": slow_spots, "memory": memory}
+    suites = {
+        "products": products,
+        "sums": sums,
+        "slow-spots": slow_spots,
+        "complex": complex_products,
+        "memory": memory,
+    }
     for suite in sys.argv[2:] or suites:
         suites[suite](Path(sys.argv[1]))

@@ -6,6 +6,7 @@
 // Operands may differ in block, orientation and type; the result has the type that holds both.
 // Leading axes of the values broadcast.
 
+#include <complex>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -21,13 +22,16 @@ BlockMatrix subtract(const BlockMatrix& a, const BlockMatrix& b);
 BlockMatrix multiply_elements(const BlockMatrix& a, const BlockMatrix& b);
 
 /// On the same pattern, in `dtype`. The factor is first rounded to the type of that type's sums.
-BlockMatrix scale(const BlockMatrix& matrix, double factor, DType dtype);
+BlockMatrix scale(const BlockMatrix& matrix, std::complex<double> factor, DType dtype);
 /// Each element times the one at its place in `factors`, which has the matrix's shape and the
 /// result's type. With a stride of zero, this scales rows or columns.
 BlockMatrix scale(const BlockMatrix& matrix, const ConstView& factors);
+/// The result is real.
 BlockMatrix absolute(const BlockMatrix& matrix);
+BlockMatrix conjugate(const BlockMatrix& matrix);
 
-/// The sum of each row, in float64: [..., (G,) rows]. Those of the columns are the transpose's.
+/// The sum of each row, in float64 or complex128: [..., (G,) rows]. Those of the columns are the
+/// transpose's.
 Array row_sums(const BlockMatrix& matrix);
 /// The elements (i, i + offset): [..., (G,) length].
 Array diagonal(const BlockMatrix& matrix, Index offset);

@@ -11,8 +11,8 @@ namespace tilemul {
 /// How a matrix is going to be used.
 struct Workload {
   DType dtype = DType::float64;
-  /// The free dimension. Without one, both a vector and 128 columns count: equally in float64, the
-  /// type of solvers, and mostly the columns in the types of networks.
+  /// The free dimension. Without one, both a vector and 128 columns count: equally in float64 and
+  /// the complex types, which solvers use, and mostly the columns in the types of networks.
   std::optional<Index> size{};
   Target target = Target::cpu();
 };

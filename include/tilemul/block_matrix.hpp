@@ -22,7 +22,8 @@ class BlockMatrix {
 
   /// Stores each block of `dense`, [rows, cols] or [G, rows, cols], that holds anything but zeros.
   static BlockMatrix from_dense(const ConstView& dense, Shape block);
-  /// Sums repeats in double precision. A finite sum that `dtype` cannot hold is an error.
+  /// Sums repeats in double precision. A finite sum that `dtype` cannot hold is an error, and so
+  /// is a real `dtype` for complex entries.
   static BlockMatrix from_entries(const Entries& entries, Shape block, DType dtype = DType::float64,
                                   Cover cover = Cover::whole);
   static BlockMatrix ones(const Pattern& pattern, DType dtype = DType::float64);
@@ -42,6 +43,7 @@ class BlockMatrix {
 
   /// The transpose, as a flag on the same pattern and values.
   [[nodiscard]] BlockMatrix transposed() const;
+  /// A copy. A complex matrix cannot become real.
   [[nodiscard]] BlockMatrix astype(DType dtype) const;
   /// A copy on another pattern of the same shape and block. New elements are zero.
   [[nodiscard]] BlockMatrix with_pattern(const Pattern& pattern) const;
@@ -54,8 +56,6 @@ class BlockMatrix {
   [[nodiscard]] Entries to_entries() const;
 
  private:
-  [[nodiscard]] BlockMatrix copy_as(const Pattern& pattern, DType dtype) const;
-
   Pattern pattern_;
   ConstView values_;
   std::shared_ptr<void> owner_;

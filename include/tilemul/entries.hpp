@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "tilemul/types.hpp"
@@ -15,6 +16,8 @@ struct Entries {
   std::vector<double> values{};
   /// For integers: a sum of repeats that float64 would round is then an error.
   bool exact_sums = false;
+  /// Of a complex matrix, whose `values` are the real parts.
+  std::optional<std::vector<double>> imaginary{};
 };
 
 }  // namespace tilemul

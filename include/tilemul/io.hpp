@@ -13,7 +13,8 @@ struct ReadOptions {
   /// A block that is named is stored whole. By default choose_block() picks one, and the pattern
   /// has exactly the file's entries. Mask text needs a block.
   std::optional<Shape> block{};
-  /// By default float64, and then an integer that it cannot hold is an error, not rounded.
+  /// By default float64, and then an integer that it cannot hold is an error, not rounded. For a
+  /// complex file, complex128.
   std::optional<DType> dtype{};
   /// The free dimension to choose the block for.
   std::optional<Index> size{};

@@ -33,7 +33,16 @@ struct Range {
 };
 
 /// No array or view has int8: it is the type of a QuantizedMatrix, and of the plans for one.
-enum class DType : std::uint8_t { float64, float32, float16, bfloat16, int8 };
+/// Products, arithmetic, conversions and files take the complex types, on the CPU.
+enum class DType : std::uint8_t {
+  float64,
+  float32,
+  float16,
+  bfloat16,
+  int8,
+  complex128,
+  complex64
+};
 
 /// The triangle of a sampled product that is kept. Both keep the diagonal.
 enum class Keep : std::uint8_t { all, lower, upper };
@@ -57,27 +66,44 @@ BFloat16 to_bfloat16(double value);
 float to_float(Float16 value);
 float to_float(BFloat16 value);
 
+/// Such as std::complex<float> and std::complex<double>.
 template <class T>
-concept Element = std::is_same_v < std::remove_const_t<T>,
-double > || std::is_same_v<std::remove_const_t<T>, float> ||
-    std::is_same_v<std::remove_const_t<T>, Float16> ||
-    std::is_same_v<std::remove_const_t<T>, BFloat16>;
+concept ComplexElement = requires(T number) {
+  number.imag();
+  requires std::is_same_v<typename T::value_type, float> ||
+      std::is_same_v<typename T::value_type, double>;
+};
+
+template <class T, class... Known>
+inline constexpr bool kIsOneOf = (std::is_same_v<std::remove_const_t<T>, Known> || ...);
+
+template <class T>
+concept Element = ComplexElement<T> || kIsOneOf<T, double, float, Float16, BFloat16>;
 
 template <Element T>
-inline constexpr DType kDTypeOf = sizeof(T) == 8                           ? DType::float64
-                                  : sizeof(T) == 4                         ? DType::float32
-                                  : std::is_same_v<const T, const Float16> ? DType::float16
-                                                                           : DType::bfloat16;
+inline constexpr DType kDTypeOf = ComplexElement<T>
+                                      ? (sizeof(T) == 16 ? DType::complex128 : DType::complex64)
+                                  : sizeof(T) == 8       ? DType::float64
+                                  : sizeof(T) == 4       ? DType::float32
+                                  : kIsOneOf<T, Float16> ? DType::float16
+                                                         : DType::bfloat16;
 
-constexpr Index size_of(DType dtype) {
-  if (dtype == DType::float64) return 8;
-  if (dtype == DType::int8) return 1;
-  return dtype == DType::float32 ? 4 : 2;
+[[gnu::always_inline]] constexpr Index size_of(DType dtype) {
+  // A byte for each type, from the first.
+  return Index{0x08'10'01'02'02'04'08} >> 8 * static_cast<int>(dtype) & 0xff;
+}
+
+[[gnu::always_inline]] constexpr bool is_complex(DType dtype) { return dtype >= DType::complex128; }
+
+/// That of a complex number's two parts, or else the type itself.
+[[gnu::always_inline]] constexpr DType real_type(DType dtype) {
+  if (dtype == DType::complex128) return DType::float64;
+  return dtype == DType::complex64 ? DType::float32 : dtype;
 }
 
 /// The type in which products of `dtype` are summed.
-constexpr DType sum_type(DType dtype) {
-  return dtype == DType::float64 ? DType::float64 : DType::float32;
+[[gnu::always_inline]] constexpr DType sum_type(DType dtype) {
+  return dtype == DType::float64 || is_complex(dtype) ? dtype : DType::float32;
 }
 
 std::string_view name(DType dtype);

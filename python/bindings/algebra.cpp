@@ -1,5 +1,7 @@
 #include "tilemul/algebra.hpp"
 
+#include <nanobind/stl/complex.h>
+
 #include "bindings.hpp"
 
 namespace tilemul::python {
@@ -38,7 +40,7 @@ void bind_algebra(nb::module_& module) {
   module.def("multiply_elements", on_two(multiply_elements), WithoutGil());
   module.def(
       "scale",
-      [](const Matrix& self, double factor, std::string_view dtype) {
+      [](const Matrix& self, std::complex<double> factor, std::string_view dtype) {
         return Matrix{scale(self.matrix, factor, parse_dtype(dtype))};
       },
       WithoutGil());
@@ -50,6 +52,8 @@ void bind_algebra(nb::module_& module) {
       WithoutGil());
   module.def(
       "absolute", [](const Matrix& self) { return Matrix{absolute(self.matrix)}; }, WithoutGil());
+  module.def(
+      "conjugate", [](const Matrix& self) { return Matrix{conjugate(self.matrix)}; }, WithoutGil());
   // The elements of `self` at the places of another matrix, stored as that one is.
   module.def(
       "laid_out",

@@ -4,8 +4,15 @@ namespace tilemul::python {
 namespace {
 
 constexpr nb::dlpack::dtype kBFloat16 = kDlpackTypes[3];
-constexpr std::array kCrossingTypes{kDlpackTypes[0], kDlpackTypes[1], kDlpackTypes[2],
-                                    nb::dtype<std::uint16_t>()};
+constexpr auto kComplex = static_cast<std::uint8_t>(nb::dlpack::dtype_code::Complex);
+// In the order of DType. No array matches the one for int8.
+constexpr std::array<nb::dlpack::dtype, 7> kCrossingTypes{{kDlpackTypes[0],
+                                                           kDlpackTypes[1],
+                                                           kDlpackTypes[2],
+                                                           nb::dtype<std::uint16_t>(),
+                                                           {},
+                                                           {kComplex, 128, 1},
+                                                           {kComplex, 64, 1}}};
 
 template <class ViewType, class Array>
 ViewType make_view(const std::variant<CudaView, Array>& either) {

@@ -100,14 +100,21 @@ void bind_entries(nb::module_& module) {
   nb::class_<Entries>(module, "Entries")
       .def("__init__",
            [](Entries* self, Shape shape, const List<std::int32_t>& rows,
-              const List<std::int32_t>& cols, const List<double>& values, bool exact_sums) {
+              const List<std::int32_t>& cols, const List<double>& values, bool exact_sums,
+              const std::optional<List<double>>& imaginary) {
              new (self)
                  Entries{shape, to_vector(rows), to_vector(cols), to_vector(values), exact_sums};
+             if (imaginary) self->imaginary = to_vector(*imaginary);
            })
       .def_ro("shape", &Entries::shape)
       .def_prop_ro("rows", [](const Entries& self) { return borrowed_list(self.rows); })
       .def_prop_ro("cols", [](const Entries& self) { return borrowed_list(self.cols); })
       .def_prop_ro("values", [](const Entries& self) { return borrowed_list(self.values); })
+      .def_prop_ro("imaginary",
+                   [](const Entries& self) {
+                     return self.imaginary ? std::optional(borrowed_list(*self.imaginary))
+                                           : std::nullopt;
+                   })
       .def(
           "choose_block",
           [](const Entries& self, std::string_view dtype, std::optional<Index> size) {

@@ -21,15 +21,21 @@ class Buffer {
     if (!is_held_ || std::string_view(buffer_.format) != code_of(dtype)) return std::nullopt;
     View view(buffer_.buf, dtype, {}, {});
     for (int axis = 0; axis < buffer_.ndim; ++axis) {
+      if (buffer_.strides[axis] % size_of(dtype) != 0) return std::nullopt;
       view.shape.push_back(buffer_.shape[axis]);
       view.strides.push_back(buffer_.strides[axis] / size_of(dtype));
     }
     return view;
   }
 
+  // NumPy's own code, which differs for the complex types.
+  static const char* letter_of(DType dtype) {
+    return is_complex(dtype) ? (dtype == DType::complex128 ? "D" : "F") : code_of(dtype);
+  }
+
   // bfloat16 has none.
   static const char* code_of(DType dtype) {
-    return std::array{"d", "f", "e", ""}.at(static_cast<std::size_t>(dtype));
+    return std::array{"d", "f", "e", "", "", "Zd", "Zf"}.at(static_cast<std::size_t>(dtype));
   }
 
  private:
@@ -52,7 +58,7 @@ nb::object run_small(const BoundProduct& product, nb::handle array, nb::handle e
   const Dims shape = product.result_shape(dense->shape);
   if (shape.product() == 0 || shape.product() > kMostElements) return nb::none();
   nb::object result = empty(shape.size() == 1 ? nb::object(nb::int_(shape[0])) : to_tuple(shape),
-                            Buffer::code_of(out_dtype));
+                            Buffer::letter_of(out_dtype));
   const Buffer filled(result);
   const View out = filled.view(out_dtype).value();
   without_gil([&] {

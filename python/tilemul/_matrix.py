@@ -1,5 +1,6 @@
 """A pattern with values."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
@@ -12,6 +13,7 @@ from tilemul._base import _core, arguments, dtypes
 from tilemul._base.arguments import BlockOrAuto
 from tilemul._base.dtypes import DTypeLike
 from tilemul._dispatch.operand import SparseOperand
+from tilemul._dispatch.products import is_complex
 from tilemul._interop import arrays, sparse_formats
 from tilemul._interop.call import Array
 from tilemul._interop.cuda import device_of
@@ -112,9 +114,12 @@ class BlockMatrix(SparseArray, Operators, SparseOperand):
         size: int | None = None,
         dtype: DTypeLike = None,
     ) -> Self:
-        """As `from_scipy`, for a sparse tensor. The values are a new tensor, outside autograd."""
+        """As `from_scipy`, for a sparse tensor.
+
+        The values are a new tensor, outside autograd. Complex ones are a NumPy array.
+        """
         source = sparse_formats.from_torch(a, rounds=dtype is not None)
-        return cls._from_source(source, block, size, dtype, a.detach())
+        return cls._from_source(source, block, size, dtype, None if a.is_complex() else a.detach())
 
     @classmethod
     def _from_source(
@@ -133,9 +138,10 @@ class BlockMatrix(SparseArray, Operators, SparseOperand):
     def astype(self, dtype: DTypeLike, casting: Any = "unsafe", copy: bool = True) -> Self:
         """A copy, with each value rounded once. `casting` and `copy` are as in NumPy.
 
-        Booleans and complex numbers, which a BlockMatrix cannot hold, give SciPy's array.
+        Booleans, which a BlockMatrix cannot hold, give SciPy's array. As in SciPy, a real type
+        drops imaginary parts with a warning.
         """
-        if dtypes.is_only_for_scipy(dtype):
+        if dtypes.is_boolean(dtype):
             foreign: Self = through_scipy.call(self, "astype", dtype, casting)
             return foreign
         own, name = native.dtype_name(self), dtypes.name_of(dtype)
@@ -143,6 +149,12 @@ class BlockMatrix(SparseArray, Operators, SparseOperand):
             raise TypeError(f"{own} cannot be cast to {name} by the rule {casting!r}")
         if own == name and not copy:
             return self
+        if is_complex(self) and name in dtypes.REAL_DTYPES:
+            warnings.warn(
+                f"{name} drops the imaginary parts", np.exceptions.ComplexWarning, stacklevel=2
+            )
+            real: Self = self.real.astype(name, copy=False)
+            return real
         matrix = self._copy(self._cut()._to_core().astype(name))
         matrix._pattern, matrix._shared_keep = self._pattern, list(self._shared_keep)
         return matrix
@@ -163,8 +175,9 @@ class BlockMatrix(SparseArray, Operators, SparseOperand):
 
     def _rounded(self, dtype: str | None) -> Self:
         """NumPy values in the type that a caller named, if any. Overflow is an error."""
-        if dtype in (None, dtypes.NAMES[self.dtype]):
+        if dtype is None or dtype == dtypes.NAMES[self.dtype]:
             return self
+        dtypes.check_convertible(self.dtype, dtypes.DTYPES[dtype])
         converted = self.astype(dtype)
         dtypes.check_no_overflow(self._values, converted._values)
         return converted
@@ -213,7 +226,8 @@ class BlockMatrix(SparseArray, Operators, SparseOperand):
         return self @ x
 
     def rmatvec(self, x: Array) -> Array:
-        return self.T @ x
+        """The conjugate transpose times `x`, as SciPy's solvers mean it."""
+        return (self.T @ np.conj(x)).conj() if is_complex(self) else self.T @ x
 
     matmat = matvec
     rmatmat = rmatvec

@@ -59,6 +59,7 @@ Target Target::ipu_mk2() { return model(1472, {.name = "ipu-mk2", .tile_bytes = 
 
 Array Array::uninitialized_on_cuda(DType dtype, const Dims& shape, int device) {
   check_float(dtype, "an array");
+  check_real(dtype, "an array on a GPU");
   std::shared_ptr<void> owner = cuda::allocate(device, shape.product() * size_of(dtype));
   const View view = View(owner.get(), dtype, shape).on_cuda(device);
   return {std::move(owner), view};

@@ -22,6 +22,8 @@ struct Plan::Data {
       : problem(resolved(given)), target(machine), host(cpu::host_of(machine)) {
     const auto start = std::chrono::steady_clock::now();
     if (problem.dtype == DType::int8 && target.gpu) check_int8_device(target.gpu->device);
+    if (is_complex(problem.dtype) && target.gpu)
+      fail<DeviceError>("products of ", problem.dtype, " run on the CPU alone");
     const Backend& backend = backend_for(target, target.gpu ? target.gpu->device : kHost);
     planned = make(problem);
     validate(planned.schedule, problem);

@@ -7,22 +7,25 @@
 
 namespace tilemul {
 
-void check_readable(const ConstView& view, std::string_view argument) {
+void check_readable(const ConstView& view, std::string_view argument, Numbers numbers) {
   check_view(view, argument);
-  if (reinterpret_cast<std::uintptr_t>(view.data) % size_of(view.dtype) != 0) {
-    fail<ArgumentError>(argument, " is not aligned to its ", size_of(view.dtype), "-byte elements");
-  }
+  if (numbers == Numbers::real) check_real(view.dtype, argument);
+  const Index bytes = size_of(real_type(view.dtype));
+  if ((reinterpret_cast<std::uintptr_t>(view.data) & (bytes - 1)) != 0)
+    fail<ArgumentError>(argument, " is not aligned to its ", bytes, "-byte elements");
 }
 
-void check_shaped(const ConstView& view, const Dims& shape, std::string_view argument) {
-  check_readable(view, argument);
+void check_shaped(const ConstView& view, const Dims& shape, std::string_view argument,
+                  Numbers numbers) {
+  check_readable(view, argument, numbers);
   if (view.shape != shape) {
     fail<ShapeError>(argument, " has shape ", view.shape, "; expected ", shape);
   }
 }
 
-void check_writable(const View& view, const Dims& shape, std::string_view argument) {
-  check_shaped(view, shape, argument);
+void check_writable(const View& view, const Dims& shape, std::string_view argument,
+                    Numbers numbers) {
+  check_shaped(view, shape, argument, numbers);
   if (overlaps_itself(view)) {
     fail<ArgumentError>(argument, " overlaps itself: shape ", view.shape, " with strides ",
                         view.strides);

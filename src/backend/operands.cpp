@@ -2,6 +2,7 @@
 
 #include "backend/buffers.hpp"
 #include "matrix/grid.hpp"
+#include "schedule/canonical.hpp"
 
 namespace tilemul {
 namespace {
@@ -52,13 +53,18 @@ void check_dtype(const ConstView& view, DType planned, std::string_view argument
   }
 }
 
-void check_out(const View& out, const Dims& shape, DType dtype) {
-  check_writable(out, shape, "out");
-  check_dtype(out, dtype, "out");
+void check_out(const View& out, const Dims& shape, const Problem& problem,
+               const Epilogue& epilogue) {
+  check_writable(out, shape, "out", Numbers::real_or_complex);
+  check_dtype(out, epilogue.out_dtype.value_or(*problem.out_dtype), "out");
+  check_out_dtype(problem.dtype, out.dtype);
+  if (is_complex(out.dtype) && epilogue.activation != Activation::none)
+    fail<DTypeError>("the result has dtype ", out.dtype, ", and ", name(epilogue.activation),
+                     " needs real numbers");
 }
 
 void check_input(const ConstView& input, const View& out, std::string_view argument) {
-  check_readable(input, argument);
+  check_readable(input, argument, is_complex(out.dtype) ? Numbers::real_or_complex : Numbers::real);
   check_apart(out, "out", input, argument);
 }
 
@@ -142,8 +148,7 @@ ProductCall product_call(const Problem& problem, const ConstView& values, bool p
   const bool is_int8 = problem.dtype == DType::int8;
   if (is_int8) check_int8_device(dense.device);
   if (!is_int8) check_dtype(dense, problem.dtype, "the dense operand");
-  check_out(out, product_shape(problem, values, dense.shape),
-            epilogue.out_dtype.value_or(*problem.out_dtype));
+  check_out(out, product_shape(problem, values, dense.shape), problem, epilogue);
   check_input(dense, out, "the dense operand");
   if (packed || is_int8) {
     check_same_device(out, "out", values, "the bound matrix");
@@ -185,8 +190,8 @@ ProductCall sampled_call(const Problem& problem, const ConstView& lhs, const Con
   }
   check_dtype(lhs, problem.dtype, "lhs");
   check_dtype(rhs, problem.dtype, "rhs");
-  check_out(out, sampled_shape(lhs.shape, rhs.shape, problem.pattern, epilogue.sum_batch),
-            epilogue.out_dtype.value_or(*problem.out_dtype));
+  check_out(out, sampled_shape(lhs.shape, rhs.shape, problem.pattern, epilogue.sum_batch), problem,
+            epilogue);
   check_input(lhs, out, "lhs");
   check_input(rhs, out, "rhs");
   if (lhs.shape[-1] > kMaxSide) fail<ShapeError>("the inner dimension is beyond ", kMaxSide);
@@ -248,7 +253,8 @@ void check_sparse(const Problem& problem, const Sparse& sparse) {
                        ") is not the planned one (", summary(problem.pattern), ")");
   }
   const ConstView values = values_of(sparse);
-  if (values.dtype != DType::int8) check_readable(values, "the sparse operand's values");
+  if (values.dtype != DType::int8)
+    check_readable(values, "the sparse operand's values", Numbers::real_or_complex);
   check_dtype(values, problem.dtype, "the sparse operand");
   if (sparse.is_transposed() && !problem.transpose) {
     fail<ArgumentError>(

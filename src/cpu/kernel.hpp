@@ -2,7 +2,7 @@
 
 // What a product kernel is: a row of model/kernel_table.hpp. The planner asks it about a *case*,
 // and the executor calls it with *args*. A *unit* is what one lane of an operand holds: a float, a
-// double, a pair of bfloat16, or four int8.
+// double, a complex number, a pair of bfloat16, or four int8.
 
 #include <cstddef>
 #include <cstdint>
@@ -226,7 +226,7 @@ struct SddmmKernel {
 /// A list that is made at compile time.
 template <class Kernel>
 struct KernelRows {
-  static constexpr int kCapacity = 32;
+  static constexpr int kCapacity = 48;
   Kernel rows[kCapacity]{};
   int count = 0;
 

@@ -197,6 +197,9 @@ inline constexpr Index kPairSide = 16;
 struct PrimitivesByType {
   Primitives float32;
   Primitives float64;
+  /// These have only what products need, and neither stream nor transpose in the epilogue.
+  Primitives complex64;
+  Primitives complex128;
 };
 
 }  // namespace tilemul::cpu

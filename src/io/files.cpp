@@ -71,7 +71,11 @@ BlockMatrix read(std::istream& stream, TextFormat format, std::string_view sourc
   io::TextReader reader(window);
   if (holds_mask(reader, format)) return mask_of(reader, source, options);
   const Entries entries = entries_of(reader, format, options);
-  const DType dtype = options.dtype.value_or(DType::float64);
+  const DType dtype =
+      options.dtype.value_or(entries.imaginary ? DType::complex128 : DType::float64);
+  if (entries.imaginary && !is_complex(dtype))
+    fail<FileError>(source, ": it holds complex numbers, and ", dtype,
+                    " would drop their imaginary parts");
   const auto [block, pattern] =
       options.block ? Choice{*options.block} : chosen_block(entries, {dtype, options.size});
   check_block_rows(source, checked_grid(entries.shape, block).rows, std::ssize(entries.rows));

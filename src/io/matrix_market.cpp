@@ -12,8 +12,8 @@ namespace {
 
 using io::TextReader;
 
-enum class Field { real, integer, pattern };
-enum class Symmetry { general, symmetric, skew };
+enum class Field { real, complex, integer, pattern };
+enum class Symmetry { general, symmetric, skew, hermitian };
 
 struct Header {
   bool is_vector = false;
@@ -24,6 +24,12 @@ struct Header {
   Index count = 0;
   Index size_line = 0;
   bool rounds = false;
+
+  [[nodiscard]] Entries no_entries() const {
+    Entries entries{.shape = shape, .exact_sums = field == Field::integer && !rounds};
+    if (field == Field::complex) entries.imaginary.emplace();
+    return entries;
+  }
 
   // Without its size line, a file's first entry is taken for one.
   [[nodiscard]] std::string doubt() const {
@@ -37,7 +43,6 @@ std::string one_of(TextReader& reader, std::string_view what,
   const std::string_view word = reader.word(what);
   std::string lower = lowered(word);
   if (std::ranges::find(choices, lower) != choices.end()) return lower;
-  if (lower == "complex") reader.refuse("complex matrices are not supported");
   reader.refuse(what, " is ", quote(word), "; expected ", joined(choices));
 }
 
@@ -50,17 +55,19 @@ Header read_banner(TextReader& reader) {
   Header header;
   header.is_vector = one_of(reader, "the banner's object", {"matrix", "vector"}) == "vector";
   header.is_array = one_of(reader, "the banner's format", {"coordinate", "array"}) == "array";
-  const std::string field = one_of(reader, "the banner's field",
-                                   {"real", "double", "integer", "unsigned-integer", "pattern"});
+  const std::string field =
+      one_of(reader, "the banner's field",
+             {"real", "double", "complex", "integer", "unsigned-integer", "pattern"});
   const std::string symmetry = one_of(reader, "the banner's symmetry",
                                       {"general", "symmetric", "skew-symmetric", "hermitian"});
   reader.end_line();
 
   if (field.ends_with("integer")) header.field = Field::integer;
   if (field == "pattern") header.field = Field::pattern;
-  if (symmetry != "general") {
-    header.symmetry = symmetry == "skew-symmetric" ? Symmetry::skew : Symmetry::symmetric;
-  }
+  if (field == "complex") header.field = Field::complex;
+  if (symmetry == "symmetric") header.symmetry = Symmetry::symmetric;
+  if (symmetry == "skew-symmetric") header.symmetry = Symmetry::skew;
+  if (symmetry == "hermitian") header.symmetry = Symmetry::hermitian;
   if (header.is_vector && symmetry != "general") reader.refuse("a vector cannot be ", symmetry);
   if (header.is_array && field == "pattern")
     reader.refuse("an array cannot have the field pattern");
@@ -129,6 +136,15 @@ Index usual_index(const char*& at, Index most) {
   return at - begin <= 10 && static_cast<Index>(index) <= most ? static_cast<Index>(index) - 1 : -1;
 }
 
+// Moves past blanks, of which there must be one, and a plain number.
+inline bool usual_number(const char*& at, const char* end, double& value) {
+  if (*at != ' ') return false;
+  while (*at == ' ') ++at;
+  const auto [stop, error] = std::from_chars(at, end, value);
+  at = stop;
+  return error == std::errc{};
+}
+
 // Nearly all lines are two indices and a plain value, which this reads faster. It
 // returns the start of the first other line, and leaves that and its errors to the reader.
 const char* read_usual_lines(const char* line, const char* end, const Header& header,
@@ -139,16 +155,13 @@ const char* read_usual_lines(const char* line, const char* end, const Header& he
     const Index col = usual_index(at, header.shape.cols);
     if (row < 0 || col < 0) break;
     double value = 1;
-    if (header.field == Field::real) {
-      if (*at != ' ') break;
-      while (*at == ' ') ++at;
-      const auto [stop, error] = std::from_chars(at, end, value);
-      if (error != std::errc{}) break;
-      at = stop;
-    }
+    double imaginary = 0;
+    if (header.field != Field::pattern && !usual_number(at, end, value)) break;
+    if (entries.imaginary && !usual_number(at, end, imaginary)) break;
     if (*at == '\r') ++at;
     if (*at != '\n') break;
     add(entries, row, col, value);
+    if (entries.imaginary) entries.imaginary->push_back(imaginary);
     line = at + 1;
   }
   return line;
@@ -168,6 +181,7 @@ void read_lines(TextReader& reader, const Header& header, Entries& entries) {
           header.is_vector ? 0 : read_index(reader, header, "the column index", header.shape.cols));
     }
     entries.values.push_back(read_value(reader, header));
+    if (entries.imaginary) entries.imaginary->push_back(reader.real("the imaginary part"));
     end_data_line(reader);
   }
 }
@@ -177,9 +191,9 @@ template <class Take>
 void read_body(TextReader& reader, const Header& header, const Take& take) {
   struct alignas(64) Piece {
     TextReader reader;
-    Entries entries{};
+    Entries entries;
   };
-  std::vector<Piece> all(available_threads(), {reader});
+  std::vector<Piece> all(available_threads(), {reader, header.no_entries()});
   Index found = 0;
   bool has_more = reader.skip_blank();
   while (has_more) {
@@ -196,6 +210,7 @@ void read_body(TextReader& reader, const Header& header, const Take& take) {
       piece.entries.rows.clear();
       piece.entries.cols.clear();
       piece.entries.values.clear();
+      if (piece.entries.imaginary) piece.entries.imaginary->clear();
     };
     // The calling thread reads on meanwhile.
     const int last = std::min(threads - 1, 1);
@@ -224,6 +239,7 @@ void read_coordinates(TextReader& reader, const Header& header, Entries& entries
     append(entries.rows, piece.rows);
     append(entries.cols, piece.cols);
     append(entries.values, piece.values);
+    if (entries.imaginary && piece.imaginary) append(*entries.imaginary, *piece.imaginary);
   });
 }
 
@@ -236,8 +252,12 @@ void read_array(TextReader& reader, const Header& header, Entries& entries) {
   Index col = 0;
   Index row = top_of(0);
   read_body(reader, header, [&](const Entries& piece) {
-    for (const double value : piece.values) {
-      if (value != 0) add(entries, row, col, value);
+    for (std::size_t i = 0; i < piece.values.size(); ++i) {
+      const double imaginary = piece.imaginary ? (*piece.imaginary)[i] : 0;
+      if (piece.values[i] != 0 || imaginary != 0) {
+        add(entries, row, col, piece.values[i]);
+        if (entries.imaginary) entries.imaginary->push_back(imaginary);
+      }
       if (++row == header.shape.rows) row = top_of(++col);
     }
   });
@@ -266,11 +286,13 @@ void refuse_mirrored_pairs(const TextReader& reader, const Entries& entries) {
   }
 }
 
-void mirror(Entries& entries, double sign) {
+void mirror(Entries& entries, Symmetry symmetry) {
+  const double sign = symmetry == Symmetry::skew ? -1 : 1;
+  const double imaginary_sign = symmetry == Symmetry::symmetric ? 1 : -1;
   for (std::size_t i = 0, count = entries.rows.size(); i < count; ++i) {
-    if (entries.rows[i] != entries.cols[i]) {
-      add(entries, entries.cols[i], entries.rows[i], sign * entries.values[i]);
-    }
+    if (entries.rows[i] == entries.cols[i]) continue;
+    add(entries, entries.cols[i], entries.rows[i], sign * entries.values[i]);
+    if (entries.imaginary) entries.imaginary->push_back(imaginary_sign * (*entries.imaginary)[i]);
   }
 }
 
@@ -282,25 +304,27 @@ Entries parse_matrix_market(io::TextReader& reader, bool rounds) {
   if (!next_data_line(reader)) reader.refuse("the file ends before the size line");
   header.size_line = reader.line();
   io::explaining(header.doubt(), [&] { read_sizes(reader, header); });
-  Entries entries{.shape = header.shape, .exact_sums = header.field == Field::integer && !rounds};
+  Entries entries = header.no_entries();
   (header.is_array ? read_array : read_coordinates)(reader, header, entries);
   if (header.symmetry != Symmetry::general) {
     refuse_mirrored_pairs(reader, entries);
-    mirror(entries, header.symmetry == Symmetry::skew ? -1 : 1);
+    mirror(entries, header.symmetry);
   }
   return entries;
 }
 
 void write_matrix_market(std::ostream& stream, const BlockMatrix& matrix) {
   const Entries entries = matrix.to_entries();
-  stream << "%%MatrixMarket matrix coordinate real general\n";
+  stream << "%%MatrixMarket matrix coordinate " << (entries.imaginary ? "complex" : "real")
+         << " general\n";
   io::write_number(stream, entries.shape.rows, ' ');
   io::write_number(stream, entries.shape.cols, ' ');
   io::write_number(stream, entries.values.size(), '\n');
   for (std::size_t i = 0; i < entries.values.size(); ++i) {
     io::write_number(stream, entries.rows[i] + 1, ' ');
     io::write_number(stream, entries.cols[i] + 1, ' ');
-    io::write_number(stream, entries.values[i], '\n');
+    io::write_number(stream, entries.values[i], entries.imaginary ? ' ' : '\n');
+    if (entries.imaginary) io::write_number(stream, (*entries.imaginary)[i], '\n');
   }
 }
 

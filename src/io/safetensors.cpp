@@ -11,6 +11,7 @@
 #include <nlohmann/json.hpp>
 
 #include "matrix/support.hpp"
+#include "matrix/values.hpp"
 
 namespace tilemul {
 namespace {
@@ -59,11 +60,14 @@ class File {
                                               : "it is not a matrix saved by tilemul.write");
     }
     version_ = integer(field("version"));
-    if (version_ < 1 || version_ > 2) {
+    if (version_ < 1 || version_ > 3) {
       fail<FileError>("it has format version ", version_,
-                      ", and this tilemul reads versions 1 and 2; a newer tilemul may read it");
+                      ", and this tilemul reads versions 1 to 3; a newer tilemul may read it");
     }
   }
+
+  /// Then the values have a last axis for the two parts.
+  [[nodiscard]] bool is_complex() const { return version_ == 3; }
 
   [[nodiscard]] Json field(const char* key) const {
     return Json::parse(header_.at("__metadata__").at(key).get<std::string>());
@@ -139,7 +143,13 @@ BlockMatrix parse_safetensors(std::string_view bytes, std::string_view source) {
     const File file(bytes, kFloatFormat);
     const auto dtype = parse_name<DType>(file.type_of("values"), kFloatTypes, "type of values");
     const std::string_view stored = file.bytes_of("values", size_of(dtype));
-    const Array values = Array::uninitialized(dtype, file.shape_of("values"));
+    const Dims shape = file.shape_of("values");
+    if (file.is_complex() && (size_of(dtype) < 4 || shape.size() == 0 || shape[-1] != 2))
+      fail<FileError>("its complex values have shape ", shape, " in ", dtype,
+                      "; expected pairs of float64 or float32");
+    const Array values = file.is_complex() ? Array::uninitialized(promoted(dtype, DType::complex64),
+                                                                  shape.without_last(1))
+                                           : Array::uninitialized(dtype, shape);
     std::ranges::copy(stored, static_cast<char*>(values.view().data));
     return file.as_seen(BlockMatrix(file.pattern(), values));
   });

@@ -208,7 +208,9 @@ double TextReader::whole(std::string_view what, bool rounds) {
 
 Entries entries_without_values(const BlockMatrix& matrix, std::string_view format) {
   Entries entries = matrix.to_entries();
-  if (std::ranges::any_of(entries.values, [](double value) { return value != 1; })) {
+  if (std::ranges::any_of(entries.values, [](double value) { return value != 1; }) ||
+      (entries.imaginary &&
+       std::ranges::any_of(*entries.imaginary, [](double part) { return part != 0; }))) {
     fail<FileError>(format,
                     " holds no values, and this matrix has some other than 1; write its pattern, "
                     "or choose a format with values");

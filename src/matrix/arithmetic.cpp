@@ -83,10 +83,10 @@ void merge_rows(const Pattern& a, const T* a_values, const Pattern& b, const T* 
   const std::int32_t* b_indices = b.indices().data();
   const auto emit = [&](T first, T second) { combine_run(&first, &second, 1, operation, out++); };
   const auto kept = [](T value, Index is_kept) {
-    Word bits = 0;
-    std::memcpy(&bits, &value, sizeof value);
-    bits &= static_cast<Word>(-is_kept);
-    std::memcpy(&value, &bits, sizeof value);
+    std::array<Word, (sizeof value + 7) / 8> words{};
+    std::memcpy(words.data(), &value, sizeof value);
+    for (Word& bits : words) bits &= static_cast<Word>(-is_kept);
+    std::memcpy(&value, words.data(), sizeof value);
     return value;
   };
   Index x = a_indptr[rows.begin];
@@ -143,7 +143,7 @@ BlockMatrix combine(const BlockMatrix& first, const BlockMatrix& second, Element
   const Index area = pattern.block().area();
   const bool merges = area == 1 && elements == Elements::of_either && a.pattern().masks().empty() &&
                       b.pattern().masks().empty();
-  const Array values = visit_dtype(a.dtype(), [&]<class T>(T) {
+  const Array values = visit_any_dtype(a.dtype(), [&]<class T>(T) {
     const std::vector<T> zeros(is_shared ? 0 : area);
     return computed_values<T>(pattern, batch, [&](Range rows, Index item, T* out) {
       const T* x = item_values<T>(a, batch, item);
@@ -164,6 +164,7 @@ BlockMatrix combine(const BlockMatrix& first, const BlockMatrix& second, Element
   return new_matrix(pattern, values, a.is_transposed());
 }
 
+// The result has the source's type, unless the function makes complex numbers real.
 template <class Function>
 BlockMatrix mapped(const BlockMatrix& matrix, DType dtype, bool keeps_zero,
                    const Function& function) {
@@ -172,13 +173,14 @@ BlockMatrix mapped(const BlockMatrix& matrix, DType dtype, bool keeps_zero,
   const auto indptr = pattern.indptr();
   const Index area = pattern.block().area();
   const Dims batch = batch_of(source);
-  const Array values = visit_dtype(dtype, [&]<class T>(T) {
-    return computed_values<T>(pattern, batch, [&](Range rows, Index item, T* out) {
+  const Array values = visit_any_dtype(dtype, [&]<class T>(T zero) {
+    using Out = std::conditional_t<ComplexElement<T>, decltype(function(widen(zero))), T>;
+    return computed_values<Out>(pattern, batch, [&](Range rows, Index item, Out* out) {
       // A copy, which no store to the values can change.
       const Function own = function;
       const T* from = item_values<T>(source, batch, item);
       for (Index at = indptr[rows.begin] * area, end = indptr[rows.end] * area; at < end; ++at)
-        out[at] = convert<T>(own(widen(from[at])));
+        out[at] = convert<Out>(own(widen(from[at])));
       if (!keeps_zero) clear_fill(pattern, rows, out);
     });
   });
@@ -229,13 +231,37 @@ BlockMatrix multiply_elements(const BlockMatrix& a, const BlockMatrix& b) {
   return combine(a, b, Elements::of_both, std::multiplies());
 }
 
-BlockMatrix scale(const BlockMatrix& matrix, double factor, DType dtype) {
-  return mapped(matrix, dtype, std::isfinite(static_cast<float>(factor)),
-                [factor]<class Sum>(Sum value) { return value * static_cast<Sum>(factor); });
+BlockMatrix scale(const BlockMatrix& matrix, std::complex<double> factor, DType dtype) {
+  const Complex<double> own{factor.real(), factor.imag()};
+  if (own.im != 0) check_convertible(DType::complex128, dtype);
+  const bool is_finite = std::isfinite(static_cast<float>(std::abs(factor)));
+  return mapped(matrix, dtype, is_finite, [own]<class Sum>(Sum value) {
+    const Sum rounded = convert<Sum>(own);
+    if constexpr (ComplexElement<Sum>) {
+      // Its zero would make a NaN of an infinite part.
+      if (own.im == 0) return Sum{value.re * rounded.re, value.im * rounded.re};
+    }
+    return value * rounded;
+  });
 }
 
 BlockMatrix absolute(const BlockMatrix& matrix) {
-  return mapped(matrix, matrix.dtype(), true, [](auto value) { return std::abs(value); });
+  return mapped(matrix, matrix.dtype(), true, []<class Sum>(Sum value) {
+    if constexpr (!ComplexElement<Sum>) {
+      return std::abs(value);
+    } else {
+      // Only squares that overflow or vanish need the slow function.
+      const auto square = value.re * value.re + value.im * value.im;
+      return std::isnormal(square) ? std::sqrt(square) : std::hypot(value.re, value.im);
+    }
+  });
+}
+
+BlockMatrix conjugate(const BlockMatrix& matrix) {
+  return mapped(matrix, matrix.dtype(), true, []<class Sum>(Sum value) {
+    if constexpr (ComplexElement<Sum>) value.im = -value.im;
+    return value;
+  });
 }
 
 BlockMatrix scale(const BlockMatrix& matrix, const ConstView& factors) {
@@ -248,7 +274,7 @@ BlockMatrix scale(const BlockMatrix& matrix, const ConstView& factors) {
   const BlockMatrix source = compact(matrix, factors.dtype);
   const ConstView as_stored = source.is_transposed() ? factors.transposed() : factors;
   const Dims batch = batch_of(source);
-  const Array values = visit_dtype(source.dtype(), [&]<class T>(T) {
+  const Array values = visit_any_dtype(source.dtype(), [&]<class T>(T) {
     return computed_values<T>(source.pattern(), batch, [&](Range rows, Index item, T* out) {
       scale_rows(source.pattern(), rows, item_values<T>(source, batch, item), as_stored, out);
     });

@@ -13,18 +13,17 @@
 namespace tilemul {
 namespace {
 
+// Both have one type.
 void copy_block(const ConstMatrixRef& from, const MatrixRef& to, Shape extent) {
-  visit_dtype(from.dtype, [&]<class From>(From) {
-    visit_dtype(to.dtype, [&]<class To>(To) {
-      const auto* source = reinterpret_cast<const From*>(from.data);
-      auto* target = reinterpret_cast<To*>(to.data);
-      for (Index i = 0; i < extent.rows; ++i) {
-        for (Index j = 0; j < extent.cols; ++j) {
-          target[i * to.row_stride + j * to.col_stride] =
-              convert<To>(source[i * from.row_stride + j * from.col_stride]);
-        }
+  visit_any_dtype(from.dtype, [&]<class T>(T) {
+    const auto* source = reinterpret_cast<const T*>(from.data);
+    auto* target = reinterpret_cast<T*>(to.data);
+    for (Index i = 0; i < extent.rows; ++i) {
+      for (Index j = 0; j < extent.cols; ++j) {
+        target[i * to.row_stride + j * to.col_stride] =
+            source[i * from.row_stride + j * from.col_stride];
       }
-    });
+    }
   });
 }
 
@@ -37,11 +36,11 @@ void clear_absent(BlockMask mask, Index width, const MatrixRef& to, Shape extent
 }
 
 bool all_zero(const ConstMatrixRef& block, Shape extent) {
-  return visit_dtype(block.dtype, [&]<class T>(T) {
+  return visit_any_dtype(block.dtype, [&]<class T>(T) {
     const auto* elements = reinterpret_cast<const T*>(block.data);
     for (Index i = 0; i < extent.rows; ++i) {
       for (Index j = 0; j < extent.cols; ++j) {
-        if (widen(elements[i * block.row_stride + j * block.col_stride]) != 0) return false;
+        if (!is_zero(elements[i * block.row_stride + j * block.col_stride])) return false;
       }
     }
     return true;
@@ -144,10 +143,6 @@ BlockMatrix BlockMatrix::astype(DType dtype) const { return compact_copy(*this, 
 
 BlockMatrix BlockMatrix::with_pattern(const Pattern& pattern) const {
   check_same_grid(pattern_, pattern);
-  return copy_as(pattern, dtype());
-}
-
-BlockMatrix BlockMatrix::copy_as(const Pattern& pattern, DType dtype) const {
   std::vector<Index> new_number(pattern_.num_blocks(), -1);
   const auto old_indptr = pattern_.indptr();
   const auto old_indices = pattern_.indices();
@@ -161,7 +156,7 @@ BlockMatrix BlockMatrix::copy_as(const Pattern& pattern, DType dtype) const {
     }
   }
 
-  const Array values = Array::zeros(dtype, values_shape(values_.shape.without_last(3), pattern));
+  const Array values = Array::zeros(dtype(), values_shape(values_.shape.without_last(3), pattern));
   const Index num_blocks = pattern.num_blocks();
   const Index area = pattern.block().area();
   const Index width = pattern.block().cols;
@@ -211,9 +206,10 @@ Entries BlockMatrix::to_entries() const {
   entries.rows.reserve(count);
   entries.cols.reserve(count);
   entries.values.reserve(count);
+  if (is_complex(dtype())) entries.imaginary.emplace().reserve(count);
   const Masks masks = Masks::of(pattern_);
   const Index width = pattern_.block().cols;
-  visit_dtype(dtype(), [&]<class T>(T) {
+  visit_any_dtype(dtype(), [&]<class T>(T) {
     for_each_stored(*this, [&](Index, const BlockPlace& place, const ConstMatrixRef& block) {
       const BlockMask mask = masks[place.number];
       const auto* elements = reinterpret_cast<const T*>(block.data);
@@ -222,7 +218,9 @@ Entries BlockMatrix::to_entries() const {
           if (!mask.has(i * width + j)) continue;
           entries.rows.push_back(static_cast<std::int32_t>(place.row + i));
           entries.cols.push_back(static_cast<std::int32_t>(place.col + j));
-          entries.values.push_back(widen(elements[i * block.row_stride + j * block.col_stride]));
+          const T value = elements[i * block.row_stride + j * block.col_stride];
+          entries.values.push_back(convert<double>(value));
+          if constexpr (ComplexElement<T>) entries.imaginary->push_back(value.im);
         }
       }
     });

@@ -15,23 +15,24 @@
 namespace tilemul {
 namespace {
 
-double with_repeat(double sum, const Entries& entries, Index at) {
-  const double value = entries.values[at];
+double with_repeat(double sum, double value, bool is_exact) {
   const double total = sum + value;
   if (!std::isfinite(sum) || !std::isfinite(value)) return total;
   if (std::isinf(total)) {
     fail<DTypeError>("the sum of the repeats ", sum, " and ", value, " is too large for float64");
   }
   // Taking away the larger term is exact, so it shows any rounding.
-  if (entries.exact_sums && (total - sum != value || total - value != sum)) {
+  if (is_exact && (total - sum != value || total - value != sum)) {
     fail<DTypeError>("the repeats of an element add up to an integer near ", total,
                      " that float64 cannot hold; name a dtype to round it");
   }
   return total;
 }
 
+// One part of each element, which has so many `parts`.
 template <class T>
-void fill_rows(const Pattern& pattern, const Entries& entries, Range rows, T* values) {
+void fill_rows(const Pattern& pattern, const Entries& entries, const std::vector<double>& given,
+               Range rows, T* values, Index parts) {
   const Shape block = pattern.block();
   const auto indptr = pattern.indptr();
   const auto indices = pattern.indices();
@@ -42,18 +43,18 @@ void fill_rows(const Pattern& pattern, const Entries& entries, Range rows, T* va
   for (Index at = first_of(rows.begin), end = first_of(rows.end); at < end;) {
     const std::int32_t row = entries.rows[at];
     const Index block_row = block_row_of(row);
-    T* const own = values + (row - block_row * block.rows) * block.cols;
+    T* const own = values + (row - block_row * block.rows) * block.cols * parts;
     for (Index number = indptr[block_row]; at < end && entries.rows[at] == row;) {
       const std::int32_t col = entries.cols[at];
-      double sum = entries.values[at++];
+      double sum = given[at++];
       while (at < end && entries.cols[at] == col && entries.rows[at] == row)
-        sum = with_repeat(sum, entries, at++);
+        sum = with_repeat(sum, given[at++], entries.exact_sums);
       const T rounded = convert<T>(sum);
       if (std::isinf(widen(rounded)) && !std::isinf(sum)) {
         fail<DTypeError>("the value ", sum, " is too large for ", kDTypeOf<T>);
       }
       while (col >= (indices[number] + 1) * block.cols) ++number;
-      own[number * block.area() + col - indices[number] * block.cols] = rounded;
+      own[(number * block.area() + col - indices[number] * block.cols) * parts] = rounded;
       // A block of one column holds no more of this row; said here, it spares a wrong guess above.
       number += block.cols == 1 ? 1 : 0;
     }
@@ -136,17 +137,22 @@ Pattern Pattern::from_elements(const Entries& entries, Shape block) {
 BlockMatrix filled(const Pattern& covering, const Entries& ordered, DType dtype) {
   const Dims shape = values_shape({}, covering);
   const Index count = std::ssize(ordered.rows);
-  const Array values = covering.block().area() == 1 ? Array::uninitialized(dtype, shape)
-                                                    : Array::zeros(dtype, shape);
+  if (ordered.imaginary) check_convertible(DType::complex128, dtype);
+  const Index parts = is_complex(dtype) ? 2 : 1;
+  const Array values = covering.block().area() * parts == 1 ? Array::uninitialized(dtype, shape)
+                                                            : Array::zeros(dtype, shape);
   const int threads = threads_for(count);
   const auto first_row_of = [&](int thread) -> Index {
     const Index at = count * thread / threads;
     return at == count ? ordered.shape.rows : ordered.rows[at];
   };
   run_and_rethrow(threads, [&](int thread) {
-    visit_dtype(dtype, [&]<class T>(T) {
-      fill_rows(covering, ordered, {first_row_of(thread), first_row_of(thread + 1)},
-                static_cast<T*>(values.view().data));
+    visit_dtype(real_type(dtype), [&]<class T>(T) {
+      const Range rows{first_row_of(thread), first_row_of(thread + 1)};
+      T* const first = static_cast<T*>(values.view().data);
+      fill_rows(covering, ordered, ordered.values, rows, first, parts);
+      if (ordered.imaginary)
+        fill_rows(covering, ordered, *ordered.imaginary, rows, first + 1, parts);
     });
   });
   return BlockMatrix(covering, values).assume_zero_fill();

@@ -38,6 +38,10 @@ bool check(const Entries& entries) {
     fail<ShapeError>("entries has ", count, " rows, ", entries.cols.size(), " columns and ",
                      entries.values.size(), " values; expected as many of each");
   }
+  if (entries.imaginary && std::ssize(*entries.imaginary) != count) {
+    fail<ShapeError>("entries has ", count, " values, but ", entries.imaginary->size(),
+                     " imaginary parts");
+  }
   std::uint64_t previous = 0;
   Index falls = 0;
   for (Index i = 0; i < count; ++i) {
@@ -143,6 +147,13 @@ void sort_into(const Entries& entries, Entries& sorted) {
 
 const Entries& in_row_order(const Entries& entries, Entries& spare) {
   if (check(entries)) return entries;  // NOLINT(*-return-const-ref-from-parameter)
+  spare.imaginary = entries.imaginary;
+  if (spare.imaginary) {
+    // The sort is stable, so both parts move alike.
+    Entries parts{entries.shape, entries.rows, entries.cols, *std::move(spare.imaginary)};
+    sort_into(parts, parts);
+    spare.imaginary = std::move(parts.values);
+  }
   sort_into(entries, spare);
   return spare;
 }

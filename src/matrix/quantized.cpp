@@ -109,6 +109,7 @@ QuantizedMatrix QuantizedMatrix::from(const BlockMatrix& matrix) {
   const ConstView& source = matrix.values();
   const Pattern& pattern = matrix.pattern();
   check_on_host(source, "the matrix");
+  check_real(source.dtype, "a matrix to quantise");
   if (source.rank() != 3) {
     fail<ShapeError>("the values have shape ", source.shape,
                      "; only a single matrix can be quantised, not a batch");
@@ -186,7 +187,7 @@ QuantizedMatrix QuantizedMatrix::transposed() const {
 BlockMatrix QuantizedMatrix::dequantize(DType dtype) const {
   const Array floats = Array::zeros(dtype, values_shape({}, pattern()));
   const Shape block = pattern().block();
-  visit_dtype(dtype, [&]<class T>(T) {
+  visit_any_dtype(dtype, [&]<class T>(T) {
     T* elements = floats.data<T>();
     for_each_element(pattern(), [&](const BlockPlace& place, Index i, Index j, Index row) {
       const Index at = position_of(block, place, i, j);

@@ -240,7 +240,7 @@ BlockMatrix on_pattern(const BlockMatrix& matrix, const Pattern& pattern) {
   check_on_host(matrix.values(), "the matrix");
   const ElementRows elements(own, matrix.values().strides);
   const Dims batch = batch_of(matrix);
-  const Array values = visit_dtype(matrix.dtype(), [&]<class T>(T) {
+  const Array values = visit_any_dtype(matrix.dtype(), [&]<class T>(T) {
     return computed_values<T>(pattern, batch, [&](Range rows, Index item, T* to) {
       move_elements(elements, item_values<T>(matrix, batch, item), pattern, rows, to);
     });
@@ -294,7 +294,7 @@ CompressedRows compressed_rows(const BlockMatrix& matrix, Range rows) {
   indices.resize(indptr.back());
   const Array values = Array::uninitialized(matrix.dtype(), {indptr.back()});
   parts.for_each([&](Range part) {
-    visit_dtype(matrix.dtype(), [&]<class T>(T) {
+    visit_any_dtype(matrix.dtype(), [&]<class T>(T) {
       const T* from = item_values<T>(matrix, {}, 0);
       T* to = values.data<T>() + indptr[part.begin];
       std::int32_t* next = indices.data() + indptr[part.begin];

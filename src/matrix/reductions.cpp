@@ -8,8 +8,8 @@
 namespace tilemul {
 namespace {
 
-template <class T>
-void add_along_rows(const Pattern& pattern, Range rows, const T* values, double* sums) {
+template <class T, class Sum>
+void add_along_rows(const Pattern& pattern, Range rows, const T* values, Sum* sums) {
   const auto indptr = pattern.indptr();
   const Shape block = pattern.block();
   const Index all_rows = pattern.shape().rows;
@@ -18,12 +18,12 @@ void add_along_rows(const Pattern& pattern, Range rows, const T* values, double*
     const Index group = row < grid_rows ? 0 : row / grid_rows;
     const Index top = (row - group * grid_rows) * block.rows;
     for (Index i = 0; i < std::min(block.rows, all_rows - top); ++i) {
-      double sum = 0;
+      Sum sum{};
       for (Index number = indptr[row]; number < indptr[row + 1]; ++number) {
         const T* line = values + number * block.area() + i * block.cols;
         // Apart from the running sum, so that the blocks' additions overlap.
-        double part = widen(line[0]);
-        for (Index j = 1; j < block.cols; ++j) part += widen(line[j]);
+        Sum part = convert<Sum>(line[0]);
+        for (Index j = 1; j < block.cols; ++j) part += convert<Sum>(line[j]);
         sum += part;
       }
       sums[group * all_rows + top + i] = sum;
@@ -31,8 +31,8 @@ void add_along_rows(const Pattern& pattern, Range rows, const T* values, double*
   }
 }
 
-template <class T>
-void add_along_columns(const Pattern& pattern, Range columns, const T* values, double* sums) {
+template <class T, class Sum>
+void add_along_columns(const Pattern& pattern, Range columns, const T* values, Sum* sums) {
   const Index* indptr = pattern.indptr().data();
   const std::int32_t* indices = pattern.indices().data();
   const Shape block = pattern.block();
@@ -45,12 +45,12 @@ void add_along_columns(const Pattern& pattern, Range columns, const T* values, d
         const Index left = indices[number] * block.cols;
         const T* top = values + number * block.area();
         if (block.area() == 1) {
-          sums[left] += widen(*top);
+          sums[left] += convert<Sum>(*top);
           continue;
         }
         for (Index j = 0; j < std::min(block.cols, cols - left); ++j) {
-          double part = widen(top[j]);
-          for (Index i = 1; i < block.rows; ++i) part += widen(top[i * block.cols + j]);
+          Sum part = convert<Sum>(top[j]);
+          for (Index i = 1; i < block.rows; ++i) part += convert<Sum>(top[i * block.cols + j]);
           sums[left + j] += part;
         }
       }
@@ -93,10 +93,11 @@ Array row_sums(const BlockMatrix& matrix) {
   const Dims batch = batch_of(source);
   Dims shape = batch_and_groups(source);
   shape.push_back(source.shape().rows);
-  Array all = Array::zeros(DType::float64, shape);
+  Array all = Array::zeros(promoted(source.dtype(), DType::float64), shape);
   for (Index item = 0; pattern.num_blocks() > 0 && item < batch.product(); ++item) {
-    double* sums = all.data<double>() + item * pattern.num_masks() * shape[-1];
-    visit_dtype(source.dtype(), [&]<class T>(T) {
+    visit_any_dtype(source.dtype(), [&]<class T>(T) {
+      using Sum = std::conditional_t<ComplexElement<T>, Complex<double>, double>;
+      Sum* sums = all.data<Sum>() + item * pattern.num_masks() * shape[-1];
       const T* values = item_values<T>(source, batch, item);
       if (source.is_transposed()) {
         split_columns(pattern, [&](Range part) { add_along_columns(pattern, part, values, sums); });
@@ -125,7 +126,7 @@ Array diagonal(const BlockMatrix& matrix, Index offset) {
   const RowParts parts = RowParts::even(length, kStepsOfASearch);
   for (Index each = 0; length > 0 && each < batch.product() * groups; ++each) {
     parts.for_each([&](Range places) {
-      visit_dtype(matrix.dtype(), [&]<class T>(T) {
+      visit_any_dtype(matrix.dtype(), [&]<class T>(T) {
         copy_diagonal(pattern, each % groups, corner, places,
                       item_values<T>(matrix, batch, each / groups), matrix.values().strides,
                       all.data<T>() + each * length);

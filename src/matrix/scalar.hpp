@@ -14,6 +14,32 @@ static inline std::uint32_t bits_of(float value) {
 }
 static inline float float_of(std::uint32_t bits) { return __builtin_bit_cast(float, bits); }
 
+/// Lies as std::complex does. Its product is the textbook's, as in NumPy, where the standard
+/// library's calls a function to recover infinities.
+template <class T>
+struct Complex {
+  using value_type = T;
+  T re;
+  T im;
+
+  [[gnu::always_inline]] [[nodiscard]] T imag() const { return im; }
+
+  [[gnu::always_inline]] friend Complex operator+(Complex a, Complex b) {
+    return {a.re + b.re, a.im + b.im};
+  }
+  [[gnu::always_inline]] friend Complex operator-(Complex a, Complex b) {
+    return {a.re - b.re, a.im - b.im};
+  }
+  [[gnu::always_inline]] friend Complex operator*(Complex a, Complex b) {
+    return {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
+  }
+  [[gnu::always_inline]] void operator+=(Complex other) { *this = *this + other; }
+};
+
+template <class T>
+static inline Complex<T> widen(Complex<T> value) {
+  return value;
+}
 static inline double widen(double value) { return value; }
 static inline float widen(float value) { return value; }
 static inline float widen(BFloat16 value) { return float_of(std::uint32_t{value.bits} << 16); }
@@ -45,8 +71,8 @@ static inline Float16 round_to_float16(float value) {
 
 static inline BFloat16 round_to_bfloat16(float value) {
   const std::uint32_t bits = bits_of(value);
-  const bool is_nan = (bits & 0x7fffffffU) > 0x7f800000U;
-  const std::uint32_t rounded = is_nan ? bits | 0x400000U : bits + 0x7fffU + (bits >> 16 & 1U);
+  const bool is_number = (bits & 0x7fffffffU) <= 0x7f800000U;
+  const std::uint32_t rounded = is_number ? bits + 0x7fffU + (bits >> 16 & 1U) : bits | 0x400000U;
   return {static_cast<std::uint16_t>(rounded >> 16)};
 }
 
@@ -60,10 +86,17 @@ static inline float round_to_odd(double value) {
   return float_of((bits_of(nearest) - (went_outward ? 1U : 0U)) | 1U);
 }
 
+/// A complex number that becomes real loses its imaginary part.
 template <class To, class From>
 static inline To convert(From value) {
   if constexpr (std::is_same_v<To, From>) {
     return value;
+  } else if constexpr (ComplexElement<To>) {
+    using Part = typename To::value_type;
+    if constexpr (ComplexElement<From>) return {convert<Part>(value.re), convert<Part>(value.im)};
+    return {convert<Part>(value), 0};
+  } else if constexpr (ComplexElement<From>) {
+    return convert<To>(value.re);
   } else if constexpr (std::is_same_v<To, Float16>) {
     return round_to_float16(round_to_odd(widen(value)));
   } else if constexpr (std::is_same_v<To, BFloat16>) {
@@ -73,13 +106,37 @@ static inline To convert(From value) {
   }
 }
 
-/// Calls `function` with a value of the type that `dtype` names.
+template <class T>
+static inline bool is_zero(T value) {
+  if constexpr (ComplexElement<T>)
+    return value.re == 0 && value.im == 0;
+  else
+    return widen(value) == 0;
+}
+
+template <class T>
+static inline bool is_nan(T value) {
+  if constexpr (ComplexElement<T>)
+    return is_nan(value.re) || is_nan(value.im);
+  else
+    return __builtin_isnan(widen(value));
+}
+
+/// Calls `function` with a value of the real type that `dtype` names.
 template <class Function>
 static inline decltype(auto) visit_dtype(DType dtype, const Function& function) {
   if (dtype == DType::float32) return function(float{});
   if (dtype == DType::float64) return function(double{});
   if (dtype == DType::float16) return function(Float16{});
   return function(BFloat16{});
+}
+
+/// The same for real and complex types.
+template <class Function>
+static inline decltype(auto) visit_any_dtype(DType dtype, const Function& function) {
+  if (dtype == DType::complex128) return function(Complex<double>{});
+  if (dtype == DType::complex64) return function(Complex<float>{});
+  return visit_dtype(dtype, function);
 }
 
 }  // namespace tilemul

@@ -37,6 +37,17 @@ void check_float(DType dtype, std::string_view argument) {
   }
 }
 
+void check_real(DType dtype, std::string_view argument) {
+  if (is_complex(dtype)) fail<DTypeError>(argument, " has dtype ", dtype, "; here it must be real");
+}
+
+void check_convertible(DType from, DType to) {
+  if (is_complex(from) && !is_complex(to)) {
+    fail<DTypeError>("the values are complex, and ", to,
+                     " would drop their imaginary parts; use complex128 or complex64");
+  }
+}
+
 void check_view(const ConstView& view, std::string_view argument) {
   check_float(view.dtype, argument);
   if (view.shape.size() != view.strides.size()) {

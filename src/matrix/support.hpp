@@ -49,6 +49,10 @@ void check_on_host(const ConstView& view, std::string_view argument);
 
 /// Refuses int8.
 void check_float(DType dtype, std::string_view argument);
+/// Refuses complex types.
+void check_real(DType dtype, std::string_view argument);
+/// Refuses to drop imaginary parts.
+void check_convertible(DType from, DType to);
 
 /// Refuses a view whose shape and strides describe no array.
 void check_view(const ConstView& view, std::string_view argument);

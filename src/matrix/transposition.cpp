@@ -108,7 +108,7 @@ BlockMatrix untransposed(const BlockMatrix& matrix) {
   const Transposition& turned = Transposition::of(matrix.pattern());
   const auto indptr = turned.pattern.indptr();
   const Dims batch = batch_of(source);
-  const Array values = visit_dtype(source.dtype(), [&]<class T>(T) {
+  const Array values = visit_any_dtype(source.dtype(), [&]<class T>(T) {
     return computed_values<T>(turned.pattern, batch, [&](Range rows, Index item, T* to) {
       turn_blocks(item_values<T>(source, batch, item), turned.sources.data(),
                   turned.pattern.block(), {indptr[rows.begin], indptr[rows.end]}, to);

@@ -6,8 +6,8 @@
 namespace tilemul {
 namespace {
 
-constexpr std::array<std::string_view, 5> kDTypeNames{"float64", "float32", "float16", "bfloat16",
-                                                      "int8"};
+constexpr std::array<std::string_view, 7> kDTypeNames{
+    "float64", "float32", "float16", "bfloat16", "int8", "complex128", "complex64"};
 constexpr std::array<std::string_view, 3> kKeepNames{"all", "lower", "upper"};
 constexpr std::array<std::string_view, 5> kActivationNames{"none", "relu", "gelu", "gelu_tanh",
                                                            "silu"};

@@ -35,18 +35,18 @@ bool is_fill_zero(const BlockMatrix& matrix) {
   const Dims batch = batch_of(matrix);
   const RowParts parts =
       masks.empty() ? RowParts::even(std::ssize(pattern.indptr()) - 1) : RowParts::of(pattern);
-  std::atomic<bool> is_zero{true};
-  for (Index item = 0; is_zero && item < batch.product(); ++item) {
+  std::atomic<bool> is_clear{true};
+  for (Index item = 0; is_clear && item < batch.product(); ++item) {
     parts.for_each([&](Range rows) {
-      visit_dtype(matrix.dtype(), [&]<class T>(T) {
+      visit_any_dtype(matrix.dtype(), [&]<class T>(T) {
         const T* values = item_values<T>(matrix, batch, item);
         bool found = false;
-        for_each_fill(pattern, masks, rows, [&](Index at) { found |= widen(values[at]) != 0; });
-        if (found) is_zero = false;
+        for_each_fill(pattern, masks, rows, [&](Index at) { found |= !is_zero(values[at]); });
+        if (found) is_clear = false;
       });
     });
   }
-  return is_zero;
+  return is_clear;
 }
 
 }  // namespace
@@ -86,12 +86,13 @@ BlockMatrix new_matrix(const Pattern& pattern, const Array& values, bool is_tran
 BlockMatrix compact_copy(const BlockMatrix& matrix, DType dtype) {
   check_on_host(matrix.values(), "the matrix");
   check_float(dtype, "an array");
+  check_convertible(matrix.dtype(), dtype);
   const Pattern& pattern = matrix.pattern();
   const auto indptr = pattern.indptr();
   const Dims batch = batch_of(matrix);
-  const Array values = visit_dtype(dtype, [&]<class To>(To) {
+  const Array values = visit_any_dtype(dtype, [&]<class To>(To) {
     return computed_values<To>(pattern, batch, [&](Range rows, Index item, To* to) {
-      visit_dtype(matrix.dtype(), [&]<class From>(From) {
+      visit_any_dtype(matrix.dtype(), [&]<class From>(From) {
         copy_blocks(item_values<From>(matrix, batch, item), matrix.values().strides,
                     pattern.block(), {indptr[rows.begin], indptr[rows.end]}, to);
       });

@@ -13,7 +13,9 @@ namespace tilemul {
 /// The type that holds both.
 constexpr DType promoted(DType a, DType b) {
   if (a == b) return a;
-  return a == DType::float64 || b == DType::float64 ? DType::float64 : DType::float32;
+  const bool is_double = real_type(a) == DType::float64 || real_type(b) == DType::float64;
+  if (is_complex(a) || is_complex(b)) return is_double ? DType::complex128 : DType::complex64;
+  return is_double ? DType::float64 : DType::float32;
 }
 
 inline Dims batch_of(const BlockMatrix& matrix) { return matrix.values().shape.without_last(3); }

@@ -99,7 +99,7 @@ double estimated_time(CanonicalProblem form, const Workload& workload) {
     return tiling.cycles * (1 + 0.015 * halvings) * (tiling.tallest_supernode > 1 ? 1.1 : 1);
   };
   if (workload.size) return cycles(*workload.size);
-  const double vector_weight = workload.dtype == DType::float64 ? 0.5 : 0.15;
+  const double vector_weight = size_of(workload.dtype) >= 8 ? 0.5 : 0.15;
   return std::pow(cycles(1), vector_weight) * std::pow(cycles(128), 1 - vector_weight);
 }
 

@@ -14,6 +14,9 @@ void check_size(Index size);
 /// split between threads; large ones only add panels.
 Index size_class(Index size);
 
+/// Real operands give a real result, and complex ones a complex one.
+void check_out_dtype(DType operands, DType out);
+
 /// Checks a problem, and fills in its optional types.
 Problem resolved(Problem problem);
 

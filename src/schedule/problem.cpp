@@ -29,6 +29,14 @@ Index size_class(Index size) {
   return static_cast<Index>(std::bit_ceil(static_cast<std::uint64_t>(std::min(size, kLargest))));
 }
 
+void check_out_dtype(DType operands, DType out) {
+  check_float(out, "the output");
+  if (is_complex(operands) != is_complex(out)) {
+    fail<DTypeError>("the output has dtype ", out, ", but a product of ", operands, " is ",
+                     is_complex(operands) ? "complex" : "real");
+  }
+}
+
 Problem resolved(Problem problem) {
   check_size(problem.size);
   if (problem.op == Op::sampled && problem.transpose) {
@@ -49,7 +57,7 @@ Problem resolved(Problem problem) {
   }
   problem.partial_dtype = partial;
   problem.out_dtype = problem.out_dtype.value_or(is_int8 ? sum : problem.dtype);
-  check_float(*problem.out_dtype, "the output");
+  check_out_dtype(problem.dtype, *problem.out_dtype);
   return problem;
 }
 

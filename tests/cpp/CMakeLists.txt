@@ -80,6 +80,7 @@ tilemul_add_test(tests OBJECTS shared_tests kernel_tests cpu_backends distribute
   thread_ranks SOURCES
   algebra_test.cpp
   cache_test.cpp
+  complex_test.cpp
   cpu_fault_test.cpp
   effort_test.cpp
   elements_test.cpp

@@ -18,7 +18,14 @@ METHODS = ["strip", "stripv0", "block", "block-naive", "block-group2", "static"]
 
 
 def normal(shape, dtype=np.float32, seed=0):
-    return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
+    draw = np.random.default_rng(seed).standard_normal
+    return (draw(shape) + 1j * draw(shape) if np.dtype(dtype).kind == "c" else draw(shape)).astype(
+        dtype
+    )
+
+
+def widened(array):
+    return np.asarray(array, np.complex128 if np.iscomplexobj(array) else np.float64)
 
 
 def with_values(pattern, dtype=np.float32, batch=(), seed=1):
@@ -33,10 +40,12 @@ def random_matrix(shape=(40, 50), block=4, density=0.3, dtype=np.float32, groups
 
 def dense_of(w):
     p = w.pattern
-    values = np.asarray(w.values, np.float64)
+    values = widened(w.values)
     (rows, cols), (height, width) = p.shape, p.block
     lines = -(-rows // height)
-    dense = np.zeros((*values.shape[:-3], p.groups or 1, lines * height, cols + width))
+    dense = np.zeros(
+        (*values.shape[:-3], p.groups or 1, lines * height, cols + width), values.dtype
+    )
     for line in range(len(p.indptr) - 1):
         top = line % lines * height
         for block in range(p.indptr[line], p.indptr[line + 1]):
@@ -57,17 +66,21 @@ def element_mask(pattern):
 
 def assert_product(result, a, b, mask=True):
     """Within a roundoff of the sum's type for each term, and one of the result's type."""
-    summed = np.float64 if a.dtype == b.dtype == np.float64 else np.float32
+    summed = (
+        np.float64 if a.dtype == b.dtype and a.dtype in (np.float64, np.complex128) else np.float32
+    )
     stored = ml_dtypes.finfo(result.dtype)
     if isinstance(result, tm.BlockMatrix):
         result = dense_of(result)
-    a, b = (dense_of(x) if isinstance(x, tm.BlockMatrix) else x.astype(np.float64) for x in (a, b))
+    a, b = (dense_of(x) if isinstance(x, tm.BlockMatrix) else widened(x) for x in (a, b))
     exact = (a @ b) * mask
     assert result.shape == exact.shape
     terms = (a != 0).astype(np.float64) @ (b != 0).astype(np.float64)
+    # Each part of a complex product is a sum of two.
+    terms *= 2 if np.iscomplexobj(exact) else 1
     bound = np.finfo(summed).eps * (terms + 1) * (abs(a) @ abs(b)) * mask
     bound = bound + float(stored.eps) * abs(exact) + float(stored.smallest_subnormal)
-    assert np.all(abs(result.astype(np.float64) - exact) <= bound)
+    assert np.all(abs(widened(result) - exact) <= bound)
 
 
 def assert_plan(plan, size=None):

@@ -8,6 +8,7 @@ from helpers import dense_of
 
 BLOCKS = [1, 1, 2, 3, 3, 4, 6, 8, 16, (1, 4), (3, 2), (5, 7), (9, 19), (2, 70), (67, 3)]
 TYPES = ["float64", "float64", "float32"]
+COMPLEX = ["complex128", "complex64"]
 
 
 def pick(rng, options):
@@ -22,6 +23,9 @@ def on(pattern, rng, dtype="float64", batch=()):
     """With NaN wherever values must be ignored; or zero there, as conversions leave them."""
     shape = (*batch, pattern.num_blocks, *pattern.block)
     values = (rng.integers(1, 4, shape) * rng.choice([-1, 1], shape)).astype(dtype)
+    if values.dtype.kind == "c":
+        # These have whole absolute values.
+        values *= rng.choice([1, 1j, 3 + 4j, 4 - 3j], shape)
     clean = tm.BlockMatrix(pattern, values).copy()
     if rng.random() < 0.4:
         return clean
@@ -58,7 +62,7 @@ def twin(w):
 def assert_same(result, expected):
     """In kind, shape, type and every value."""
     is_matrix = scipy.sparse.issparse(expected) and expected.ndim == 2
-    if is_matrix and expected.dtype.kind == "f":
+    if is_matrix and expected.dtype.kind in "fc":
         assert isinstance(result, tm.BlockMatrix)
         # What `values` holds for absent elements and padding is zero.
         assert np.count_nonzero(result.values) == np.count_nonzero(dense_of(result))

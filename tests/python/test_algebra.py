@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 import tilemul as tm
 from helpers import assert_product, dense_of, normal, random_matrix, with_values
-from sparse_samples import assert_same, elements, on, sample, side, twin
+from sparse_samples import COMPLEX, TYPES, assert_same, elements, on, pick, sample, side, twin
 
 FORMATS = ["csr", "csc", "coo", "bsr", "dia", "dok", "lil"]
 OF_ONE = {
@@ -88,6 +88,8 @@ OF_ONE = {
     "lists": lambda a: a[[0, -1, 0]][:, np.arange(a.shape[1]) % 2 == 0],
     "pairs": lambda a: a[[0, -1], [-1, 0]],
 }
+# NumPy refuses the first for any complex array, and makes NaNs of the second.
+ONLY_REAL = {"added in place", "times infinity"}
 OF_TWO = {
     "+": (operator.add, np.logical_or),
     "-": (operator.sub, np.logical_or),
@@ -101,6 +103,26 @@ def test_one_matrix(name):
     for _ in range(12):
         w = sample(rng, (side(rng), side(rng)))
         assert_same(OF_ONE[name](w), OF_ONE[name](twin(w)))
+
+
+@pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning", "ignore:invalid value")
+@pytest.mark.parametrize("name", sorted(set(OF_ONE) - ONLY_REAL))
+def test_one_complex_matrix(name):
+    rng = np.random.default_rng(list(name.encode()))
+    for dtype in COMPLEX * 3:
+        w = sample(rng, (side(rng), side(rng)), dtype=dtype)
+        assert_same(OF_ONE[name](w), OF_ONE[name](twin(w)))
+
+
+@pytest.mark.parametrize("name", OF_TWO)
+def test_two_matrices_of_which_one_is_complex(name):
+    rng = np.random.default_rng(list(name.encode()))
+    operation, _ = OF_TWO[name]
+    for dtype in COMPLEX * 20:
+        a = sample(rng, (side(rng), side(rng)), dtype=dtype)
+        b = sample(rng, a.shape, pick(rng, [a.pattern.block, None]), pick(rng, TYPES + COMPLEX))
+        assert_same(operation(a, b), operation(twin(a), twin(b)))
+        assert_same(operation(b, twin(a)), operation(twin(b), twin(a)))
 
 
 @pytest.mark.parametrize("name", OF_TWO)

@@ -46,6 +46,14 @@ def test_the_elastic_body_moves_alike_with_and_without_its_line():
     assert ours == pytest.approx(theirs, rel=1e-5)
 
 
+def test_the_quantum_state_evolves_alike_with_and_without_its_line():
+    result = with_tilemul.run(ROOT / "examples/spin_chain.py", 8, 3)
+    assert result.returncode == 0, result.stderr
+    theirs, ours = map(float, re.findall(r"fallen to (\S+)", result.stdout))
+    assert 0.01 < abs(theirs) < 0.9
+    assert ours == pytest.approx(theirs, abs=2e-8)
+
+
 def test_the_attention_example_learns_what_only_the_global_block_shows():
     pytest.importorskip("torch")
     result = with_torch.run(ROOT / "examples/long_attention.py", "--length", 1024)

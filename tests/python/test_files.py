@@ -164,7 +164,6 @@ BROKEN = [
     ("a.npy", b"", "EOF"),
     ("a.npy", npy(np.eye(2), (10**6, 10**6)), "promises 8000000000000 bytes"),
     ("a.npy", npy(np.array([None])), "pickled"),
-    ("a.npy", npy(np.eye(2) * 1j), "complex"),
     ("a.npy", npy(np.array([["a"]])), "dtype"),
     ("a.npz", b"text", "not a zip file"),
     ("a.npz", npz(data=np.array([None])), "pickled"),
@@ -176,7 +175,7 @@ BROKEN = [
     ("a.npz", npz(data=np.ones((1, 0, 2))), "cannot read"),
     ("a.safetensors", ours()[:-1], "damaged"),
     ("a.safetensors", ours(format="pt"), "not a matrix"),
-    ("a.safetensors", ours(version="3"), "newer"),
+    ("a.safetensors", ours(version="4"), "newer"),
     ("a.safetensors", ours(block="[0, 1]"), "block is 0x1"),
     ("a.safetensors", ours({"indices": np.array([1])}), "out of range"),
     ("a.safetensors", ours({"values": np.ones((2, 1, 1))}), "values has shape"),
@@ -269,28 +268,30 @@ def plainly_parsed(path):
     banner, *lines = (
         line.split() for line in path.read_text().lower().splitlines() if line.strip()
     )
-    _, kind, layout, _, symmetry = banner
+    _, kind, layout, field, symmetry = banner
+
+    def number(words):
+        return complex(*map(float, words)) if field == "complex" else float((*words, 1)[0])
+
     sizes, *body = (line for line in lines if not line[0].startswith("%"))
-    dense = np.zeros((int(sizes[0]), 1 if kind == "vector" else int(sizes[1])))
+    dense = np.zeros((int(sizes[0]), 1 if kind == "vector" else int(sizes[1])), complex)
     if layout == "array":
         lowest = {"general": -np.inf, "skew-symmetric": 1}.get(symmetry, 0)
         places = [(i, j) for j, i in np.ndindex(dense.T.shape) if i - j >= lowest]
-        dense[tuple(zip(*places, strict=True))] = [float(line[0]) for line in body]
+        dense[tuple(zip(*places, strict=True))] = [number(line) for line in body]
     else:
         for line in body:
-            row, col, value = (line[0], 1, line[1]) if kind == "vector" else (*line, 1)[:3]
-            dense[int(row) - 1, int(col) - 1] += float(value)
+            row, col, *value = (line[0], 1, *line[1:]) if kind == "vector" else line
+            dense[int(row) - 1, int(col) - 1] += number(value)
     if symmetry != "general":
-        dense += (-1 if symmetry == "skew-symmetric" else 1) * (dense - np.diag(np.diag(dense))).T
+        mirrored = (dense - np.diag(np.diag(dense))).T
+        dense += {"skew-symmetric": -mirrored, "hermitian": mirrored.conj()}.get(symmetry, mirrored)
     return dense
 
 
 @pytest.mark.data("formats/valid/**/*.mtx", "formats/permissive/*.mtx", "formats/scipy/*.mtx")
 def test_real_files_of_the_format(path):
-    if "complex" in path.read_text().splitlines()[0]:
-        with pytest.raises(tm.FileError, match="complex"):
-            tm.read(path)
-    elif "64bit_integer" in path.name and "922337203685477580" in path.read_text():
+    if "64bit_integer" in path.name and "922337203685477580" in path.read_text():
         with pytest.raises(tm.FileError, match="name a dtype"):
             tm.read(path)
         assert np.array_equal(tm.read(path, dtype="float64").to_dense(), plainly_parsed(path))

@@ -17,6 +17,8 @@ N = 60
 LINE = sp.diags_array([-1.0, 2.5, -1], offsets=[-1, 0, 1], shape=(N // 3, N // 3))
 SYMMETRIC = sp.csr_array(sp.kron(LINE, np.eye(3) + 0.25) + sp.diags_array(np.arange(N) / 9))
 GENERAL = sp.csr_array(SYMMETRIC + 0.3 * sp.eye_array(N, k=7))
+HERMITIAN = sp.csr_array(SYMMETRIC + 0.3j * (sp.eye_array(N, k=7) - sp.eye_array(N, k=-7)))
+COMPLEX = sp.csr_array(GENERAL + 0.4j * sp.eye_array(N, k=-2))
 B = np.cos(np.arange(N))
 COLUMNS = np.random.default_rng(0).standard_normal((N, 3))
 SOLVERS = "bicg", "bicgstab", "cgs", "gcrotmk", "gmres", "lgmres", "qmr", "tfqmr"
@@ -37,6 +39,15 @@ OF_OPERATORS = {
     "cg": solver("cg", SYMMETRIC),
     "cg, complex": solver("cg", SYMMETRIC, B + 1j),
     "cg, preconditioned": (SYMMETRIC, lambda a: sl.cg(SYMMETRIC, B, M=a, rtol=1e-11)[0]),
+    **{f"{name}, complex": solver(name, COMPLEX, B + 1j) for name in SOLVERS},
+    "cg, Hermitian": solver("cg", HERMITIAN),
+    "lsqr, complex": (
+        COMPLEX[:, :40],
+        lambda a: sl.lsqr(a, B + 1j, atol=1e-13, btol=1e-13, iter_lim=300)[0],
+    ),
+    "eigsh, Hermitian": (HERMITIAN, lambda a: np.sort(sl.eigsh(a, 3, v0=B)[0])),
+    "svds, complex": (COMPLEX[:, :40], lambda a: sl.svds(a, 3, rng=0)[1]),
+    "aslinearoperator, complex": (COMPLEX, lambda a: sl.aslinearoperator(a).H @ COLUMNS),
     "minres": solver("minres", SYMMETRIC),
     "lsqr": (GENERAL[:, :40], lambda a: sl.lsqr(a, B, atol=1e-13, btol=1e-13, iter_lim=300)[0]),
     "lsmr": (GENERAL[:, :40], lambda a: sl.lsmr(a, B, atol=1e-13, btol=1e-13, maxiter=300)[0]),
@@ -63,6 +74,9 @@ OF_MATRICES = {
     "expm_multiply": (GENERAL, lambda a: sl.expm_multiply(-a, COLUMNS)),
     "expm_multiply, long": (GENERAL, lambda a: sl.expm_multiply(-9 * a, B, 0, 1, 3)),
     "expm_multiply, complex": (SYMMETRIC, lambda a: sl.expm_multiply(-1j * a, B)),
+    "expm_multiply, Hermitian": (HERMITIAN, lambda a: sl.expm_multiply(-9j * a, B, 0, 1, 3)),
+    "spsolve, complex": (COMPLEX, lambda a: sl.spsolve(a, B)),
+    "norm, complex": (COMPLEX, lambda a: [sl.norm(a, order) for order in (None, 1, np.inf)]),
     "inv": (GENERAL, sl.inv),
     "matrix_power": (GENERAL, lambda a: sl.matrix_power(a, 3)),
     "norm": (GENERAL, lambda a: [sl.norm(a, order) for order in (None, 1, np.inf)]),

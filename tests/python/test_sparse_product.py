@@ -9,15 +9,15 @@ from threadpoolctl import threadpool_limits
 
 import tilemul as tm
 from helpers import assert_product, dense_of, random_matrix, run_python, with_values
-from sparse_samples import BLOCKS, assert_same, elements, on, pick, sample, side, twin
+from sparse_samples import BLOCKS, COMPLEX, assert_same, elements, on, pick, sample, side, twin
 
 
-def operands(rng, blocks):
+def operands(rng, blocks, dtype=None):
     rows, depth, cols = side(rng), side(rng), side(rng)
     first, second = (np.broadcast_to(pick(rng, BLOCKS), 2).tolist() for _ in range(2))
     if blocks != "any":
         second = first[::-1] if blocks == "mirrored" else [first[1], second[1]]
-    return sample(rng, (rows, depth), first), sample(rng, (depth, cols), second)
+    return sample(rng, (rows, depth), first, dtype), sample(rng, (depth, cols), second)
 
 
 def meeting(a, b):
@@ -35,6 +35,16 @@ def test_values_and_elements(blocks, isa, monkeypatch):
         assert_same(result, expected)
         assert result.pattern == tm.Pattern.from_elements(meeting(a, b), result.pattern.block)
         assert_same(a @ twin(b), expected)
+
+
+@pytest.mark.parametrize("isa", tm.info()["available_isas"])
+def test_complex_values(isa, monkeypatch):
+    monkeypatch.setenv("TILEMUL_ISA", isa)
+    rng = np.random.default_rng(list(isa.encode()))
+    for dtype in COMPLEX * 12:
+        a, b = operands(rng, "agreeing", dtype)
+        for x, y in (a, b), (a, a.conj().T):
+            assert_same(x @ y, twin(x) @ twin(y))
 
 
 def test_what_is_not_finite_meets_no_absent_element():

@@ -38,7 +38,7 @@ def converted(other: Any, partner: Matrix) -> Matrix | None:
     """A sparse operand as a BlockMatrix, if one can hold it."""
     if isinstance(other, SparseOperand):
         return other
-    if other.ndim != 2 or other.dtype.kind == "c":
+    if other.ndim != 2:
         return None
     # The core gives the smaller operand the other's block, so only a larger one needs its own.
     is_small = other.nnz <= math.prod(partner._values.shape[-3:]) and max(other.shape) <= 2**28
@@ -69,6 +69,10 @@ def _is_plain(value: Any) -> bool:
 def _broadcasts(shape: tuple[int, ...], full: tuple[int, ...]) -> bool:
     sides = zip(shape[::-1], full[::-1], strict=False)
     return len(shape) <= len(full) and all(own in (1, side) for own, side in sides)
+
+
+def _part(matrix: Matrix, of: Callable[[Array], Array]) -> Matrix:
+    return matrix._cut()._with_values(of(matrix._values), None).copy()
 
 
 def _axes(axis: Any) -> set[int]:
@@ -121,12 +125,14 @@ class SparseArray(ThroughSciPy):
 
     @property
     def real(self: Matrix) -> Matrix:
-        """A copy."""
-        return self.copy()
+        """A copy of the real parts."""
+        return _part(self, np.real) if is_complex(self) else self.copy()
 
     @property
     def imag(self: Matrix) -> Matrix:
-        """Zeros on the same pattern."""
+        """A copy of the imaginary parts: for a real matrix, zeros on the same pattern."""
+        if is_complex(self):
+            return _part(self, np.imag)
         zeros = np.zeros(self._values.shape, dtypes.DTYPES[native.dtype_name(self)])
         return self._cut()._with_values(arrays.like(zeros, self._values), None)
 
@@ -141,7 +147,9 @@ class SparseArray(ThroughSciPy):
         return self.T.copy() if copy else self.T
 
     def conjugate(self, copy: bool = True) -> Matrix:
-        """The values are real, so this is a copy, or else the matrix itself."""
+        """The complex conjugate. Without `copy`, a real matrix gives itself."""
+        if is_complex(self):
+            return native.conjugate(self)
         return self.copy() if copy else self
 
     conj = conjugate
@@ -210,19 +218,22 @@ class SparseArray(ThroughSciPy):
         if type(other) in _WEAK_SCALARS:
             return native.scale(self, float(other))
         if type(other) is complex:
-            return through_scipy.call(self, "multiply", other)
+            own = dtypes.DTYPES[native.dtype_name(self)]
+            return native.scale(
+                self, other, dtypes.NAMES[dtypes.promoted(own, dtypes.DTYPES["complex64"])]
+            )
         if is_sparse(other):
             if other.shape == self.shape and (matrix := converted(other, self)) is not None:
                 return native.multiply(self, matrix)
         elif (other := _as_dense(other)) is None:
             return NotImplemented
-        elif not is_complex(other) and _broadcasts(other.shape, self.shape):
+        elif _broadcasts(other.shape, self.shape):
             if other.ndim > 0 or is_tensor(other):
                 return native.scale_elements(self, other)
             if is_tensor(self._values):
-                return native.scale(self, float(other))
+                return self.multiply(complex(other) if is_complex(other) else float(other))
             dtype = dtypes.promoted(self.dtype, other.dtype)
-            return native.scale(self, float(other), dtypes.NAMES[dtype])
+            return native.scale(self, complex(other), dtypes.NAMES[dtype])
         sides = zip(other.shape[::-1], self.shape[::-1], strict=False)
         if other.ndim > 2 or not all(a == b or 1 in (a, b) for a, b in sides):
             raise mismatch(self, other, "they must broadcast to one matrix")
@@ -257,7 +268,9 @@ class SparseArray(ThroughSciPy):
             if needs_gradient(self._values) and self._values.is_leaf:
                 raise ArgumentError("the values are a leaf that requires grad; use torch.no_grad()")
             return NotImplemented
-        scaled = native.scale(self, arguments.real(other, "a factor in place"))
+        scaled = native.scale(
+            self, complex(other) if is_complex(self) else arguments.real(other, "a factor in place")
+        )
         if is_tensor(self._values):
             prepare_to_write(self._values, ())
         self.values[...] = scaled._values
@@ -269,7 +282,7 @@ class SparseArray(ThroughSciPy):
 
     def _times(self: Matrix, other: Any, is_first: bool) -> Any:
         """A product with anything that is not plain."""
-        if is_complex(other) and not is_sparse(other):
+        if is_complex(other) and not (is_sparse(other) or is_complex(self)):
             return by_parts(self.__matmul__ if is_first else self.__rmatmul__, other)
         a, b = (self, other) if is_first else (other, self)
         if not is_sparse(other):

@@ -134,7 +134,7 @@ def _summed_like(grad: Matrix, operand: Matrix) -> Matrix:
     return _on_layout(operand, values.unflatten(-3, (groups, own.num_blocks)).sum(-4))
 
 
-def scale(matrix: Matrix, factor: float, dtype: str | None = None) -> Matrix:
+def scale(matrix: Matrix, factor: complex, dtype: str | None = None) -> Matrix:
     name, rule = dtype or dtype_name(matrix), partial(scale, factor=factor)
     return computed(lambda core: _core.scale(core, factor, name), [matrix], [rule], is_linear=True)
 
@@ -159,3 +159,7 @@ def scale_elements(matrix: Matrix, factors: Array) -> Matrix:
 def absolute(matrix: Matrix) -> Matrix:
     rules = [lambda grad, x: _on_layout(grad, grad._values * x._values.sign())]
     return computed(_core.absolute, [matrix], rules)
+
+
+def conjugate(matrix: Matrix) -> Matrix:
+    return computed(_core.conjugate, [matrix], [_itself], is_linear=True)

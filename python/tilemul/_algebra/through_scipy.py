@@ -49,8 +49,8 @@ def _exported(value: Any, operation: str, rows: range | None = None) -> Any:
 
 
 def _imported(result: Any, source: Matrix) -> Any:
-    """Whatever a BlockMatrix cannot hold stays SciPy's: booleans, complex numbers, one axis."""
-    if getattr(result, "dtype", None) not in (np.float32, np.float64):
+    """Whatever a BlockMatrix cannot hold stays SciPy's: booleans, or one axis."""
+    if getattr(result, "dtype", None) not in dtypes.NAMES:
         return result
     # SciPy has no halves.
     is_half = result.dtype == np.float32 and source.dtype.itemsize == 2

@@ -1,4 +1,4 @@
-"""The four element types, and how NumPy arrays of them cross to the core."""
+"""The element types, and how NumPy arrays of them cross to the core."""
 
 from typing import Any, TypeAlias, TypeVar
 
@@ -14,11 +14,15 @@ NumPyArray: TypeAlias = NDArray[Any]
 _Operand = TypeVar("_Operand")
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
-DTYPES: dict[str, np.dtype[Any]] = {
+REAL_DTYPES: dict[str, np.dtype[Any]] = {
     "float64": np.dtype(np.float64),
     "float32": np.dtype(np.float32),
     "float16": np.dtype(np.float16),
     "bfloat16": BFLOAT16,
+}
+DTYPES: dict[str, np.dtype[Any]] = REAL_DTYPES | {
+    "complex128": np.dtype(np.complex128),
+    "complex64": np.dtype(np.complex64),
 }
 # dtype.name takes microseconds.
 NAMES = {dtype: name for name, dtype in DTYPES.items()}
@@ -39,10 +43,9 @@ def name_of(
     return known[found]
 
 
-def is_only_for_scipy(dtype: DTypeLike) -> bool:
-    """Whether it names booleans or complex numbers."""
+def is_boolean(dtype: DTypeLike) -> bool:
     try:
-        return np.dtype(dtype).kind in "bc"
+        return np.dtype(dtype).kind == "b"
     except (TypeError, ValueError):
         return False
 
@@ -58,7 +61,7 @@ def optional_name(dtype: DTypeLike, argument: str = "dtype") -> str | None:
 
 def float_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """The type that elements of `dtype` are stored as: integers and booleans become float64."""
-    return dtype if dtype in NAMES else DTYPES["float64"]
+    return dtype if dtype in NAMES else DTYPES["complex128" if dtype.kind == "c" else "float64"]
 
 
 def promoted(a: np.dtype[Any], b: np.dtype[Any]) -> np.dtype[Any]:
@@ -74,10 +77,16 @@ def check_no_overflow(original: NumPyArray, converted: NumPyArray) -> None:
         raise DTypeError(f"the value {lost[0]!s} is too large for {converted.dtype}")
 
 
+def check_convertible(own: np.dtype[Any], other: np.dtype[Any]) -> None:
+    if own.kind == "c" and other.kind != "c":
+        raise DTypeError(f"the values are complex, and {other} would drop their imaginary parts")
+
+
 def rounded(array: NumPyArray, dtype: np.dtype[Any]) -> NumPyArray:
     """In a type that the caller named. A finite value stays finite, or is an error."""
     if array.dtype == dtype:
         return array
+    check_convertible(array.dtype, dtype)
     with np.errstate(over="ignore"):
         converted = array.astype(dtype)
     check_no_overflow(array, converted)
@@ -99,14 +108,16 @@ def exactly(operand: _Operand, dtype: np.dtype[Any], argument: str) -> _Operand:
         converted: Any = source.astype(dtype, copy=False)
     else:
         converted = rounded(source, dtype)
-        if (changed := _changed(source, converted)).size:
+        if (
+            changed := _changed(source, converted if source.dtype.kind == "c" else converted.real)
+        ).size:
             raise inexact(argument, changed[0])
     result: _Operand = converted
     return result
 
 
 def _changed(source: NumPyArray, floats: NumPyArray) -> NumPyArray:
-    if source.dtype.kind == "f":
+    if source.dtype.kind in "fc":
         differs = (floats != source) & ~np.isnan(source)
     else:
         # The largest integers round to a power of two, which their own type lacks.
@@ -117,7 +128,12 @@ def _changed(source: NumPyArray, floats: NumPyArray) -> NumPyArray:
 
 
 def wrong_dtype(argument: str, dtype: object) -> DTypeError:
-    return DTypeError(f"{argument} has dtype {dtype}; expected one of {', '.join(DTYPES)}")
+    if "complex" in str(dtype):
+        return DTypeError(
+            f"{argument} has dtype {dtype}; complex numbers must be complex128 or complex64, in "
+            "NumPy's or SciPy's arrays"
+        )
+    return DTypeError(f"{argument} has dtype {dtype}; expected one of {', '.join(REAL_DTYPES)}")
 
 
 def to_core(array: NumPyArray, argument: str = "the dense operand") -> NumPyArray:

@@ -39,12 +39,21 @@ def _shared(value: Array, argument: str) -> NumPyArray:
             "DLPack; it must be a dense array of a supported type on the CPU or a CUDA device"
         )
     array, is_bfloat16 = imported
+    if array.dtype.kind == "c":
+        raise wrong_dtype(argument, array.dtype)
     shared: NumPyArray = array.view(BFLOAT16) if is_bfloat16 else array
     return shared
 
 
+def _is_aligned(array: NumPyArray) -> bool:
+    """The core counts strides in elements, and NumPy aligns only a complex number's parts."""
+    return array.flags.aligned and (
+        array.dtype.kind != "c" or not any(step % array.itemsize for step in array.strides)
+    )
+
+
 def as_numpy(value: Array, argument: str) -> NumPyArray:
-    """A real array that the core can address.
+    """An array that the core can address.
 
     Only odd byte orders and alignments are copied, and arrays on a GPU: this is for conversions.
     """
@@ -62,7 +71,7 @@ def as_numpy(value: Array, argument: str) -> NumPyArray:
             array = np.asarray(value)
         except (TypeError, ValueError) as error:
             raise ArgumentError(f"{argument} is not an array: {error}") from None
-    if array.dtype in NAMES and array.flags.aligned:
+    if array.dtype in NAMES and _is_aligned(array):
         return array
     if array.dtype.kind == "O":
         raise DTypeError(
@@ -71,12 +80,12 @@ def as_numpy(value: Array, argument: str) -> NumPyArray:
     native = array.dtype.newbyteorder("=")
     if native not in NAMES and native.kind not in "biu":
         raise wrong_dtype(argument, array.dtype)
-    return array if native == array.dtype and array.flags.aligned else array.astype(native)
+    return array if native == array.dtype and _is_aligned(array) else array.astype(native)
 
 
 def as_floats(value: Array, argument: str, *, rounds: bool = False) -> NumPyArray:
     """Other real types become float64. Unless it `rounds`, a value that changes is an error."""
-    is_long = type(value) is np.ndarray and value.dtype.kind == "f" and value.itemsize > 8
+    is_long = type(value) is np.ndarray and value.dtype.char in "gG"
     array = value if is_long else as_numpy(value, argument)
     if rounds:
         return dtypes.rounded(array, float_type(array.dtype))
@@ -101,6 +110,12 @@ def like(result: Any, kind: Array) -> Array:
     """`result` as the same kind of array as `kind`, on its device."""
     if type(kind) is np.ndarray:
         return result
+    if (
+        is_foreign(kind)
+        and isinstance(result, np.ndarray | np.generic)
+        and result.dtype.kind == "c"
+    ):
+        raise wrong_dtype(f"the result, a {type(kind).__name__},", result.dtype)
     if (device := device_of(kind)) is not None:
         return cuda_call(kind, device).upload(result)
     if is_tensor(kind):
@@ -123,7 +138,7 @@ class HostCall(Call):
         if array.dtype not in NAMES:
             raise wrong_dtype("out", array.dtype)
         flags = array.flags
-        if not (flags.writeable and flags.aligned):
+        if not (flags.writeable and _is_aligned(array)):
             raise ArgumentError("out is " + ("not aligned" if flags.writeable else "read-only"))
         return array
 

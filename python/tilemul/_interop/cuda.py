@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilemul._base import _core
-from tilemul._base.dtypes import DTYPES, NAMES, to_core, wrong_dtype
+from tilemul._base.dtypes import DTYPES, NAMES, REAL_DTYPES, to_core, wrong_dtype
 from tilemul._core import ArgumentError
 from tilemul._interop.call import Call, CudaArray, Shape
 from tilemul._interop.tensors import check_storage, is_tensor, shareable, to_tensor
@@ -131,7 +131,7 @@ class _CuPy(CudaCall):
     def _view(self, value: Any, argument: str) -> CudaArray:
         if not self._is_own(value):
             return super()._view(value, argument)
-        if value.dtype not in NAMES:
+        if value.dtype not in NAMES or value.dtype.kind == "c":
             raise wrong_dtype(argument, value.dtype)
         # Not through DLPack, in which some releases of CuPy spoil negative strides.
         steps = tuple(each // value.itemsize for each in value.strides)
@@ -184,7 +184,7 @@ class _Torch(CudaCall):
             return super()._view(value, argument)
         if value.layout != self._torch.strided or value.is_nested:
             raise ArgumentError(f"{argument} is a sparse or nested tensor; it must be dense")
-        if str(value.dtype).removeprefix("torch.") not in DTYPES:
+        if str(value.dtype).removeprefix("torch.") not in REAL_DTYPES:
             raise wrong_dtype(argument, value.dtype)
         check_storage(value, argument)
         # A pending negation makes a copy, which must live until the work is queued.

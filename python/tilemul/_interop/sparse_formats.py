@@ -55,8 +55,9 @@ def from_entries(
         arguments.sides(shape, "the matrix's shape"),
         arguments.index_array(rows, np.int32, "the row index"),
         arguments.index_array(cols, np.int32, "the column index"),
-        np.ascontiguousarray(floats, np.float64).reshape(-1),
+        np.ascontiguousarray(floats.real, np.float64).reshape(-1),
         not rounds and values.dtype.newbyteorder("=") not in NAMES,
+        np.ascontiguousarray(floats.imag, np.float64).ravel() if floats.dtype.kind == "c" else None,
     )
     return Source(entries, NAMES[floats.dtype], block, values.dtype == np.bool_)
 
@@ -127,7 +128,7 @@ def is_scipy(value: object) -> bool:
 def places_of(matrix: Any) -> _core.Entries:
     """Of a SciPy matrix's entries, whatever their values."""
     if matrix.dtype.kind == "c":
-        matrix = abs(matrix)
+        matrix = matrix.real
     return from_scipy(matrix, rounds=True).entries
 
 
@@ -183,6 +184,13 @@ def from_sorted_scipy(
     return _core.laid_out(source, pattern.reblocked(sides, arguments.cover(not block)), False)
 
 
+def _values_of(tensor: Any) -> NumPyArray:
+    if tensor.is_complex():
+        values: NumPyArray = tensor.numpy(force=True)
+        return values
+    return as_numpy(tensor, "the tensor")
+
+
 def from_torch(tensor: Any, *, rounds: bool) -> Source:
     layout = str(tensor.layout) if is_tensor(tensor) else ""
     if not layout.startswith("torch.sparse_"):
@@ -194,12 +202,12 @@ def from_torch(tensor: Any, *, rounds: bool) -> Source:
         from tilemul._interop import compat
 
         rows, cols = as_numpy(compat.uncoalesced_indices(tensor), "the tensor")
-        values = as_numpy(compat.uncoalesced_values(tensor), "the tensor")
+        values = _values_of(compat.uncoalesced_values(tensor))
         return from_entries(tensor.shape, rows, cols, values, rounds=rounds)
     by_columns = layout.endswith("sc")
     indptr = tensor.ccol_indices() if by_columns else tensor.crow_indices()
     indices = tensor.row_indices() if by_columns else tensor.col_indices()
-    parts = (as_numpy(part, "the tensor") for part in (indptr, indices, tensor.values()))
+    parts = map(_values_of, (indptr, indices, tensor.values()))
     return _from_compressed(
         tensor.shape, next(parts), next(parts), next(parts), by_columns=by_columns, rounds=rounds
     )
@@ -227,7 +235,7 @@ def to_scipy(matrix: _core.Matrix, values: NumPyArray) -> Any:
     pattern = matrix.pattern
     if pattern.groups is not None or values.ndim != 3:
         raise ShapeError("a matrix with groups or batches has no SciPy or PyTorch form")
-    dtype = np.float64 if values.dtype == np.float64 else np.float32
+    dtype = values.dtype if values.itemsize > 2 else np.dtype(np.float32)
     shape = pattern.shape
     if pattern.masks.size or shape[0] % pattern.block[0] or shape[1] % pattern.block[1]:
         return to_csr(matrix).T.tocsr() if matrix.transposed else to_csr(matrix)

@@ -98,7 +98,7 @@ def check_storage(tensor: Any, argument: str) -> None:
 def shareable(tensor: Any, argument: str) -> Any:
     """DLPack refuses Parameters, and silently drops a pending negation."""
     check_storage(tensor, argument)
-    return tensor.detach().resolve_neg()
+    return tensor.detach().resolve_neg().resolve_conj()
 
 
 def to_tensor(array: Any) -> Any:

@@ -125,7 +125,7 @@ def read(
     "auto" keeps a block that the file has, and otherwise takes the one with the least predicted
     time, for products of `size` columns if given. The pattern then has exactly the file's entries;
     a block that is named is filled. Values are rounded only to a `dtype` that is named. Otherwise
-    text and integers are float64, and an integer that would change is an error.
+    text is float64 or complex128, and integers are float64: one that would change is an error.
 
     The result is a BlockMatrix. An int8 file gives a QuantizedMatrix, unless a `dtype` or another
     block is named.
@@ -172,7 +172,8 @@ def read_loosely(file: Path, block: Sides | None) -> Source | BlockMatrix:
         if extension == ".npz":
             return sparse_formats.from_scipy(numpy_files.load_sparse(file), rounds=True)
         if extension != ".npy":
-            return Source(_read_text(_core.read_entries, file, block, "float64", None), "float64")
+            entries = _read_text(_core.read_entries, file, block, "float64", None)
+            return Source(entries, "float64" if entries.imaginary is None else "complex128")
         dense = _read_array(file, rounds=True)
         if dense.ndim == 2:
             return sparse_formats.from_dense(dense)

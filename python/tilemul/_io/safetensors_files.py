@@ -20,13 +20,16 @@ from tilemul._quantized import QuantizedMatrix
 
 @dataclass(frozen=True, kw_only=True)
 class Format:
-    """Version 2 adds the masks of partial blocks. A file without any is written as version 1."""
+    """Version 2 adds the masks of partial blocks, and version 3 is for a complex matrix, whose
+    values have a last axis for their two parts. A file gets the lowest version that holds it.
+    """
 
     name: str
     holds: str
     """Completes "it is not …"."""
     siblings: tuple[str, ...] = ()
     """The names of other formats that its reader takes too."""
+    newest: int = 2
 
     def metadata(self, *, has_masks: bool, **fields: object) -> dict[str, str]:
         fields = {"version": 2 if has_masks else 1} | fields
@@ -42,10 +45,10 @@ class Format:
                 metadata = file.metadata() or {}
                 if metadata.get("format") not in (self.name, *self.siblings):
                     raise FileError(f"it is not {self.holds}")
-                if json.loads(metadata["version"]) not in (1, 2):
+                if json.loads(metadata["version"]) not in range(1, self.newest + 1):
                     raise FileError(
                         f"it has format version {metadata['version']}, and this tilemul reads "
-                        "versions 1 and 2; a newer tilemul may read it"
+                        f"versions 1 to {self.newest}; a newer tilemul may read it"
                     )
                 yield file, [json.loads(metadata[key]) for key in keys]
         except safetensors.SafetensorError as error:
@@ -56,7 +59,7 @@ class Format:
 
 _INT8_FORMAT = Format(name="tilemul.QuantizedMatrix", holds="a matrix saved by tilemul.write")
 _FORMAT = Format(
-    name="tilemul.BlockMatrix", holds=_INT8_FORMAT.holds, siblings=(_INT8_FORMAT.name,)
+    name="tilemul.BlockMatrix", holds=_INT8_FORMAT.holds, siblings=(_INT8_FORMAT.name,), newest=3
 )
 
 
@@ -86,11 +89,15 @@ def _saved(
 
 def to_bytes(matrix: BlockMatrix) -> bytes:
     # The copy is row-major, and zero in the padding and in absent elements.
-    tensors = {"values": matrix.astype(matrix.dtype)._numpy_values()}
+    values = matrix.astype(matrix.dtype)._numpy_values()
+    is_complex = values.dtype.kind == "c"
+    tensors = {"values": values[..., None].view(values.real.dtype) if is_complex else values}
     is_cut = matrix._shared_keep[1] is not None
-    has_masks = matrix.pattern._masks.size > 0 or is_cut
-    cut = {"cut": is_cut} if has_masks else {}
-    return _saved(_FORMAT, matrix, tensors, has_masks=has_masks, keep=matrix.keep, **cut)
+    has_masks = matrix.pattern._masks.size > 0 or is_cut or is_complex
+    fields: dict[str, Any] = ({"cut": is_cut} if has_masks else {}) | (
+        {"version": 3} if is_complex else {}
+    )
+    return _saved(_FORMAT, matrix, tensors, has_masks=has_masks, keep=matrix.keep, **fields)
 
 
 def quantized_to_bytes(matrix: QuantizedMatrix) -> bytes:
@@ -121,6 +128,13 @@ def load(path: Path, *, rounds: bool) -> BlockMatrix | QuantizedMatrix:
             return quantized.T if transposed else quantized
         keep = json.loads(metadata["keep"])
         is_cut = version > 1 and json.loads(metadata["cut"]) is True
+    if version == 3:
+        if values.shape[-1:] != (2,) or values.dtype not in (np.float64, np.float32):
+            raise FileError(
+                f"its complex values have shape {values.shape} in {values.dtype}; expected pairs "
+                "of float64 or float32"
+            )
+        values = values.view(np.result_type(values.dtype, np.complex64))[..., 0]
     matrix = BlockMatrix(pattern, as_floats(values, "values", rounds=rounds), keep=keep)
     if pattern._masks.size:
         # A conversion's own copy is known to be zero for absent elements.

@@ -294,7 +294,7 @@ class BoundProduct(NotAnArray):
 
     def matvec(self, x: Array) -> Array:
         """The operator times a vector or columns. Unlike a call, this promotes mixed types."""
-        if is_complex(x) and isinstance(x, np.ndarray):
+        if is_complex(x) and isinstance(x, np.ndarray) and not is_complex(self):
             return by_parts(self.matvec, x)
         dense = call_for(x).read(x, "the dense operand")
         needs_promotion = dense.dtype != self.dtype and not self._is_int8
@@ -303,7 +303,14 @@ class BoundProduct(NotAnArray):
         return self(x)
 
     def rmatvec(self, x: Array) -> Array:
-        """The transposed operator times a vector or columns."""
+        """The operator's conjugate transpose times a vector or columns."""
+        return (
+            self._transposed_times(np.conj(x)).conj()
+            if is_complex(self)
+            else self._transposed_times(x)
+        )
+
+    def _transposed_times(self, x: Array) -> Array:
         return self.T.matvec(x) if self._plan.target.device is None else self._operator.T @ x
 
     matmat = matvec
@@ -328,7 +335,7 @@ class BoundProduct(NotAnArray):
 
     def __rmatmul__(self, other: Any) -> Any:
         is_vector = type(other) is np.ndarray and other.ndim == 1
-        return self.rmatvec(other) if is_vector else self._operator.__rmatmul__(other)
+        return self._transposed_times(other) if is_vector else self._operator.__rmatmul__(other)
 
     def __reduce__(self) -> tuple[Any, ...]:
         matrix = self._matrix()

@@ -13,7 +13,6 @@ import tilemul as tm
 from tilemul._base import dtypes
 from tilemul._base.storage import printable
 from tilemul._base.units import duration
-from tilemul._interop import arrays
 from tilemul.cli import guards, peers, plots, timing
 from tilemul.cli.console import progress, say, say_json, say_table, times
 from tilemul.cli.entries import contents_of
@@ -74,11 +73,14 @@ def _from_file(
         raise tm.FileError(
             f"{printable(file)}: bench takes a single matrix, without groups or batches"
         )
-    if not np.isfinite(entries.values).all():
+    values = (
+        entries.values if entries.imaginary is None else entries.values + 1j * entries.imaginary
+    )
+    if not np.isfinite(values).all():
         raise tm.FileError(
             f"{printable(file)}: it holds NaN or infinity, so no result can be checked"
         )
-    csr = scipy.sparse.csr_array((entries.values, (entries.rows, entries.cols)), shape=stored.shape)
+    csr = scipy.sparse.csr_array((values, (entries.rows, entries.cols)), shape=stored.shape)
     size = size or _default_size(csr)
     matrix = tm.read(
         file, parse_block(block) or "auto", None if dtype == "int8" else dtype, size=size
@@ -91,9 +93,8 @@ def _from_file(
         csr.data = _csr_of(matrix)[csr.tocoo().coords].astype(np.float64) if csr.nnz else csr.data
         return matrix, csr, size
     # The peers get the same rounded values, and only the file's own entries.
-    csr.data = (
-        tm.BlockMatrix.from_scipy(csr, 1).astype(matrix.dtype).values.ravel().astype(np.float64)
-    )
+    rounded = tm.BlockMatrix.from_scipy(csr, 1).astype(matrix.dtype).values.ravel()
+    csr.data = rounded.astype(dtypes.promoted(rounded.dtype, csr.dtype))
     return matrix, csr, size
 
 
@@ -101,13 +102,15 @@ def _compare(matrix: Matrix, csr: Any, size: int) -> dict[str, Any]:
     shape = (matrix.shape[1], size) if size > 1 else matrix.shape[1]
     is_int8 = isinstance(matrix, tm.QuantizedMatrix)
     x = np.random.default_rng(1).standard_normal(shape, np.float32)
+    if matrix.dtype.kind == "c":
+        x = x + 1j * x[::-1]
     x = x if is_int8 else x.astype(matrix.dtype)
     start = time.perf_counter()
     bound = matrix.bind(size)
     planning_seconds = time.perf_counter() - start
 
     # The peers have neither half types nor int8 on a CPU.
-    peer_dtype = np.float64 if matrix.dtype == np.float64 else np.float32
+    peer_dtype = dtypes.promoted(x.dtype, np.dtype(np.float32))
     peer_csr, peer_x = csr.astype(peer_dtype), x.astype(peer_dtype)
     contenders: peers.Contenders = {_BOUND: partial(bound, x), _LIVE: lambda: matrix @ x}
     elements = matrix.shape[0] * matrix.shape[1]
@@ -120,7 +123,7 @@ def _compare(matrix: Matrix, csr: Any, size: int) -> dict[str, Any]:
     reference = Reference(csr, x)
     errors = {
         name: reference.error_share(
-            name, arrays.as_numpy(run(), name), is_int8=is_int8 and name in (_BOUND, _LIVE)
+            name, np.asarray(run()), is_int8=is_int8 and name in (_BOUND, _LIVE)
         )
         for name, run in contenders.items()
     }
@@ -131,7 +134,7 @@ def _compare(matrix: Matrix, csr: Any, size: int) -> dict[str, Any]:
     turns = timing.take_turns({_PEAK: peak, **measurements}, rounds=5, budget_seconds=5)
     medians = {name: statistics.median(samples) for name, samples in turns.items()}
 
-    gigaflop = 2e-9 * csr.nnz * size
+    gigaflop = (8e-9 if x.dtype.kind == "c" else 2e-9) * csr.nnz * size
     return {
         "shape": matrix.shape,
         "block": matrix.pattern.block,
@@ -200,7 +203,7 @@ def bench(
         typer.Option(min=1, max=2**31 - 1, help="Dense columns.  [default: 512, fewer if huge]"),
     ] = None,
     dtype: Annotated[
-        str | None, typer.Option(metavar="T", help="float64, float32, float16, bfloat16 or int8.")
+        str | None, typer.Option(metavar="T", help="A float or complex type, or int8.")
     ] = None,
     as_json: JsonOption = False,
     plot: PlotOption = None,

@@ -8,7 +8,7 @@ import numpy as np
 import tilemul as tm
 from tilemul._base import _core
 from tilemul._base.arguments import Sides
-from tilemul._base.dtypes import NAMES
+from tilemul._base.dtypes import NAMES, NumPyArray
 from tilemul._base.storage import naming
 from tilemul._interop import sparse_formats
 from tilemul._io import files
@@ -39,7 +39,9 @@ def _merged(source: sparse_formats.Source) -> _core.Entries:
     if (places[1:] > places[:-1]).all():
         return entries
     places, number = np.unique(places, return_inverse=True)
-    sums = np.bincount(number, entries.values)
+    sums: NumPyArray = np.bincount(number, entries.values)
+    if entries.imaginary is not None:
+        sums = sums + 1j * np.bincount(number, entries.imaginary)
     if source.is_boolean:
         sums = sums.clip(max=1)
     return sparse_formats.from_entries(

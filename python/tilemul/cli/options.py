@@ -11,7 +11,8 @@ from tilemul._base.arguments import Sides
 
 BlockOption = Annotated[str, typer.Option(metavar="auto|32|4x8", help="The shape of a block.")]
 DTypeOption = Annotated[
-    str | None, typer.Option(metavar="T", help="float64, float32, float16 or bfloat16.")
+    str | None,
+    typer.Option(metavar="T", help="float64, float32, float16, bfloat16, complex128 or complex64."),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document instead.")]
 PlotOption = Annotated[Path | None, typer.Option(metavar="F.png", help="Also draw a picture.")]

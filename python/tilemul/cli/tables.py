@@ -76,6 +76,8 @@ def write(path: Path, array: NumPyArray) -> None:
     with naming(path, "write"):
         if array.ndim > 2:
             raise FileError("a table cannot hold groups or batches; use .npy")
+        if array.dtype.kind == "c":
+            raise FileError("a table cannot hold complex numbers; use .npy or .mtx")
         text = io.BytesIO()
         # Each value in its shortest exact form.
         delimiter = _DELIMITERS[_extension(path)] or " "

@@ -9,6 +9,7 @@
 #include "cpu/model/kernel_costs.hpp"
 #include "cpu/sddmm/kernels/dots.hpp"
 #include "cpu/sddmm/kernels/strips.hpp"
+#include "cpu/simd/complex.hpp"
 #include "cpu/simd/copy.hpp"
 #include "cpu/simd/spin.hpp"
 #include "cpu/spmm/kernels/groups.hpp"
@@ -22,6 +23,14 @@ namespace tilemul::cpu::kernels {
 template <class Case>
 static bool accepts_all(const Case& /*given*/) {
   return true;
+}
+
+/// Two multiply-adds and a share of a shuffle take the place of each one.
+template <SpmmCost (*kRealCost)(const SpmmCase&)>
+static SpmmCost complex_cost(const SpmmCase& given) {
+  SpmmCost cost = kRealCost(given);
+  cost.per_block *= 2;
+  return cost;
 }
 
 // clang-format off
@@ -79,6 +88,26 @@ static constexpr void add_vector_kernels(KernelTable& table, const Arithmetic& a
   });
 }
 
+/// The same kernels, on a wrapper that multiplies complex numbers.
+template <class V>
+static constexpr void add_complex_kernels(KernelTable& table, Isa isa) {
+  using enum Packing;
+  using T = typename V::Scalar;
+  const DType weights = kDTypeOf<T>;
+  const Arithmetic arithmetic{isa, weights, weights, 1, false, nullptr, nullptr};
+  constexpr int kWide = V::kWidestTile;
+  table.spmm.add(arithmetic, {
+      {"spmv_elements", weights, elements,   0,                 accepts_elements, complex_cost<vector_elements_cost>, multiply_elements_by_vector<V>},
+      {"spmv_dots",     weights, contiguous, 0,                 accepts_dots,     complex_cost<dots_cost>,            multiply_dots<V, T>},
+      {"spmv_axpy",     weights, contiguous, 0,                 accepts_axpy,     complex_cost<axpy_cost>,            multiply_axpy<V, T>},
+      {"spmm_elements", weights, elements,   kMostPanelVectors, accepts_elements, complex_cost<unrolled_cost>,        multiply_elements<V>},
+      {"spmm_strips",   weights, strided,    kWide,             accepts_all,      complex_cost<strips_cost>,          multiply_strips<V>},
+  });
+  table.sddmm.add(arithmetic, {
+      {"sddmm_dots", true, accepts_all, sampled_dots_cost, sample_dots<V>},
+  });
+}
+
 /// The entry points and what they accept come from spmm/kernels/amx.hpp, which needs AVX-512.
 template <class Amx>
 static constexpr KernelTable amx_kernels() {
@@ -106,6 +135,8 @@ static constexpr KernelTable float_kernels(Isa isa) {
   add_vector_kernels<F64, double>(table, doubles);
   add_panel_kernels<F32>(table, floats);
   add_panel_kernels<F64>(table, doubles);
+  add_complex_kernels<ComplexOf<F32>>(table, isa);
+  add_complex_kernels<ComplexOf<F64>>(table, isa);
   return table;
 }
 

@@ -197,8 +197,9 @@ std::string name_of(const SpmmKernel& kernel) { return full_name(kernel); }
 std::string name_of(const SddmmKernel& kernel) { return full_name(kernel); }
 
 const Primitives& primitives_for(Isa isa, DType dtype) {
-  const PrimitivesByType& both = *available(isa).primitives;
-  return dtype == DType::float64 ? both.float64 : both.float32;
+  const PrimitivesByType& all = *available(isa).primitives;
+  if (is_complex(dtype)) return dtype == DType::complex128 ? all.complex128 : all.complex64;
+  return dtype == DType::float64 ? all.float64 : all.float32;
 }
 
 const PairKernels* pair_kernels_for(Isa isa) {

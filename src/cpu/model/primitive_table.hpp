@@ -2,6 +2,8 @@
 
 #include "cpu/attention/kernels/dense.hpp"
 #include "cpu/attention/kernels/softmax.hpp"
+#include "cpu/simd/complex.hpp"
+#include "cpu/simd/complex_primitives.hpp"
 #include "cpu/simd/copy.hpp"
 #include "cpu/simd/epilogue.hpp"
 #include "cpu/simd/norm.hpp"
@@ -25,12 +27,27 @@ static constexpr PrimitivesByType make_primitives() {
             multiply_blocks<V>,
             fill_absent<V>,
             absent_are_zero<V>,
-            clear_absent<V>,
+            clear_absent<typename V::Scalar, fill_absent<V>>,
             hide_columns<V>,
             may_be_non_finite<V>,
             make_softmax_kernels<V>()};
   };
-  return {of(F32{}), of(F64{})};
+  const auto of_complex = []<class V>(V) {
+    using T = Complex<typename V::Scalar>;
+    Primitives own{};
+    own.vector_bytes = sizeof(typename V::Vec);
+    own.vector_registers = V::kRegisters;
+    own.copy = copy_complex<F32, F64>;
+    own.gather = gather_complex<T>;
+    own.apply_epilogue = apply_complex_epilogue<V>;
+    own.multiply_blocks = multiply_blocks<ComplexOf<V>>;
+    own.fill_absent = fill_absent_complex<T>;
+    own.absent_are_zero = absent_complex_are_zero<T>;
+    own.clear_absent = clear_absent<T, fill_absent_complex<T>>;
+    own.may_be_non_finite = complex_may_be_non_finite<V>;
+    return own;
+  };
+  return {of(F32{}), of(F64{}), of_complex(F32{}), of_complex(F64{})};
 }
 
 }  // namespace tilemul::cpu::kernels

@@ -26,10 +26,8 @@ struct EpilogueWriter::Delivery {
 };
 
 ConstMatrixRef EpilogueWriter::zeros() const {
-  static constexpr double kZero64 = 0;
-  static constexpr float kZero32 = 0;
-  const void* zero = sum_ == DType::float64 ? static_cast<const void*>(&kZero64) : &kZero32;
-  return {static_cast<const std::byte*>(zero), sum_, 0, 0};
+  alignas(16) static constexpr std::array<std::byte, 16> kZero{};
+  return {kZero.data(), sum_, 0, 0};
 }
 
 void EpilogueWriter::fill_absent(BlockMask mask, Index first, const MatrixRef& to, Shape extent,
@@ -46,7 +44,7 @@ void EpilogueWriter::fill_absent(BlockMask mask, Index first, const MatrixRef& t
       }
       continue;
     }
-    visit_dtype(to.dtype, [&]<class T>(T) {
+    visit_any_dtype(to.dtype, [&]<class T>(T) {
       T* elements = reinterpret_cast<T*>(to.at(row, 0).data);
       const T filler = convert<T>(value);
       for_each_absent(own, extent.cols, [&](Index col) { elements[col * to.col_stride] = filler; });
@@ -58,7 +56,7 @@ void EpilogueWriter::deliver(const ConstMatrixRef& sums, const MatrixRef& out, S
                              const EpilogueArgs& epilogue, const ConstMatrixRef& factors,
                              bool streams) const {
   if (epilogue.is_identity() && factors.data == nullptr) {
-    if (!streams || !primitives_.stream(sums, out, extent.rows, extent.cols))
+    if (!streams || is_complex(sum_) || !primitives_.stream(sums, out, extent.rows, extent.cols))
       copy(sums, out, extent);
     return;
   }
@@ -77,8 +75,8 @@ Shape EpilogueWriter::deliver_squares(const Delivery& all, bool streams) const {
     return each.data == nullptr ||
            (each.dtype == sum_ && each.row_stride == 0 && each.col_stride == 1);
   };
-  if (sums.dtype != sum_ || sums.row_stride != 1 || out.dtype != sum_ || out.col_stride != 1 ||
-      !is_one_row(factors) || !is_one_row(epilogue.bias)) {
+  if (is_complex(sum_) || sums.dtype != sum_ || sums.row_stride != 1 || out.dtype != sum_ ||
+      out.col_stride != 1 || !is_one_row(factors) || !is_one_row(epilogue.bias)) {
     return {0, 0};
   }
   const Index lanes = primitives_.vector_bytes / size_of(sum_);
@@ -122,7 +120,7 @@ void EpilogueWriter::deliver_rows(const Delivery& all) const {
         {.sums = readable(sums, result, false),
          .factors = {factors.data, factors.row_stride, factors.col_stride == 0},
          .old = readable(epilogue.beta == 0 ? ConstMatrixRef{} : out.as_const(), old, false),
-         .bias = readable(epilogue.bias, bias, true),
+         .bias = readable(epilogue.bias, bias, !is_complex(sum_)),
          .out = to.data,
          .out_stride = to.row_stride,
          .rows = patch.rows,

@@ -47,7 +47,8 @@ class EpilogueWriter {
   // Three of these stay in any L1 cache.
   static constexpr Index kPatchElements = 1024;
   struct Patch {
-    alignas(64) std::byte bytes[kPatchElements * sizeof(double)];  // NOLINT(*-avoid-c-arrays)
+    alignas(64)
+        std::byte bytes[kPatchElements * size_of(DType::complex128)];  // NOLINT(*-avoid-c-arrays)
   };
 
   struct Delivery;

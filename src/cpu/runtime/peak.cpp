@@ -17,6 +17,7 @@ double measure_peak_gflops(DType dtype, const Target& target, double seconds) {
   }
   cpu::check_target(target);
   if (target.gpu) fail<ArgumentError>("the target is cuda, and only a CPU's peak is measured");
+  dtype = real_type(dtype);
   // Those that an instruction set adds for this very type come last.
   const cpu::Arithmetic& arithmetic = cpu::spmm_kernels(target.isa, dtype).back()->arithmetic;
   if (!cpu::is_granted(arithmetic)) return measure_peak_gflops(dtype, target, seconds);

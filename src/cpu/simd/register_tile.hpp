@@ -30,7 +30,7 @@ struct RegisterTile {
   template <bool kPinned = false, class Row>
   void add(const std::byte* column, Index stride, const Row& row) {
     if constexpr (kIsWide) {
-      Vec elements[kRows];
+      decltype(load_splat<V>(column)) elements[kRows];
       unrolled<kRows>([&](int i) { elements[i] = load_splat<V>(column + i * stride); });
       unrolled<kVectors>([&](int v) {
         // Or it would be loaded again for each row.
@@ -44,7 +44,7 @@ struct RegisterTile {
       const std::byte* lower = column + 4 * stride;
       if constexpr (kRows > 5) asm("" : "+r"(lower));
       unrolled<kRows>([&](int i) {
-        const Vec element = load_splat<V>((i < 4 ? column : lower) + i % 4 * stride);
+        const auto element = load_splat<V>((i < 4 ? column : lower) + i % 4 * stride);
         unrolled<kVectors>(
             [&](int v) { sums[i][v] = pin<kPinned>(V::fma(dense[v], element, sums[i][v])); });
       });

@@ -41,15 +41,15 @@ template <class V>
   });
 }
 
-template <class V>
+template <class T, auto kFillAbsent>
 [[gnu::flatten]] static void clear_absent(const MaskedBlocks& blocks, std::byte* packed) {
   const Masks masks = blocks.masks;
   for (Index i = 0; i < blocks.count; ++i) {
     const BlockMask mask = masks[blocks.places[i]];
     for (Index first = 0; !mask.is_whole() && first < masks.area; first += kWordBits) {
       const Index count = smaller(kWordBits, masks.area - first);
-      fill_absent<V>(packed + (i * masks.area + first) * Index{sizeof(typename V::Scalar)},
-                     mask.run(first, count), static_cast<int>(count), 0);
+      kFillAbsent(packed + (i * masks.area + first) * Index{sizeof(T)}, mask.run(first, count),
+                  static_cast<int>(count), 0);
     }
   }
 }

@@ -31,6 +31,18 @@ struct Constant {
   static constexpr int value = kValue;
 };
 
+/// A wrapper whose steps need more registers may bound its tiles' rows and vectors.
+template <class V>
+static constexpr int bounded_rows(int rows) {
+  if constexpr (requires { V::kTallestTile; }) return smaller(rows, V::kTallestTile);
+  return rows;
+}
+template <class V>
+static constexpr int bounded_vectors(int vectors) {
+  if constexpr (requires { V::kWidestTile; }) return smaller(vectors, V::kWidestTile);
+  return vectors;
+}
+
 /// Calls body(0) … body(kCount − 1) with constants, so that arrays of vectors stay in registers.
 template <int kCount, class Body>
 [[gnu::always_inline]] static inline void unrolled(const Body& body) {
@@ -68,7 +80,7 @@ template <class V>
 
 /// Through memcpy, because a pair of bfloat16 is no float and may lie at any even address.
 template <class V>
-[[gnu::always_inline]] static inline typename V::Vec load_splat(const std::byte* source) {
+[[gnu::always_inline]] static inline auto load_splat(const std::byte* source) {
   typename V::Scalar unit;
   __builtin_memcpy(&unit, source, sizeof unit);
   return V::splat(unit);

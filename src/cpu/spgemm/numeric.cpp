@@ -2,7 +2,6 @@
 // and whose columns span no more than the table of slots. Most rows are one window. Windows do not
 // change the order of any sum.
 
-#include <cmath>
 #include <utility>
 
 #include "cpu/model/machine.hpp"
@@ -41,7 +40,8 @@ class RowMultiplier {
               .sums = nullptr,
               .rows = static_cast<int>(problem.block().rows),
               .depth = static_cast<int>(problem.a().block().cols),
-              .cols = static_cast<int>(problem.block().cols)},
+              .cols = static_cast<int>(problem.block().cols),
+              .is_complex = ComplexElement<T>},
         is_scalar_(args_.rows * args_.depth * args_.cols == 1 && !problem.has_masks()),
         has_fill_(problem.has_masks() || has_padding(result)),
         width_(is_scalar_ ? 1 : sums_width(args_, primitives.vector_bytes / sizeof(T))),
@@ -156,8 +156,8 @@ class RowMultiplier {
     is_redone_.assign((window.size() + 1) * each, 0);
     has_nan_.assign(window.size() + 1, 0);
     for (Index at = each; at < std::ssize(is_redone_); ++at) {
-      if (!std::isnan(sums[at])) continue;
-      sums[at] = 0;
+      if (!is_nan(sums[at])) continue;
+      sums[at] = T{};
       is_redone_[at] = has_nan_[at / each] = 1;
     }
     const Index height = std::min<Index>(args_.rows, shape_.rows - row % grid_rows_ * args_.rows);
@@ -239,11 +239,9 @@ Array product_values(const SpgemmProblem& problem, const Pattern& result, const 
                      const BlockMatrix& b, DType dtype) {
   Array values = Array::uninitialized(dtype, values_shape(broadcast_batch(a, b), result));
   if (result.num_blocks() == 0) return values;
-  if (dtype == DType::float64) {
-    multiply<double>(problem, result, a, b, values.view());
-  } else {
-    multiply<float>(problem, result, a, b, values.view());
-  }
+  visit_any_dtype(dtype, [&](auto zero) {
+    multiply<decltype(widen(zero))>(problem, result, a, b, values.view());
+  });
   return values;
 }
 

@@ -1,16 +1,16 @@
 #include "cpu/spmm/absent.hpp"
 
 #include <atomic>
-#include <cmath>
 
 #include "matrix/scalar.hpp"
 
 namespace tilemul::cpu {
 namespace {
 
-double element_of(const ConstMatrixRef& matrix) {
-  return visit_dtype(matrix.dtype, [&]<class T>(T) -> double {
-    return widen(*reinterpret_cast<const T*>(matrix.data));
+template <class Sum>
+Sum element_of(const ConstMatrixRef& matrix) {
+  return visit_any_dtype(matrix.dtype, [&]<class T>(T) {
+    return convert<Sum>(*reinterpret_cast<const T*>(matrix.data));
   });
 }
 
@@ -42,7 +42,7 @@ void redo(const FinishedSums& band, Range rows, const CanonicalProblem& form, co
   const auto exact_row = [&](Index row) {
     return reinterpret_cast<Sum*>(band.spare) + (row - rows.begin) * band.width;
   };
-  std::fill(exact_row(rows.begin), exact_row(rows.end), Sum{0});
+  std::fill(exact_row(rows.begin), exact_row(rows.end), Sum{});
   const auto* dense = reinterpret_cast<const Dense*>(band.dense.data);
   const Shape block = form.block;
   const Index stored_cols = form.by_columns ? block.rows : block.cols;
@@ -56,25 +56,25 @@ void redo(const FinishedSums& band, Range rows, const CanonicalProblem& form, co
       // Only the columns that still need it: from the first to the last.
       Range open{0, band.width};
       const auto is_open = [&](Index col) {
-        return std::isnan(sum_at(row, col)) && !std::isnan(exact[col]);
+        return is_nan(sum_at(row, col)) && !is_nan(exact[col]);
       };
       while (open.size() > 0 && !is_open(open.begin)) ++open.begin;
       while (open.size() > 0 && !is_open(open.end - 1)) --open.end;
       for (Index k = 0; k < depth && open.size() > 0; ++k) {
         const Shape at = form.by_columns ? Shape{k, row - top} : Shape{row - top, k};
         if (!mask.has(at.rows * stored_cols + at.cols)) continue;
-        const auto weight = static_cast<Sum>(element_of(
+        const auto weight = element_of<Sum>(
             band.is_packed ? band.values.shifted(used * block.area() + packer.offset_of(at))
-                           : band.values.shifted(place * band.stride).at(at.rows, at.cols)));
+                           : band.values.shifted(place * band.stride).at(at.rows, at.cols));
         const Dense* terms = dense + (column * block.cols + k) * band.dense.row_stride;
         for (Index col = open.begin; col < open.end; ++col)
-          exact[col] += weight * static_cast<Sum>(widen(terms[col * band.dense.col_stride]));
+          exact[col] += weight * convert<Sum>(terms[col * band.dense.col_stride]);
       }
     }
   });
   for (Index row = rows.begin; row < rows.end; ++row) {
     for (Index col = 0; col < band.width; ++col) {
-      if (std::isnan(sum_at(row, col))) sum_at(row, col) = exact_row(row)[col];
+      if (is_nan(sum_at(row, col))) sum_at(row, col) = exact_row(row)[col];
     }
   }
 }
@@ -134,9 +134,8 @@ void redo_nan_sums(const FinishedSums& band, const CanonicalProblem& form, const
           ? primitives.may_be_non_finite(sums.transposed(), band.width, rows.size())
           : primitives.may_be_non_finite(first_rows, ceil_div(rows.size(), height), band.width);
   if (!is_suspect) return;
-  visit_dtype(band.dense.dtype, [&]<class T>(T) {
-    redo<std::conditional_t<std::is_same_v<T, double>, double, float>, T>(band, rows, form, layout,
-                                                                          packer);
+  visit_any_dtype(band.dense.dtype, [&]<class T>(T zero) {
+    redo<decltype(widen(zero)), T>(band, rows, form, layout, packer);
   });
 }
 

@@ -27,11 +27,13 @@ struct SpgemmArgs {
   int rows;
   int depth;
   int cols;
+  bool is_complex;
 };
 
 /// These keep A's block in registers, and take vectors no wider than a row needs.
 [[gnu::always_inline]] constexpr bool is_small_square(const SpgemmArgs& args) {
-  return args.rows == args.depth && args.rows == args.cols && args.rows >= 2 && args.rows <= 4;
+  return !args.is_complex && args.rows == args.depth && args.rows == args.cols && args.rows >= 2 &&
+         args.rows <= 4;
 }
 
 /// Rows of the sums are whole vectors, since a load waits long for a store that it only overlaps.

@@ -65,9 +65,9 @@ static void multiply_block_tiles(const SpgemmArgs& args, const SpgemmRun& run, i
                                   : load_first<V>(b + v * V::kLanes, last_lanes);
       });
       unrolled<kRows>([&](int i) {
-        const typename V::Vec factor = V::splat(a[i * depth + k]);
+        const auto factor = V::splat(a[i * depth + k]);
         unrolled<kVectors>([&](int v) {
-          tile[i * kVectors + v] = V::fma(factor, row[v], tile[i * kVectors + v]);
+          tile[i * kVectors + v] = V::fma(row[v], factor, tile[i * kVectors + v]);
         });
       });
     }
@@ -78,13 +78,15 @@ static void multiply_block_tiles(const SpgemmArgs& args, const SpgemmRun& run, i
 template <class V>
 static void multiply_blocks(const SpgemmArgs& args) {
   using T = typename V::Scalar;
-  if (is_small_square(args)) {
-    if (args.rows == 2) return multiply_small_squares<T, 2>(args);
-    if (args.rows == 3) return multiply_small_squares<T, 3>(args);
-    return multiply_small_squares<T, 4>(args);
+  if constexpr (!ComplexElement<T>) {
+    if (is_small_square(args)) {
+      if (args.rows == 2) return multiply_small_squares<T, 2>(args);
+      if (args.rows == 3) return multiply_small_squares<T, 3>(args);
+      return multiply_small_squares<T, 4>(args);
+    }
   }
   // Two vectors of sums for each row, two of B, a factor and a mask: 16 registers, or 20 of 32.
-  constexpr int kMostRows = V::kRegisters == 32 ? 8 : 6;
+  constexpr int kMostRows = bounded_rows<V>(V::kRegisters == 32 ? 8 : 6);
   for (const SpgemmRun* run = args.runs; run != args.runs + args.count; ++run) {
     for (int top = 0, rows = 0; top < args.rows; top += rows) {
       rows = even_part(args.rows - top, kMostRows);

@@ -41,7 +41,9 @@ template <class V, class Stored, int kRows>
     unrolled<kRows>(
         [&](int i) { dots[i] = V::fma(load_first<V>(row(i) + k, depth - k), piece, dots[i]); });
   });
-  unrolled<kRows>([&](int i) { sums[i] = V::sum(dots[i]) + (args.accumulate ? sums[i] : 0); });
+  unrolled<kRows>([&](int i) {
+    sums[i] = V::sum(dots[i]) + (args.accumulate ? sums[i] : typename V::Scalar{});
+  });
 }
 
 /// Lanes along the output's side: `rows` of them, at most one vector.
@@ -161,7 +163,7 @@ template <class V, class Body>
 
 template <class V, class Stored>
 static void multiply_dots(const SpmmArgs& args) {
-  constexpr int kMostRows = 8;
+  constexpr int kMostRows = bounded_rows<V>(8);
   for_strips<V>(args, [&](Index first, Index end, int row, typename V::Scalar* sums) {
     const int rows = even_part(args.rows - row, kMostRows);
     with_constant<kMostRows>(rows, [&](auto height) {

@@ -189,6 +189,36 @@ template <class V, class Input>
   }
 }
 
+/// The same for complex numbers. Their parts are combined once for each row.
+template <class V, class Input>
+requires ComplexElement<typename V::Scalar>
+[[gnu::noinline]] static void dot_elements(const SpmmArgs& args, const Input* inputs) {
+  using T = typename V::Scalar;
+  using Pair = VectorOf<typename T::value_type, sizeof(T)>;
+  const auto* values = reinterpret_cast<const T*>(args.values);
+  const auto* x = reinterpret_cast<const T*>(args.dense);
+  auto* sums = reinterpret_cast<T*>(args.sums);
+  const Segment* const last = args.segments + args.num_segments;
+  const bool accumulate = args.accumulate;
+  for (const Segment* segment = args.segments; segment != last; ++segment) {
+    // Two chains of each, since one would wait for its multiply-adds.
+    Pair by_real[2] = {};
+    Pair by_imaginary[2] = {};
+    const auto add = [&](int chain) {
+      Pair term;
+      __builtin_memcpy(&term, x + *inputs++, sizeof term);
+      by_real[chain] += term * values->re;
+      by_imaginary[chain] += term * values++->im;
+    };
+    for (Index left = segment->count; left > 1; left -= 2) unrolled<2>(add);
+    if (segment->count % 2 != 0) add(0);
+    const Pair real = by_real[0] + by_real[1];
+    const Pair imaginary = by_imaginary[0] + by_imaginary[1];
+    const T sum{real[0] - imaginary[1], real[1] + imaginary[0]};
+    sums[segment->row] = accumulate ? sums[segment->row] + sum : sum;
+  }
+}
+
 template <class V>
 static void multiply_elements_by_vector(const SpmmArgs& args) {
   if (args.short_inputs == nullptr) return dot_elements<V>(args, args.inputs);

@@ -51,7 +51,7 @@ template <class V, int kRows, int kVectors>
 
 template <class V, int kVectors>
 static void multiply_in_strips(const SpmmArgs& args) {
-  constexpr int kMostRows = most_tile_rows(V::kRegisters, kVectors);
+  constexpr int kMostRows = bounded_rows<V>(most_tile_rows(V::kRegisters, kVectors));
   // Blocks taller than the register tile are cut into strips, which take turns on each segment
   // while its values are in cache.
   const Index together = args.rows > kMostRows ? 1 : args.num_segments;
@@ -74,7 +74,7 @@ static void multiply_in_strips(const SpmmArgs& args) {
 
 template <class V>
 static void multiply_strips(const SpmmArgs& args) {
-  with_constant<kMostPanelVectors>(
+  with_constant<bounded_vectors<V>(kMostPanelVectors)>(
       args.vectors, [&](auto width) { multiply_in_strips<V, decltype(width)::value>(args); });
 }
 

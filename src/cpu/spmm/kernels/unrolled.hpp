@@ -65,7 +65,10 @@ template <class V, int kRows, int kDepth, bool kByColumns, int kVectors, class I
 
 template <class V>
 static void multiply_elements(const SpmmArgs& args) {
-  with_constant<most_element_vectors(sizeof(typename V::Vec))>(args.vectors, [&](auto width) {
+  constexpr int kMost = ComplexElement<typename V::Scalar>
+                            ? kMostPanelVectors
+                            : most_element_vectors(sizeof(typename V::Vec));
+  with_constant<kMost>(args.vectors, [&](auto width) {
     constexpr int kVectors = decltype(width)::value;
     if (args.short_inputs == nullptr)
       return multiply_unrolled<V, 1, 1, false, kVectors>(args, args.inputs);
