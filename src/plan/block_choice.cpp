@@ -27,7 +27,9 @@ CanonicalProblem square_problem(Shape shape, Index side, Index blocks, double lo
 }
 
 // The canonical form of the pattern in larger blocks that covers `fine`, counted without making it.
-CanonicalProblem coarser_problem(const Pattern& fine, Index side) {
+// With a `stride`, only one in so many of its block rows is looked at, and the count is an
+// estimate.
+CanonicalProblem coarser_problem(const Pattern& fine, Index side, Index stride = 1) {
   const Index factor = side / fine.block().rows;
   const Divider coarse_column(factor);
   const Index columns = ceil_div(fine.shape().cols, side);
@@ -47,18 +49,35 @@ CanonicalProblem coarser_problem(const Pattern& fine, Index side) {
     return (column + (column >> bits) * std::uint64_t{0x9e3779b1}) & (size - 1);
   };
   std::vector<Seen> table;
-  reserve_in_huge_pages(table, static_cast<Index>(size));
-  table.assign(size, {-1, -1});
+  // So few columns stay in the L2 cache, and need neither hashing nor prefetching.
+  const bool is_near = columns <= std::min<Index>(static_cast<Index>(size), 1 << 15);
+  std::vector<Index> lasts(is_near ? columns : 0, -kMaxSide);
+  reserve_in_huge_pages(table, is_near ? 0 : static_cast<Index>(size));
+  table.assign(is_near ? 0 : size, {-1, -1});
   const Index recent = recent_blocks(side);
   Index blocks = 0;
   Index local = 0;
-  for (Index row = 0, rows = std::ssize(indptr) - 1; row < rows; row += factor) {
+  Index seen_entries = 0;
+  for (Index row = stride / 2 * factor, rows = std::ssize(indptr) - 1; row < rows;
+       row += factor * stride) {
+    seen_entries += indptr[std::min(row + factor, rows)] - indptr[row];
     const Index first = blocks;
     std::span<const std::int32_t> above;
     for (Index fine_row = row; fine_row < std::min(row + factor, rows); ++fine_row) {
       const auto own = indices.subspan(indptr[fine_row], indptr[fine_row + 1] - indptr[fine_row]);
       // The rows of a mesh's node are alike.
       if (std::ranges::equal(own, std::exchange(above, own))) continue;
+      if (is_near) {
+        // Whether a block is new cannot be guessed, so this takes no branch.
+        for (const std::int32_t each : own) {
+          Index& last = lasts[coarse_column(each)];
+          const auto is_new = static_cast<Index>(last < first);
+          local += is_new & static_cast<Index>(blocks - last <= recent);
+          last += (blocks - last) & -is_new;
+          blocks += is_new;
+        }
+        continue;
+      }
       for (Index at = indptr[fine_row]; at < indptr[fine_row + 1]; ++at) {
         constexpr Index kAhead = 32;
         const std::int32_t later = indices[std::min(at + kAhead, std::ssize(indices) - 1)];
@@ -73,6 +92,10 @@ CanonicalProblem coarser_problem(const Pattern& fine, Index side) {
         seen = {column, blocks++};
       }
     }
+  }
+  if (stride > 1) {
+    const double share = real(std::max<Index>(seen_entries, 1)) / real(fine.num_blocks());
+    return square_problem(fine.shape(), side, std::llround(real(blocks) / share), 1);
   }
   return square_problem(fine.shape(), side, blocks, blocks == 0 ? 0 : real(local) / real(blocks));
 }
@@ -280,8 +303,19 @@ class Survey {
       if (side % finer.block.rows == 0)
         fewest = std::max(fewest, finer.num_blocks * finer.block.area() / (side * side));
     }
-    return fewest == 0 || estimated_time(square_problem(shape_, side, fewest, 1), workload_) <
-                              best().estimated_time;
+    if (fewest == 0) return true;
+    if (estimated_time(square_problem(shape_, side, fewest, 1), workload_) >= best().estimated_time)
+      return false;
+    // A few of its block rows show a side that is far behind.
+    constexpr Index kGlancedEntries = 2048;
+    constexpr Index kFewestRows = 12;
+    constexpr double kMargin = 1.15;
+    const Pattern& fine = *finest_under(side);
+    const Index stride = std::min(fine.num_blocks() / kGlancedEntries,
+                                  ceil_div(fine.shape().rows, side) / kFewestRows) |
+                         1;
+    return stride == 1 || candidate_of(coarser_problem(fine, side, stride)).estimated_time <
+                              kMargin * best().estimated_time;
   }
 
   Shape shape_;

@@ -6,6 +6,7 @@
 
 #include "schedule/boundary.hpp"
 #include "support/numbers.hpp"
+#include "support/pages.hpp"
 
 namespace tilemul {
 
@@ -34,9 +35,19 @@ std::vector<Index> even_boundaries(Index size, Index pieces, Index grain) {
 }
 
 std::vector<Index> identity_order(Index count) {
-  std::vector<Index> order(count);
+  std::vector<Index> order;
+  reserve_in_huge_pages(order, count);
+  order.resize(count);
   std::iota(order.begin(), order.end(), 0);
   return order;
+}
+
+bool follows_stored_rows(const Schedule& schedule, const Problem& problem) {
+  if (problem.op == Op::sampled || problem.transpose != (problem.op == Op::dense_sparse))
+    return false;
+  Index differences = 0;
+  for (Index at = 0; at < std::ssize(schedule.order); ++at) differences |= schedule.order[at] ^ at;
+  return differences == 0;
 }
 
 Range Schedule::extent(Range pieces, Index size) const {

@@ -2,6 +2,8 @@
 
 // What methods make schedules from, and what back ends ask of them.
 
+#include <algorithm>
+#include <span>
 #include <vector>
 
 #include "tilemul/schedule.hpp"
@@ -23,5 +25,20 @@ bool adds_to_output(const Schedule& schedule);
 std::vector<Index> even_boundaries(Index size, Index pieces, Index grain);
 
 std::vector<Index> identity_order(Index count);
+
+/// Whether the schedule takes a product's block rows as they are stored. Its runs can then be read
+/// off the pattern's `indptr`, with no table for each block.
+bool follows_stored_rows(const Schedule& schedule, const Problem& problem);
+
+/// Calls visit(block row, its blocks) for each row that has any of these blocks.
+template <class Visit>
+void for_each_row_of(std::span<const Index> indptr, Range blocks, const Visit& visit) {
+  Index row = std::ranges::upper_bound(indptr, blocks.begin) - indptr.begin() - 1;
+  for (Index at = blocks.begin; at < blocks.end; ++row) {
+    const Index end = std::min(indptr[row + 1], blocks.end);
+    if (end > at) visit(row, Range{at, end});
+    at = end;
+  }
+}
 
 }  // namespace tilemul

@@ -3,6 +3,7 @@
 #include <tuple>
 
 #include "matrix/support.hpp"
+#include "schedule/runs.hpp"
 #include "schedule/space.hpp"
 #include "support/progress.hpp"
 #include "tilemul/schedule.hpp"
@@ -55,11 +56,14 @@ const char* how_often(const Coverage::Fault& fault) {
 class Validator {
  public:
   Validator(const Schedule& schedule, const Problem& problem)
-      : schedule_(schedule), problem_(problem), sampled_(problem.op == Op::sampled) {
+      : schedule_(schedule),
+        problem_(problem),
+        sampled_(problem.op == Op::sampled),
+        by_stored_rows_(follows_stored_rows(schedule, problem)) {
     const CanonicalProblem form = canonical_form(problem);
     num_outputs_ = sampled_ ? form.num_blocks : form.groups * form.grid.rows;
     output_pieces_ = {0, sampled_ ? 1 : schedule.num_pieces()};
-    if (!sampled_) output_of_ = coordinates_of(problem).output;
+    if (!sampled_ && !by_stored_rows_) output_of_ = coordinates_of(problem).output;
   }
 
   void run() {
@@ -130,6 +134,7 @@ class Validator {
     if (std::ssize(schedule_.order) != count) {
       fail<ScheduleError>("order has ", schedule_.order.size(), " entries for ", count, " blocks");
     }
+    if (by_stored_rows_) return;
     std::vector<bool> seen(count);
     for (const Index block : schedule_.order) {
       if (block < 0 || block >= count || seen[block]) {
@@ -160,17 +165,22 @@ class Validator {
     const auto [found, is_new] = touched_.try_emplace({run.begin, run.end});
     if (!is_new) return found->second;
     note_progress(run.size());
+    std::vector<Range>& ranges = found->second;
+    const auto add = [&](Index output) {
+      if (ranges.empty() || ranges.back().end < output) ranges.push_back({output, output});
+      ranges.back().end = output + 1;
+    };
+    if (by_stored_rows_) {
+      for_each_row_of(problem_.pattern.indptr(), run, [&](Index row, Range) { add(row); });
+      return ranges;
+    }
     std::vector<Index> outputs;
     for (Index at = run.begin; at < run.end; ++at) {
       const Index output = sampled_ ? schedule_.order[at] : output_of_[schedule_.order[at]];
       if (outputs.empty() || outputs.back() != output) outputs.push_back(output);
     }
     if (!std::ranges::is_sorted(outputs)) std::ranges::sort(outputs);
-    std::vector<Range>& ranges = found->second;
-    for (const Index output : outputs) {
-      if (ranges.empty() || ranges.back().end < output) ranges.push_back({output, output});
-      ranges.back().end = output + 1;
-    }
+    std::ranges::for_each(outputs, add);
     return ranges;
   }
 
@@ -305,6 +315,7 @@ class Validator {
   const Schedule& schedule_;
   const Problem& problem_;
   bool sampled_;
+  bool by_stored_rows_;
   Index num_outputs_;
   Range output_pieces_;
   std::vector<std::int32_t> output_of_;

@@ -83,10 +83,15 @@ class SparseOperand(NotAnArray):
     @classmethod
     def _from_core(cls, matrix: _core.Matrix, kind: Array = None) -> Self:
         values = arrays.like(dtypes.from_core(matrix.own_values()), kind)
-        result = cls(Pattern(matrix.pattern), values)
+        if type(values) is np.ndarray:
+            # The core has checked them.
+            register_with_scipy(cls._result_type)  # type: ignore[arg-type]
+            result = object.__new__(cls)
+            result._pattern, result._values = Pattern(matrix.pattern), values
+            result._shared_keep, result._unseen = [None, None], [values, {}]
+        else:
+            result = cls(Pattern(matrix.pattern), values)
         result._transposed = matrix.transposed
-        if isinstance(values, np.ndarray):
-            result._unseen = [result._values, {}]
         return result
 
     def _as_factor(self, values: Any) -> _core.Matrix:

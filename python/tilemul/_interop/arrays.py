@@ -108,7 +108,7 @@ def empty(shape: Shape, dtype: np.dtype[Any]) -> NumPyArray:
 
 def like(result: Any, kind: Array) -> Array:
     """`result` as the same kind of array as `kind`, on its device."""
-    if type(kind) is np.ndarray:
+    if kind is None or type(kind) is np.ndarray:
         return result
     if (
         is_foreign(kind)

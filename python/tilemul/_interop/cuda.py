@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilemul._base import _core
-from tilemul._base.dtypes import DTYPES, NAMES, REAL_DTYPES, to_core, wrong_dtype
+from tilemul._base.dtypes import NAMES, REAL_DTYPES, to_core, wrong_dtype
 from tilemul._core import ArgumentError
 from tilemul._interop.call import Call, CudaArray, Shape
 from tilemul._interop.tensors import check_storage, is_tensor, shareable, to_tensor

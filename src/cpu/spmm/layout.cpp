@@ -1,12 +1,15 @@
 #include "cpu/spmm/layout.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <limits>
+#include <numeric>
 #include <span>
 #include <tuple>
 #include <utility>
 
 #include "cpu/spmm/supernodes.hpp"
+#include "support/pages.hpp"
 #include "support/progress.hpp"
 
 namespace tilemul::cpu {
@@ -24,29 +27,33 @@ struct Piece : Strand {
 
 class Builder {
  public:
-  Builder(Layout& layout, const Problem& problem, const Tiling& tiling)
+  Builder(Layout& layout, const Problem& problem, const Tiling& tiling, bool by_stored_rows)
       : layout_(layout),
+        pattern_(problem.pattern),
+        by_stored_rows_(by_stored_rows),
         form_(canonical_form(problem)),
         tiling_(tiling),
-        of_block_(coordinates_of(problem)),
+        of_block_(by_stored_rows ? BlockCoordinates{} : coordinates_of(problem)),
         // A span's integer sum must not be cut.
         most_blocks_(std::max(tiling.is_int8() ? tiling.chunk_cols : 1,
                               tiling.step_elements / form_.block.area())),
         needs_writer_(form_.groups * form_.grid.rows, true),
-        is_empty_(needs_writer_) {
+        is_empty_(by_stored_rows ? 0 : needs_writer_.size(), true) {
     for (const std::int32_t output : of_block_.output) is_empty_[output] = false;
     if (tiling.fills_slabs()) {
       layout_.slabs = {problem, tiling};
       return;
     }
-    layout_.inputs.reserve(form_.num_blocks);
-    layout_.places.reserve(form_.num_blocks);
+    reserve_in_huge_pages(layout_.inputs, form_.num_blocks + Layout::kMostAhead);
+    reserve_in_huge_pages(layout_.places, form_.num_blocks + Layout::kMostAhead);
+    reserve_in_huge_pages(layout_.segments, std::min(form_.num_blocks, std::ssize(needs_writer_)));
   }
 
   // Returns the number of outputs that the run stores.
   Index add_run(std::span<const Index> blocks, bool absorb_gaps) {
-    sort_run(blocks);
-    const std::vector<BlockRow> rows = rows_of_run(absorb_gaps);
+    rows_.clear();
+    by_stored_rows_ ? take_stored_run(blocks, absorb_gaps) : sort_run(blocks, absorb_gaps);
+    const std::span<const BlockRow> rows = rows_;
     stored_ = 0;
     for (auto first = rows.begin(); first != rows.end();) {
       group_ = first->output / form_.grid.rows;
@@ -62,7 +69,22 @@ class Builder {
   [[nodiscard]] bool was_absorbed(Index output) const { return !needs_writer_[output]; }
 
  private:
-  void sort_run(std::span<const Index> blocks) {
+  void take_stored_run(std::span<const Index> blocks, bool absorb_gaps) {
+    const Index first = blocks.empty() ? 0 : blocks.front();
+    const auto inputs = pattern_.indices().subspan(first, blocks.size());
+    reserve_in_huge_pages(run_.places, std::ssize(blocks));
+    reserve_in_huge_pages(run_.inputs, std::ssize(blocks));
+    reserve_in_huge_pages(rows_, std::min(std::ssize(blocks), std::ssize(needs_writer_)));
+    run_.places.assign(blocks.begin(), blocks.end());
+    run_.inputs.assign(inputs.begin(), inputs.end());
+    for_each_row_of(pattern_.indptr(), {first, first + std::ssize(blocks)},
+                    [&](Index row, Range own) {
+                      add_row(static_cast<std::int32_t>(row), {own.begin - first, own.end - first},
+                              absorb_gaps);
+                    });
+  }
+
+  void sort_run(std::span<const Index> blocks, bool absorb_gaps) {
     // Within one block row, blocks ascend with their block column.
     const auto before = [&](Index a, Index b) {
       return std::tie(of_block_.output[a], a) < std::tie(of_block_.output[b], b);
@@ -70,33 +92,30 @@ class Builder {
     run_.places.assign(blocks.begin(), blocks.end());
     if (!std::ranges::is_sorted(run_.places, before)) std::ranges::sort(run_.places, before);
     run_.inputs.resize(run_.places.size());
-    for (std::size_t at = 0; at < run_.places.size(); ++at)
-      run_.inputs[at] = of_block_.input[run_.places[at]];
-  }
-
-  std::vector<BlockRow> rows_of_run(bool absorb_gaps) {
-    std::vector<BlockRow> rows;
     for (Index at = 0; at < std::ssize(run_.places); ++at) {
+      run_.inputs[at] = of_block_.input[run_.places[at]];
       const std::int32_t output = of_block_.output[run_.places[at]];
-      if (rows.empty() || rows.back().output != output) {
-        if (absorb_gaps && !rows.empty()) absorb_gap(rows, output);
-        rows.push_back({output, {at, at}});
-      }
-      ++rows.back().blocks.end;
+      if (rows_.empty() || rows_.back().output != output) add_row(output, {at, at}, absorb_gaps);
+      ++rows_.back().blocks.end;
     }
-    return rows;
   }
 
-  void absorb_gap(std::vector<BlockRow>& rows, std::int32_t end) {
-    const std::int32_t begin = rows.back().output + 1;
-    const Index at = rows.back().blocks.end;
+  void add_row(std::int32_t output, Range blocks, bool absorb_gaps) {
+    if (absorb_gaps && !rows_.empty() && rows_.back().output + 1 < output) absorb_gap(output);
+    rows_.push_back({output, blocks});
+  }
+
+  void absorb_gap(std::int32_t end) {
+    const std::int32_t begin = rows_.back().output + 1;
+    const Index at = rows_.back().blocks.end;
     if (end - begin > kLongestAbsorbedGap) return;
-    for (std::int32_t output = begin; output < end; ++output) {
+    // A run of stored rows skips only empty ones.
+    for (std::int32_t output = begin; output < end && !by_stored_rows_; ++output) {
       if (!is_empty_[output]) return;
     }
     for (std::int32_t output = begin; output < end; ++output) {
       needs_writer_[output] = false;
-      rows.push_back({output, {at, at}});
+      rows_.push_back({output, {at, at}});
     }
   }
 
@@ -161,8 +180,8 @@ class Builder {
     const bool is_whole = count == std::ssize(band) &&
                           (Index{first_row} + count) * form_.block.rows <= form_.shape.rows;
     whole_band_ = {first_row, is_whole ? count : 0};
-    cut_into_pieces(strands_of(band, run_, tiling_.tallest_supernode, chunks), first_input,
-                    chunk_cols);
+    const std::vector<Strand> strands = strands_of(band, run_, tiling_.tallest_supernode, chunks);
+    chunks == 1 ? take_whole(strands) : cut_into_pieces(strands, first_input, chunk_cols);
     for (auto first = pieces_.begin(); first != pieces_.end();) {
       const auto last = std::partition_point(
           first, pieces_.end(), [&](const Piece& piece) { return piece.chunk == first->chunk; });
@@ -211,7 +230,40 @@ class Builder {
       std::ranges::stable_sort(pieces, {}, rank);
     }
     if (new_step) begin_step(accumulate, pieces.empty() ? 1 : pieces.front().height);
+    if (add_as_one_step(pieces, accumulate)) return;
     for (const Piece& piece : pieces) add_segment(piece, accumulate || piece.is_rest);
+  }
+
+  // Whole rows of a run follow each other, and most bands of them fit in a step.
+  bool add_as_one_step(std::span<const Piece> pieces, bool accumulate) {
+    if (pieces.empty() || is_chunked_ || tiling_.tallest_supernode > 1 || !by_stored_rows_)
+      return false;
+    const Range blocks{pieces.front().blocks.begin, pieces.back().blocks.end};
+    Step& step = layout_.steps.back();
+    if (step.accumulate != accumulate || step.blocks.size() > 0 || blocks.size() > most_blocks_)
+      return false;
+    for (const Piece& piece : pieces)
+      layout_.segments.push_back({piece.row, static_cast<std::uint32_t>(piece.blocks.size())});
+    layout_.places.insert(layout_.places.end(), run_.places.begin() + blocks.begin,
+                          run_.places.begin() + blocks.end);
+    layout_.inputs.insert(layout_.inputs.end(), run_.inputs.begin() + blocks.begin,
+                          run_.inputs.begin() + blocks.end);
+    for (std::uint32_t& input : std::span(layout_.inputs).last(origin_ == 0 ? 0 : blocks.size()))
+      input -= static_cast<std::uint32_t>(origin_);
+    step.segments.end += std::ssize(pieces);
+    step.blocks.end += blocks.size();
+    if (blocks.size() > 0) step.first_place = run_.places[blocks.begin];
+    layout_.step_blocks = std::max(layout_.step_blocks, step.blocks.size());
+    layout_.step_segments = std::max(layout_.step_segments, step.segments.size());
+    return true;
+  }
+
+  void take_whole(const std::vector<Strand>& strands) {
+    is_chunked_ = false;
+    pieces_.resize(strands.size());
+    std::ranges::transform(strands, pieces_.begin(), [](const Strand& each) {
+      return Piece{each, 0};
+    });
   }
 
   // Sorts by chunk. Every row has a piece in the first one, if only to clear its sums.
@@ -327,6 +379,8 @@ class Builder {
   }
 
   Layout& layout_;
+  const Pattern& pattern_;
+  const bool by_stored_rows_;
   const CanonicalProblem form_;
   const Tiling& tiling_;
   const BlockCoordinates of_block_;
@@ -335,6 +389,7 @@ class Builder {
   std::vector<bool> is_empty_;
 
   SortedRun run_;
+  std::vector<BlockRow> rows_;
   std::int32_t stored_ = 0;
   Index group_ = 0;
   Index origin_ = 0;
@@ -358,7 +413,7 @@ Layout::Layout(const Problem& problem, const Schedule& schedule, const Tiling& t
   }
   const bool has_adds = adds_to_output(schedule);
 
-  Builder builder(*this, problem, tiling);
+  Builder builder(*this, problem, tiling, follows_stored_rows(schedule, problem));
   std::vector<Range> run_steps;
   std::vector<Index> run_outputs;
   for (std::size_t i = 0; i < distinct.runs.size(); ++i) {
@@ -375,7 +430,7 @@ Layout::Layout(const Problem& problem, const Schedule& schedule, const Tiling& t
   inputs.resize(inputs.size() + kMostAhead);
   places.resize(num_blocks + kMostAhead);
   if (tiling.kernel->packing == Packing::elements &&
-      std::in_range<std::uint16_t>(std::ranges::max(inputs))) {
+      std::reduce(inputs.begin(), inputs.end(), 0U, std::bit_or()) >> 16 == 0) {
     short_inputs.assign(inputs.begin(), inputs.end());
     inputs = std::vector<std::uint32_t>();
   }

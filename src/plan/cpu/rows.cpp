@@ -152,6 +152,14 @@ std::vector<Cut> balanced_cuts(const std::vector<Index>& starts, Index tiles, In
   }
 }
 
+Buckets blocks_by_row(const Problem& problem, const CanonicalProblem& form) {
+  const auto indptr = problem.pattern.indptr();
+  if (!form.by_columns) return {{indptr.begin(), indptr.end()}, identity_order(form.num_blocks)};
+  const std::vector<std::int32_t> output_of = coordinates_of(problem).output;
+  return sort_into_buckets(form.num_blocks, form.groups * form.grid.rows,
+                           [&](Index block) { return output_of[block]; });
+}
+
 Schedule schedule_product(const Problem& problem, const Target& target, const PlanOptions& options,
                           Index tiles, Index pieces) {
   const CanonicalProblem form = canonical_form(problem);
@@ -160,9 +168,7 @@ Schedule schedule_product(const Problem& problem, const Target& target, const Pl
       cpu::choose_tiling(form, target, ceil_div(problem.size, pieces), tiles_per_piece);
   const Index parts_per_tile = tiling.packs || tiles == 1 ? 1 : options.tasks_per_tile;
 
-  const std::vector<std::int32_t> output_of = coordinates_of(problem).output;
-  Buckets rows = sort_into_buckets(form.num_blocks, form.groups * form.grid.rows,
-                                   [&](Index block) { return output_of[block]; });
+  Buckets rows = blocks_by_row(problem, form);
   Schedule schedule{.tiles = static_cast<int>(tiles),
                     .grain = options.grain,
                     .order = std::move(rows.items),
