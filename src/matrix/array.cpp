@@ -36,7 +36,8 @@ Dims row_major_strides(const Dims& shape) {
 Array Array::uninitialized(DType dtype, const Dims& shape) {
   check_float(dtype, "an array");
   const Index bytes = shape.product() * size_of(dtype);
-  const bool is_large = bytes >= kHugePage;
+  // Below this, the C library hands freed memory out again, unless its alignment leaves gaps.
+  const bool is_large = bytes >= 16 * kHugePage;
   const std::align_val_t alignment{static_cast<std::size_t>(is_large ? kHugePage : kCacheLine)};
   std::shared_ptr<void> owner(::operator new(bytes, alignment),
                               [alignment](void* memory) { ::operator delete(memory, alignment); });

@@ -50,6 +50,10 @@ def is_boolean(dtype: DTypeLike) -> bool:
         return False
 
 
+def real_name(dtype: DTypeLike, argument: str = "dtype") -> str:
+    return name_of(dtype, argument, known={each: NAMES[each] for each in REAL_DTYPES.values()})
+
+
 def planned_name(dtype: DTypeLike, argument: str = "dtype") -> str:
     """A plan's type may also be int8."""
     return name_of(dtype, argument, known=PLANNED_NAMES)

@@ -74,7 +74,7 @@ def torch_dtype(dtype: DTypeLike) -> torch.dtype | None:
     if dtype is None or (isinstance(dtype, torch.dtype) and dtype in FLOATS):
         return dtype
     is_name = isinstance(dtype, str) and dtype in dtypes.REAL_DTYPES
-    found: torch.dtype = getattr(torch, dtype if is_name else dtypes.name_of(dtype, "out_dtype"))
+    found: torch.dtype = getattr(torch, dtype if is_name else dtypes.real_name(dtype, "out_dtype"))
     return found
 
 

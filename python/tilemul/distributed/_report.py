@@ -64,7 +64,7 @@ def predict_distribution(
             arguments.instance(p, Pattern, "the pattern")._core,
             arguments.integer(ranks, "ranks", bits=32),
             arguments.integer(size, "size"),
-            dtypes.name_of(dtype),
+            dtypes.real_name(dtype),
             to_partitioner(partitioner),
             arguments.real(tolerance, "tolerance"),
             arguments.seed(seed),

@@ -71,7 +71,7 @@ class BlockSparseLinear(CompressedLinear):
         if arguments.instance(p, Pattern, "the pattern").groups is not None:
             raise PatternError(f"the pattern has {p.groups} groups; a linear layer takes none")
         if dtype is not None:
-            dtype = getattr(torch, dtypes.name_of(dtype))
+            dtype = getattr(torch, dtypes.real_name(dtype))
         self.values = nn.Parameter(torch.empty(p.num_blocks, *p.block, device=device, dtype=dtype))
         self.register_parameter(
             "bias", nn.Parameter(self.values.new_empty(p.shape[0])) if bias else None
@@ -309,6 +309,6 @@ def _blank_layer(dense: type) -> BlockSparseLinear:
 def check_prunable(weight: Tensor, layer: str) -> None:
     if not (weight.is_cpu or weight.is_cuda):
         raise ArgumentError(wrong_device(f"the weight of {layer}", weight))
-    dtypes.name_of(weight.dtype, f"the dtype of {layer}")
+    dtypes.real_name(weight.dtype, f"the dtype of {layer}")
     if type(weight) is nn.Parameter:
         check_storage(weight, f"the weight of {layer}")

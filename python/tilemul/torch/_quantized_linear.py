@@ -52,7 +52,7 @@ class QuantizedLinear(CompressedLinear):
             raise ShapeError(f"bias has shape {tuple(bias.shape)}; expected {matrix.shape[:1]}")
         self.matrix = matrix
         default = torch.float32 if bias is None else bias.dtype
-        self._dtype = getattr(torch, dtypes.name_of(dtype or default))
+        self._dtype = getattr(torch, dtypes.real_name(dtype or default))
         self.register_parameter(
             "bias", None if bias is None else nn.Parameter(bias.detach().to(self._dtype, copy=True))
         )

@@ -1,3 +1,4 @@
+#include <array>
 #include <atomic>
 #include <functional>
 #include <numeric>
@@ -107,6 +108,7 @@ class RowMerger {
  private:
   std::span<std::int32_t> merge(std::span<const std::int32_t> selected, Index count) {
     if (count == 0) return {};
+    if (count <= kFewProducts && cols_ > ColumnSet::kUpperSpan) return merge_few(selected);
     // Passing a few more empty words is quicker than finding the row's ends.
     constexpr Index kFewColumns = 8 * ColumnSet::kUpperSpan;
     const Range span = cols_ <= kFewColumns ? Range{0, cols_} : span_of(selected);
@@ -122,6 +124,32 @@ class RowMerger {
       }
     }
     return set_.finish();
+  }
+
+  // Each column's place is the number of smaller ones, which vectors count without a branch.
+  std::span<std::int32_t> merge_few(std::span<const std::int32_t> selected) {
+    using Four = std::int32_t __attribute__((vector_size(16)));
+    if (cols_ > kScatteredSpan) problem_.prefetch(selected, b_first_, nullptr, 0);
+    std::array<Four, kFewProducts / 4 + 1> fours;  // NOLINT(*-member-init)
+    auto* const listed = reinterpret_cast<std::int32_t*>(fours.data());
+    Index count = 0;
+    for (const Index k : selected) {
+      for (const std::int32_t column : b_.columns(b_first_ + k)) listed[count++] = column;
+    }
+    std::fill_n(listed + count, 4, kMaxSide);
+    few_.fill(-1);
+    for (Index first = 0; first < count; first += 4) {
+      Four smaller{};
+      for (Index other = 0; other < count; ++other) smaller -= listed[other] < fours[first / 4];
+      for (int lane = 0; lane < 4; ++lane) few_[smaller[lane]] = listed[first + lane];
+    }
+    // Repeats have left gaps.
+    Index kept = 0;
+    for (Index at = 0; at < count; ++at) {
+      few_[kept] = few_[at];
+      kept += static_cast<Index>(few_[at] >= 0);
+    }
+    return std::span(few_).first(kept);
   }
 
   [[nodiscard]] Range span_of(std::span<const std::int32_t> selected) const {
@@ -140,6 +168,8 @@ class RowMerger {
   BlockRows b_;
   const Summands& summands_;
   Index cols_;
+  static constexpr Index kFewProducts = 40;
+  std::array<std::int32_t, kFewProducts + 1> few_{};
   ColumnSet set_;
   std::span<const std::int32_t> above_;
   Index b_first_ = -1;
