@@ -18,6 +18,7 @@ from tilemul.cli.verify import Reference
 
 OURS = "tilemul"
 LIBXSMM = "LIBXSMM"
+ONEDNN = "dense, oneDNN"
 BOTH = (False, True)
 """S·B and X·Wᵀ, as values of `dense_first`."""
 READY_MADE = ("MKL", "Eigen", "PyTorch", "SciPy")
@@ -62,6 +63,11 @@ def random_values(shape: tuple[int, ...], dtype: Any = np.float32, seed: int = 0
 
 def with_values(pattern: tm.Pattern) -> tm.BlockMatrix:
     return tm.BlockMatrix(pattern, random_values((pattern.num_blocks, *pattern.block), seed=1))
+
+
+def block_name(pattern: tm.Pattern) -> str:
+    rows, cols = pattern.block
+    return str(rows) if rows == cols else f"{rows}x{cols}"
 
 
 def files(data: Path, glob: str) -> list[Path]:
@@ -161,8 +167,11 @@ class Product:
     def add_libxsmm(self) -> None:
         self.add_native(LIBXSMM, "libxsmm", self.w)
 
+    def add_onednn(self) -> None:
+        self.add_native(ONEDNN, "onednn", tm.BlockMatrix.from_scipy(self.csr, 1))
+
     def add_dense(self) -> None:
-        self.add_native("dense, oneDNN", "onednn", tm.BlockMatrix.from_scipy(self.csr, 1))
+        self.add_onednn()
         dense = self.csr.toarray()
         operands = (self.x, dense.T) if self.dense_first else (dense, self.x)
         self.add("dense, NumPy", partial(np.matmul, *operands))
@@ -187,5 +196,5 @@ def time_sampled(bench: Bench, pattern: tm.Pattern, inner: int) -> Result:
     bound = inner * np.finfo(np.float32).eps * (abs(a) @ abs(b))[listed.row, listed.col]
     if not np.all(abs(listed.data - exact) <= bound):
         raise tm.Error("the sampled product is wrong")
-    name = f"sampled, block {pattern.block[0]}, inner {inner}"
+    name = f"sampled, block {block_name(pattern)}, inner {inner}"
     return bench.time(name, 2e-9 * out.values.size * inner, {OURS: partial(plan, a, b, out)})

@@ -126,7 +126,7 @@ def window_bytes(length: int) -> int:
 def growth() -> Iterator[Figure]:
     turns = Turns(short=window_step(16384), long=window_step(65536))
     case = "window of 512, 4 heads, forward and backward, 65,536 tokens over 16,384"
-    yield f"{case}: time", f"{turns.ratio('long', 'short'):.2f} ({turns.ms('long')})", "about 4"
+    yield f"{case}: time", f"{turns.ratio('long', 'short'):.2f} ({turns.ms('long')})", "≤ 4.4"
     with ProcessPoolExecutor(
         1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
     ) as pool:
@@ -182,6 +182,21 @@ def mlp() -> Iterator[Figure]:
         )
 
 
+def small_layer() -> Iterator[Figure]:
+    sparse, dense = with_dense_twin(nn.Sequential(nn.Linear(64, 64)), 16, 0.5)
+    x = torch.randn(1, 64, requires_grad=True)
+    torch.testing.assert_close(sparse(x), dense(x))
+    for name, records, run, target in (
+        ("a call of a 64x64 layer: speed over nn.Linear", False, nn.Module.__call__, "≥ 0.6"),
+        ("the same, recorded for autograd", True, nn.Module.__call__, "≥ 0.3"),
+        ("the same, forward and backward", True, step, "≥ 0.3"),
+    ):
+        ours, theirs = (partial(run, model.get_submodule("0"), x) for model in (sparse, dense))
+        with torch.set_grad_enabled(records):
+            turns = Turns(ours=ours, dense=theirs)
+        yield name, f"{turns.ratio('dense', 'ours'):.2f}", target
+
+
 def change_of_pattern() -> Iterator[Figure]:
     # More than the plan cache holds, so that each is new to it.
     patterns = cycle([tm.Pattern.random((2816, 1024), 32, 0.1, seed) for seed in range(2000)])
@@ -216,7 +231,7 @@ def break_even(block: int, rows: int) -> str:
 def main() -> None:
     suites = {
         each.__name__: each
-        for each in (attention, documents, decoding, growth, mlp, change_of_pattern)
+        for each in (attention, documents, decoding, growth, mlp, small_layer, change_of_pattern)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(

@@ -13,7 +13,10 @@ from tilemul._base.dtypes import NumPyArray
 from tilemul._interop import arrays
 
 _PEERS = ("mkl", "eigen", "libxsmm", "onednn", "onednn_int8")
-_NUMBERS = ("rows", "cols", "block", "size", "dtype", "dense_first", "threads", "mask_words")
+_NUMBERS = (
+    *("rows", "cols", "block", "block_cols", "size"),
+    *("dtype", "dense_first", "threads", "mask_words"),
+)
 _POINTERS = ("masks", "indptr", "indices", "values", "x", "out")
 
 
@@ -53,7 +56,7 @@ class Library:
         numbers = (
             rows,
             cols,
-            w.pattern.block[0],
+            *w.pattern.block,
             size,
             dtype,
             dense_first,

@@ -19,6 +19,7 @@ import densities
 import int8
 import suites
 import tilemul as tm
+import training
 from cases import LIBXSMM, OURS, READY_MADE, Bench, Result
 from native import Library
 from tables import print_header, print_line
@@ -26,7 +27,8 @@ from tables import print_header, print_line
 SUITES = {
     suite.__name__: suite
     for suite in (
-        *(suites.grid, suites.similar, suites.libxsmm, suites.vectors, suites.halves),
+        *(suites.grid, suites.similar, suites.libxsmm, suites.thin, suites.layers),
+        *(training.training, suites.vectors, suites.halves),
         *(suites.sampled, suites.threads, suites.scratch, suites.pruned, suites.suitesparse),
         *(densities.densities, choices.blocks, choices.effort, int8.int8),
     )

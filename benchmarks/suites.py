@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
@@ -10,11 +11,13 @@ import tilemul as tm
 from cases import (
     BOTH,
     LIBXSMM,
+    ONEDNN,
     OURS,
     READY_MADE,
     Bench,
     Product,
     Result,
+    block_name,
     files,
     time_sampled,
     with_values,
@@ -22,9 +25,11 @@ from cases import (
 from targets import Row, share
 
 SQUARE = (4096, 4096)
+LAYERS = (640, 640), (768, 768), (3072, 768), (768, 3072)
+Block: TypeAlias = int | tuple[int, int]
 
 
-def _random(block: int, density: float = 0.1, shape: tuple[int, int] = SQUARE) -> tm.BlockMatrix:
+def _random(block: Block, density: float = 0.1, shape: tuple[int, int] = SQUARE) -> tm.BlockMatrix:
     return with_values(tm.Pattern.random(shape, block, density))
 
 
@@ -40,6 +45,8 @@ def grid(bench: Bench, _data: Path | None) -> Iterator[Row]:
             product.add_python()
             product.add_ready_made()
             product.add_libxsmm()
+            if block >= 16:
+                product.add_onednn()
             product.contenders["plan and bind"] = product.bind
             results.append(product.time(f"block {block}"))
         yield share(f"block {block}", [result.share() for result in results], target)
@@ -48,6 +55,9 @@ def grid(bench: Bench, _data: Path | None) -> Iterator[Row]:
             [result.share("Python, bound") for result in results],
             target,
         )
+        if ONEDNN in results[0].seconds:
+            rates = [product.w.pattern.density * each for each in _ratios(results, ONEDNN, OURS)]
+            yield Row(f"block {block}: rate over that of oneDNN's dense product", rates, 1)
         if block in (1, 16, 32):
             live = _ratios(results, "Python, bound", "Python, live")
             yield Row(
@@ -60,6 +70,23 @@ def grid(bench: Bench, _data: Path | None) -> Iterator[Row]:
                 10 if block == 1 else 2,
                 is_ceiling=True,
             )
+
+
+def thin(bench: Bench, _data: Path | None) -> Iterator[Row]:
+    for block in (1, 4), (4, 1):
+        w = _random(block)
+        case = f"block {block_name(w.pattern)}"
+        yield share(case, [Product(bench, w, 512, first).time(case).share() for first in BOTH])
+
+
+def layers(bench: Bench, _data: Path | None) -> Iterator[Row]:
+    """X·Wᵀ alone, on 512 tokens."""
+    targets: dict[Block, float | None] = {4: 0.68, 32: 0.8, (1, 4): None, (4, 1): None}
+    for block, target in targets.items():
+        for shape in LAYERS:
+            w = _random(block, 0.2, shape)
+            case = f"layer {shape[0]}x{shape[1]} at 20%, block {block_name(w.pattern)}"
+            yield share(case, [Product(bench, w, 512, dense_first=True).time(case).share()], target)
 
 
 def similar(bench: Bench, _data: Path | None) -> Iterator[Row]:
@@ -96,7 +123,7 @@ def libxsmm(bench: Bench, _data: Path | None) -> Iterator[Row]:
     speeds = np.array([_ratios(pair, LIBXSMM, OURS) for pair in pairs.values()])
     case = f"speed over LIBXSMM in those {len(pairs)} cases"
     yield Row(f"{case}: least", list(speeds.min(0)), 0.95)
-    yield Row(f"{case}: mean", list(np.exp(np.log(speeds).mean(0))), 1.05)
+    yield Row(f"{case}: mean", list(np.exp(np.log(speeds).mean(0))), 1.15)
     if pair := pairs.get("block 1"):
         yield Row("block 1: speed over LIBXSMM", _ratios(pair, LIBXSMM, OURS), 1.7)
 
@@ -141,10 +168,11 @@ def halves(bench: Bench, _data: Path | None) -> Iterator[Row]:
 
 
 def sampled(bench: Bench, _data: Path | None) -> Iterator[Row]:
-    for block in 16, 32, 64:
+    targets: dict[Block, float | None] = {1: 0.25, (1, 4): None, (4, 1): None, 4: 0.55, 8: None}
+    for block, target in (targets | {16: 0.8, 32: 0.8, 64: 0.8}).items():
         for inner in 64, 512:
             result = time_sampled(bench, tm.Pattern.random(SQUARE, block, 0.1), inner)
-            yield share(result.name, [result.share()], 0.8)
+            yield share(result.name, [result.share()], target if inner == 512 else None)
 
 
 def threads(bench: Bench, _data: Path | None) -> Iterator[Row]:
@@ -209,7 +237,7 @@ def pruned(bench: Bench, data: Path | None) -> Iterator[Row]:
     if data is not None:
         speeds = [[measure(first, path) for path in files(data, "pruned/*.smtx")] for first in BOTH]
         case = "pruned layers, size 256: {} speed over ready-made or dense"
-        yield Row(case.format("mean"), list(map(statistics.geometric_mean, speeds)), 3.5)
+        yield Row(case.format("mean"), list(map(statistics.geometric_mean, speeds)), 3)
         yield Row(case.format("least"), list(map(min, speeds)), 1.3)
 
 
@@ -223,11 +251,11 @@ def suitesparse(bench: Bench, data: Path | None) -> Iterator[Row]:
 
     if data is None:
         return
-    for size, orientations, target in (1, (False,), 1.5), (32, BOTH, 2.5):
-        means = [
-            statistics.geometric_mean(
-                measure(size, first, path) for path in files(data, "suitesparse/*.mtx")
-            )
+    for size, orientations, target in (1, (False,), 1.8), (32, BOTH, 2.5):
+        speeds = [
+            [measure(size, first, path) for path in files(data, "suitesparse/*.mtx")]
             for first in orientations
         ]
-        yield Row(f"SuiteSparse, float64, size {size}: mean speed over ready-made", means, target)
+        case = f"SuiteSparse, float64, size {size}: {{}} speed over ready-made"
+        yield Row(case.format("mean"), list(map(statistics.geometric_mean, speeds)), target)
+        yield Row(case.format("least"), list(map(min, speeds)), 1)

@@ -28,11 +28,15 @@ class Row:
         return self.case, figures, f"{sign} {style.format(self.target)}", "yes" if met else "**no**"
 
 
-def share(case: str, figures: list[float], target: float) -> Row:
+def share(case: str, figures: list[float], target: float | None = None) -> Row:
     isa = tm.info()["isa"]
-    if isa == "avx2":
+    if target and isa == "avx2":
         target -= 0.1
-    elif isa.startswith("avx512") and "GenuineIntel" in Path("/proc/cpuinfo").read_text():
+    elif (
+        target
+        and isa.startswith(("avx512", "amx"))
+        and "GenuineIntel" in Path("/proc/cpuinfo").read_text()
+    ):
         # With two units a core, loads and caches bind before the multiply-adds do.
         target *= 0.75
     return Row(f"{case}: share of the limit", figures, target, is_share=True)

@@ -10,8 +10,9 @@
 struct Operands {
   std::int32_t rows;
   std::int32_t cols;
-  /// The side of a square block.
+  /// A block's height and width. Peers get only square ones.
   std::int32_t block;
+  std::int32_t block_cols;
   std::int32_t size;
   /// A tilemul::DType.
   std::int32_t dtype;

@@ -155,5 +155,6 @@ void bind_matrices(nb::module_& module);
 void bind_options(nb::module_& module);
 void bind_plans(nb::module_& module);
 void bind_quantized(nb::module_& module);
+void bind_small_calls(nb::module_& module);
 
 }  // namespace tilemul::python

@@ -90,6 +90,7 @@ NB_MODULE(_core, module) {
   tilemul::python::bind_options(module);
   tilemul::python::bind_quantized(module);
   tilemul::python::bind_plans(module);
+  tilemul::python::bind_small_calls(module);
   tilemul::python::bind_grouped(module);
   tilemul::python::bind_distributed(module);
 }

@@ -3,71 +3,6 @@
 namespace tilemul::python {
 namespace {
 
-// A NumPy array through the buffer protocol, which takes a fraction of DLPack's time.
-class Buffer {
- public:
-  explicit Buffer(nb::handle array)
-      : is_held_(PyObject_GetBuffer(array.ptr(), &buffer_, PyBUF_RECORDS_RO) == 0) {
-    if (!is_held_) PyErr_Clear();
-  }
-  Buffer(const Buffer&) = delete;
-  Buffer& operator=(const Buffer&) = delete;
-  ~Buffer() {
-    if (is_held_) PyBuffer_Release(&buffer_);
-  }
-
-  // If it holds `dtype`. NumPy marks the format of one that is unaligned or in another byte order.
-  [[nodiscard]] std::optional<View> view(DType dtype) const {
-    if (!is_held_ || std::string_view(buffer_.format) != code_of(dtype)) return std::nullopt;
-    View view(buffer_.buf, dtype, {}, {});
-    for (int axis = 0; axis < buffer_.ndim; ++axis) {
-      if (buffer_.strides[axis] % size_of(dtype) != 0) return std::nullopt;
-      view.shape.push_back(buffer_.shape[axis]);
-      view.strides.push_back(buffer_.strides[axis] / size_of(dtype));
-    }
-    return view;
-  }
-
-  // NumPy's own code, which differs for the complex types.
-  static const char* letter_of(DType dtype) {
-    return is_complex(dtype) ? (dtype == DType::complex128 ? "D" : "F") : code_of(dtype);
-  }
-
-  // bfloat16 has none.
-  static const char* code_of(DType dtype) {
-    return std::array{"d", "f", "e", "", "", "Zd", "Zf"}.at(static_cast<std::size_t>(dtype));
-  }
-
- private:
-  Py_buffer buffer_{};
-  bool is_held_;
-};
-
-// The whole of a plain call whose result is so small that Python's part would outweigh the product;
-// or None, for the general path.
-nb::object run_small(const BoundProduct& product, nb::handle array, nb::handle empty,
-                     Name activation) {
-  constexpr Index kMostElements = 8192;
-  const Problem& problem = product.plan().problem();
-  const DType out_dtype = problem.out_dtype.value_or(problem.dtype);
-  if (product.plan().target().gpu || out_dtype == DType::bfloat16) return nb::none();
-  const Buffer held(array);
-  const std::optional<View> dense =
-      held.view(problem.dtype == DType::int8 ? DType::float32 : problem.dtype);
-  if (!dense) return nb::none();
-  const Dims shape = product.result_shape(dense->shape);
-  if (shape.product() == 0 || shape.product() > kMostElements) return nb::none();
-  nb::object result = empty(shape.size() == 1 ? nb::object(nb::int_(shape[0])) : to_tuple(shape),
-                            Buffer::letter_of(out_dtype));
-  const Buffer filled(result);
-  const View out = filled.view(out_dtype).value();
-  without_gil([&] {
-    product.run(*dense, out,
-                {.activation = activation ? parse_activation(*activation) : Activation::none});
-  });
-  return result;
-}
-
 void bind_problem(nb::module_& module) {
   nb::class_<Problem>(module, "Problem")
       .def("__init__",
@@ -148,7 +83,6 @@ void bind_plan(nb::module_& module) {
            [](const BoundProduct& self, const nb::tuple& dense) {
              return to_tuple(self.result_shape(to_dims(dense)));
            })
-      .def("run_small", run_small)
       .def("quantized", &BoundProduct::quantized, WithoutGil())
       .def(
           "matrix", [](const BoundProduct& self) { return Matrix{self.matrix()}; }, WithoutGil())

@@ -18,14 +18,6 @@ struct GemmCase {
   int lanes;
 };
 
-/// Rows to bring into the L2 cache, evenly over one call of a kernel. Lengths are in bytes.
-struct Lookahead {
-  const std::byte* first;
-  Index stride;
-  Index length;
-  Index rows;
-};
-
 /// sums = or += lhs·rhs. Strides are in bytes, and the depth in units.
 struct GemmArgs {
   /// Each row is contiguous.
@@ -42,7 +34,7 @@ struct GemmArgs {
   std::byte* sums;
   Index sums_stride;
   bool accumulate;
-  Lookahead upcoming;
+  PrefetchHint upcoming;
 };
 
 struct GemmKernel {

@@ -111,10 +111,11 @@ struct Segment {
   std::uint32_t count;
 };
 
-/// Pieces of rows, as wide as the panel, to prefetch a few at a time while multiplying.
+/// Rows to bring into the L2 cache, evenly over one call of a kernel. Lengths are in bytes.
 struct PrefetchHint {
   const std::byte* first;
   Index stride;
+  Index length;
   Index rows;
 };
 
@@ -122,6 +123,7 @@ struct PrefetchHint {
 struct SpmmArgs {
   const Segment* segments;
   Index num_segments;
+  Index num_blocks;
   bool accumulate;
   /// The block column of each block, segment after segment, counted from the top of `dense`.
   /// Packing::elements may give the short ones instead.
@@ -160,7 +162,7 @@ struct SpmmArgs {
   Index sums_stride;
 
   /// Packing::slabs has these segments instead, and counts `tokens`. Each takes `terms` bytes in a
-  /// span, and their groups lie `dense_stride` apart. Hints are as wide as a band of sums.
+  /// span, and their groups lie `dense_stride` apart.
   const SlabSegment* slab_segments;
   int tokens;
 
@@ -210,6 +212,8 @@ struct SddmmArgs {
   int count;
   /// Whether strips may go past the caches, as for Primitives::stream. They start on cache lines.
   bool streams = false;
+  /// The rows of A for a later call, which lie as these do. A kernel may prefetch them.
+  const std::byte* later_lhs = nullptr;
 };
 
 struct SddmmKernel {

@@ -36,8 +36,9 @@ Dims row_major_strides(const Dims& shape) {
 Array Array::uninitialized(DType dtype, const Dims& shape) {
   check_float(dtype, "an array");
   const Index bytes = shape.product() * size_of(dtype);
-  // Below this, the C library hands freed memory out again, unless its alignment leaves gaps.
-  const bool is_large = bytes >= 16 * kHugePage;
+  // The C library hands smaller ones out again, unless their alignment leaves gaps. Whole huge
+  // pages are asked for on purpose.
+  const bool is_large = bytes >= 16 * kHugePage || (bytes > 0 && bytes % kHugePage == 0);
   const std::align_val_t alignment{static_cast<std::size_t>(is_large ? kHugePage : kCacheLine)};
   std::shared_ptr<void> owner(::operator new(bytes, alignment),
                               [alignment](void* memory) { ::operator delete(memory, alignment); });

@@ -293,10 +293,14 @@ class SparseArray(ThroughSciPy):
             return through_scipy.call(self, "__matmul__" if is_first else "__rmatmul__", other)
         return native.matmul(self, matrix) if is_first else native.matmul(matrix, self)
 
-    def __matmul__(self, other: Any) -> Any:
+    def __matmul__(self: Matrix, other: Any) -> Any:
+        if type(other) is np.ndarray and (result := self._small_product(other, True)) is not None:
+            return result
         return matmul(self, other) if _is_plain(other) else self._times(other, is_first=True)
 
-    def __rmatmul__(self, other: Any) -> Any:
+    def __rmatmul__(self: Matrix, other: Any) -> Any:
+        if type(other) is np.ndarray and (result := self._small_product(other, False)) is not None:
+            return result
         return matmul(other, self) if _is_plain(other) else self._times(other, is_first=False)
 
     def dot(self, other: Any) -> Any:

@@ -102,6 +102,19 @@ class SparseOperand(NotAnArray):
         zero_fill = cell is not None and cell[0] is self._values
         return _core.Matrix(self._pattern._core, values, self._transposed, zero_fill)
 
+    def _small_product(self, x: NumPyArray, sparse_first: bool) -> NumPyArray | None:
+        """In one step, if it is plain and its result small."""
+        values, cell = self._values, self._unseen
+        if type(values) is not np.ndarray or self._shared_keep[1] is not None or is_traced():
+            return None
+        zero_fill, transposed = cell is not None and cell[0] is values, self._transposed
+        if zero_fill and transposed == sparse_first and values.size >= _FEW_ELEMENTS:
+            return None
+        result: NumPyArray | None = _core.multiply_arrays(
+            self._pattern._core, values, transposed, zero_fill, x, sparse_first, np.empty
+        )
+        return result
+
     def _packed_by_columns(self, matrix: _core.Matrix) -> _core.BoundProduct | None:
         """For a vector, from the second time on that one is multiplied down the stored columns.
 

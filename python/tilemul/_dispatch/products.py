@@ -78,9 +78,13 @@ def matmul(
         epilogue = Epilogue(out, alpha, beta, bias, activation, out_dtype)
         return untraced(run_quantized, sparse, x, sparse_first, epilogue)
     if out is None and is_tensor(x):
-        from tilemul._torch_ops import functions
+        from tilemul._torch_ops import direct, functions
 
         checked_beta(beta, out)
+        if type(alpha) is int and alpha == 1 and activation is out_dtype is None:
+            operands = x, sparse._values, bias, sparse._present, sparse._transposed, sparse_first
+            if (result := direct.plain_matmul(*operands)) is not None:
+                return result
         matrix = sparse._values, sparse._present._indices, sparse._transposed
         return functions.matmul(x, *matrix, sparse_first, alpha, bias, activation, out_dtype)
     epilogue = Epilogue(out, alpha, beta, bias, activation, out_dtype)

@@ -43,6 +43,8 @@ uncoalesced_values = _require("Tensor._values")
 _tracing_state = _require("_C._get_tracing_state")
 _transforms_are_active = _require("_C._are_functorch_transforms_active")
 _dispatch_modes = _require("_C._len_torch_dispatch_stack")
+_has_function_mode = _require("_C._is_torch_function_mode_enabled")
+_is_any_autocast_on = _require("_C._is_any_autocast_enabled")
 _profiler_is_on = _require("_C._autograd._profiler_enabled")
 base_of = _require("Tensor._base").__get__
 version_of = _require("Tensor._version").__get__
@@ -89,9 +91,15 @@ def is_recorded() -> bool:
     return _tracing_state() is not None or _transforms_are_active() or in_forward_mode()
 
 
-def is_watched() -> bool:
-    """Whether anything at all must see each operator."""
-    return is_recorded() or _dispatch_modes() > 0 or _profiler_is_on()
+def is_intercepted() -> bool:
+    """Whether anything at all must see each operator, or may change it."""
+    return bool(
+        _is_any_autocast_on()
+        or _has_function_mode()
+        or _dispatch_modes()
+        or _profiler_is_on()
+        or is_recorded()
+    )
 
 
 def is_mutating(overload: Any) -> bool:

@@ -238,7 +238,7 @@ class BoundProduct(NotAnArray):
         is_plain = alpha is _ONE and beta is _ZERO and out is bias is out_dtype is None
         if is_plain and type(x) is np.ndarray and not is_traced():
             name = None if activation is None else arguments.name(activation, "activation")
-            result = self._core.run_small(x, np.empty, name)
+            result = _core.run_bound(self._core, x, np.empty, name)
             if result is not None:
                 return result
         return untraced(self._run, x, Epilogue(out, alpha, beta, bias, activation, out_dtype))

@@ -18,7 +18,7 @@ from tilemul._interop.positions import POSITIONS, position_array
 from tilemul._interop.tensors import refuse_tangents, to_tensor
 from tilemul._torch_ops import gradients
 from tilemul._torch_ops.indices import Indices
-from tilemul._torch_ops.operators import FLOATS, attend_directly, ops
+from tilemul._torch_ops.operators import FLOATS, are_plain, attend_directly, ops
 
 
 def _constant(value: Array, argument: str) -> Any:
@@ -186,28 +186,6 @@ def _integers(value: Array, argument: str, q: Tensor) -> Tensor | None:
     return on_device
 
 
-def are_plain(*operands: Any) -> bool:
-    """Whether they are data on the CPU, and nothing needs to see what is computed from them."""
-    if torch.compiler.is_compiling():
-        return False
-    records = torch.is_grad_enabled()
-    for each in operands:
-        if each is not None and (
-            type(each) is not Tensor
-            or not each.is_cpu
-            or each.layout is not torch.strided
-            or each.is_nested
-            or each.is_neg()
-            or (records and each.requires_grad)
-        ):
-            return False
-    return not (
-        torch.is_autocast_enabled("cpu")
-        or compat.is_watched()
-        or torch.overrides.has_torch_function(operands[:1])
-    )
-
-
 def attention(
     q: Array,
     k: Array,
@@ -253,6 +231,6 @@ def attention(
         *(softcap, dropout, drawn),
     )
     if is_direct:
-        return attend_directly(by_tokens, *inputs), None
+        return compat.never_traced(attend_directly, by_tokens, *inputs), None
     out, lse = ops.attention(*inputs)
     return out.transpose(1, 2).contiguous() if by_tokens else out, lse

@@ -6,15 +6,17 @@ buffers before each forward pass, which autograd would take for a change.
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
 from tilemul._core import Error
+from tilemul._interop import compat
 from tilemul._interop.tensors import to_tensor
 from tilemul._torch_ops.indices import NO_GROUPS
-from tilemul._torch_ops.operators import MASK_ARGUMENT, ops, sum_type
+from tilemul._torch_ops.operators import KERNELS, MASK_ARGUMENT, are_plain, ops, sum_type
 
 Gradients = tuple[Tensor | None, ...]
 
@@ -95,15 +97,20 @@ def matmul_backward(ctx: Any, grad: Tensor) -> Gradients:
             bias.shape
         )
     grad = grad.to(dense.dtype)
+    matmul, sampled_matmul = ops.matmul, ops.sampled_matmul
+    if are_plain(grad, dense, values):
+        matmul, sampled_matmul = (
+            partial(compat.never_traced, KERNELS[each]) for each in ("matmul", "sampled_matmul")
+        )
     if ctx.needs_input_grad[0]:
         options = not ctx.transposed, ctx.sparse_first, ctx.alpha
-        d_dense = ops.matmul(grad, values, None, *ctx.sparse, *options)
+        d_dense = matmul(grad, values, None, *ctx.sparse, *options)
         d_dense = d_dense.sum_to_size(operand.shape).reshape(dense.shape)
     if ctx.needs_input_grad[1]:
         lhs, rhs = (grad, operand.mT) if ctx.sparse_first else (operand.mT, grad)
         if ctx.transposed:
             lhs, rhs = rhs.mT, lhs.mT
-        d_values = ops.sampled_matmul(lhs, rhs, *ctx.sparse, "all", ctx.alpha, values.dim() == 3)
+        d_values = sampled_matmul(lhs, rhs, *ctx.sparse, "all", ctx.alpha, values.dim() == 3)
         d_values = d_values.sum_to_size(values.shape)
     return d_dense, d_values, d_bias, *[None] * 8
 

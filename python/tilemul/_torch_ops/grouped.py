@@ -11,10 +11,10 @@ from tilemul._core import ArgumentError
 from tilemul._interop import compat
 from tilemul._interop.call import Array
 from tilemul._interop.group_ends import read_ends
-from tilemul._torch_ops.functions import _as_floats, are_plain, tensors, wrong_device
+from tilemul._torch_ops.functions import _as_floats, tensors, wrong_device
 from tilemul._torch_ops.gradients import Gradients, adopt
 from tilemul._torch_ops.indices import NO_GROUPS, Indices, pattern_of
-from tilemul._torch_ops.operators import _check_one_type, _define, _view, ops
+from tilemul._torch_ops.operators import _check_one_type, _define, _view, are_plain, ops
 
 # Dense experts have no pattern.
 _PATTERN = "Tensor? indptr, Tensor? indices, SymInt[] layout"

@@ -10,6 +10,7 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 from tilemul._base import _core
 from tilemul._base.dtypes import NumPyArray, wrong_dtype
 from tilemul._core import ArgumentError, DTypeError
+from tilemul._interop import compat
 from tilemul._interop.arrays import as_numpy
 from tilemul._interop.call import PLAIN_EPILOGUE
 from tilemul._interop.cuda import tensor_view
@@ -18,6 +19,7 @@ from tilemul._interop.tensors import check_storage
 from tilemul._torch_ops.indices import NO_GROUPS, pattern_of
 
 FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
+DATA = Tensor, torch.nn.Parameter
 ops = torch.ops.tilemul
 _NAMES = {dtype: str(dtype).removeprefix("torch.") for dtype in FLOATS}
 _HOST = -1
@@ -37,34 +39,42 @@ _ATTENTION = (
     "float dropout=0.0, Tensor? seed=None"
 )
 MASK_ARGUMENT = 14
+KERNELS: dict[str, Callable[..., Any]] = {}
+"""What each operator runs, by its name."""
+
+
+def are_plain(*operands: Any) -> bool:
+    """Whether they are data on the CPU, and nothing needs to see what is computed from them."""
+    if torch.compiler.is_compiling():
+        return False
+    records = torch.is_grad_enabled()
+    for each in operands:
+        if each is not None and (
+            type(each) not in DATA
+            or not each.is_cpu
+            or each.layout is not torch.strided
+            or each.is_nested
+            or each.is_neg()
+            or (records and each.requires_grad)
+        ):
+            return False
+    return not compat.is_intercepted()
 
 
 def _view(tensor: Tensor, argument: str = "out") -> NumPyArray | _core.CudaView:
-    if tensor.dtype not in FLOATS:
+    """The caller keeps the tensor alive."""
+    if (name := _NAMES.get(tensor.dtype)) is None:
         raise wrong_dtype(argument, tensor.dtype)
-    check_storage(tensor, argument)
+    if argument != "out":
+        check_storage(tensor, argument)
     if tensor.is_cuda:
         # A call runs on the stream of its output, and asking for one takes microseconds.
         stream = torch.cuda.current_stream(tensor.device).cuda_stream if argument == "out" else 0
         return tensor_view(tensor, stream)
-    if tensor.data_ptr() % tensor.itemsize:
-        # A checkpoint's tensors may lie at any byte of its file.
-        tensor = tensor.clone()
-    # Tensor.numpy() would forbid for good to resize the storage, by which FSDP frees parameters.
-    return cast(tuple[NumPyArray, bool], _core.from_dlpack(to_dlpack(tensor)))[0]
-
-
-def _address(tensor: Tensor, argument: str = "out") -> NumPyArray | _core.CudaView:
-    """Like `_view` at a third of its cost, but the caller keeps the tensor alive."""
-    name = _NAMES.get(tensor.dtype)
-    if name is None or tensor.is_cuda:
-        return _view(tensor, argument)
-    if argument != "out":
-        check_storage(tensor, argument)
-    address = tensor.data_ptr()
-    if address % tensor.itemsize:
-        return _view(tensor, argument)
-    return _core.CudaView(address, name, tensor.shape, tensor.stride(), _HOST, 0)
+    if (address := tensor.data_ptr()) % tensor.itemsize == 0:
+        return _core.CudaView(address, name, tensor.shape, tensor.stride(), _HOST, 0)
+    # A checkpoint's tensors may lie at any byte of its file. This array keeps the copy alive.
+    return cast(tuple[NumPyArray, bool], _core.from_dlpack(to_dlpack(tensor.clone())))[0]
 
 
 def _words(integers: Tensor, argument: str) -> NumPyArray | _core.CudaView:
@@ -226,7 +236,7 @@ def _checked_attention(
     dropout: float = 0.0,
     seed: Tensor | None = None,
 ) -> tuple[_core.Attention, list[NumPyArray | _core.CudaView]]:
-    inputs = [_address(q, "q"), _address(k, "k"), _address(v, "v")]
+    inputs = [_view(q, "q"), _view(k, "k"), _view(v, "v")]
     if not q.dtype == k.dtype == v.dtype:
         _check_one_type(q=q, k=k, v=v)
     batch = _core.attention_shape(q.shape, k.shape, v.shape)[0]
@@ -279,7 +289,7 @@ def attend_directly(by_tokens: bool, *arguments: Any) -> Tensor:
     width = arguments[2].shape[3]
     sides = (tokens, heads) if by_tokens else (heads, tokens)
     result = like.new_empty((batch, *sides, width))
-    attention.forward(q, k, v, _address(result.transpose(1, 2) if by_tokens else result), None)
+    attention.forward(q, k, v, _view(result.transpose(1, 2) if by_tokens else result), None)
     return cast(Tensor, result)
 
 
@@ -303,7 +313,8 @@ def _attention_grad(
     attention, (q, k, v) = _checked_attention(*arguments)
     dq, dk, dv, dbias = _attention_grad_shape(out, lse, dout, dlse, of_bias, *arguments)
     attention.backward(
-        q, k, v, _view(out), _view(lse, "lse"), _view(dout, "dout"), _view(dlse, "dlse"),
+        q, k, v, _view(out, "the output"), _view(lse, "lse"),
+        _view(dout, "dout"), _view(dlse, "dlse"),
         _view(dq), _view(dk), _view(dv), _view(dbias) if of_bias else None,
     )  # fmt: skip
     return dq, dk, dv, dbias
@@ -329,6 +340,7 @@ def _define(
     schema: str, kernel: Callable[..., Any], shape: Callable[..., Any], autocast: int = 0
 ) -> None:
     name = schema.partition("(")[0]
+    KERNELS[name] = kernel
     _library.define(schema, tags=_TAGS)
     torch.library.register_fake(f"tilemul::{name}", shape, lib=_library)
     for device in "cpu", "cuda":

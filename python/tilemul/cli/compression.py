@@ -1,5 +1,6 @@
 """The work of `tilemul compress`, from its arguments to its report."""
 
+import gc
 import logging
 import statistics
 import sys
@@ -16,6 +17,7 @@ from tilemul.transformers._compression import Recipe, Trial, compress
 import torch
 import transformers
 
+from tilemul._base.heap import release_memory
 from tilemul._base.storage import printable
 from tilemul.cli import timing
 from tilemul.torch import freeze_
@@ -71,10 +73,14 @@ def run(name: str, text: Path, folder: Path, recipe: Recipe) -> dict[str, Any]:
     task, splits = source.task, split(source, lines, recipe.steps)
     model, chosen, trials = compress(source, splits, recipe, partial(_tell, task.measure))
     write_folder(folder, model, source)
+    kind = type(model)
+    del model
+    gc.collect()
+    release_memory()
 
     # What is measured is what a user gets: the folder, loaded and frozen.
     typical = sorted(splits.report, key=lambda each: each.tokens.shape[1])[len(splits.report) // 2]
-    model = freeze_(type(model).from_pretrained(folder), example=typical.inputs)
+    model = freeze_(kind.from_pretrained(folder), example=typical.inputs)
     models = {"before": source.model, "after": model}
     observed = {side: task.observe(each, splits.report) for side, each in models.items()}
     sizes = source.nbytes, sum(each.stat().st_size for each in folder.glob("*.safetensors"))

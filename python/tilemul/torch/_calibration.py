@@ -1,7 +1,5 @@
 """Pruning by the error that it causes on calibration data. Nothing here changes the model."""
 
-import ctypes
-import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -9,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from tilemul._base.arguments import Sides
+from tilemul._base.heap import release_memory
 from tilemul._core import ArgumentError
 from tilemul._pattern import Pattern
 from tilemul._torch_ops.blocks import gather_blocks
@@ -120,16 +119,10 @@ def _budget(layers: list[_Layer], sparsity: float) -> dict[_Layer, int]:
     return counts | dict(zip(sharing, kept.tolist(), strict=True))
 
 
-def _release_memory() -> None:
-    """glibc keeps the holes between the tensors that stay, and they would add up to gigabytes."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(ctypes.c_size_t(0))
-
-
 def _samples(replays: list[Replay], module: nn.Module) -> Iterator[Sample]:
     for number, replay in enumerate(replays):
         if number % _BATCHES_PER_RELEASE == 0:
-            _release_memory()
+            release_memory()
         yield from replay.samples(module)
 
 
@@ -153,7 +146,7 @@ def calibrate(
         for given in bars.track(batches, description="Reading batches"):
             batch = Batch(given, model, "calibration")
             tapes.append(survey(model, batch, original, sensitivities, generator))
-            _release_memory()
+            release_memory()
         calls = (step.function for tape in tapes for step in tape.steps)
         called = [layers[each] for each in dict.fromkeys(calls) if each in layers]
 

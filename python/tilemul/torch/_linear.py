@@ -15,6 +15,7 @@ from tilemul._interop import compat
 from tilemul._interop.tensors import check_storage, untraced_property
 from tilemul._pattern import Pattern
 from tilemul._torch_ops.blocks import gather_blocks, move_blocks, without_absent
+from tilemul._torch_ops.direct import plain_matmul
 from tilemul._torch_ops.functions import tensors, wrong_device
 from tilemul._torch_ops.operators import ops
 from tilemul.torch import _selection as selection
@@ -164,7 +165,16 @@ class BlockSparseLinear(CompressedLinear):
 
     def forward(self, input: Tensor) -> Tensor:
         """`input` is [..., in_features]."""
-        if (frozen := self._frozen_result(input)) is not None:
+        if self._frozen is None and not torch.compiler.is_compiling():
+            # A module's attributes take a microsecond each to find.
+            own = self._parameters
+            if "bias" in own:
+                plain = plain_matmul(
+                    input, own.get("values"), own["bias"], self.pattern, True, False
+                )
+                if plain is not None:
+                    return plain
+        elif (frozen := self._frozen_result(input)) is not None:
             return frozen
         values: Tensor = self.values
         bias: Tensor | None = self.bias

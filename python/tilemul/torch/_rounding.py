@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from tilemul._base.heap import release_memory
 from tilemul._core import ArgumentError
 from tilemul._quantized import QuantizedMatrix
 from tilemul._torch_ops.blocks import gather_blocks, scatter_blocks
@@ -113,12 +114,14 @@ def calibrate(
     with evaluating(model):
         for group in _groups({layer: matrix.shape[1] for layer, matrix in nearest.items()}):
             for batch in calls:
+                release_memory()
                 with ExitStack() as hooks:
                     for layer, inputs in group.items():
                         hook = partial(inputs.add, batch)
                         hooks.enter_context(layer.register_forward_pre_hook(hook, with_kwargs=True))
                     batch.run(model)
             while group:
+                release_memory()
                 layer, inputs = group.popitem()
                 if not inputs.scatter.isfinite().all():
                     raise ArgumentError(f"the layer {names[layer]!r} is given a NaN or an infinity")

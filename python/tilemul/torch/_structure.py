@@ -14,8 +14,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tilemul._base.dtypes import NumPyArray
 from tilemul._core import PatternError
 from tilemul._interop import compat
+from tilemul._interop.arrays import as_numpy
 from tilemul._pattern import Pattern
 from tilemul.torch._holders import Holders, is_distributed
 
@@ -104,6 +106,7 @@ class Structure:
         self._own_masks: Tensor | None = None
         self._last: tuple[Tensor | None, int, Pattern] = None, 0, pattern
         self._was_rewritten = False
+        self._watched: tuple[int, NumPyArray, bytes] | None = None
 
     def entries(self, device: torch.device) -> dict[str, Tensor]:
         """For a state dict: new tensors, which have data even if the layer has none."""
@@ -126,6 +129,10 @@ class Structure:
             (self._own, compat.version_of(self._own), self.pattern),
             False,
         )
+        self._watched = None
+        if type(self._own) is Tensor and self._own.is_cpu and not compat.is_intercepted():
+            memory = as_numpy(self._own, "the fingerprint")
+            self._watched = self._own.data_ptr(), memory, memory.tobytes()
         return made
 
     def read(self, layer: Any) -> Pattern:
@@ -144,6 +151,11 @@ class Structure:
                 stand_ins = {key: getattr(layer, key, None) for key in (*INDEX_ENTRIES, MASKS)}
                 given = {**stand_ins, MASKS: _unless_float(stand_ins[MASKS])}
                 return saved_pattern({**given, "values": layer.values})
+            # Its bytes are compared much sooner than a list of its numbers is made.
+            if self._watched is not None:
+                address, memory, written = self._watched
+                if fingerprint.data_ptr() == address and memory.tobytes() == written:
+                    return self.pattern
         else:
             stacked = torch.func.debug_unwrap(fingerprint)
             if stacked is not fingerprint:
@@ -186,7 +198,7 @@ class Structure:
                 return found
             # An average copies buffers too, but it blends the values, where this copies them.
             if Holders().replicators_of(layer.values):
-                self.pattern, self.bits = found, bits
+                self.pattern, self.bits, self._watched = found, bits, None
                 mark_values(layer.values, found)
                 return found
         raise PatternError(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tilemul._base.arguments import Sides
+from tilemul._base.heap import release_memory
 from tilemul._core import ArgumentError, Error
 from tilemul.torch import distill_, quantize_, sparsify_
 from tilemul.transformers._sources import Source
@@ -68,11 +69,13 @@ def compressed(source: Source, splits: Splits, recipe: Recipe, sparsity: float) 
         if recipe.steps:
             training = [each.inputs for each in splits.training]
             distill_(model, source.model, training, steps=recipe.steps, progress=recipe.progress)
+    release_memory()
     if recipe.int8:
         tokens = sum(each.tokens.numel() for each in splits.calibration)
         quantize_(model, calibration[:: max(1, tokens // _ROUNDING_TOKENS)])
         if source.head is not None:
             round_head(model, source.head)
+    release_memory()
     return model
 
 

@@ -290,10 +290,10 @@ class Multiplier {
   }
 
   // What to fetch during a piece.
-  [[nodiscard]] Lookahead upcoming(const Item& item, Range round, Range band) const {
+  [[nodiscard]] PrefetchHint upcoming(const Item& item, Range round, Range band) const {
     const Index depth = item.product->depth;
     const Range next_round{round.end, std::min(depth, round.end + item.round)};
-    const auto rows_of = [&](const ConstMatrixRef& matrix, Range rows, Range cols) -> Lookahead {
+    const auto rows_of = [&](const ConstMatrixRef& matrix, Range rows, Range cols) -> PrefetchHint {
       if (matrix.col_stride != 1 || rows.size() == 0 || cols.size() == 0) return {};
       const Index bytes = size_of(dtype_);
       return {matrix.at(rows.begin, cols.begin).data, matrix.row_stride * bytes,

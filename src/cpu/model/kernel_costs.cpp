@@ -203,11 +203,11 @@ double sampled_strips_cost(const SddmmCase& given) {
          (real(given.depth) * sampled_step_cycles(given.rows, 8) + 2 * given.rows + 10);
 }
 
-// For each column, three cycles to sum each row's lanes and five to list its addresses.
+// For each column, two cycles to sum each row's lanes and five to list its addresses.
 double sampled_dots_cost(const SddmmCase& given) {
   return given.cols *
          (real(ceil_div(given.depth, given.lanes)) * sampled_step_cycles(given.rows, 4) +
-          3 * given.rows + 5);
+          2 * given.rows + 5);
 }
 
 // Loads come from L2, which doubles a product's time; a register is stored in four cycles a row.

@@ -10,7 +10,9 @@ namespace tilemul::cpu {
 /// Runs any valid schedule of the sampled product. It borrows the first three arguments.
 ///
 /// The *depth* is the inner dimension in the kernels' units, laid end to end over a summed batch.
-/// It is taken in rounds: all workers pack that much of B, and then each walks its block rows of A.
+/// It is taken in rounds: all workers pack that much of the operands, and then each walks its
+/// tasks. A task takes B in *panels*, each as many block columns as stay in the L2 cache while all
+/// the task's block rows of A pass by.
 class SddmmExecutor : public Executor {
  public:
   SddmmExecutor(const Problem& problem, const Target& target, const Schedule& schedule,
@@ -24,20 +26,38 @@ class SddmmExecutor : public Executor {
  private:
   class Run;
 
-  /// The blocks that a run has in one block row, and those of them that reach the kept triangle.
+  /// Lines that lie a power of two apart would share a few sets of the L1 cache.
+  static constexpr Index kCrowdedDepth = 256;
+  static constexpr Index kSpareDepth = 16;
+
+  /// The blocks that a run has in one block row and panel, and those of them that reach the kept
+  /// triangle.
   struct Row {
-    Index block_row;
+    std::int32_t block_row;
+    std::int32_t panel;
     Range blocks;
     Range computed;
   };
 
+  /// The block rows of A, or block columns of B, that any block reads.
+  struct Lines {
+    /// Numbered group after group.
+    std::vector<std::int32_t> used;
+    /// The place of each among those.
+    std::vector<std::int32_t> places;
+
+    void number_used();
+  };
+
+  [[nodiscard]] Index panel_cols() const;
   void add_run(Range run, const BlockCoordinates& coordinates);
-  [[nodiscard]] Index packed_columns() const;
+  /// Of both operands.
+  [[nodiscard]] Index packed_lines() const;
   [[nodiscard]] Index longest_round() const;
-  /// The depth of packed B that takes as much memory as carrying every sum does.
+  /// The depth of packed operands that takes as much memory as carrying every sum does.
   [[nodiscard]] Index depth_of_carry() const;
   [[nodiscard]] Index round_depth(Index depth) const;
-  [[nodiscard]] WorkspaceLayout parts(Index round, bool carries) const;
+  [[nodiscard]] WorkspaceLayout parts(Index packed_elements, bool carries) const;
 
   const Problem& problem_;
   const Target& target_;
@@ -57,9 +77,9 @@ class SddmmExecutor : public Executor {
   std::vector<Index> blocks_;
   std::vector<Row> rows_;
   std::vector<Range> task_rows_;
-  /// The block columns of B that any block reads, group after group, and each block's place there.
-  std::vector<std::int32_t> used_columns_;
-  std::vector<std::int32_t> column_place_;
+  std::vector<Index> task_first_blocks_;
+  Lines lhs_lines_;
+  Lines rhs_lines_;
   TaskPhases phases_;
 };
 

@@ -28,14 +28,17 @@ class SddmmExecutor::Run {
         inner_units_(ceil_div(call.size, steps_per_unit_)),
         depth_(inner_units_ * (call.sum_batch ? call.batch.product() : 1)),
         round_depth_(plan.round_depth(depth_)),
-        packed_width_(!plan.kernel_.dots && form_.block.cols % plan.lanes_ == 0 ? plan.lanes_
-                                                                                : form_.block.cols),
+        pitch_(round_depth_ +
+               (round_depth_ > 0 && round_depth_ % kCrowdedDepth == 0 ? kSpareDepth : 0)),
+        rhs_(rhs_side()),
+        lhs_(lhs_side()),
         carries_(plan.phases_.has_adds() || round_depth_ < depth_),
         team_(sampled_cycles(plan.kernel_, form_, plan.target_, depth_ * steps_per_unit_) *
                   real(matrices_),
               plan.target_, context),
         streams_(outgrows_caches()),
-        workspace_(plan.parts(round_depth_, carries_), team_.size(), matrices_, context) {}
+        workspace_(plan.parts(lhs_.first + elements_of(lhs_), carries_), team_.size(), matrices_,
+                   context) {}
 
   void run() {
     const Index slices = team_.size() > 1 && matrices_ == 1 ? kSlices : 1;
@@ -44,7 +47,12 @@ class SddmmExecutor::Run {
       round_ = {};
       do {
         round_ = {round_.end, std::min(depth_, round_.end + round_depth_)};
-        if (!reads_in_place(call_.rhs.first.transposed()) || !plan_.kernel_.dots) pack_rhs(wave);
+        if (lhs_.is_packed || rhs_.is_packed) {
+          team_.run([&](int worker) {
+            pack_share(lhs_, wave, worker);
+            pack_share(rhs_, wave, worker);
+          });
+        }
         plan_.phases_.run(
             team_, workspace_, wave, slices,
             [&](int worker, Index task, Index matrix, Index slice) {
@@ -69,6 +77,51 @@ class SddmmExecutor::Run {
     Range depth;
   };
 
+  // An operand, seen with its rows along the depth and its *lines* across: A's rows, B's columns.
+  struct Side {
+    StridedBatch<const std::byte> source;
+    const Lines& lines;
+    // Lines in a block and in the operand, and blocks in a group.
+    Index block;
+    Index length;
+    Index grid;
+    bool is_packed;
+    // Either each line is contiguous, or rows of so many lines are.
+    bool along_depth;
+    Index width;
+    // Where its copy starts, in elements.
+    Index first;
+  };
+
+  [[nodiscard]] Side lhs_side() const {
+    StridedBatch<const std::byte> source = call_.lhs;
+    source.first = source.first.transposed();
+    // Where the kernel leaves the choice, the copy does not transpose.
+    const bool along_depth = plan_.kernel_.dots || source.first.col_stride != 1 ||
+                             plan_.kernel_.arithmetic.in_matrix_registers;
+    return {source,           plan_.lhs_lines_, form_.block.rows,
+            form_.shape.rows, form_.grid.rows,  !lies_along_depth(source.first),
+            along_depth,      form_.block.rows, elements_of(rhs_)};
+  }
+
+  [[nodiscard]] Side rhs_side() const {
+    const bool dots = plan_.kernel_.dots;
+    const Index block = form_.block.cols;
+    return {call_.rhs,
+            plan_.rhs_lines_,
+            block,
+            form_.shape.cols,
+            form_.grid.cols,
+            !dots || !lies_along_depth(call_.rhs.first),
+            dots,
+            !dots && block % plan_.lanes_ == 0 ? plan_.lanes_ : block,
+            0};
+  }
+
+  [[nodiscard]] Index elements_of(const Side& side) const {
+    return side.is_packed ? Dims{std::ssize(side.lines.used), side.block, pitch_}.product() : 0;
+  }
+
   // Such an output would only be fetched to be overwritten.
   [[nodiscard]] bool outgrows_caches() const {
     const MatrixRef& out = call_.out.first;
@@ -81,75 +134,98 @@ class SddmmExecutor::Run {
            std::ranges::all_of(batch_strides, [&](Index stride) { return stride % per_line == 0; });
   }
 
-  // Whether an operand, with its columns along the depth, already is what the kernels read.
-  [[nodiscard]] bool reads_in_place(const ConstMatrixRef& operand) const {
+  // Whether the kernels can read each line of an operand where it is.
+  [[nodiscard]] bool lies_along_depth(const ConstMatrixRef& operand) const {
     const bool has_units =
         operand.dtype == plan_.kernel_.arithmetic.operand && call_.size % steps_per_unit_ == 0;
-    return has_units && operand.col_stride == 1 && depth_ == inner_units_;
+    return has_units && operand.row_stride == 1 && depth_ == inner_units_;
   }
 
-  // Copies a range of the depth. `operand(item)` has its rows along the inner dimension.
-  template <class Operand>
-  void pack(const Operand& operand, Index matrix, Range depth, const MatrixRef& to,
-            Index cols) const {
-    for (Index at = depth.begin; at < depth.end;) {
-      const Index item = at / inner_units_;
-      const Index stop = std::min(depth.end, (item + 1) * inner_units_);
-      const Index first = (at - item * inner_units_) * steps_per_unit_;
-      const Index rows = std::min(call_.size - first, (stop - at) * steps_per_unit_);
-      packer_of(plan_.kernel_.arithmetic, plan_.primitives_)(
-          operand(call_.sum_batch ? item : first_matrix_ + matrix).at(first, 0),
-          to.at(at - depth.begin, 0), rows, cols);
-      at = stop;
-    }
+  // The lines of one block of a copy, with their rows along the round.
+  [[nodiscard]] MatrixRef packed(const Side& side, Index matrix, Index place) const {
+    return MatrixRef{workspace_.of_matrix(matrix, kStaged), plan_.sum_,
+                     side.along_depth ? 1 : side.width, side.along_depth ? pitch_ : 1}
+        .shifted(side.first + place * side.block * pitch_);
   }
 
-  // One block column of the packed B, with its rows along the round.
-  [[nodiscard]] MatrixRef packed_rhs(Index matrix, Index place) const {
-    const bool dots = plan_.kernel_.dots;
-    const Index width = form_.block.cols;
-    return MatrixRef{workspace_.of_matrix(matrix, kStaged), plan_.sum_, dots ? 1 : packed_width_,
-                     dots ? round_depth_ : 1}
-        .shifted(place * width * round_depth_);
-  }
-
-  void pack_rhs(Index wave) const {
-    const std::vector<std::int32_t>& used = plan_.used_columns_;
+  void pack_share(const Side& side, Index wave, int worker) const {
+    if (!side.is_packed) return;
+    const std::vector<std::int32_t>& used = side.lines.used;
     const Index count = std::ssize(used);
+    const auto [first, end] = even_part({0, wave * count}, worker, team_.size());
     // A few rows at a time are read along, which the hardware prefetches.
-    const Index slab = plan_.kernel_.dots ? round_.size() : kSlabDepth;
-    team_.split(wave * count, [&](int /*worker*/, Index first, Index end) {
-      for (Index top = round_.begin; top < round_.end; top += slab) {
-        for (Index at = first; at < end;) {
-          const Index place = at % count;
-          const Index block_col = used[place] % form_.grid.cols;
-          // Packed along the depth, neighbouring block columns form a single matrix.
-          Index block_cols = 1;
-          while (plan_.kernel_.dots && at + block_cols < end && place + block_cols < count &&
-                 used[place + block_cols] == used[place] + block_cols &&
-                 block_col + block_cols < form_.grid.cols) {
-            ++block_cols;
-          }
-          pack_columns(at / count, place, block_cols, {top, std::min(round_.end, top + slab)});
-          at += block_cols;
-        }
+    const Index slab = side.along_depth ? round_.size() : kSlabDepth;
+    for (Index top = round_.begin; top < round_.end; top += slab) {
+      stop_if_interrupted();
+      for (Index at = first; at < end;) {
+        const Index place = at % count;
+        // Packed along the depth, neighbouring blocks form a single matrix.
+        const Index most =
+            side.along_depth
+                ? std::min({end - at, count - place, side.grid - used[place] % side.grid})
+                : 1;
+        Index blocks = 1;
+        while (blocks < most && used[place + blocks] == used[place] + blocks) ++blocks;
+        pack_blocks(side, at / count, {place, place + blocks},
+                    {top, std::min(round_.end, top + slab)});
+        at += blocks;
       }
-    });
+    }
   }
 
-  void pack_columns(Index matrix, Index place, Index block_cols, Range depth) const {
-    const Index group = plan_.used_columns_[place] / form_.grid.cols;
-    const Index first = plan_.used_columns_[place] % form_.grid.cols * form_.block.cols;
-    const Index width = block_cols * packed_width_;
-    for (Index col = 0; col < block_cols * form_.block.cols && first + col < form_.shape.cols;
-         col += width) {
-      const Index cols = std::min(width, form_.shape.cols - first - col);
-      const MatrixRef to =
-          packed_rhs(matrix, place).shifted(col * round_depth_).at(depth.begin - round_.begin, 0);
-      pack([&](Index item) { return call_.rhs.at(call_.batch, item, group).at(0, first + col); },
-           matrix, depth, to, cols);
-      if (cols < width) plan_.writer_.clear(to.at(0, cols), {depth.size(), width - cols});
+  void pack_blocks(const Side& side, Index matrix, Range places, Range depth) const {
+    const Index group = side.lines.used[places.begin] / side.grid;
+    const Index first = side.lines.used[places.begin] % side.grid * side.block;
+    const Index width = places.size() * side.width;
+    for (Index line = 0; line < places.size() * side.block && first + line < side.length;
+         line += width) {
+      const Index lines = std::min(width, side.length - first - line);
+      const MatrixRef to = packed(side, matrix, places.begin)
+                               .shifted(line * pitch_)
+                               .at(depth.begin - round_.begin, 0);
+      // A summed batch lies end to end along the depth.
+      for (Index at = depth.begin; at < depth.end;) {
+        const Index item = at / inner_units_;
+        const Index stop = std::min(depth.end, (item + 1) * inner_units_);
+        const Index top = (at - item * inner_units_) * steps_per_unit_;
+        const ConstMatrixRef from =
+            side.source.at(call_.batch, call_.sum_batch ? item : first_matrix_ + matrix, group);
+        packer_of(plan_.kernel_.arithmetic, plan_.primitives_)(
+            from.at(top, first + line), to.at(at - depth.begin, 0),
+            std::min(call_.size - top, (stop - at) * steps_per_unit_), lines);
+        at = stop;
+      }
+      if (lines < width) plan_.writer_.clear(to.at(0, lines), {depth.size(), width - lines});
     }
+  }
+
+  // Where the kernels read a group's lines over some of the depth. Strides are in bytes.
+  struct Reader {
+    const std::byte* first;
+    // Of the group's blocks, if they are packed.
+    const std::int32_t* places;
+    Index block_stride;
+    Index line_stride;
+    Index depth_stride;
+
+    [[nodiscard]] const std::byte* operator[](Index block) const {
+      return first + (places == nullptr ? block : places[block]) * block_stride;
+    }
+  };
+
+  [[nodiscard]] Reader reader(const Side& side, const Item& item) const {
+    if (!side.is_packed) {
+      const ConstMatrixRef corner =
+          side.source.at(call_.batch, first_matrix_ + item.matrix, item.group)
+              .at(item.depth.begin * steps_per_unit_, 0);
+      const Index stride = corner.col_stride * size_of(corner.dtype);
+      return {corner.data, nullptr, side.block * stride, stride, unit_};
+    }
+    const MatrixRef corner = packed(side, item.matrix, 0).at(item.depth.begin - round_.begin, 0);
+    // Lines that fill vectors lie in strips, each as long as the round.
+    const Index line_stride = side.width < side.block ? pitch_ : corner.col_stride;
+    return {corner.data, &side.lines.places[item.group * side.grid], side.block * pitch_ * unit_,
+            line_stride * unit_, corner.row_stride * unit_};
   }
 
   [[nodiscard]] MatrixRef block_in(std::byte* memory, DType dtype, Index position) const {
@@ -178,66 +254,50 @@ class SddmmExecutor::Run {
     const Range share = plan_.schedule_.extent(plan_.schedule_.tasks[task].pieces, round_.size());
     const Range depth{round_.begin + share.begin, round_.begin + share.end};
     const Range rows = even_part(plan_.task_rows_[task], slice, slices);
-    for (const Row& row : std::span(plan_.rows_).subspan(rows.begin, rows.size())) {
-      stop_if_interrupted();
-      const Item item{worker,
-                      task,
-                      matrix,
-                      row.block_row / form_.grid.rows,
-                      row.block_row % form_.grid.rows * form_.block.rows,
-                      depth};
+    for (Index number = rows.begin; number < rows.end; ++number) {
+      // It may read a clock, which would show beside a short row.
+      if (!plan_.kernel_.dots || number % 8 == 0) stop_if_interrupted();
+      const Row& row = plan_.rows_[number];
+      const std::int32_t group = row.block_row / static_cast<std::int32_t>(form_.grid.rows);
+      const Index block_row = row.block_row - group * form_.grid.rows;
+      const Item item{worker, task, matrix, group, block_row * form_.block.rows, depth};
       const Range computed =
           depth.size() > 0 ? row.computed : Range{row.blocks.end, row.blocks.end};
-      deliver(item, {row.blocks.begin, computed.begin}, plan_.writer_.zeros(), 0);
-      deliver(item, {computed.end, row.blocks.end}, plan_.writer_.zeros(), 0);
-      if (computed.size() == 0) continue;
-      SddmmArgs args = args_with_lhs(item);
-      for (Index at = computed.begin; at < computed.end; at += plan_.bunch_) {
-        multiply(item, args, {at, std::min(computed.end, at + plan_.bunch_)});
+      if (computed != row.blocks) {
+        deliver(item, {row.blocks.begin, computed.begin}, plan_.writer_.zeros(), 0);
+        deliver(item, {computed.end, row.blocks.end}, plan_.writer_.zeros(), 0);
       }
+      if (computed.size() == 0) continue;
+      const Reader lhs = reader(lhs_, item);
+      const Reader rhs = reader(rhs_, item);
+      // Unless the next row is a whole one of this group, this one is prefetched again.
+      const Index next =
+          plan_.rows_[std::min(number + 1, plan_.task_rows_[task].end - 1)].block_row -
+          group * form_.grid.rows;
+      const bool has_next = next >= 0 && (next + 1) * form_.block.rows <= form_.shape.rows;
+      SddmmArgs args{
+          .lhs = lhs[block_row],
+          .lhs_row_stride = lhs.line_stride,
+          .lhs_depth_stride = lhs.depth_stride,
+          .rows = static_cast<int>(std::min(form_.block.rows, form_.shape.rows - item.first_row)),
+          .depth = depth.size(),
+          .rhs = nullptr,
+          .rhs_depth_stride = rhs.depth_stride,
+          .out = nullptr,
+          .out_row_stride = 0,
+          .count = 0,
+          .later_lhs = lhs[has_next ? next : block_row]};
+      for (Index at = computed.begin; at < computed.end; at += plan_.bunch_)
+        multiply(item, args, rhs, {at, std::min(computed.end, at + plan_.bunch_)});
     }
     if (streams_) std::atomic_thread_fence(std::memory_order_seq_cst);
   }
 
-  [[nodiscard]] SddmmArgs args_with_lhs(const Item& item) const {
-    const Index rows = std::min(form_.block.rows, form_.shape.rows - item.first_row);
-    const auto lhs = [&](Index number) {
-      return call_.lhs.at(call_.batch, number, item.group).at(item.first_row, 0).transposed();
-    };
-    SddmmArgs args{};
-    args.rows = static_cast<int>(rows);
-    args.depth = item.depth.size();
-    if (reads_in_place(call_.lhs.first)) {
-      const ConstMatrixRef corner =
-          lhs(first_matrix_ + item.matrix).at(item.depth.begin * steps_per_unit_, 0);
-      args.lhs = corner.data;
-      args.lhs_row_stride = corner.col_stride * size_of(corner.dtype);
-      args.lhs_depth_stride = unit_;
-      return args;
-    }
-    // Where the kernel leaves the choice, the copy does not transpose.
-    const bool along_depth = plan_.kernel_.dots || call_.lhs.first.row_stride != 1 ||
-                             plan_.kernel_.arithmetic.in_matrix_registers;
-    const MatrixRef packed{workspace_.of_worker(item.worker, kOperand), plan_.sum_,
-                           along_depth ? 1 : rows, along_depth ? args.depth : 1};
-    pack(lhs, item.matrix, item.depth, packed, rows);
-    args.lhs = packed.data;
-    args.lhs_row_stride = packed.col_stride * unit_;
-    args.lhs_depth_stride = packed.row_stride * unit_;
-    return args;
-  }
-
   // `blocks` is a range of the plan's sorted blocks, all in the item's row.
-  void multiply(const Item& item, SddmmArgs& args, Range blocks) const {
+  void multiply(const Item& item, SddmmArgs& args, const Reader rhs, Range blocks) const {
     const bool dots = plan_.kernel_.dots;
     const Index width = form_.block.cols;
     const Index strip_width = dots ? 1 : plan_.lanes_;
-    const bool rhs_in_place = dots && reads_in_place(call_.rhs.first.transposed());
-    const ConstMatrixRef rhs =
-        rhs_in_place ? call_.rhs.at(call_.batch, first_matrix_ + item.matrix, item.group)
-                           .at(item.depth.begin * steps_per_unit_, 0)
-                     : packed_rhs(item.matrix, 0).at(item.depth.begin - round_.begin, 0).as_const();
-    const Index rhs_block_stride = width * (rhs_in_place ? rhs.col_stride : round_depth_);
 
     // With nothing to convert or to add, the kernel stores straight into the output.
     const MatrixRef first_out = out(item.matrix, 0);
@@ -252,21 +312,24 @@ class SddmmExecutor::Run {
     std::array<const std::byte*, kMaxBlockSide> strips;  // NOLINT(*-member-init)
     std::array<std::byte*, kMaxBlockSide> targets;       // NOLINT(*-member-init)
     const std::int32_t* columns = plan_.problem_.pattern.indices().data();
-    args.count = 0;
+    const Index sums_bytes = sums_stride * unit_;
+    const Index sums_step = sums.col_stride * unit_;
+    int count = 0;
+    // Copies, which no store to the lists can change.
+    const Index* const numbers = plan_.blocks_.data();
+    const Index all_cols = form_.shape.cols;
     for (Index at = blocks.begin; at < blocks.end; ++at) {
-      const Index block = plan_.blocks_[at];
-      const ConstMatrixRef from = rhs.shifted(
-          (rhs_in_place ? columns[block] : plan_.column_place_[block]) * rhs_block_stride);
-      const MatrixRef to = sums.shifted((direct ? block : at - blocks.begin) * sums_stride);
-      const Index cols = std::min(width, form_.shape.cols - columns[block] * width);
-      for (Index col = 0; col < cols; col += strip_width, ++args.count) {
-        strips[args.count] =
-            (packed_width_ == width ? from.at(0, col) : from.shifted(col * round_depth_)).data;
-        targets[args.count] = to.at(0, col).data;
+      const Index block = numbers[at];
+      const std::byte* from = rhs[columns[block]];
+      std::byte* to = sums.data + (direct ? block : at - blocks.begin) * sums_bytes;
+      const Index cols = std::min(width, all_cols - columns[block] * width);
+      for (Index col = 0; col < cols; col += strip_width, ++count) {
+        strips[count] = from + col * rhs.line_stride;
+        targets[count] = to + col * sums_step;
       }
     }
+    args.count = count;
     args.rhs = strips.data();
-    args.rhs_depth_stride = packed_width_ * unit_;
     args.streams = direct && streams_;
     args.out = targets.data();
     args.out_row_stride = sums.row_stride * unit_;
@@ -283,7 +346,7 @@ class SddmmExecutor::Run {
   void deliver(const Item& item, Range blocks, const ConstMatrixRef& sums, Index stride) const {
     if (blocks.size() == 0) return;
     const Sink sink = plan_.schedule_.tasks[item.task].sink;
-    const Index first_of_task = plan_.rows_[plan_.task_rows_[item.task].begin].blocks.begin;
+    const Index first_of_task = plan_.task_first_blocks_[item.task];
     const Shape block = form_.block;
     for (Index at = blocks.begin; at < blocks.end;) {
       const auto [to, epilogue] =
@@ -379,8 +442,10 @@ class SddmmExecutor::Run {
   const Index inner_units_;
   const Index depth_;
   const Index round_depth_;
-  // Of a row of the packed B: a block's, or where that is whole vectors, one strip's.
-  const Index packed_width_;
+  // The depth that a packed line has room for.
+  const Index pitch_;
+  const Side rhs_;
+  const Side lhs_;
   const bool carries_;
   const Team team_;
   const bool streams_;

@@ -86,6 +86,15 @@ template <class V>
   return V::splat(unit);
 }
 
+/// Or the compiler might load it again for each use.
+template <class Vec>
+[[gnu::always_inline]] static inline Vec in_register(Vec value) {
+#ifdef __AVX2__
+  asm("" : "+v"(value));
+#endif
+  return value;
+}
+
 /// Touches only `count` elements, and leaves the other lanes zero.
 template <class V, class T>
 [[gnu::always_inline]] static inline typename V::Vec load_first(const T* source, int count) {
@@ -144,6 +153,29 @@ template <class V>
   } else {
     shuffle_rows<V, V::kLanes>(rows);
   }
+}
+
+/// Lane i of the result is the sum of all lanes of rows[i], for kCount up to kLanes. Each round
+/// halves the vectors, so a sum takes about three instructions, and not 2·log2(kLanes).
+template <class V, int kCount>
+[[gnu::always_inline]] static inline typename V::Vec lane_sums(const typename V::Vec* rows) {
+  using Vec = typename V::Vec;
+  constexpr bool kHasHalves = requires { V::low_halves(rows[0], rows[0]); };
+  // The vectors from kStep·i + first on, with their lanes interleaved.
+  const auto merged = [&]<int kStep>(const auto& self, Constant<kStep>, int first)
+                          __attribute__((always_inline))
+                              ->Vec {
+    if constexpr (kStep == V::kLanes) {
+      return rows[first];
+    } else {
+      const Vec a = self(self, Constant<2 * kStep>{}, first);
+      const Vec b = first + kStep < kCount ? self(self, Constant<2 * kStep>{}, first + kStep) : a;
+      if constexpr (kHasHalves && 2 * kStep == V::kLanes)
+        return V::low_halves(a, b) + V::high_halves(a, b);
+      return V::zip_low(a, b) + V::zip_high(a, b);
+    }
+  };
+  return merged(merged, Constant<1>{}, 0);
 }
 
 }  // namespace tilemul::cpu::kernels

@@ -345,6 +345,7 @@ class SpmmExecutor::Run {
       }
       args.segments = layout_.segments.data() + step.segments.begin;
       args.num_segments = step.segments.size();
+      args.num_blocks = step.blocks.size();
       if (plan_.needs_weight_sums()) args.weight_sums = weight_sums(args, step, item.worker);
       if (layout_.short_inputs.empty()) {
         args.inputs = layout_.inputs.data() + step.first_input;
@@ -381,28 +382,37 @@ class SpmmExecutor::Run {
     if (streams_) std::atomic_thread_fence(std::memory_order_seq_cst);
   }
 
-  // Short pieces of rows that lie far apart come slowly, and only the multiplication can hide that.
-  [[nodiscard]] static PrefetchHint hint(const ConstMatrixRef& rows, Index count) {
-    return {rows.data, rows.row_stride * size_of(rows.dtype), rows.col_stride == 1 ? count : 0};
+  // Packing and storing only wait for memory, and the multiplication can hide that.
+  [[nodiscard]] static PrefetchHint hint(ConstMatrixRef corner, Shape extent) {
+    if (corner.col_stride != 1) {
+      corner = corner.transposed();
+      extent = extent.transposed();
+    }
+    const Index unit = size_of(corner.dtype);
+    return {corner.data, corner.row_stride * unit, extent.cols * unit,
+            corner.col_stride == 1 ? extent.rows : 0};
   }
 
   [[nodiscard]] PrefetchHint upcoming_output(const Item& item, const Step& step) const {
+    // Only vectors that fill a cache line go past the caches.
+    if (streams_ && plan_.target_.vector_bytes == kCacheLine && !tiling_.fills_slabs()) return {};
     const Sink sink = plan_.schedule_.tasks[item.task].sink;
     if (step.stores.size() == 0 || sink == Sink::partial) return {};
     const Range rows = output_rows(layout_.stores[step.stores.begin].rows);
     const MatrixRef first =
         destination(sink, item.matrix, step.group, rows.begin, item.columns.begin).first;
-    return tiling_.fills_slabs() ? hint(first.as_const().transposed(), item.columns.size())
-                                 : hint(first.as_const(), rows.size());
+    if (tiling_.fills_slabs() && first.row_stride != 1) return {};
+    return hint(first.as_const(), {rows.size(), item.columns.size()});
   }
 
   // This step's share of the next panel.
   [[nodiscard]] PrefetchHint upcoming_operand(const Item& item, Index number) const {
-    if (item.columns.end == item.task_columns.end) return {};
+    const Index width = std::min(item.columns.size(), item.task_columns.end - item.columns.end);
     const Range steps = layout_.task_steps[item.task];
-    const Index share = form_.shape.cols / steps.size();
+    const Range rows = even_part({0, form_.shape.cols}, number - steps.begin, steps.size());
+    if (width == 0 || rows.size() == 0) return {};
     const ConstMatrixRef all = dense(item.matrix, layout_.steps[number].group);
-    return hint(all.at((number - steps.begin) * share, item.columns.end), share);
+    return hint(all.at(rows.begin, item.columns.end), {rows.size(), width});
   }
 
   // Does the packing of step `number`, unless the panel holds that already.

@@ -158,7 +158,7 @@ void SlabLayout::multiply(Index band, const Operands& operands, Index token,
     const std::span next = packed_band(values, band + 1);
     const Index share = std::ssize(next) / kSlabSumsStride / turns;
     args.hints[1] = {next.data() + token / kSlabTokens * share * kSlabSumsStride, kSlabSumsStride,
-                     share};
+                     kSlabSumsStride, share};
   }
   kernel_->run(args);
 }

@@ -3,10 +3,11 @@
 // Dense experts in bfloat16, in matrix registers. Weights that lie as [N, K] already are what those
 // take on the left.
 
-#include "cpu/grouped/kernels/prefetcher.hpp"
+#include "cpu/gemm_kernel.hpp"
 #include "cpu/simd/amx.hpp"
 #include "cpu/simd/avx512bf16.hpp"
 #include "cpu/simd/copy.hpp"
+#include "cpu/simd/prefetcher.hpp"
 
 namespace tilemul::cpu::kernels {
 namespace {

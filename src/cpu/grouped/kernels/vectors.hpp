@@ -2,7 +2,8 @@
 
 // Dense experts in vector registers.
 
-#include "cpu/grouped/kernels/prefetcher.hpp"
+#include "cpu/gemm_kernel.hpp"
+#include "cpu/simd/prefetcher.hpp"
 #include "cpu/simd/register_tile.hpp"
 
 namespace tilemul::cpu::kernels {

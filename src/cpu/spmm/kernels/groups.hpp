@@ -105,6 +105,8 @@ static void multiply_groups(const SpmmArgs& args) {
   const Index together = (kGroupDepth + args.depth - 1) / args.depth;
   GroupedBlock group[kGroupDepth / kQuad];
   PrefetchHint hints[] = {args.hints[0], args.hints[1]};
+  // It has turns only for rows that are as wide as the panel.
+  for (PrefetchHint& hint : hints) hint.rows = hint.length <= kRowBytes ? hint.rows : 0;
   Index block = 0;
   for (const Segment* segment = args.segments; segment != args.segments + args.num_segments;
        ++segment) {

@@ -18,9 +18,9 @@
 namespace tilemul::cpu::kernels {
 namespace {
 
-// Brings a hint's rows into the L2 cache, one during each slab.
-struct Prefetcher {
-  explicit Prefetcher(const PrefetchHint& hint) : left(hint) {}
+// Brings a hint's rows into the L2 cache, one as wide as a band of sums during each slab.
+struct SlabPrefetcher {
+  explicit SlabPrefetcher(const PrefetchHint& hint) : left(hint) {}
 
   template <int kTurn, int kTurns>
   [[gnu::always_inline]] void take_turn() {
@@ -28,7 +28,10 @@ struct Prefetcher {
     if (left.rows == 0) return;
     unrolled<kLines>(
         [&](int i) { __builtin_prefetch(left.first + (kTurn * kLines + i) * kCacheLine, 0, 2); });
-    if (kTurn + 1 == kTurns) left = {left.first + left.stride, left.stride, left.rows - 1};
+    if (kTurn + 1 == kTurns) {
+      left.first += left.stride;
+      --left.rows;
+    }
   }
 
   PrefetchHint left;
@@ -196,8 +199,8 @@ class SlabPipeline {
   const std::byte* values_;
   const std::byte* scaled_values_;
   bool lags_ = false;
-  Prefetcher output_;
-  Prefetcher next_values_;
+  SlabPrefetcher output_;
+  SlabPrefetcher next_values_;
 
   // Of the segment that is scaled, once there is one.
   const std::byte* exact_ = nullptr;

@@ -3,6 +3,7 @@
 // Blocks times a panel of the dense operand. Lanes run along the panel's rows, and the elements of
 // a block are broadcast, so a block may have any shape and any strides.
 
+#include "cpu/simd/prefetcher.hpp"
 #include "cpu/spmm/kernels/blocks.hpp"
 
 namespace tilemul::cpu::kernels {
@@ -14,7 +15,8 @@ namespace tilemul::cpu::kernels {
 template <class V, int kRows, int kVectors>
 [[gnu::flatten, gnu::noinline]] static void multiply_strip(const SpmmArgs& args,
                                                            const Segment* segments, Index count,
-                                                           Index block, int first_row) {
+                                                           Index block, int first_row,
+                                                           Prefetcher& output) {
   using Tile = RegisterTile<V, kRows, kVectors>;
   constexpr Index kUnit = sizeof(typename V::Scalar);
   const Index row_stride = args.row_stride;
@@ -27,6 +29,7 @@ template <class V, int kRows, int kVectors>
     Tile tile;
     tile.start(sums, args.accumulate, args.sums_stride);
     for (const Index end = block + segment->count; block < end; ++block) {
+      output.take_turn();
       const Index input = args.inputs[block];
       const std::byte* a = values_of(args, block) + first_row * row_stride;
       const std::byte* b = args.dense + input * input_stride;
@@ -58,13 +61,14 @@ static void multiply_in_strips(const SpmmArgs& args) {
   const int strips = (args.rows + kMostRows - 1) / kMostRows;
   const int shortest = args.rows / strips;
   const int taller = args.rows % strips;
+  Prefetcher output(args.hints[0], args.num_blocks * strips + 1);
   Index block = 0;
   for (Index first = 0; first < args.num_segments; first += together) {
     for (int row = 0, strip = 0; row < args.rows; ++strip) {
       const int rows = shortest + (strip < taller ? 1 : 0);
       with_constant<kMostRows>(rows, [&](auto height) {
         multiply_strip<V, decltype(height)::value, kVectors>(args, args.segments + first, together,
-                                                             block, row);
+                                                             block, row, output);
       });
       row += rows;
     }

@@ -1,19 +1,19 @@
 #pragma once
 
-#include "cpu/gemm_kernel.hpp"
+#include "cpu/kernel.hpp"
 #include "cpu/simd/vectors.hpp"
 
 namespace tilemul::cpu::kernels {
 namespace {
 
-/// Requests the cache lines of a Lookahead, the same share at each of so many turns.
+/// Requests the cache lines of a PrefetchHint, the same share at each of so many turns.
 ///
 /// A request holds one of the L1 cache's few buffers until its line arrives, and the multiplication
 /// needs those too. So the requests take turns on several runs of rows, each in pages of its own:
 /// the L2 cache's prefetcher then runs ahead in all of them, and most requests end early.
 class Prefetcher {
  public:
-  Prefetcher(const Lookahead& rows, Index turns) {
+  Prefetcher(const PrefetchHint& rows, Index turns) {
     if (rows.rows == 0) return;
     constexpr Index kStreams = 8;
     constexpr Index kPage = 4096;

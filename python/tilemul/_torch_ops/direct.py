@@ -1,0 +1,54 @@
+"""A plain product that goes past PyTorch's dispatcher, which costs more than a small layer."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tilemul._base import _core
+from tilemul._interop import compat
+from tilemul._torch_ops.gradients import Gradients, matmul_backward
+from tilemul._torch_ops.operators import DATA, FLOATS
+
+_DATA_OR_NONE = *DATA, type(None)
+_tensors = _core.Tensors(FLOATS, torch.strided)
+
+
+class _Product(torch.autograd.Function):
+    """Gives a result the operator's gradients."""
+
+    @staticmethod
+    def forward(ctx: Any, dense: Tensor, values: Tensor, bias: Tensor | None, others: Any) -> Any:
+        output, ctx.sparse, ctx.transposed, ctx.sparse_first = others
+        ctx.alpha, ctx.activation = 1.0, "none"
+        ctx.save_for_backward(dense, values, bias, None)
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        return matmul_backward(ctx, grad)[:4]
+
+
+def plain_matmul(
+    dense: Any, values: Any, bias: Any, pattern: Any, transposed: bool, sparse_first: bool
+) -> Tensor | None:
+    """The operator's result without scale or activation, or None if the operator must run."""
+    if (
+        torch.compiler.is_compiling()
+        or type(dense) not in DATA
+        or type(values) not in DATA
+        or type(bias) not in _DATA_OR_NONE
+        or compat.is_intercepted()
+    ):
+        return None
+    result: Tensor | None = _tensors.matmul(
+        pattern._core, dense, values, bias, transposed, sparse_first
+    )
+    if (
+        result is not None
+        and torch.is_grad_enabled()
+        and (values.requires_grad or dense.requires_grad or getattr(bias, "requires_grad", False))
+    ):
+        others = result, pattern._indices, transposed, sparse_first
+        result = _Product.apply(dense, values, bias, others)
+    return result
