@@ -1,6 +1,6 @@
 # Only an instruction set's own files get its flags.
 
-set(TILEMUL_AVX2_FLAGS -mavx2 -mfma -mf16c -mprfchw)
+set(TILEMUL_AVX2_FLAGS -mavx2 -mfma -mf16c)
 set(TILEMUL_AVX512_FLAGS ${TILEMUL_AVX2_FLAGS} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
 
 # Kernels keep their sums in registers only when optimised, whatever the build type. The compiler's

@@ -57,6 +57,7 @@ enum class Packing : std::uint8_t {
   contiguous,  ///< anywhere, each without gaps, by rows or by columns
   sequential,  ///< contiguous, and one after the other in the order of use
   elements,    ///< sequential 1×1 blocks, with inputs of 16 bits where they fit
+  slices,      ///< as elements, but rows take turns as in spmm/slices.hpp
   supernodes,  ///< sequential 1×1 blocks, grouped as in spmm/supernodes.hpp
   slabs,       ///< filled into the slabs of cpu/slab_limits.hpp
 };
@@ -79,6 +80,8 @@ struct SpmmCase {
 
   /// For int8: the width of a block in elements.
   int terms = 0;
+  /// Whether a thread's values stay in its L2 cache.
+  bool has_near_values = false;
   /// The vectors in a row of the widest panel, and of the mean one. For slabs, its tokens.
   int vectors = 0;
   double mean_vectors = 0;

@@ -21,6 +21,9 @@ inline constexpr int kLargestSmallSide = 3;
 /// hold, and with a load for four multiply-adds even the L2 cache keeps up.
 inline constexpr int kTallestSupernode = 4;
 
+/// The rows that share a gather: a vector of doubles.
+inline constexpr int kSliceRows = 8;
+
 /// A matrix register holds at most 16 rows of 16 pairs.
 inline constexpr int kMatrixRegisterSide = 16;
 

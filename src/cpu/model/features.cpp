@@ -47,7 +47,7 @@ Features detect_features() {
     features |= kAvx2;
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
-    features |= kAvx512;
+    features |= kAvx512 | (__builtin_cpu_is("intel") ? kMesh : 0);
   }
   if (__builtin_cpu_supports("avx512bf16")) features |= kAvx512Bf16;
   if (__builtin_cpu_supports("avx512vnni")) features |= kAvx512Vnni;

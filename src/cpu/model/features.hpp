@@ -18,6 +18,8 @@ inline constexpr Features kAvx512Vnni = 1U << 5U;
 inline constexpr Features kAvxVnni = 1U << 6U;
 inline constexpr Features kNeonDot = 1U << 7U;
 inline constexpr Features kAmxInt8 = 1U << 8U;
+/// No instruction: Intel's servers, whose cores reach the L3 cache and each other through a mesh.
+inline constexpr Features kMesh = 1U << 9U;
 
 Features detect_features();
 

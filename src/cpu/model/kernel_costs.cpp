@@ -180,6 +180,10 @@ SpmmCost vector_elements_cost(const SpmmCase& /*given*/) {
   return {1.15, kUnrolled.segment_cycles};
 }
 
+// For live values, which take a second gather, and from memory come more slowly than in order. So
+// only short rows gain, where bound values would always. Fitted on Sapphire Rapids.
+SpmmCost slices_cost(const SpmmCase& given) { return {given.has_near_values ? 1.35 : 2, 1.5}; }
+
 // A load and a multiply-add for each quad; at a row's end, an addition for each element. A single
 // quad waits for its shuffle and its sum almost as long as two.
 SpmmCost quads_cost(const SpmmCase& given) {

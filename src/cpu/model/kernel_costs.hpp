@@ -26,6 +26,7 @@ SpmmCost int8_matrices_cost(const SpmmCase& given);
 
 /// For one column, without the wait for the values.
 SpmmCost vector_elements_cost(const SpmmCase& given);
+SpmmCost slices_cost(const SpmmCase& given);
 SpmmCost quads_cost(const SpmmCase& given);
 SpmmCost flat_cost(const SpmmCase& given);
 SpmmCost dots_cost(const SpmmCase& given);

@@ -108,18 +108,25 @@ static constexpr void add_complex_kernels(KernelTable& table, Isa isa) {
   });
 }
 
+/// Only CPUs with AMX are known to gather fast: older ones have microcode against a side channel.
+template <class V>
+static constexpr void add_gathering_kernels(KernelTable& table, void (*slices)(const SpmmArgs&)) {
+  const DType weights = kDTypeOf<typename V::Scalar>;
+  table.spmm.add({Isa::amx, weights, weights, 1, false, nullptr, spin<V>}, {
+      {"spmv_slices", weights, Packing::slices, 0, accepts_elements, slices_cost, slices},
+  });
+}
+
 /// The entry points and what they accept come from spmm/kernels/amx.hpp, which needs AVX-512.
 template <class Amx>
-static constexpr KernelTable amx_kernels() {
+static constexpr void add_matrix_kernels(KernelTable& table) {
   constexpr Arithmetic kArithmetic{Isa::amx, DType::bfloat16, DType::float32, 2, true, Amx::pack, Amx::spin};
-  KernelTable table;
   table.spmm.add(kArithmetic, {
       {"spmm_matrices", DType::bfloat16, Packing::strided, kMostPanelVectors, Amx::accepts, matrices_cost, Amx::multiply},
   });
   table.sddmm.add(kArithmetic, {
       {"sddmm_matrices", false, Amx::accepts, sampled_matrices_cost, Amx::sample},
   });
-  return table;
 }
 
 // clang-format on

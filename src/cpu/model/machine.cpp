@@ -207,6 +207,11 @@ const PairKernels* pair_kernels_for(Isa isa) {
   return may_use(set) ? set.pairs : nullptr;
 }
 
+double sharing_slowdown() {
+  static const double slowdown = (detect_features() & kMesh) != 0 ? 2 : 1;
+  return slowdown;
+}
+
 void check_target(const Target& target) {
   const Target real = Target::cpu(target.tiles, target.isa);
   if (target.vector_bytes != real.vector_bytes ||

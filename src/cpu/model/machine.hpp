@@ -35,6 +35,9 @@ inline auto packer_of(const Arithmetic& arithmetic, const Primitives& primitives
   return arithmetic.pack != nullptr ? arithmetic.pack : primitives.copy;
 }
 
+/// How much longer than on an AMD Zen it takes to move cache lines beyond a core's own caches.
+double sharing_slowdown();
+
 /// Refuses a target that this machine cannot run, such as an edited one.
 void check_target(const Target& target);
 

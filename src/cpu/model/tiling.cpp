@@ -104,6 +104,7 @@ class SpmmModel {
             .vector_bytes = target_.vector_bytes,
             .registers = target_.vector_registers,
             .terms = static_cast<int>(cols),
+            .has_near_values = is_near,
             .weight_cycles = bytes / (is_near ? kNearBytesPerCycle : kFarBytesPerCycle)};
   }
 
@@ -320,7 +321,7 @@ class SpmmModel {
     // A piece of a row touches one more cache line than it fills.
     given.copy_cycles =
         std::max(kLeastCopyCycles, (dense_bytes <= l2 ? kNearCopyCycles : kFarCopyCycles) *
-                                       (cache_lines + 1 / given.mean_vectors));
+                                       sharing_slowdown() * (cache_lines + 1 / given.mean_vectors));
   }
 
   [[nodiscard]] double packed_block_cols(const Tiling& tiling) const {
@@ -438,7 +439,8 @@ SampledTiling choose_sampled_tiling(const CanonicalProblem& problem, const Targe
 
 int useful_threads(double cycles, const Target& target) {
   // Once there is a team, a further thread adds less to its start.
-  const double threads = std::max(cycles / kTeamCycles, 2 * cycles / kTeamCycles - 2);
+  const double starts = cycles / (kTeamCycles * sharing_slowdown());
+  const double threads = std::max(starts, 2 * starts - 2);
   return static_cast<int>(std::clamp(threads, 1.0, static_cast<double>(target.tiles)));
 }
 

@@ -82,20 +82,9 @@ template <class V, class From, class To>
   constexpr Index kLanes = V::kLanes;
   // Squares go in patches a cache line wide, so that no line on either side is fetched twice.
   constexpr Index kPatch = kCacheLine / sizeof(typename V::Scalar);
-  constexpr Index kLongRow = 256;
   const auto square = [&](Index i, Index j, Index end_i, Index end_j) {
     const From* source = from + i * from_stride + j;
     To* target = to + j * to_stride + i;
-    // A target whose rows are long too is no small panel in a cache.
-    if (from_stride >= to_stride ? to_stride >= kLongRow && j + 3 * kPatch <= cols
-                                 : from_stride >= kLongRow && i + 3 * kPatch <= rows) {
-      if (from_stride >= to_stride)
-        unrolled<kLanes>(
-            [&](int k) { __builtin_prefetch(target + (2 * kPatch + k) * to_stride, 1); });
-      else
-        unrolled<kLanes>(
-            [&](int k) { __builtin_prefetch(source + (2 * kPatch + k) * from_stride); });
-    }
     // A call costs as much as a small square.
     if (kLanes <= 4 && i + kLanes <= end_i && j + kLanes <= end_j)
       return transpose_whole_square<V>(source, from_stride, target, to_stride);

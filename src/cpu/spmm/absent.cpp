@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "cpu/spmm/slices.hpp"
 #include "matrix/scalar.hpp"
 
 namespace tilemul::cpu {
@@ -20,14 +21,21 @@ void for_each_block(const Layout& layout, Range steps, const Body& body) {
   for (const Step& step : std::span(layout.steps).subspan(steps.begin, steps.size())) {
     Index used = step.blocks.begin;
     Index input = step.first_input;
-    for (Index at = step.segments.begin; at < step.segments.end; ++at) {
-      const Segment segment = layout.segments[at];
-      for (const Index end = input + segment.count; input < end; ++input) {
-        const Index column =
-            layout.short_inputs.empty() ? layout.inputs[input] : layout.short_inputs[input];
-        for (Index row = 0; row < step.height; ++row)
-          body(segment.row + row, step.origin + column, used++);
-      }
+    const auto take = [&](Segment segment) {
+      const Index column =
+          layout.short_inputs.empty() ? layout.inputs[input] : layout.short_inputs[input];
+      ++input;
+      for (Index row = 0; row < step.height; ++row)
+        body(segment.row + row, step.origin + column, used++);
+    };
+    const auto segments =
+        std::span(layout.segments).subspan(step.segments.begin, step.segments.size());
+    if (layout.is_sliced) {
+      for_each_in_slices(segments, [&](Index at, std::uint32_t /*turn*/) { take(segments[at]); });
+      continue;
+    }
+    for (const Segment segment : segments) {
+      for (Index left = segment.count; left > 0; --left) take(segment);
     }
   }
 }

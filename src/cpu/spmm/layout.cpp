@@ -8,6 +8,7 @@
 #include <tuple>
 #include <utility>
 
+#include "cpu/spmm/slices.hpp"
 #include "cpu/spmm/supernodes.hpp"
 #include "support/pages.hpp"
 #include "support/progress.hpp"
@@ -425,11 +426,13 @@ Layout::Layout(const Problem& problem, const Schedule& schedule, const Tiling& t
         builder.add_run(std::span(schedule.order).subspan(run.begin, run.size()), absorb_gaps));
     run_steps.push_back({first_step, std::ssize(steps)});
   }
+  const Packing packing = tiling.kernel->packing;
+  if (packing == Packing::slices) cut_into_slices(*this);
   in_order = std::ranges::all_of(steps, [](const Step& step) { return step.in_order; });
   num_blocks = std::ssize(places);
   inputs.resize(inputs.size() + kMostAhead);
   places.resize(num_blocks + kMostAhead);
-  if (tiling.kernel->packing == Packing::elements &&
+  if ((packing == Packing::elements || is_sliced) &&
       std::reduce(inputs.begin(), inputs.end(), 0U, std::bit_or()) >> 16 == 0) {
     short_inputs.assign(inputs.begin(), inputs.end());
     inputs = std::vector<std::uint32_t>();

@@ -105,6 +105,8 @@ struct Layout {
   bool in_order = true;
   /// Whether at least the blocks of each segment are.
   bool has_whole_segments = true;
+  /// Then blocks lie as in slices.hpp, and not segment after segment.
+  bool is_sliced = false;
 };
 
 }  // namespace tilemul::cpu

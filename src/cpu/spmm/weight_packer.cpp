@@ -45,6 +45,7 @@ bool WeightPacker::is_readable(const ConstMatrixRef& values, Index stride, const
     return !form_.by_columns && form_.block.cols == kTermsInUnit && layout.has_whole_segments;
   if (pairs_ && (form_.by_columns || split_pair_ || values.col_stride != 1)) return false;
   if (kernel_.packing == Packing::strided) return true;
+  if (kernel_.packing == Packing::slices) return stride == 1 && layout.has_whole_segments;
   return is_contiguous(values, stored_) &&
          (kernel_.packing == Packing::contiguous || (in_order && stride == stored_.area()));
 }

@@ -3,6 +3,7 @@
 #include <limits>
 #include <set>
 
+#include "cpu/model/machine.hpp"
 #include "cpu/model/tiling.hpp"
 #include "matrix/support.hpp"
 #include "plan/cpu/methods.hpp"
@@ -16,7 +17,7 @@ namespace {
 // A cut moves to the end of a row if that shifts at most this share of a task's work.
 constexpr double kTolerance = 1.0 / 32;
 // When threads write parts of one row of the output, their prefetchers take each other's cache
-// lines.
+// lines. On a mesh that matters less than keeping each thread's operand in its own cache.
 constexpr double kSharedRowCycles = 120;
 // Up to this, estimates of time decide. Beyond it, balance does.
 constexpr double kMostImbalance = 1.08;
@@ -125,8 +126,9 @@ Index best_piece_count(const CanonicalProblem& form, const Target& target, Index
     const Index width = std::min(size, ceil_div(ceil_div(size, grain), pieces) * grain);
     const bool shares_rows = pieces > 1 && !form.dense_transposed;
     const Index shared_rows = shares_rows ? form.groups * form.shape.rows * pieces / tiles : 0;
-    const double cycles = cpu::choose_tiling(form, target, width, tiles / pieces).cycles +
-                          kSharedRowCycles * real(shared_rows);
+    const double cycles =
+        cpu::choose_tiling(form, target, width, tiles / pieces).cycles +
+        kSharedRowCycles / std::pow(cpu::sharing_slowdown(), 2) * real(shared_rows);
     const Index most_blocks = ceil_div(form.num_blocks, tiles / pieces);
     const std::pair rank{excess(real(most_blocks * tiles) * real(width), form.num_blocks, size),
                          cycles};
