@@ -18,11 +18,26 @@ if TYPE_CHECKING:
 
 
 class Pattern(NotAnArray):
-    """An immutable set of elements, stored in blocks, and compared and hashed by content.
+    """The structure of a sparse matrix: which elements exist, and which blocks store them.
 
-    A block is whole, or partial: then a mask says which of its elements exist.
-    Blocks lie in row-major mask order, group after group. Sides need not be multiples of the block.
-    Make one with `from_elements`, `from_mask`, `from_bsr` or `random`.
+    The matrix is cut into a grid of equal blocks, and only some of them are stored. A stored block
+    is *whole*, or *partial* if only some of its elements exist. An element outside the pattern is
+    *absent*, and takes part in no computation. The sides of the matrix need not be multiples of the
+    block.
+
+    A pattern with G *groups* describes a stack of G matrices of one shape, each with its own
+    blocks, such as one for each attention head. Blocks are numbered row by row, group after group.
+
+    Make a pattern with `from_elements`, `from_mask`, `from_bsr` or `random`. It is immutable, and
+    is compared and hashed by content. `p | q` and `p & q` give the union and the intersection of
+    two patterns that have the same shape, block and groups.
+
+    Examples:
+        >>> p = tm.Pattern.from_mask([[1, 0], [1, 1]], block=4)
+        >>> p
+        Pattern(shape=(8, 8), block=(4, 4), num_blocks=3)
+        >>> p.density, p.nnz
+        (0.75, 48)
     """
 
     __slots__ = ("__weakref__", "_core", "_triangles")
@@ -38,9 +53,24 @@ class Pattern(NotAnArray):
 
     @classmethod
     def from_elements(cls, mask: Any, block: Block = (32, 32)) -> Self:
-        """Exactly the true elements of booleans [rows, cols], or [G, rows, cols] for groups.
+        """Makes the pattern that has exactly the given elements, in partial blocks where needed.
 
-        Of a SciPy matrix it takes the stored entries, explicit zeros included.
+        Args:
+            mask: Booleans, `[rows, cols]` or `[groups, rows, cols]`, that are true where an element
+                exists. Or a SciPy sparse matrix, whose stored entries count, explicit zeros
+                included.
+            block: The side of a square block, or `(rows, cols)`. Each side is from 1 to 1,024.
+
+        Returns:
+            A pattern of the mask's shape.
+
+        Raises:
+            DTypeError: `mask` is an array of something other than booleans.
+            ShapeError: `mask` has neither two nor three axes, or `block` is out of range.
+
+        Examples:
+            >>> tm.Pattern.from_elements(np.eye(4, dtype=bool), block=2)
+            Pattern(shape=(4, 4), block=(2, 2), num_blocks=2, nnz=4)
         """
         sides = arguments.block_sides(block)
         if sparse_formats.is_scipy(mask):
@@ -55,7 +85,26 @@ class Pattern(NotAnArray):
 
     @classmethod
     def from_mask(cls, mask: Array, block: Block = (32, 32), shape: Sides | None = None) -> Self:
-        """From flags [R, C], or [G, R, C] for groups. `shape` defaults to mask times block."""
+        """Makes a pattern of whole blocks, from one flag for each block.
+
+        Args:
+            mask: `[R, C]` or `[groups, R, C]`, for a grid of R by C blocks. A block is stored if
+                its flag is not zero.
+            block: The side of a square block, or `(rows, cols)`. Each side is from 1 to 1,024.
+            shape: The matrix's `(rows, cols)` in elements, if it ends inside the last block row or
+                column. By default it fills the grid.
+
+        Returns:
+            A pattern with one block for each flag that is set.
+
+        Raises:
+            ShapeError: `mask` has neither two nor three axes, `shape` needs another grid, or
+                `block` is out of range.
+
+        Examples:
+            >>> tm.Pattern.from_mask([[1, 0], [0, 1]], block=4, shape=(7, 8))
+            Pattern(shape=(7, 8), block=(4, 4), num_blocks=2)
+        """
         flags = as_numpy(mask, "mask")
         return cls(
             _core.Pattern.from_mask(
@@ -75,7 +124,31 @@ class Pattern(NotAnArray):
         shape: Sides,
         groups: int | None = None,
     ) -> Self:
-        """From compressed block rows, each sorted and free of repeats. The arrays are copied."""
+        """Makes a pattern of whole blocks, from index arrays in block sparse row (BSR) format.
+
+        The arrays are copied.
+
+        Args:
+            indptr: `[block rows + 1]`, counting the block rows of all groups. Block row `i` has the
+                blocks from `indptr[i]` up to `indptr[i + 1]`.
+            indices: `[num_blocks]`, the block column of each block. Within a block row they must
+                ascend, without repeats.
+            block: The side of a square block, or `(rows, cols)`. Each side is from 1 to 1,024.
+            shape: The `(rows, cols)` of one group, in elements.
+            groups: The number of groups, or None for a single matrix.
+
+        Returns:
+            A pattern with those blocks, in the same order.
+
+        Raises:
+            PatternError: The arrays do not fit the shape, or a block row is not sorted.
+            ShapeError: `shape` or `block` is out of range.
+
+        Examples:
+            >>> p = tm.Pattern.from_bsr([0, 1, 3], [1, 0, 1], block=2, shape=(4, 4))
+            >>> p.to_mask().tolist()
+            [[False, True], [True, True]]
+        """
         return cls(
             _core.Pattern.from_bsr(
                 arguments.index_array(indptr, np.int64, "indptr"),
@@ -90,7 +163,27 @@ class Pattern(NotAnArray):
     def random(
         cls, shape: Sides, block: Block, density: float, seed: int = 0, groups: int | None = None
     ) -> Self:
-        """The nearest whole number of blocks to `density` in each group, placed uniformly."""
+        """Makes a pattern of whole blocks, placed uniformly at random.
+
+        Args:
+            shape: The `(rows, cols)` of one group, in elements.
+            block: The side of a square block, or `(rows, cols)`. Each side is from 1 to 1,024.
+            density: The share of the blocks to store in each group, from 0 to 1. It is rounded to
+                the nearest whole number of blocks.
+            seed: The same seed gives the same pattern.
+            groups: The number of groups, or None for a single matrix.
+
+        Returns:
+            The random pattern.
+
+        Raises:
+            ArgumentError: `density` is not from 0 to 1.
+            ShapeError: `shape` or `block` is out of range.
+
+        Examples:
+            >>> tm.Pattern.random((64, 64), block=16, density=0.25)
+            Pattern(shape=(64, 64), block=(16, 16), num_blocks=4)
+        """
         return cls(
             _core.Pattern.random(
                 arguments.sides(shape, "shape"),
@@ -103,37 +196,42 @@ class Pattern(NotAnArray):
 
     @untraced_property
     def shape(self) -> Sides:
-        """Rows and columns of one group, in elements."""
+        """The `(rows, cols)` of the matrix, or of one group, in elements."""
         return self._core.shape
 
     @untraced_property
     def block(self) -> Sides:
+        """The `(rows, cols)` of one block."""
         return self._core.block
 
     @untraced_property
     def groups(self) -> int | None:
+        """The number of stacked matrices, or None for a single matrix."""
         return self._core.groups
 
     @untraced_property
     def num_blocks(self) -> int:
+        """The number of stored blocks, in all groups."""
         return self._core.num_blocks
 
     @untraced_property
     def density(self) -> float:
-        """The share of blocks that are stored."""
+        """The share of all blocks that are stored, from 0 to 1. A partial block counts in full."""
         return self._core.density
 
     @untraced_property
     def nnz(self) -> int:
-        """The number of elements, in all groups."""
+        """The number of elements that exist, in all groups."""
         return self._core.nnz
 
     @property
     def indptr(self) -> NDArray[np.int64]:
+        """Where each block row starts in `indices`, and where the last one ends. Read-only."""
         return self._core.indptr
 
     @property
     def indices(self) -> NDArray[np.int32]:
+        """The block column of each stored block, `[num_blocks]`. Read-only."""
         return self._core.indices
 
     @untraced_property
@@ -184,18 +282,18 @@ class Pattern(NotAnArray):
         return self.from_bsr(indptr, np.tile(self.indices, groups), self.block, self.shape, groups)
 
     def filled(self) -> "Pattern":
-        """The same blocks, whole."""
+        """Returns a pattern with the same blocks, in which every partial block is made whole."""
         return Pattern(self._core.filled())
 
     def _shaped(self, flags: NDArray[np.uint8], sides: Sides) -> NDArray[np.bool_]:
         return flags.view(np.bool_).reshape(sides if self.groups is None else (self.groups, *sides))
 
     def to_mask(self) -> NDArray[np.bool_]:
-        """A flag for each block."""
+        """Returns whether each block is stored, as `[(groups,) block rows, block columns]`."""
         return self._shaped(self._core.to_mask(), self._core.grid)
 
     def to_elements(self) -> NDArray[np.bool_]:
-        """A flag for each element: [rows, cols], or [G, rows, cols]."""
+        """Returns whether each element exists, as `[(groups,) rows, cols]`."""
         return self._shaped(self._core.to_elements(), self.shape)
 
     def __or__(self, other: "Pattern") -> "Pattern":

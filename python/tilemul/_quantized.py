@@ -15,16 +15,30 @@ from tilemul._planning.operators import Operators
 
 
 class QuantizedMatrix(Operators, QuantizedOperand):
-    """int8 values with a float32 scale for each row, as `BlockMatrix.quantize` makes them.
+    """An immutable block-sparse matrix of int8 values, with a float32 scale for each row.
 
-    It is immutable, and multiplies on the CPU. A product takes floats, quantises them as it goes,
-    and returns floats.
+    Usually you get one from `BlockMatrix.quantize`. Multiply it with `@` or `matmul`, on the CPU. A
+    product takes floats, rounds them to 8 bits as it reads them, and returns floats.
+
+    Args:
+        pattern: Which elements exist.
+        values: int8, `[num_blocks, *pattern.block]`. They are copied.
+        scales: `[(groups,) rows]`. An element is its value times the scale of its row.
+
+    Raises:
+        DTypeError: `values` is not int8.
+        ShapeError: `values` or `scales` does not fit the pattern.
+
+    Examples:
+        >>> q = tm.BlockMatrix.from_dense(np.eye(4), block=4).quantize()
+        >>> x = np.array([[1, 2, 3, 4]], np.float32)
+        >>> np.allclose(x @ q.T, x, atol=0.02)
+        True
     """
 
     _TO_ARRAY = "use dequantize().to_dense() for the whole matrix, or values for its stored blocks"
 
     def __init__(self, pattern: Pattern, values: Array, scales: Array) -> None:
-        """Copies int8 `values`, [num_blocks, *block], and `scales`, [(groups,) rows]."""
         self._pattern = p = arguments.instance(pattern, Pattern, "pattern")
         integers = arrays.as_numpy(values, "values")
         floats = dtypes.rounded(arrays.as_floats(scales, "scales"), dtypes.DTYPES["float32"])
@@ -40,10 +54,26 @@ class QuantizedMatrix(Operators, QuantizedOperand):
 
     @classmethod
     def concatenate(cls, parts: Iterable["QuantizedMatrix"]) -> Self:
-        """The rows of all, one below the other, so that one product serves several layers.
+        """Stacks matrices one below the other, so that one product serves several layers.
 
-        Their input is then quantised and packed once. All have one block and width, and no groups;
-        and only the last may end in a ragged block row.
+        An input that the layers share, as query, key and value do, is then quantised and packed
+        only once.
+
+        Args:
+            parts: Matrices with the same block and number of columns, without groups and not
+                transposed. In all but the last, the block's height must divide the rows.
+
+        Returns:
+            A matrix with the rows of all the parts, in their order.
+
+        Raises:
+            ShapeError: The parts do not meet those conditions.
+            ArgumentError: There are no parts.
+
+        Examples:
+            >>> q = tm.BlockMatrix.from_dense(np.eye(4), block=4).quantize()
+            >>> tm.QuantizedMatrix.concatenate([q, q, q]).shape
+            (12, 4)
         """
         cores = [arguments.instance(each, QuantizedMatrix, "a part")._core for each in parts]
         return cls._of(_core.Quantized.concatenate(cores))

@@ -1,7 +1,8 @@
-"""Patterns for attention among `length` tokens.
+"""Ready-made patterns for `tilemul.attention`.
 
-Each has the blocks that hold a pair of tokens that it describes. They are whole, or with `exact`
-masked to just those pairs. Combine patterns with `|` and `&`.
+Each is `length` by `length`, with a row for each query and a column for each key. By default it has
+every block that holds a pair of tokens that it describes, so a token may also see others in those
+blocks. With `exact=True` it has only those pairs. Combine patterns with `|` and `&`.
 """
 
 from tilemul._base import _core, arguments
@@ -18,24 +19,103 @@ def _grid(length: int, block: Block) -> tuple[int, Sides]:
 def window(
     length: int, block: Block, before: int | None, after: int | None = 0, *, exact: bool = False
 ) -> Pattern:
-    """Each token sees `before` earlier ones, itself, and `after` later ones. None is no limit."""
+    """Makes a sliding window, in which each token sees itself and its neighbours.
+
+    Args:
+        length: The number of tokens.
+        block: The tokens in a block, or `(queries, keys)`.
+        before: How many earlier tokens each one sees. None is no limit.
+        after: How many later tokens each one sees. None is no limit.
+        exact: Whether to keep only those pairs of tokens, rather than the whole blocks that hold
+            them.
+
+    Returns:
+        A pattern of shape `(length, length)`.
+
+    Raises:
+        ArgumentError: `before` or `after` is negative.
+
+    Examples:
+        >>> tm.patterns.window(4, block=2, before=1, exact=True).to_elements().astype(int)
+        array([[1, 0, 0, 0],
+               [1, 1, 0, 0],
+               [0, 1, 1, 0],
+               [0, 0, 1, 1]])
+    """
     reach = arguments.window((before, after))
     return Pattern(_core.window_pattern(*_grid(length, block), reach, arguments.cover(exact)))
 
 
 def causal(length: int, block: Block) -> Pattern:
-    """Each token sees itself and all earlier ones, exactly."""
+    """Makes the pattern in which each token sees itself and all earlier ones.
+
+    It is always exact, so no token sees a later one in its own block.
+
+    Args:
+        length: The number of tokens.
+        block: The tokens in a block, or `(queries, keys)`.
+
+    Returns:
+        A lower triangular pattern of shape `(length, length)`.
+
+    Examples:
+        >>> tm.patterns.causal(3, block=2).to_elements().astype(int)
+        array([[1, 0, 0],
+               [1, 1, 0],
+               [1, 1, 1]])
+    """
     return window(length, block, None, 0, exact=True)
 
 
 def global_tokens(length: int, block: Block, count: int, *, exact: bool = False) -> Pattern:
-    """The first `count` tokens see all, and are seen by all."""
+    """Makes the pattern in which the first tokens see all tokens, and are seen by all.
+
+    Args:
+        length: The number of tokens.
+        block: The tokens in a block, or `(queries, keys)`.
+        count: The number of global tokens at the start.
+        exact: Whether to keep only those pairs of tokens, rather than the whole blocks that hold
+            them.
+
+    Returns:
+        A pattern of shape `(length, length)`.
+
+    Raises:
+        ArgumentError: `count` is negative.
+
+    Examples:
+        >>> tm.patterns.global_tokens(3, block=2, count=1, exact=True).to_elements().astype(int)
+        array([[1, 1, 1],
+               [1, 0, 0],
+               [1, 0, 0]])
+    """
     tokens = arguments.integer(count, "count")
     return Pattern(_core.global_pattern(*_grid(length, block), tokens, arguments.cover(exact)))
 
 
 def strided(length: int, block: Block, stride: int, *, exact: bool = False) -> Pattern:
-    """Tokens see those that are a multiple of `stride` tokens away, in both directions."""
+    """Makes the pattern in which each token sees those a multiple of `stride` before or after it.
+
+    Args:
+        length: The number of tokens.
+        block: The tokens in a block, or `(queries, keys)`.
+        stride: The distance between the tokens that see each other.
+        exact: Whether to keep only those pairs of tokens, rather than the whole blocks that hold
+            them.
+
+    Returns:
+        A pattern of shape `(length, length)`.
+
+    Raises:
+        ArgumentError: `stride` is less than 1.
+
+    Examples:
+        >>> tm.patterns.strided(4, block=1, stride=2).to_elements().astype(int)
+        array([[1, 0, 1, 0],
+               [0, 1, 0, 1],
+               [1, 0, 1, 0],
+               [0, 1, 0, 1]])
+    """
     step = arguments.integer(stride, "stride")
     return Pattern(_core.strided_pattern(*_grid(length, block), step, arguments.cover(exact)))
 
@@ -50,9 +130,29 @@ def bigbird(
     seed: int = 0,
     exact: bool = False,
 ) -> Pattern:
-    """`window` tokens on each side, `global_tokens`, and further random blocks in each row.
+    """Makes BigBird's pattern: a sliding window, global tokens and random blocks.
 
-    The first two default to one block's worth. The random blocks are whole even if `exact`.
+    Args:
+        length: The number of tokens.
+        block: The tokens in a block, or `(queries, keys)`.
+        window: How many tokens each one sees on either side. By default, one block's worth.
+        global_tokens: How many tokens at the start see all and are seen by all. By default, one
+            block's worth.
+        random_blocks: How many more blocks each block row gets, at random.
+        seed: The same seed gives the same pattern, on every platform.
+        exact: Whether the window and the global tokens keep only their own pairs of tokens. The
+            random blocks are always whole.
+
+    Returns:
+        A pattern of shape `(length, length)`.
+
+    Raises:
+        ArgumentError: A count is negative.
+
+    Examples:
+        >>> p = tm.patterns.bigbird(1024, block=64, random_blocks=2)
+        >>> int(p.to_mask()[8].sum())  # three blocks of window, one global and two random
+        6
     """
     return Pattern(
         _core.bigbird_pattern(

@@ -99,6 +99,7 @@ class SparseArray(ThroughSciPy):
     """A base of BlockMatrix. With groups or batches, each operation is on every matrix."""
 
     ndim = 2
+    """Always 2: the axes of batches and groups do not count."""
     _UFUNCS: ClassVar[Mapping[Any, tuple[str, ...]]] = {
         **NotAnArray._UFUNCS,
         **_REFLECTED,
@@ -113,10 +114,11 @@ class SparseArray(ThroughSciPy):
 
     @property
     def nnz(self: Matrix) -> int:
-        """The number of elements in all groups, stored zeros included."""
+        """The number of elements that exist, in all groups. Stored zeros count too."""
         return int(self._present.nnz)
 
     size = nnz
+    """The same as `nnz`, as in SciPy."""
 
     @property
     def mT(self: Matrix) -> Matrix:  # noqa: N802
@@ -125,43 +127,45 @@ class SparseArray(ThroughSciPy):
 
     @property
     def real(self: Matrix) -> Matrix:
-        """A copy of the real parts."""
+        """A new matrix with the real parts of the values."""
         return _part(self, np.real) if is_complex(self) else self.copy()
 
     @property
     def imag(self: Matrix) -> Matrix:
-        """A copy of the imaginary parts: for a real matrix, zeros on the same pattern."""
+        """A new matrix with the imaginary parts of the values, which are zeros if they are real."""
         if is_complex(self):
             return _part(self, np.imag)
         zeros = np.zeros(self._values.shape, dtypes.DTYPES[native.dtype_name(self)])
         return self._cut()._with_values(arrays.like(zeros, self._values), None)
 
     def copy(self: Matrix) -> Matrix:
-        """The same matrix with values of its own."""
+        """Returns the same matrix with its own copy of the values."""
         return self.astype(self.dtype)
 
     def transpose(self: Matrix, axes: Any = None, copy: bool = False) -> Matrix:
-        """`T`, or a copy of it. `axes` can only be (1, 0)."""
+        """Returns the view `T`, or with `copy` a copy of it. `axes` must be None or `(1, 0)`."""
         if axes is not None and tuple(axes) != (1, 0):
             raise ArgumentError(f"axes is {axes!r}; a matrix can only swap its two, (1, 0)")
         return self.T.copy() if copy else self.T
 
     def conjugate(self, copy: bool = True) -> Matrix:
-        """The complex conjugate. Without `copy`, a real matrix gives itself."""
+        """Returns the complex conjugate. With `copy=False`, a real matrix returns itself."""
         if is_complex(self):
             return native.conjugate(self)
         return self.copy() if copy else self
 
     conj = conjugate
+    """The same as `conjugate`."""
 
     def toarray(self: Matrix, order: Any = None, out: Array = None) -> Array:
-        """`to_dense()`, in the `order` "C" or "F", or written to `out`."""
+        """Returns `to_dense()`, either in the memory `order` "C" or "F", or written to `out`."""
         if order is not None and out is not None:
             raise ArgumentError("give order or out, not both")
         dense = self.to_dense()
         return _delivered(np.asarray(dense, order=order) if order else dense, out)
 
     todense = toarray
+    """The same as `toarray`."""
 
     def _plus(self: Matrix, other: Any, name: str, sparse: Callable[..., Matrix]) -> Any:
         """`name` is one of the operators for + and -."""
@@ -211,9 +215,23 @@ class SparseArray(ThroughSciPy):
         return result
 
     def multiply(self: Matrix, other: Any) -> Any:
-        """`self * other`: times a scalar, or element by element, with broadcasting.
+        """Multiplies element by element, as `self * other` does.
 
-        The result is sparse. With a sparse operand it has the elements that both have.
+        Args:
+            other: A scalar, or a dense or sparse array that broadcasts with the matrix. A vector
+                scales the columns, and `[rows, 1]` scales the rows.
+
+        Returns:
+            A sparse matrix. If `other` is sparse too, it has the elements that both have.
+
+        Raises:
+            ShapeError: The shapes do not broadcast.
+
+        Examples:
+            >>> w = tm.BlockMatrix.from_dense(np.eye(2))
+            >>> w.multiply(np.array([2.0, 3.0])).to_dense()
+            array([[2., 0.],
+                   [0., 3.]])
         """
         if type(other) in _WEAK_SCALARS:
             return native.scale(self, float(other))
@@ -304,7 +322,7 @@ class SparseArray(ThroughSciPy):
         return matmul(other, self) if _is_plain(other) else self._times(other, is_first=False)
 
     def dot(self, other: Any) -> Any:
-        """`self @ other`, or `self * other` for a scalar."""
+        """Returns `self @ other`, or `self * other` if `other` is a scalar."""
         return self * other if np.isscalar(other) else self @ other
 
     def _reduced(self: Matrix, axis: Any, dtype: DTypeLike, out: Array, is_mean: bool) -> Array:
@@ -328,16 +346,30 @@ class SparseArray(ThroughSciPy):
         return _delivered(arrays.like(total, self._values), out)
 
     def sum(self, axis: Any = None, dtype: DTypeLike = None, out: Array = None) -> Array:
-        """The sum of all elements, of each column for `axis=0`, or of each row for `axis=1`.
+        """Sums all elements, or those of each row or column.
 
-        It is dense, and in `dtype` or else the matrix's. Batches and groups stay as leading axes.
+        Args:
+            axis: None for the total, 0 for the sum of each column, or 1 for that of each row.
+            dtype: The type of the result. By default, the matrix's.
+            out: An array of the result's shape to write to.
+
+        Returns:
+            A scalar, or a dense `[cols]` or `[rows]`. Batches and groups stay as leading axes.
+
+        Raises:
+            ArgumentError: `axis` is out of range.
+            ShapeError: `out` has the wrong shape.
+
+        Examples:
+            >>> tm.BlockMatrix.from_dense(np.array([[1.0, 2.0], [0.0, 4.0]])).sum(axis=1)
+            array([3., 4.])
         """
         return self._reduced(axis, dtype, out, is_mean=False)
 
     def mean(self, axis: Any = None, dtype: DTypeLike = None, out: Array = None) -> Array:
-        """As `sum`, over the number of places, whether they hold an element or not."""
+        """Returns the mean, with absent elements counted as zeros. The arguments are `sum`'s."""
         return self._reduced(axis, dtype, out, is_mean=True)
 
     def trace(self: Matrix, offset: int = 0) -> Array:
-        """The sum of `diagonal(offset)`."""
+        """Returns the sum of `diagonal(offset)`."""
         return self.diagonal(offset).sum(-1)

@@ -11,9 +11,16 @@ from tilemul._pattern import Pattern
 
 
 class SparseProduct:
-    """The product of two patterns: immutable, and safe to run from several threads.
+    """A product of two sparse matrices, whose result's pattern is already known.
 
-    Made by `plan_sparse_product`.
+    Make one with `plan_sparse_product`, and call it with the two matrices. It is immutable, and
+    several threads may call it at once.
+
+    Examples:
+        >>> w = tm.BlockMatrix.from_dense(np.diag([2.0, 3.0]))
+        >>> square = tm.plan_sparse_product(w.pattern, w.pattern)
+        >>> square(w, w).pattern is square.pattern
+        True
     """
 
     __slots__ = ("_arguments", "_core", "_pattern")
@@ -25,13 +32,22 @@ class SparseProduct:
 
     @property
     def pattern(self) -> Pattern:
-        """That of every result, so that the plans of their products are shared too."""
+        """The pattern of every result. Results share it, and so share their cached plans too."""
         return self._pattern
 
     def __call__(self, a: Matrix, b: Matrix) -> Matrix:
-        """`a @ b`, to the same bits, for matrices of any type on the planned patterns.
+        """Computes the values of `a @ b`.
 
-        Another pattern is a PatternError, and another orientation an ArgumentError.
+        Args:
+            a: A BlockMatrix of any type on the first planned pattern, `[M, K]`.
+            b: A BlockMatrix of any type on the second planned pattern, `[K, N]`.
+
+        Returns:
+            A BlockMatrix on `pattern`, `[M, N]`, with the same bits as `a @ b`.
+
+        Raises:
+            PatternError: An operand's pattern is not the planned one.
+            ArgumentError: An operand is transposed and was not planned to be, or the reverse.
         """
         for name, each in ("a", a), ("b", b):
             arguments.instance(each, SparseOperand._result_type, name)
@@ -55,14 +71,34 @@ def plan_sparse_product(
     max_bytes: int | None = None,
     dtype: DTypeLike = "float64",
 ) -> SparseProduct:
-    """Finds the pattern of a sparse product once, for any number of products with new values.
+    """Plans a product of two sparse matrices, to repeat it with new values.
 
-        product = plan_sparse_product(a.pattern, b.pattern)
-        c = product(a, b)
+    `a @ b` first finds the result's pattern (the symbolic phase), and then its values (the numeric
+    phase). This function does the first phase once, so that each call does only the second.
 
-    A transposed matrix has its original's pattern, so `product(a.T, b)` needs `transpose_a`.
-    Shapes that do not match are a ShapeError. So is a result that in `dtype` would take more than
-    `max_bytes`, by default all the memory of the machine or container; it is never allocated.
+    Args:
+        a: The pattern of the left operand, `[M, K]`.
+        b: The pattern of the right operand, `[K, N]`.
+        transpose_a: Whether the left operand will be a transposed view, such as `w.T`. Its pattern
+            is still that of `w`, so `a` is then `[K, M]`.
+        transpose_b: The same for the right operand.
+        max_bytes: The most memory that a result may take. By default, all that the machine or
+            container has.
+        dtype: The type that the result is assumed to have for `max_bytes`. A call takes any type.
+
+    Returns:
+        A product to call with two matrices on those patterns.
+
+    Raises:
+        ShapeError: The shapes do not match, or the result would take more than `max_bytes`. This is
+            found before the result is allocated.
+
+    Examples:
+        >>> w = tm.BlockMatrix.from_dense(np.array([[1.0, 2.0], [0.0, 3.0]]))
+        >>> gram = tm.plan_sparse_product(w.pattern, w.pattern, transpose_a=True)
+        >>> gram(w.T, 2 * w).to_dense()
+        array([[ 2.,  4.],
+               [ 4., 26.]])
     """
     return SparseProduct(
         arguments.instance(a, Pattern, "a"),

@@ -135,8 +135,9 @@ class ThroughSciPy:
     """A base of BlockMatrix."""
 
     format = None
-    """It has none of SciPy's formats, so SciPy converts it where it needs one."""
+    """None, since this is none of SciPy's formats. SciPy converts the matrix where it needs one."""
     has_sorted_indices = has_canonical_format = True
+    """Always true: a pattern is sorted and has no duplicates."""
 
     @property
     def _shape(self: Matrix) -> Any:
@@ -152,15 +153,16 @@ class ThroughSciPy:
         return holder
 
     def asformat(self: Matrix, format: str | None, copy: bool = False) -> Any:
-        """A copy in one of SciPy's formats, such as "csr"; for None, the matrix itself."""
+        """Returns a copy in a SciPy format such as "csr". For None, it stays a BlockMatrix."""
         if format is None:
             return self.copy() if copy else self
         return _exported(self, "asformat()").asformat(format)
 
     def sum_duplicates(self) -> None:
-        """Does nothing: a pattern is always sorted and free of repeats."""
+        """Does nothing, since a pattern is always sorted and has no duplicates."""
 
     sort_indices = sum_duplicates
+    """Does nothing, since a pattern is always sorted."""
 
     def __getitem__(self: Matrix, key: Any) -> Any:
         """Reads as SciPy does. An integer or a slice of the stored rows converts only those."""
@@ -177,12 +179,19 @@ class ThroughSciPy:
         yield from self.tocsr()
 
     tobsr = _conversion("tobsr")
+    """Returns a copy as SciPy's `bsr_array`. To keep the block, use `to_scipy`."""
     tocoo = _conversion("tocoo")
+    """Returns a copy as SciPy's `coo_array`."""
     tocsc = _conversion("tocsc")
+    """Returns a copy as SciPy's `csc_array`."""
     tocsr = _conversion("tocsr")
+    """Returns a copy as SciPy's `csr_array`. float16 and bfloat16 become float32."""
     todia = _conversion("todia")
+    """Returns a copy as SciPy's `dia_array`."""
     todok = _conversion("todok")
+    """Returns a copy as SciPy's `dok_array`."""
     tolil = _conversion("tolil")
+    """Returns a copy as SciPy's `lil_array`."""
 
     __eq__ = _elementwise("__eq__")
     __ne__ = _elementwise("__ne__")
@@ -191,29 +200,47 @@ class ThroughSciPy:
     __gt__ = _elementwise("__gt__")
     __ge__ = _elementwise("__ge__")
     maximum = _elementwise("maximum")
+    """Returns the larger of each element and `other`'s. SciPy computes it on a copy."""
     minimum = _elementwise("minimum")
+    """Returns the smaller of each element and `other`'s. SciPy computes it on a copy."""
     __hash__ = object.__hash__
 
     __pow__ = _forwarded("__pow__")
     __round__ = _forwarded("__round__")
     argmax = _forwarded("argmax")
+    """Returns the index of the maximum, overall or along `axis`. SciPy computes it on a copy."""
     argmin = _forwarded("argmin")
+    """Returns the index of the minimum, overall or along `axis`. SciPy computes it on a copy."""
     count_nonzero = _forwarded("count_nonzero")
+    """Counts the elements that are not zero, unlike `nnz`. SciPy computes it on a copy."""
     max = _forwarded("max")
+    """Returns the maximum, overall or along `axis`. SciPy computes it on a copy."""
     min = _forwarded("min")
+    """Returns the minimum, overall or along `axis`. SciPy computes it on a copy."""
     nanmax = _forwarded("nanmax")
+    """The same as `max`, but ignores NaNs."""
     nanmin = _forwarded("nanmin")
+    """The same as `min`, but ignores NaNs."""
     nonzero = _forwarded("nonzero")
+    """Returns the rows and the columns of the nonzero elements. SciPy computes them on a copy."""
     power = _forwarded("power")
+    """Raises each element to the power `n`. SciPy computes it on a copy."""
     reshape = _forwarded("reshape")
+    """Returns the same elements in another shape. SciPy computes it on a copy."""
 
     __setitem__ = _refused("assignment")
     eliminate_zeros = _refused("eliminate_zeros")
+    """Raises a TypeError, since a pattern is immutable. Call it on `to_scipy()` instead."""
     resize = _refused("resize")
+    """Raises a TypeError, since a pattern is immutable. Call it on `to_scipy()` instead."""
     setdiag = _refused("setdiag")
+    """Raises a TypeError, since a pattern is immutable. Call it on `to_scipy()` instead."""
     data = _missing("data")
+    """Raises an AttributeError. Use `values`, or `to_scipy().data`."""
     indices = _missing("indices")
+    """Raises an AttributeError. Use `pattern.indices`, or `to_scipy().indices`."""
     indptr = _missing("indptr")
+    """Raises an AttributeError. Use `pattern.indptr`, or `to_scipy().indptr`."""
 
 
 # Those that keep zero.

@@ -140,41 +140,49 @@ class SparseOperand(NotAnArray):
 
     @property
     def pattern(self) -> Pattern:
-        """As stored: a transposed matrix has the pattern and values of its original."""
+        """The pattern as it is stored: `w.T` has the same pattern and values as `w`."""
         return self._pattern
 
     @property
     def values(self) -> Array:
+        """The stored blocks, `[..., num_blocks, *block]`. Writing to them changes the matrix."""
         if self._unseen is not None:
             self._unseen[:] = None, {}
         return self._values
 
     @property
     def shape(self) -> Sides:
+        """The `(rows, cols)` of one matrix, without the axes of batches and groups."""
         rows, cols = self._pattern.shape
         return (cols, rows) if self._transposed else (rows, cols)
 
     @property
     def dtype(self) -> Any:
-        """PyTorch's dtype if the values are a tensor, and otherwise NumPy's."""
+        """The type of the values: PyTorch's dtype for a tensor, and otherwise NumPy's."""
         values = self._values
         return (values if is_tensor(values) else call_for(values).read(values, "values")).dtype
 
     @property
     def device(self) -> Any:
+        """The device that holds the values, as their own library names it."""
         return self._values.device
 
     @property
     def is_transposed(self) -> bool:
+        """Whether this matrix is the transpose of what `pattern` and `values` store."""
         return self._transposed
 
     @property
     def keep(self) -> Keep:
-        """The triangle of the stored pattern that was kept when the values were last computed."""
+        """The triangle of the stored pattern that `softmax` uses: "lower", "upper" or None.
+
+        `sampled_matmul` and `softmax` set it to the `keep` with which they wrote the values.
+        """
         return self._shared_keep[0]
 
     @property
     def T(self) -> Self:  # noqa: N802
+        """The transpose, as a view that shares the pattern and the values."""
         view = self.__copy__()
         view._transposed = not self._transposed
         return view

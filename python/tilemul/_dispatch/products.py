@@ -67,11 +67,45 @@ def matmul(
     activation: Activation = None,
     out_dtype: DTypeLike = None,
 ) -> Array:
-    """`activation(alpha * (a @ b) + beta * out + bias)`, where one operand is sparse.
+    """Multiplies a sparse matrix and a dense array, in either order.
 
-    The dense operand is [..., (groups,) rows, cols] or a vector; leading axes broadcast. `bias` is
-    [N] or [M, 1] for an M x N result. Mixed NumPy types are promoted, and with a QuantizedMatrix
-    the result has the dense operand's. The plan is made on first use and cached.
+    It can also scale, add a bias and apply an activation in the same pass:
+    `activation(alpha * (a @ b) + beta * out + bias)`. Without those, it is the same as `a @ b`. The
+    product is planned on first use, and the plan is cached.
+
+    One operand is a BlockMatrix or a QuantizedMatrix. The other is a NumPy array, a PyTorch tensor
+    or another array with DLPack, with any strides, and may be a vector. Leading axes broadcast as
+    in `numpy.matmul`, and a pattern with G groups acts as a stack of G matrices. NumPy arrays of
+    different types are promoted. Complex numbers work in NumPy arrays on the CPU.
+
+    Args:
+        a: The left operand, `[..., M, K]`.
+        b: The right operand, `[..., K, N]`.
+        out: An array to write the result to, `[..., M, N]`. It must not overlap an input.
+        alpha: A real factor for the product.
+        beta: A real factor for what `out` holds. If it is 0, `out` is not read.
+        bias: `[N]` to add to each row, or `[M, 1]` to add to each column.
+        activation: "relu", "gelu", "gelu_tanh", "silu" or None. Only for real numbers.
+        out_dtype: The type of the result. By default it is that of the operands, or with a
+            QuantizedMatrix that of the dense operand.
+
+    Returns:
+        `out`, or else a new array of the dense operand's kind, `[..., M, N]`. With tensors, the
+        product is differentiable.
+
+    Raises:
+        ShapeError: The shapes of the operands, `bias` or `out` do not fit.
+        DTypeError: Tensors or arrays on a GPU differ in type, or complex numbers meet an
+            activation, a tensor or int8.
+        ArgumentError: Both operands or neither are sparse, `out` overlaps an input, or `beta` is
+            given without `out`.
+        DeviceError: A QuantizedMatrix meets an operand on a GPU.
+
+    Examples:
+        >>> w = tm.BlockMatrix.from_dense(np.diag([1.0, -2.0]))
+        >>> x = np.array([[3.0, 4.0]])
+        >>> tm.matmul(x, w.T, bias=np.ones(2), activation="relu")
+        array([[4., 0.]])
     """
     sparse, x, sparse_first = split_operands(a, b)
     if isinstance(sparse, QuantizedOperand):

@@ -31,34 +31,34 @@ class QuantizedOperand(NotAnArray):
 
     @property
     def pattern(self) -> Pattern:
-        """As stored: a transposed matrix has the pattern, values and scales of its original."""
+        """The pattern as it is stored: `q.T` has the same pattern, values and scales as `q`."""
         return self._pattern
 
     @property
     def values(self) -> NDArray[np.int8]:
-        """[num_blocks, block rows, block cols], read-only."""
+        """The stored blocks in int8, `[num_blocks, *block]`. Read-only."""
         return self._core.values.reshape(self._pattern.num_blocks, *self._pattern.block)
 
     @property
     def scales(self) -> NDArray[np.float32]:
-        """[(groups,) rows], read-only."""
+        """The factor for the values of each stored row, `[(groups,) rows]`. Read-only."""
         groups = [] if self._pattern.groups is None else [self._pattern.groups]
         return self._core.scales.reshape(*groups, self._pattern.shape[0])
 
     @property
     def shape(self) -> Sides:
-        """The pattern's, swapped if the matrix is transposed."""
+        """The `(rows, cols)` of the matrix, or of one group."""
         rows, cols = self._pattern.shape
         return (cols, rows) if self.is_transposed else (rows, cols)
 
     @property
     def dtype(self) -> np.dtype[np.int8]:
-        """Always int8."""
+        """The type of the values, which is always int8."""
         return dtypes.INT8
 
     @property
     def nbytes(self) -> int:
-        """Of the values, the scales and the pattern."""
+        """The bytes that the values, the scales and the pattern take together."""
         p = self._pattern
         return sum(
             each.nbytes for each in (self.values, self.scales, p.indptr, p.indices, p._masks)
@@ -66,14 +66,14 @@ class QuantizedOperand(NotAnArray):
 
     @property
     def is_transposed(self) -> bool:
-        """Whether this is the transpose of what is stored."""
+        """Whether this matrix is the transpose of what `pattern` and `values` store."""
         return self._core.is_transposed
 
     @property
     def T(self) -> Self:  # noqa: N802
-        """The transpose, on the same data."""
+        """The transpose, as a view that shares the data."""
         return self._of(self._core.transposed(), self._pattern)
 
     def dequantize(self, dtype: DTypeLike = "float32") -> Any:
-        """A BlockMatrix of each value times its row's scale."""
+        """Returns a BlockMatrix of `dtype` that holds each value times its row's scale."""
         return SparseOperand._result_type._from_core(self._core.dequantize(dtypes.name_of(dtype)))

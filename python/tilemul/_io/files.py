@@ -120,15 +120,36 @@ def from_array(
 def read(
     path: PathLike, block: BlockOrAuto = "auto", dtype: DTypeLike = None, *, size: int | None = None
 ) -> Any:
-    """Reads Matrix Market, .smtx or mask .txt (also as .gz or .bz2), .npz, .npy or .safetensors.
+    """Reads a sparse matrix from a file, in the format that its extension names.
 
-    "auto" keeps a block that the file has, and otherwise takes the one with the least predicted
-    time, for products of `size` columns if given. The pattern then has exactly the file's entries;
-    a block that is named is filled. Values are rounded only to a `dtype` that is named. Otherwise
-    text is float64 or complex128, and integers are float64: one that would change is an error.
+    The text formats are Matrix Market (`.mtx`, `.mm`), the Deep Learning Matrix Collection's
+    `.smtx`, and PopSparse's block mask (`.txt`). Each may be compressed, as `.gz` or `.bz2`. The
+    binary formats are SciPy's `.npz`, a dense `.npy`, and tilemul's own `.safetensors`.
 
-    The result is a BlockMatrix. An int8 file gives a QuantizedMatrix, unless a `dtype` or another
-    block is named.
+    Duplicate entries are summed, and a file without values gets ones.
+
+    Args:
+        path: The file.
+        block: The side of a square block, `(rows, cols)`, or "auto". A block that you give is
+            filled up with zeros. "auto" keeps the file's own block if it has one, and otherwise
+            takes the one that is predicted to be fastest. The pattern then has exactly the file's
+            entries. A block mask, and a `.npy` with three axes, need a block.
+        dtype: The type to round the values to. By default nothing is rounded: text becomes float64
+            or complex128, and integers become float64.
+        size: For "auto", the number of columns that you will multiply by, if you know it.
+
+    Returns:
+        A BlockMatrix. A file of int8 gives a QuantizedMatrix, unless you give a `dtype` or another
+        block.
+
+    Raises:
+        FileError: The file is missing, damaged or of an unknown format, or a value does not fit the
+            type. The message names the file, and the line if there is one.
+
+    Examples:
+        >>> tm.write("eye.mtx", tm.BlockMatrix.from_dense(np.eye(4)))
+        >>> tm.read("eye.mtx", block=2, dtype="float32")
+        BlockMatrix(Pattern(shape=(4, 4), block=(2, 2), num_blocks=2), dtype=float32)
     """
     file = to_path(path)
     sides = arguments.block_or_auto(block)
@@ -198,10 +219,25 @@ def _converted(
 
 
 def write(path: PathLike, w: BlockMatrix | QuantizedMatrix | Pattern) -> None:
-    """Writes any format that `read` takes. The file appears whole or not at all.
+    """Writes a matrix or a pattern to a file, in the format that its extension names.
 
-    Only .safetensors keeps groups, batches, ragged or partial blocks, bfloat16 and int8. The
-    formats without values, .smtx and .txt, take a Pattern or a matrix of ones.
+    It writes every format that `read` takes. Only `.safetensors` keeps everything: groups, batches,
+    partial blocks, blocks that reach beyond the edge, bfloat16 and int8. The file appears whole or
+    not at all, so a failed write leaves the old one.
+
+    Args:
+        path: The file. One that exists is replaced.
+        w: What to write. A pattern is written as a matrix of ones. `.smtx` and `.txt` hold no
+            values, so they take only a pattern or a matrix of ones.
+
+    Raises:
+        FileError: The extension is unknown, the format cannot hold `w`, or writing fails.
+
+    Examples:
+        >>> w = tm.BlockMatrix.from_dense(np.eye(4), block=2)
+        >>> tm.write("w.safetensors", w)
+        >>> tm.read("w.safetensors").pattern == w.pattern
+        True
     """
     file = to_path(path)
     extension = extension_to_write(file)

@@ -78,29 +78,70 @@ def attention(
     seed: int | None = None,
     return_lse: bool = False,
 ) -> Array:
-    """`softmax(scale * q @ k.T + bias) @ v` over the keys that each query sees.
+    """Computes `softmax(scale * q @ k.T + bias) @ v` over the keys that each query sees.
 
-    q is [B, H, Lq, D], k [B, Hk, Lk, D] and v [B, Hk, Lk, Dv], with H a multiple of Hk. Query i is
-    at position `q_offset + i`. It sees the keys in that row of `p`, from `key_starts` up to
-    `key_lengths`, within `window=(before, after)`, and if `causal`, not after itself.
-    "start" puts the first query at the first key, and "end" the last at the last. A query that sees
-    nothing gives zeros. With `return_lse`, each query's log-sum-exp is a second result.
+    The scores are never stored, and blocks of hidden keys are skipped. A query sees a key only if
+    every argument that you give allows it. A query that sees no key gives zeros. With tensors,
+    attention is differentiable.
 
-    `bias` lies on `p`. Without `p`, it must have every element at which a query sees a key.
+    Query `i` is at *position* `q_offset + i`. The position selects its row of the pattern, and is
+    what `causal` and `window` count from.
 
-    `mask` broadcasts to [B, H, Lq, Lk], as in PyTorch: booleans are true where a query sees a key,
-    and floats are added to the scores. FlexAttention's BlockMask can be `p` or `mask`.
+    Args:
+        q: The queries, `[B, H, Lq, D]`: batch, heads, tokens and depth.
+        k: The keys, `[B, Hk, Lk, D]`. H must be a multiple of Hk, and neighbouring query heads then
+            share a key head.
+        v: The values, `[B, Hk, Lk, Dv]`.
+        p: A pattern in which each query sees the keys of its row. It has no groups, or one for each
+            query head. It must cover all positions and keys, and may be larger. FlexAttention's
+            `BlockMask` works too.
+        mask: An array that broadcasts to `[B, H, Lq, Lk]`, as in PyTorch. Booleans are true where a
+            query sees a key, and floats are added to the scores. It may also be a `BlockMask`.
+        causal: Hides the keys after a query's position. "start" aligns the first query with the
+            first key. "end" aligns the last with the last, as decoding needs. True needs `Lq == Lk`
+            or a `q_offset`.
+        window: `(before, after)`. A query sees only the keys within so many tokens of its position.
+            None on either side is no limit.
+        scale: The factor for the scores. By default, `1 / sqrt(D)`.
+        bias: A matrix on `p` that is added to the scaled scores. Without `p`, it must have every
+            element at which a query sees a key. It cannot be combined with `mask`.
+        q_offset: The position of the first query, as an integer or `[B]`.
+        key_starts: The first key that counts, as an integer or `[B]`. It hides padding on the left.
+        key_lengths: Where the keys end, as an integer or `[B]`. It hides padding on the right.
+        blocks: For a pattern that changes with each call, in place of `p`, `mask` and `bias`. It is
+            int32 `[B or 1, H or Hk or 1, ceil(Lq / block), n]`, as `select_blocks` returns. For
+            each block of queries it lists the blocks of keys that they see, in any order and padded
+            with -1.
+        block: The tokens in a block of `blocks`, or `(queries, keys)`.
+        sequences: The boundaries of packed sequences, `[S + 1]` or `[B, S + 1]`, from 0 to Lk. No
+            sequence sees another.
+        softcap: Turns each scaled score `s` into `softcap * tanh(s / softcap)`, before a bias or a
+            mask is added.
+        dropout: The probability that a weight is set to zero. The others are divided by
+            `1 - dropout`.
+        seed: The seed for dropout. By default, tensors draw one from PyTorch's generator, and other
+            arrays from the system.
+        return_lse: Whether to return the log-sum-exp of each query's scores too.
 
-    `blocks` takes the place of `p`, `mask` and `bias`, for a pattern that changes with each call.
-    It is int32 [B or 1, H or Hk or 1, ceil(Lq / block), n], as `select_blocks` gives: for each
-    block of queries, the blocks of keys that it sees, in any order and padded with -1.
+    Returns:
+        The output, `[B, H, Lq, Dv]`. With `return_lse`, a pair of that and the log-sum-exp,
+        `[B, H, Lq]`.
 
-    `sequences` has the boundaries of packed sequences, [S + 1] or [B, S + 1], from 0 to Lk. None
-    of those sees another.
+    Raises:
+        ShapeError: `q`, `k` and `v` do not fit each other, or `p` is too small for them.
+        PatternError: `bias` has another pattern than `p`, or lacks an element that is needed.
+        ArgumentError: Two options do not combine, or `causal=True` is ambiguous.
+        DTypeError: An operand is complex.
 
-    `softcap` turns a scaled score s into `softcap * tanh(s / softcap)`, before any bias or mask.
-    `dropout` is the chance that a weight is zeroed. Without a `seed`, tensors draw one from
-    PyTorch's generator, and other arrays from the system.
+    Examples:
+        >>> q, k, v = np.random.default_rng(0).standard_normal((3, 1, 2, 64, 8))
+        >>> p = tm.patterns.window(64, block=16, before=16)
+        >>> y = tm.attention(q, k, v, p, causal=True)
+        >>> y.shape
+        (1, 2, 64, 8)
+        >>> step = tm.attention(q[:, :, -1:], k, v, p, causal="end")  # decodes the last token
+        >>> np.allclose(step, y[:, :, -1:])
+        True
     """
     if (blocks is None) != (block is None):
         raise ArgumentError("blocks and block go together: the lists, and the tokens in a block")

@@ -14,28 +14,36 @@ from tilemul._interop.tensors import is_tensor, needs_gradient, untraced
 
 
 def grouped_matmul(x: Array, w: Array, ends: Array, *, bias: Array = None) -> Array:
-    """`x[ends[e - 1]:ends[e]] @ w[e] + bias[e]` for each expert `e`, stacked into [T, N].
+    """Multiplies each group of rows by a matrix of its own, as a mixture of experts does.
+
+    For each expert `e`, it computes `x[ends[e - 1]:ends[e]] @ w[e] + bias[e]`.
 
     Args:
-        x: [T, K], with the rows of each expert together. The first expert's start at row 0.
-        w: E matrices of K x N: an array [E, K, N] with any strides; or a BlockMatrix or
-            QuantizedMatrix whose pattern has E groups, or whose values have a leading axis of E.
-        ends: E integers, the running totals of the groups' sizes. A group may be empty, and rows
-            after the last end become zero. For operands on a GPU they may be there or on the host.
-        bias: [E, N].
+        x: `[T, K]`, with the rows sorted by expert. The first expert's rows start at row 0.
+        w: The E experts. Either an array `[E, K, N]` with any strides, or a BlockMatrix or
+            QuantizedMatrix of shape `(K, N)` whose pattern has E groups. A BlockMatrix may instead
+            have one pattern, and values with a leading axis of E.
+        ends: `[E]` integers, the running totals of the groups' sizes. A group may be empty, and
+            rows after the last end become zero. For operands on a GPU they may be there or on the
+            host.
+        bias: `[E, N]`, a row to add for each expert.
 
     Returns:
-        An array of the kind of `x`, or a tensor if a float operand is one. Tensors get gradients.
+        `[T, N]`, an array of the same kind as `x`, or a tensor if a float operand is one. With
+        tensors, the product is differentiable.
 
     Raises:
         ArgumentError: An end on the host is negative, less than the one before it, or beyond T.
         ShapeError: The shapes do not fit each other.
-        DTypeError: Tensors differ in type, or `ends` does not hold integers.
+        DTypeError: Tensors differ in type, an operand is complex, or `ends` does not hold integers.
 
-    Example:
-        >>> x, w = np.ones((5, 4)), np.ones((3, 4, 2))
-        >>> tm.grouped_matmul(x, w, [2, 2, 5]).shape
-        (5, 2)
+    Examples:
+        >>> x = np.ones((3, 2))
+        >>> w = np.stack([np.eye(2), 5 * np.eye(2)])
+        >>> tm.grouped_matmul(x, w, ends=[1, 3])
+        array([[1., 1.],
+               [5., 5.],
+               [5., 5.]])
     """
     if isinstance(x, (SparseOperand, QuantizedOperand)):
         raise ArgumentError("x is a sparse matrix; only the experts, w, may be one")

@@ -22,10 +22,38 @@ def sampled_matmul(
     sum_batch: bool = False,
     out_dtype: DTypeLike = None,
 ) -> BlockMatrix:
-    """`alpha * (a @ b) + beta * out` on the elements of `p` alone.
+    """Multiplies two dense arrays, but computes only the elements of a pattern (SDDMM).
 
-    `keep` sets the elements outside the "lower" or "upper" triangle to zero, and in the result they
-    are absent. Leading axes broadcast and stay in the values, unless `sum_batch` sums them.
+    The result is `alpha * (a @ b) + beta * out` on those elements. Leading axes broadcast as in
+    `numpy.matmul`. With tensors, the product is differentiable.
+
+    Args:
+        a: The left operand, `[..., (groups,) M, K]`.
+        b: The right operand, `[..., (groups,) K, N]`.
+        p: The elements to compute, of shape `(M, N)`.
+        keep: "lower" or "upper" keeps only that triangle, with the diagonal. The other elements are
+            absent from the result, and their values are zero.
+        out: A matrix on `p` to write the result to. It must not be transposed.
+        alpha: A real factor for the product.
+        beta: A real factor for what `out` holds. If it is 0, `out` is not read.
+        sum_batch: Whether to sum over the leading axes, as the gradient of a weight needs.
+        out_dtype: The type of the result. By default, that of the operands.
+
+    Returns:
+        `out`, or else a new matrix on `p`. Its values keep the leading axes, unless `sum_batch` is
+        set.
+
+    Raises:
+        ShapeError: The operands do not fit each other or the pattern.
+        PatternError: `out` has another pattern.
+        DTypeError: Tensors, or arrays on a GPU, differ in type.
+        ArgumentError: `out` is transposed, or `beta` is given without `out`.
+
+    Examples:
+        >>> p = tm.Pattern.from_mask([[1, 0], [1, 1]], block=1)
+        >>> tm.sampled_matmul(np.ones((2, 3)), np.ones((3, 2)), p).to_dense()
+        array([[3., 0.],
+               [3., 3.]])
     """
     arguments.instance(p, Pattern, "the pattern")
     triangle = arguments.keep_name(keep)

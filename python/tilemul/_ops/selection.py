@@ -46,19 +46,42 @@ def select_blocks(
     key_starts: Any = None,
     key_lengths: Any = None,
 ) -> Array:
-    """For each block of queries, the blocks of keys that take the most of its attention.
+    """Chooses, for each block of queries, the blocks of keys that get most of its attention.
 
-    q is [B, H, Lq, D] and k [B, Hk, Lk, D]. The result is int32 [B, H, ceil(Lq / block), n], on
-    their device; each list ascends and is padded with -1. It has no gradient.
+    A few queries of each block, the *probes*, are scored against every key, to estimate each key
+    block's share of the attention. The first block of keys is always kept, and so are the queries'
+    own blocks and their neighbours. Pass the result to `attention` as `blocks`.
 
-    A float `keep` is a share of the blocks that a block of queries can see, and an integer is a
-    count. The first block of keys always stays, and so do the queries' own blocks and their
-    neighbours. Any other also goes if it has less than `threshold` of the attention, which lets
-    heads that look at few places skip more. Shares are estimated from `probes` queries of each
-    block, from 1 to 16. The other arguments are those of `attention`.
+    Args:
+        q: The queries, `[B, H, Lq, D]`.
+        k: The keys, `[B, Hk, Lk, D]`.
+        block: The tokens in a block, or `(queries, keys)`.
+        keep: The most blocks to keep in a list. A float is a share of the blocks that the queries
+            can see, and an integer is a count.
+        threshold: Blocks with a smaller share of the attention are dropped too, so heads that look
+            at few places skip more.
+        probes: The number of probes in each block, from 1 to 16. More choose better, and take
+            longer.
+        causal: Hides the keys after a query's position, as in `attention`.
+        scale: The factor for the scores. By default, `1 / sqrt(D)`.
+        q_offset: The position of the first query, as an integer or `[B]`.
+        key_starts: The first key that counts, as an integer or `[B]`.
+        key_lengths: Where the keys end, as an integer or `[B]`.
 
-        blocks = tm.select_blocks(q, k, block=64, keep=0.25, causal=True)
-        y = tm.attention(q, k, v, blocks=blocks, block=64, causal=True)
+    Returns:
+        int32 `[B, H, ceil(Lq / block), n]`, on the device of `q`. Each list of key blocks ascends,
+        and is padded with -1. It has no gradient.
+
+    Raises:
+        ShapeError: `q` and `k` do not fit each other.
+        ArgumentError: `keep` or `probes` is out of range.
+
+    Examples:
+        >>> q, k, v = np.random.default_rng(0).standard_normal((3, 1, 2, 128, 8))
+        >>> blocks = tm.select_blocks(q, k, block=16, keep=4, causal=True)
+        >>> blocks.shape
+        (1, 2, 8, 4)
+        >>> y = tm.attention(q, k, v, blocks=blocks, block=16, causal=True)
     """
     if isinstance(keep, bool):
         raise ArgumentError(f"keep is {keep}; expected a share or a count")

@@ -40,10 +40,30 @@ def _run(
 
 
 def softmax(s: BlockMatrix, *, keep: Keep = None, out: BlockMatrix | None = None) -> BlockMatrix:
-    """The softmax of each row over its stored, kept elements; all others become zero.
+    """Computes the softmax of each row of a sparse matrix, over the elements that exist.
 
-    `keep` defaults to the triangle of the sampled product that made `s`. A row with no elements,
-    or with only minus infinity, gives zeros. `out` may be `s`.
+    Absent elements get no weight, as if they were minus infinity. A row with no elements, or with
+    only minus infinity, gives zeros. With tensors, the function is differentiable.
+
+    Args:
+        s: The scores. They may have groups and batches, and be transposed.
+        keep: "lower" or "upper" uses only that triangle, and sets the other elements to zero. By
+            default it is the triangle of the `sampled_matmul` that made `s`.
+        out: A matrix on the same pattern to write the result to. It may be `s`.
+
+    Returns:
+        `out`, or else a new matrix on the pattern of `s`.
+
+    Raises:
+        PatternError: `out` has another pattern.
+        ArgumentError: Only one of `s` and `out` is transposed.
+        DTypeError: The scores are complex.
+
+    Examples:
+        >>> s = tm.BlockMatrix.from_dense(np.array([[3.0, 0.0], [1.0, 1.0]]))
+        >>> tm.softmax(s).to_dense()
+        array([[1. , 0. ],
+               [0.5, 0.5]])
     """
     arguments.instance(s, BlockMatrix, "s")
     keep = _turned(s.keep, s) if keep is None else keep
@@ -61,9 +81,26 @@ def softmax(s: BlockMatrix, *, keep: Keep = None, out: BlockMatrix | None = None
 
 
 def softmax_grad(y: BlockMatrix, dy: BlockMatrix, *, out: BlockMatrix | None = None) -> BlockMatrix:
-    """The gradient of the scores, from their softmax `y` and its gradient `dy`.
+    """Computes the backward pass of `softmax`, for code that does not use autograd.
 
-    It is zero wherever `y` is, whatever `dy` holds there. `out` may be either of them.
+    Args:
+        y: The result of `softmax`.
+        dy: The gradient of the loss with respect to `y`, on the same pattern.
+        out: A matrix on the same pattern to write the result to. It may be `y` or `dy`.
+
+    Returns:
+        The gradient with respect to the scores. It is zero wherever `y` is, whatever `dy` holds
+        there.
+
+    Raises:
+        PatternError: The matrices differ in pattern.
+        ArgumentError: Some of them are transposed, and others are not.
+
+    Examples:
+        >>> y = tm.softmax(tm.BlockMatrix.from_dense(np.ones((1, 2)), block=(1, 2)))
+        >>> dy = tm.BlockMatrix(y.pattern, np.array([[[1.0, 0.0]]]))
+        >>> tm.softmax_grad(y, dy).to_dense()
+        array([[ 0.25, -0.25]])
     """
     _check_alike(dy, "dy", arguments.instance(y, BlockMatrix, "y"), "y")
     if out is not None:

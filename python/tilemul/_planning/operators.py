@@ -22,9 +22,28 @@ class Operators:
         op: Literal["sparse_dense", "dense_sparse"] = "sparse_dense",
         **options: Any,
     ) -> BoundProduct:
-        """Plans `self @ x` or `x @ self` with the options of `plan`, and packs the values.
+        """Plans a product with this matrix and packs its values: the fastest way to repeat it.
 
-        The target is by default where the values are.
+        The values are copied, so later changes to the matrix do not reach the product.
+
+        Args:
+            size: The columns of `x` in `self @ x`, or its rows in `x @ self`. The product is tuned
+                for this size, and correct at any.
+            op: "sparse_dense" for `self @ x`, or "dense_sparse" for `x @ self`.
+            **options: Other options of `tilemul.plan`. By default, the type is the matrix's and the
+                target is the device that holds the values.
+
+        Returns:
+            A product to call with `x`.
+
+        Raises:
+            ArgumentError: An option is unknown or out of range.
+
+        Examples:
+            >>> w = tm.BlockMatrix.from_dense(np.ones((3, 4)), block=2)
+            >>> layer = w.T.bind(size=8, op="dense_sparse")
+            >>> layer(np.ones((8, 4)), activation="relu").shape  # x @ w.T
+            (8, 3)
         """
         device, transposed = self._device(), self.is_transposed
         target = "cpu" if device is None else f"cuda:{device}"

@@ -49,11 +49,33 @@ def partition_rows(
     seed: int = 0,
     **unknown: Any,
 ) -> NDArray[np.int32]:
-    """The part of each block row, group after group.
+    """Divides a pattern's block rows into parts of equal work that share few block columns.
 
-    Parts share few block columns, and hold at most `1 + tolerance` times the mean number of
-    blocks, or else as near to that as was found. A function of your own is called as
-    `partitioner(graph, parts, tolerance, seed)` and returns the part of each vertex.
+    Args:
+        p: The pattern.
+        parts: The number of parts, from 1 to 65,536.
+        partitioner: "auto" or "builtin" for tilemul's multilevel partitioner, or "mtkahypar", which
+            needs `tilemul[partition]`. "balanced" and "contiguous" only balance the blocks, and the
+            latter keeps the rows in order. A function of your own is called as
+            `partitioner(graph, parts, tolerance, seed)` with a `Hypergraph`, and returns the part
+            of each vertex.
+        tolerance: A part may hold `1 + tolerance` times the mean number of blocks. Where that
+            cannot be met, the result is the best balance that was found.
+        seed: The same seed gives the same partition.
+        **unknown: Any other keyword is an error.
+
+    Returns:
+        The part of each block row, group after group, as numbers from 0 to `parts - 1`.
+
+    Raises:
+        ArgumentError: An option is unknown or out of range, or your function's answer is not a
+            partition.
+
+    Examples:
+        >>> p = tm.Pattern.from_mask([[1, 0], [0, 1], [1, 0], [0, 1]], block=4)
+        >>> part = tm.partition_rows(p, 2).tolist()
+        >>> part[0] == part[2] != part[1] == part[3]
+        True
     """
     arguments.refuse_unknown(unknown)
     return _core.partition_rows(

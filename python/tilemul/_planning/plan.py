@@ -46,7 +46,20 @@ _ONE, _ZERO = 1, 0
 
 
 class Plan:
-    """A scheduled product: immutable, and safe to run from several threads. Made by `plan`."""
+    """A product that is prepared for one pattern, type and machine. It holds no values.
+
+    Make one with `tilemul.plan` or `load_plan`, and call it with the two operands. It is immutable,
+    gives the same bits on every run, and several threads may call it at once.
+
+    A plan divides the work among *tiles*: the threads of a CPU, the thread blocks of a GPU, or the
+    cores of a modelled chip.
+
+    Examples:
+        >>> w = tm.BlockMatrix.from_dense(np.diag([2.0, 3.0]))
+        >>> plan = tm.plan("sparse_dense", w.pattern, size=1, dtype="float64")
+        >>> plan(w, np.ones(2))
+        array([2., 3.])
+    """
 
     __slots__ = ("__weakref__", "_core", "_op", "_out_dtype", "_pattern", "_problem", "_triangles")
 
@@ -79,9 +92,32 @@ class Plan:
         sum_batch: bool = False,
         out_dtype: DTypeLike = None,
     ) -> Array:
-        """Runs on operands of the planned type, in the order written, at any size.
+        """Computes `activation(alpha * (a @ b) + beta * out + bias)`.
 
-        The keywords are those of `matmul` and `sampled_matmul`.
+        The operands must have the planned type, and may have any size. A plan with `transpose=True`
+        takes `w` and multiplies by `w.T`.
+
+        Args:
+            a: The left operand, `[..., M, K]`. It is the sparse one for "sparse_dense".
+            b: The right operand, `[..., K, N]`. It is the sparse one for "dense_sparse".
+            out: Where to write the result: an array `[..., M, N]`, or for "sampled" a matrix on the
+                pattern.
+            alpha: A real factor for the product.
+            beta: A real factor for what `out` holds. If it is 0, `out` is not read.
+            bias: `[N]` or `[M, 1]`, as in `matmul`. Not for "sampled".
+            activation: "relu", "gelu", "gelu_tanh", "silu" or None. Not for "sampled".
+            sum_batch: Whether to sum over the leading axes. Only for "sampled".
+            out_dtype: The type of the result. By default, the plan's `out_dtype`.
+
+        Returns:
+            `out`, or else a new dense array. For "sampled" it is a BlockMatrix.
+
+        Raises:
+            PatternError: The sparse operand's pattern is not the planned one.
+            DTypeError: An operand's type is not the planned one.
+            ShapeError: The shapes do not fit each other.
+            ArgumentError: The operands are in the wrong order, or the sparse one is transposed
+                where the plan does not expect it.
         """
         epilogue = Epilogue(out, alpha, beta, bias, activation, out_dtype, sum_batch)
         return untraced(self._run, a, b, epilogue)
@@ -109,21 +145,53 @@ class Plan:
         return result
 
     def bind(self, w: SparseOperand | QuantizedOperand) -> "BoundProduct":
-        """Packs a copy of the values once. Later changes to `w` do not reach the result."""
+        """Packs a copy of a matrix's values once, instead of reading them on every call.
+
+        Args:
+            w: The sparse operand, with the planned pattern and type. Later changes to it do not
+                reach the product.
+
+        Returns:
+            A product to call with the dense operand alone.
+
+        Raises:
+            PatternError: `w` has another pattern.
+            DTypeError: `w` has another type.
+            ArgumentError: The plan is for a sampled product, which has no sparse operand.
+
+        Examples:
+            >>> w = tm.BlockMatrix.from_dense(np.diag([2.0, 3.0]))
+            >>> product = tm.plan("sparse_dense", w.pattern, dtype="float64").bind(w)
+            >>> product(np.ones(2))
+            array([2., 3.])
+        """
         if isinstance(w, QuantizedOperand):
             return object.__new__(BoundProduct)._pack(self, w)
         arguments.instance(w, SparseOperand._result_type, "the sparse operand")
         return object.__new__(BoundProduct)._pack(self._fitted_to(w), w._cut())
 
     def report(self) -> Report:
-        """Every tile's work and memory at the planned size, computed on each call."""
+        """Computes the work and memory of every tile at the planned size. Print it to read it."""
         return Report._of(self._core)
 
     def homes(self, operand: Literal["lhs", "rhs", "out"]) -> NDArray[np.int32]:
-        """The tile that holds each block of an operand of `out = lhs @ rhs`.
+        """Says which tile holds each block of an operand.
 
-        For the sparse one that is a list in the order of its values. A dense one is a grid
-        [(G,) rows, cols] of blocks, cut at the pattern's blocks and at `schedule.boundaries`.
+        Args:
+            operand: "lhs", "rhs" or "out", as in `out = lhs @ rhs`.
+
+        Returns:
+            The numbers of the tiles. For the sparse operand they are `[num_blocks]`, in the order
+            of its values. For a dense one they are a grid `[(groups,) rows, cols]` of blocks, which
+            is cut at the pattern's blocks on one axis and at `schedule.boundaries` on the other.
+
+        Raises:
+            ArgumentError: `operand` is none of the three names.
+
+        Examples:
+            >>> p = tm.Pattern.random((16, 16), block=4, density=0.5)
+            >>> tm.plan("sparse_dense", p, size=16, target=tm.Target.model(4)).homes("lhs").shape
+            (8,)
         """
         tiles = self._core.homes(arguments.name(operand, "operand"))
         if operand not in _SHARED_AXES[self.op]:
@@ -135,57 +203,74 @@ class Plan:
         return np.ascontiguousarray(np.moveaxis(by_piece, 0, -1 - own_axis))
 
     def save(self, path: PathLike) -> None:
-        """Writes the plan, with its pattern and without values, for `load_plan`."""
+        """Writes the plan and its pattern to a file, for `load_plan`.
+
+        Args:
+            path: The file. It appears whole or not at all.
+
+        Raises:
+            FileError: The file cannot be written.
+        """
         write_file(to_path(path), self._core.to_bytes())
 
     @property
     def op(self) -> Op:
+        """Which product this is: "sparse_dense", "dense_sparse" or "sampled"."""
         return self._op
 
     @property
     def pattern(self) -> Pattern:
+        """The pattern of the sparse operand, or of a sampled product's result."""
         return self._pattern
 
     @property
     def size(self) -> int:
+        """The length of the free dimension that the plan is tuned for."""
         return self._problem.size
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The type that the operands must have. If it is int8, the dense one still holds floats."""
         return np.dtype(self._problem.dtype)
 
     @property
     def out_dtype(self) -> np.dtype[Any]:
+        """The type of the result, unless a call asks for another."""
         return self._out_dtype
 
     @property
     def transpose(self) -> bool:
+        """Whether the plan multiplies by the transpose of the matrix that it is given."""
         return self._problem.transpose
 
     @property
     def keep(self) -> Keep:
+        """The triangle that a sampled product computes: "lower", "upper", or None for both."""
         keep = self._problem.keep
         return None if keep == "all" else cast(Keep, keep)
 
     @property
     def target(self) -> Target:
+        """The machine that the plan was made for."""
         return Target._from_core(self._core.target)
 
     @property
     def method(self) -> str:
-        """The method that made the schedule, never "auto"."""
+        """The method that divided the work. For `method="auto"`, it is the one that was chosen."""
         return self._core.method
 
     @property
     def schedule(self) -> Schedule:
+        """A copy of the schedule, which says what each tile computes."""
         return Schedule._of(self._core)
 
     @property
     def planning_seconds(self) -> float:
+        """How long planning took, or for a saved plan, how long loading took."""
         return self._core.planning_seconds
 
     def workspace_bytes(self, size: int | None = None) -> int:
-        """The most scratch memory that a run takes, by default at the planned size."""
+        """Returns the most scratch memory that a run takes at `size`, or at the planned size."""
         return self._core.workspace_bytes(
             self.size if size is None else arguments.integer(size, "size")
         )
@@ -204,9 +289,23 @@ class Plan:
 
 
 class BoundProduct(NotAnArray):
-    """A product with a packed copy of its matrix: the fastest way to repeat. Made by `bind`.
+    """A plan together with a packed copy of its sparse matrix: the fastest way to repeat it.
 
-    To SciPy's solvers it is the operator `x -> self(x)` on vectors, with `@` and `T`.
+    Make one with `BlockMatrix.bind`, `QuantizedMatrix.bind` or `Plan.bind`, and call it with the
+    dense operand. Its values are constants: they get no gradient, and do not follow changes to the
+    matrix.
+
+    It is also the linear operator `x -> self(x)` on vectors, with `@` and `T`, so SciPy's solvers
+    take it in place of a matrix.
+
+    Examples:
+        >>> from scipy.sparse.linalg import cg
+        >>> product = tm.BlockMatrix.from_dense(np.diag([2.0, 4.0])).bind()
+        >>> product(np.ones(2))
+        array([2., 4.])
+        >>> solution, status = cg(product, np.ones(2))
+        >>> solution
+        array([0.5 , 0.25])
     """
 
     _TO_ARRAY = "call it to multiply, or use to_dense() or to_scipy() of the matrix that was bound"
@@ -234,7 +333,27 @@ class BoundProduct(NotAnArray):
         activation: Activation = None,
         out_dtype: DTypeLike = None,
     ) -> Array:
-        """The planned product with `x`, which must have the planned type. See `matmul`."""
+        """Multiplies the bound matrix and `x`, in the planned order.
+
+        The result is `activation(alpha * product + beta * out + bias)`, as in `matmul`.
+
+        Args:
+            x: The dense operand, of the planned type, or of any float type for an int8 matrix. It
+                is `[..., K, N]` for "sparse_dense", `[..., M, K]` for "dense_sparse", or a vector.
+            out: An array to write the result to, `[..., M, N]`.
+            alpha: A real factor for the product.
+            beta: A real factor for what `out` holds. If it is 0, `out` is not read.
+            bias: `[N]` to add to each row, or `[M, 1]` to add to each column.
+            activation: "relu", "gelu", "gelu_tanh", "silu" or None.
+            out_dtype: The type of the result. By default, the plan's `out_dtype`.
+
+        Returns:
+            `out`, or else a new array of the same kind as `x`, `[..., M, N]`.
+
+        Raises:
+            DTypeError: `x` does not have the planned type.
+            ShapeError: `x`, `bias` or `out` does not fit the matrix.
+        """
         is_plain = alpha is _ONE and beta is _ZERO and out is bias is out_dtype is None
         if is_plain and type(x) is np.ndarray and not is_traced():
             name = None if activation is None else arguments.name(activation, "activation")
@@ -270,15 +389,17 @@ class BoundProduct(NotAnArray):
 
     @property
     def plan(self) -> Plan:
+        """The plan that this product runs."""
         return self._plan
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The planned type, which is that of the bound values."""
         return self._plan.dtype
 
     @property
     def shape(self) -> Sides:
-        """The lengths of a result and of an operand that are vectors."""
+        """The shape as a linear operator: the lengths of a result vector and of an input vector."""
         rows, cols = self._plan.pattern.shape
         return (
             (cols, rows)
@@ -293,7 +414,7 @@ class BoundProduct(NotAnArray):
         return matrix.T if self._plan.op == "dense_sparse" else matrix
 
     def matvec(self, x: Array) -> Array:
-        """The operator times a vector or columns. Unlike a call, this promotes mixed types."""
+        """Applies the operator to a vector or to columns. Unlike a call, it promotes types."""
         if is_complex(x) and isinstance(x, np.ndarray) and not is_complex(self):
             return by_parts(self.matvec, x)
         dense = call_for(x).read(x, "the dense operand")
@@ -303,7 +424,7 @@ class BoundProduct(NotAnArray):
         return self(x)
 
     def rmatvec(self, x: Array) -> Array:
-        """The operator's conjugate transpose times a vector or columns."""
+        """Applies the operator's conjugate transpose to a vector or to columns."""
         return (
             self._transposed_times(np.conj(x)).conj()
             if is_complex(self)
@@ -314,7 +435,9 @@ class BoundProduct(NotAnArray):
         return self.T.matvec(x) if self._plan.target.device is None else self._operator.T @ x
 
     matmat = matvec
+    """The same as `matvec`."""
     rmatmat = rmatvec
+    """The same as `rmatvec`."""
 
     @cached_property
     def T(self) -> "BoundProduct":  # noqa: N802
@@ -326,12 +449,14 @@ class BoundProduct(NotAnArray):
         return bound
 
     def __matmul__(self, other: Any) -> Any:
+        """Applies the operator to a vector, to dense columns or to a sparse matrix."""
         is_dense = type(other) is np.ndarray or not (
             is_scipy(other) or isinstance(other, NotAnArray)
         )
         return self.matvec(other) if is_dense else self._operator @ other
 
     dot = __matmul__
+    """The same as `self @ other`."""
 
     def __rmatmul__(self, other: Any) -> Any:
         is_vector = type(other) is np.ndarray and other.ndim == 1

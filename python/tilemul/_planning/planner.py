@@ -18,7 +18,26 @@ _EFFORT = cast(Effort, DEFAULTS.effort)
 
 
 class PlanCache:
-    """The `n` most recently used plans, keyed on everything that shapes one. Safe among threads."""
+    """Keeps the most recently used plans, so that `tilemul.plan` need not make them again.
+
+    A plan is reused only if its pattern, type, target and options all match. `len(cache)` is the
+    number of plans in it. Several threads may share a cache.
+
+    Args:
+        n: The most plans to keep.
+
+    Raises:
+        ArgumentError: `n` is less than 1.
+
+    Examples:
+        >>> cache = tm.PlanCache(16)
+        >>> p = tm.Pattern.random((16, 16), block=4, density=0.5)
+        >>> first = tm.plan("sparse_dense", p, cache=cache)
+        >>> tm.plan("sparse_dense", p, cache=cache) is first
+        True
+        >>> cache.hits, cache.misses
+        (1, 1)
+    """
 
     def __init__(self, n: int = 128) -> None:
         if arguments.integer(n, "n") < 1:
@@ -29,17 +48,21 @@ class PlanCache:
 
     @property
     def capacity(self) -> int:
+        """The most plans that the cache keeps."""
         return self._core.capacity
 
     @property
     def hits(self) -> int:
+        """How many requests found their plan in the cache."""
         return self._core.hits
 
     @property
     def misses(self) -> int:
+        """How many requests had to make a new plan."""
         return self._core.misses
 
     def clear(self) -> None:
+        """Drops all plans, and sets `hits` and `misses` to zero."""
         self._core.clear()
 
     def __len__(self) -> int:
@@ -75,11 +98,67 @@ def plan(
     effort: Effort = _EFFORT,
     **unknown: Any,
 ) -> Plan:
-    """Schedules `op` on the pattern `p`, tuned for a free dimension of `size` and correct at any.
+    """Prepares a product for one pattern, to run it many times.
 
-    With `transpose`, the plan takes a matrix `w` and multiplies by `w.T`, from the same values.
-    `effort="measure"` times the ways to run on this machine, and a saved plan keeps the fastest.
-    docs/planner.md explains the targets, the methods and their options.
+    `@` and `matmul` make and cache plans by themselves. Call this to choose the options, to save a
+    plan, or to study one for a modelled chip.
+
+    A plan divides the work among the target's *tiles*, which on a CPU are threads. The *free
+    dimension* is the one that the pattern does not fix: the columns of `x` in `w @ x`, its rows in
+    `x @ w`, or the summed dimension of a sampled product.
+
+    Args:
+        op: "sparse_dense" for `w @ x`, "dense_sparse" for `x @ w`, or "sampled" for
+            `sampled_matmul`.
+        p: The pattern of the sparse operand, or of a sampled product's result.
+        size: The length of the free dimension. The plan is tuned for it, and correct at any.
+        dtype: The type of the operands, or "int8" for a QuantizedMatrix.
+        transpose: Whether the plan takes `w` and multiplies by `w.T`, without a transposed copy.
+        out_dtype: The type of the result. By default, that of the operands. For "int8", float32.
+        partial_dtype: The type that stores partial sums, where several tiles share a row. By
+            default, the type of the sums. For float16 or bfloat16 operands their own type takes
+            half the memory, and rounds more.
+        keep: For a sampled product, "lower" or "upper" computes only that triangle.
+        target: The machine: "cpu", "cuda", "cuda:1" and so on, "ipu-mk1", "ipu-mk2" or a `Target`.
+        method: How to divide the work: "rows", "strip", "stripv0", "block", "block-naive",
+            "block-group2" or "static". "auto" is "rows" on a CPU or a GPU. On a modelled chip it
+            takes the method with the lowest estimated time that fits in memory.
+        partitioner: How "strip", "stripv0" and "block" group work that shares inputs. It takes the
+            names and functions that `partition_rows` does.
+        passes: The number of slices that run one after another, to need less memory. "auto" takes
+            the fewest that fit.
+        grain: The free dimension is cut only at multiples of this. By default, 16.
+        seed: The partitioner's seed. The same seed gives the same plan.
+        cache: A cache to look the plan up in, and to keep it in.
+        memory_cycle_ratio: What "block" balances, from 0 for only work to 1 for only memory.
+        tasks_per_tile: How many tasks "rows", "block" and "block-naive" aim to give each tile.
+        memory_share: For "static", the share of a tile's memory that copies and partial sums may
+            take.
+        bands: For "static", how many bands the columns are cut into. By default it searches for the
+            best. On a GPU it also applies to "rows".
+        size_split: For "static", how many pieces the free dimension is cut into. By default it
+            searches for the best.
+        permute: For "static", whether nearly empty rows and columns may move to the end.
+        effort: "estimate" follows a cost model, and times nothing. "measure" times the alternatives
+            on this CPU, which takes some hundreds of runs, and keeps the fastest.
+        **unknown: Any other keyword is an error.
+
+    Returns:
+        A plan to call with the two operands, in the order in which the product is written.
+
+    Raises:
+        ArgumentError: An option is unknown or out of range.
+        DTypeError: A type is unsupported.
+        CapacityError: The plan does not fit in a modelled chip's tiles. The error's `needed_bytes`
+            is a tile size that would do.
+        DeviceError: The target is a GPU, and none can be used.
+
+    Examples:
+        >>> p = tm.Pattern.random((32, 64), block=16, density=0.5)
+        >>> w = tm.BlockMatrix(p, np.ones((p.num_blocks, 16, 16), np.float32))
+        >>> plan = tm.plan("dense_sparse", p, size=8, transpose=True)
+        >>> plan(np.ones((8, 64), np.float32), w).shape  # x @ w.T
+        (8, 32)
     """
     arguments.refuse_unknown(unknown)
     problem = _core.Problem(
@@ -115,7 +194,26 @@ def plan(
 
 
 def load_plan(path: PathLike) -> Plan:
-    """Reads what `Plan.save` wrote, and validates it. Nothing is planned again."""
+    """Reads a plan that `Plan.save` wrote, and validates it. Nothing is planned again.
+
+    The plan uses the instruction set of this machine, unless its target named one. A plan for a GPU
+    loads only where there is one.
+
+    Args:
+        path: The file.
+
+    Returns:
+        The plan, with its pattern.
+
+    Raises:
+        FileError: The file is missing or damaged, or is not a plan.
+
+    Examples:
+        >>> p = tm.Pattern.random((16, 16), block=4, density=0.5)
+        >>> tm.plan("sparse_dense", p).save("layer.plan")
+        >>> tm.load_plan("layer.plan").pattern == p
+        True
+    """
     file = to_path(path)
     with naming(file, "read"):
         return Plan(_core.Plan.from_bytes(file.read_bytes(), printable(file)))

@@ -21,32 +21,59 @@ def _nested(dotted: dict[str, Any]) -> dict[str, Any]:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Report:
-    """Work and memory at the planned size. It prints as a summary and histograms."""
+    """The work and memory of a plan's tiles, at the planned size. Get it from `Plan.report`.
+
+    It prints as a summary with histograms, in a terminal or a notebook.
+
+    Examples:
+        >>> p = tm.Pattern.random((16, 16), block=4, density=0.5)
+        >>> report = tm.plan("sparse_dense", p, size=16, target=tm.Target.model(4)).report()
+        >>> report.tiles
+        4
+        >>> sum(report.per_tile["work"]) == p.nnz * 16
+        True
+    """
 
     method: str
+    """The method that divided the work."""
     kernel: str | None = None
-    """The name of the kernel that runs the plan. An old pickle has none."""
+    """The name of the kernel that runs the plan. It is None in a report from an old pickle."""
     tiles: int
+    """The number of tiles."""
     idle_tiles: int
-    """Those without a task."""
+    """The number of tiles that have no task."""
     passes: int
+    """The number of passes, which run one after another."""
     imbalance: float
-    """The most work on a tile over the mean of all tiles; 1 without work."""
+    """The most work on a tile, divided by the mean. 1 is a perfect balance, or no work at all."""
     exchange_bytes: int
+    """The bytes that tiles copy from each other, in all passes."""
     peak_tile_bytes: int
+    """The most memory that any tile needs at one time."""
     estimated_seconds: float
-    """From the cost model. Nothing is timed."""
+    """The time of one run, as the cost model predicts it. Nothing is timed."""
     planning_seconds: float
+    """How long planning took, or for a saved plan, how long loading took."""
     work: dict[str, float]
-    """Its least, mean, most and standard deviation."""
+    """The `least`, `mean`, `most` and standard `deviation` of the tiles' multiply-adds."""
     fewest_partials: int
+    """The fewest partial sums that one reduction adds, among those that add any."""
     most_partials: int
-    """In one reduction, of those that have any."""
+    """The most partial sums that one reduction adds."""
     fullest_tile: int
+    """The number of the tile that needs the most memory."""
     emptiest_tile: int
+    """The number of the tile that needs the least memory."""
     details: dict[str, Any]
-    """What the method chose."""
+    """What the method chose. The keys depend on the method."""
     per_tile: dict[str, list[int]]
+    """Lists with an entry for each tile.
+
+    `work` counts multiply-adds, and `tasks` counts tasks. `blocks`, `lhs_blocks`, `rhs_blocks` and
+    `out_blocks` count the blocks that the tile holds, and `lhs`, `rhs` and `out` are their bytes.
+    `partials`, `lhs_copies`, `rhs_copies` and `partial_copies` are the further bytes in its fullest
+    pass. `multiply_bytes` and `reduce_bytes` are its totals in those two phases.
+    """
 
     @classmethod
     def _of(cls, plan: _core.Plan) -> Self:
@@ -55,7 +82,7 @@ class Report:
         return cls(**facts)
 
     def to_dict(self) -> dict[str, Any]:
-        """A copy of all fields, fit for JSON."""
+        """Returns a copy of all fields, as a dictionary that can be written as JSON."""
         return {field.name: copy.deepcopy(getattr(self, field.name)) for field in fields(self)}
 
     def __repr__(self) -> str:
