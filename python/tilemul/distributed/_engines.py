@@ -65,9 +65,25 @@ class Ranks:
 
 @contextmanager
 def together(comm: Communicator) -> Iterator[None]:
-    """Collective: if the block raises on one rank, it raises on all, with that rank and the cause.
+    """Raises an error on all ranks if a `with` block raises on any of them. Collective.
 
-    It is for what ranks do alone, such as reading their rows, and must hold no collective call.
+    Use it around work that each rank does alone, such as reading its rows. Otherwise one rank could
+    fail while the others wait for it. The block must not make a collective call.
+
+    Args:
+        comm: An mpi4py intracommunicator or a `torch.distributed` process group. None is PyTorch's
+            default group.
+
+    Raises:
+        Error: The block raised on some rank. The message names the rank and the cause. A rank whose
+            error is not one of tilemul's raises that error itself.
+
+    Examples:
+        ```python
+        with together(comm):
+            own = tm.read(f"rows-{comm.rank}.safetensors")
+        a = DistributedMatrix.from_local(own, comm)
+        ```
     """
     ranks = Ranks(comm)
     with ranks:

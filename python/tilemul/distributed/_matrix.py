@@ -54,11 +54,30 @@ def _optional_list(numbers: ArrayLike | None, argument: str) -> NDArray[np.int64
 
 
 class DistributedMatrix(NotAnArray):
-    """Made by `scatter` or `from_local`.
+    """A sparse matrix whose block rows are spread over processes, the *ranks*.
 
-    Each rank holds some rows of an operand (`columns`) and of a result (`rows`). In a square matrix
-    they are the same, so a result is the next operand. All ranks must make the collective calls in
-    the same order. Bad input on one of them raises on all, and leaves the matrix usable.
+    Make one with `scatter` or `from_local`. In `y = a @ x`, each rank holds the rows `a.columns` of
+    `x`, and gets the rows `a.rows` of `y`. In a square matrix these are the same rows, so a result
+    can be the next operand. Products run on the CPU, without groups or batches.
+
+    Products, and the methods marked *collective*, must be called by all ranks in the same order.
+    Bad input on one rank raises an error on all, and leaves the matrix usable.
+
+    Examples:
+        ```python
+        # mpirun -n 2 python this.py
+        import numpy as np
+        from mpi4py import MPI
+
+        import tilemul as tm
+        from tilemul.distributed import DistributedMatrix
+
+        comm, w, x = MPI.COMM_WORLD, None, None
+        if comm.rank == 0:
+            w, x = tm.BlockMatrix.from_dense(np.eye(8), block=2), np.ones(8)
+        a = DistributedMatrix.scatter(w, comm)
+        y = a.gather_result(a @ a.scatter_operand(x))  # None on all ranks but 0
+        ```
     """
 
     _TO_ARRAY = "no rank holds all of it, so use to_dense() of the matrix that it was made from"
@@ -79,7 +98,27 @@ class DistributedMatrix(NotAnArray):
         threads: int | None = None,
         **unknown: Any,
     ) -> Self:
-        """Collective: partitions the root's `w`, and sends each rank a copy of its rows."""
+        """Partitions one rank's matrix, and sends each rank a copy of its rows. Collective.
+
+        Args:
+            w: The whole matrix, on the root. On the other ranks it is ignored, and may be None.
+            comm: An mpi4py intracommunicator or a `torch.distributed` process group. None is
+                PyTorch's default group.
+            root: The rank that has `w`. `scatter_operand` and `gather_result` use it too.
+            partitioner: How to divide the block rows, as in `tilemul.partition_rows`.
+            tolerance: A rank may hold `1 + tolerance` times the mean number of blocks.
+            seed: The partitioner's seed.
+            threads: The most threads that this rank's products may use.
+            **unknown: Any other keyword is an error.
+
+        Returns:
+            This rank's part of the matrix.
+
+        Raises:
+            ArgumentError: `comm` is not a communicator, the root's `w` is not a BlockMatrix on the
+                CPU, or an option is unknown.
+            PatternError: The matrix has groups.
+        """
         ranks = Ranks(comm)
         with ranks:
             arguments.refuse_unknown(unknown)
@@ -106,10 +145,31 @@ class DistributedMatrix(NotAnArray):
         threads: int | None = None,
         **unknown: Any,
     ) -> Self:
-        """Collective: `w` has this rank's rows, which may be none, and all columns.
+        """Makes a matrix from rows that the ranks already hold. Collective.
 
-        `block_rows` says which they are; by default the ranks' rows follow one another.
-        `block_cols` says which rows of an operand this rank will hold; by default they follow.
+        No rank ever holds the whole matrix.
+
+        Args:
+            w: This rank's rows, `[local rows, cols]`, with the column numbers of the whole matrix.
+                It may have no rows.
+            comm: An mpi4py intracommunicator or a `torch.distributed` process group. None is
+                PyTorch's default group.
+            block_rows: The number in the whole matrix of each block row of `w`. By default, the
+                ranks' rows follow one another.
+            block_cols: The block columns for which this rank will hold an operand's rows. By
+                default they follow the rows in a square matrix, and otherwise each goes to a rank
+                that uses it.
+            root: The rank that `scatter_operand` and `gather_result` use.
+            threads: The most threads that this rank's products may use.
+            **unknown: Any other keyword is an error.
+
+        Returns:
+            This rank's part of the matrix.
+
+        Raises:
+            ArgumentError: `comm` is not a communicator, `w` is not a BlockMatrix on the CPU, or an
+                option is unknown.
+            PatternError: The matrix has groups.
         """
         ranks = Ranks(comm)
         with ranks:
@@ -132,74 +192,102 @@ class DistributedMatrix(NotAnArray):
 
     @property
     def shape(self) -> Sides:
+        """The `(rows, cols)` of the whole matrix."""
         return self._core.shape
 
     @property
     def local_shape(self) -> Sides:
-        """The rows of a result, and of an operand, on this rank."""
+        """How many rows of a result, and how many of an operand, this rank holds."""
         return self._core.local_shape
 
     @property
     def rows(self) -> NDArray[np.int64]:
-        """Which rows of a result this rank holds, ascending."""
+        """The rows of a result that this rank holds, in ascending order."""
         return self._core.rows()
 
     @property
     def columns(self) -> NDArray[np.int64]:
-        """Which rows of an operand this rank holds, ascending."""
+        """The rows of an operand that this rank holds, in ascending order."""
         return self.T.rows
 
     @property
     def dtype(self) -> Any:
+        """The type of the values: PyTorch's dtype for a tensor, and otherwise NumPy's."""
         values = self._values
         return (values if is_tensor(values) else arrays.as_floats(values, "values")).dtype
 
     @property
     def values(self) -> Array:
-        """This rank's blocks, [blocks, block rows, block cols], which each product reads anew."""
+        """This rank's blocks, `[local blocks, *block]`. Later products see changes to them."""
         return self._values
 
     @property
     def coordinates(self) -> NDArray[np.int64]:
-        """[blocks, 2]: the block row and column of each of `values`, in the matrix as stored."""
+        """The block row and column of each of `values`, `[local blocks, 2]`. `T` keeps them."""
         return self._core.coordinates().reshape(-1, 2)
 
     @property
     def is_transposed(self) -> bool:
+        """Whether this matrix is the transpose of what `values` stores."""
         return self._core.is_transposed
 
     @property
     def T(self) -> Self:  # noqa: N802
+        """The transpose, as a view that shares the values. It swaps `rows` and `columns`."""
         return type(self)(self._core.transposed(), self._ranks, self._values)
 
     @property
     def bytes_sent(self) -> int:
-        """What this rank put into the messages of the last product on this set-up."""
+        """The bytes that this rank sent in the last product with this matrix or a view of it."""
         return self._core.bytes_sent
 
     def report(self, size: int = 1) -> DistributedReport:
-        """A prediction for all ranks, which any rank can make alone."""
+        """Predicts each rank's work and messages for `size` columns. Any rank may call it alone."""
         flat = self._core.report(read(self._values, "values"), arguments.integer(size, "size"))
         return DistributedReport._from_core(flat)
 
     def with_local_values(self, values: Array) -> Self:
-        """The same set-up on blocks in the order of `values`, which are not copied."""
+        """Returns a matrix with other blocks in place of `self.values`. They are not copied."""
         return type(self)(self._core, self._ranks, values)
 
     def with_values(self, values: Array) -> Self:
-        """Collective: the same set-up with new values, given where and as the first ones were."""
+        """Distributes new values for the same pattern, without partitioning again. Collective.
+
+        Args:
+            values: `[num_blocks, *block]`, in the order of the first values and on the same ranks.
+                After `scatter`, the root gives all of them and the others None. After `from_local`,
+                each rank gives its own.
+
+        Returns:
+            A matrix with the same distribution and the new values.
+        """
         with self._ranks:
             given = None if values is None else read(values, "values")
         return self._placed(self._core.with_values(given), self._ranks, values)
 
     def collect_values(self, values: Array) -> Array:
-        """Collective: blocks in the order of `values`, back where and as the first were given."""
+        """Sends blocks back to where the matrix came from, undoing `with_values`. Collective.
+
+        Args:
+            values: `[local blocks, *block]`, in the order of `self.values`, such as their gradient.
+
+        Returns:
+            The blocks that this rank first gave, in that order. After `scatter`, the root gets all
+            of them and the others an empty array.
+        """
         with self._ranks:
             local = read(values, "the local values")
         return arrays.like(dtypes.from_core(self._core.collect_values(local)), values)
 
     def scatter_operand(self, x: Array) -> Array:
-        """Collective: this rank's rows of the root's `x`. Elsewhere `x` is ignored."""
+        """Sends each rank its rows of the root's dense operand. Collective.
+
+        Args:
+            x: `[cols]` or `[cols, size]`, on the root. On the other ranks it is ignored.
+
+        Returns:
+            The rows `columns` of `x`.
+        """
         is_root = self._ranks.rank == self._core.root
         with self._ranks:
             whole = read(x, "the root's operand") if is_root else None
@@ -207,9 +295,16 @@ class DistributedMatrix(NotAnArray):
         return _arrived(self._ranks, local, x if is_root else None, self.T.gather_result)
 
     def gather_result(self, y: Array) -> Array:
-        """Collective: the whole of `y` on the root, and None elsewhere.
+        """Assembles a whole result on the root. Collective.
 
-        No gradient can flow back through it, so a backward pass that reaches it is an error.
+        No gradient can flow back through it, so a backward pass that reaches it raises an
+        ArgumentError. Compute the loss on the ranks instead.
+
+        Args:
+            y: This rank's rows of the result, `[local rows]` or `[local rows, size]`.
+
+        Returns:
+            `[rows]` or `[rows, size]` on the root, and None on the other ranks.
         """
         with self._ranks:
             local = read(y, "the result")
@@ -231,7 +326,27 @@ class DistributedMatrix(NotAnArray):
         activation: Activation = None,
         out_dtype: DTypeLike = None,
     ) -> Array:
-        """Collective: as `tilemul.matmul`, on this rank's rows of `x`, `out` and `bias`."""
+        """Computes this rank's rows of `self @ x`. Collective.
+
+        The result is `activation(alpha * (self @ x) + beta * out + bias)`, as in `tilemul.matmul`.
+        With tensors it is differentiable, and every rank must run the backward pass.
+
+        Args:
+            x: This rank's rows of the operand, `[local_shape[1]]` or `[local_shape[1], size]`.
+            out: An array to write this rank's rows of the result to.
+            alpha: A real factor for the product.
+            beta: A real factor for what `out` holds. If it is 0, `out` is not read.
+            bias: `[size]` to add to each row, or `[local_shape[0], 1]` to add to each column.
+            activation: "relu", "gelu", "gelu_tanh", "silu" or None.
+            out_dtype: The type of the result. By default, that of the operands.
+
+        Returns:
+            `out`, or else a new array, `[local_shape[0]]` or `[local_shape[0], size]`.
+
+        Raises:
+            ShapeError: Some rank's operand has the wrong shape.
+            ArgumentError: Some rank's operand is on a GPU.
+        """
         return untraced(self._matmul, x, Epilogue(out, alpha, beta, bias, activation, out_dtype))
 
     def _matmul(self, x: Array, epilogue: Epilogue) -> Array:

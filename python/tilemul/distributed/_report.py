@@ -13,14 +13,29 @@ _FIELDS = "rows", "columns", "blocks", "work", "neighbours", "bytes_sent", "byte
 
 @dataclass(frozen=True, kw_only=True)
 class DistributedReport:
-    """One product with `size` columns."""
+    """The work and the messages of each rank in one distributed product.
+
+    Get it from `DistributedMatrix.report` or `predict_distribution`. It prints as a table.
+
+    Examples:
+        >>> from tilemul.distributed import predict_distribution
+        >>> report = predict_distribution(tm.Pattern.from_mask(np.eye(4), block=2), ranks=2)
+        >>> report.per_rank["rows"], report.imbalance
+        ([4, 4], 1.0)
+    """
 
     size: int
+    """The number of columns of the dense operand."""
     imbalance: float
-    """The most work on a rank over the mean; 1 without work."""
+    """The most work on a rank, divided by the mean. 1 is a perfect balance, or no work at all."""
     exchange_bytes: int
+    """The bytes that all ranks send together."""
     per_rank: dict[str, list[int]]
-    """rows, columns, blocks, work, neighbours, bytes_sent and bytes_received."""
+    """Lists with an entry for each rank.
+
+    The keys are `rows`, `columns`, `blocks`, `work`, `neighbours`, `bytes_sent` and
+    `bytes_received`.
+    """
 
     @classmethod
     def _from_core(cls, flat: tuple[Any, ...]) -> Self:
@@ -30,6 +45,7 @@ class DistributedReport:
         return cls(size=size, imbalance=imbalance, exchange_bytes=exchange_bytes, per_rank=per_rank)
 
     def to_dict(self) -> dict[str, Any]:
+        """Returns a copy of all fields, as a dictionary."""
         return asdict(self)
 
     def __str__(self) -> str:
@@ -57,7 +73,34 @@ def predict_distribution(
     seed: int = 0,
     **unknown: Any,
 ) -> DistributedReport:
-    """The report that `scatter` over this many ranks would give, computed in one process."""
+    """Predicts the balance and the messages of `DistributedMatrix.scatter`, in a single process.
+
+    It needs neither MPI nor PyTorch, so you can compare rank counts and partitioners before you
+    start a job.
+
+    Args:
+        p: The pattern of the whole matrix.
+        ranks: The number of ranks, from 1 to 65,536.
+        size: The number of columns of the dense operand.
+        dtype: The type of the operands, which must be real.
+        partitioner: How to divide the block rows, as in `tilemul.partition_rows`.
+        tolerance: A rank may hold `1 + tolerance` times the mean number of blocks.
+        seed: The partitioner's seed.
+        **unknown: Any other keyword is an error.
+
+    Returns:
+        The report that the scattered matrix would give.
+
+    Raises:
+        PatternError: The pattern has groups.
+        ArgumentError: An option is unknown or out of range.
+
+    Examples:
+        >>> from tilemul.distributed import predict_distribution
+        >>> p = tm.patterns.window(64, block=4, before=4, after=4)
+        >>> predict_distribution(p, ranks=2, partitioner="contiguous").exchange_bytes
+        32
+    """
     arguments.refuse_unknown(unknown)
     return DistributedReport._from_core(
         _core.predict_distribution(

@@ -35,7 +35,7 @@ class CompressedLinear(nn.Linear):
         vars(self).pop("_frozen", None)
 
     def train(self, mode: bool = True) -> Self:
-        """Training ends what `freeze_` began."""
+        """Sets the training mode, as in any module. Training also undoes `freeze_`."""
         if mode:
             self._thaw()
         return super().train(mode)
@@ -46,7 +46,7 @@ class CompressedLinear(nn.Linear):
         return state
 
     def extra_repr(self) -> str:
-        """As nn.Linear's, with the block and the density."""
+        """Describes the layer as `nn.Linear` does, and adds its block and density."""
         pattern = self._stored_pattern()
         return f"{super().extra_repr()}, block={pattern.block}, density={pattern.density:.3g}"
 

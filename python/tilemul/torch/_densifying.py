@@ -11,10 +11,27 @@ from tilemul.torch._linear import Model
 
 
 def densify_(model: Model) -> Model:
-    """Gives each sparse or int8 layer its dense class again, in place, and returns the model.
+    """Turns a model's sparse and int8 layers back into dense ones, in place.
 
-    Absent weights are zero, and int8 ones are dequantised. The model then needs no tilemul, so it
-    can be exported to ONNX, and LoRA can be merged into it. After an error it is unchanged.
+    Each layer gets its original class again. Absent weights become zero, and int8 weights are
+    dequantised. The model then runs without tilemul, so you can export it to ONNX, or merge LoRA
+    into it.
+
+    Args:
+        model: The model, or a single layer.
+
+    Returns:
+        The same model.
+
+    Raises:
+        ArgumentError: A layer cannot become dense. The message says why, and the model is
+            unchanged.
+
+    Examples:
+        >>> import torch
+        >>> from tilemul.torch import densify_, quantize_
+        >>> densify_(quantize_(torch.nn.Linear(16, 16)))
+        Linear(in_features=16, out_features=16, bias=True)
     """
     modules = arguments.instance(model, nn.Module, "model").named_modules()
     layers = {name: each for name, each in modules if dense_layers.is_compressed(each)}

@@ -198,12 +198,40 @@ def distill_(
     learning_rate: float = 3e-4,
     progress: bool = True,
 ) -> Model:
-    """Trains the model's sparse layers to match the teacher's outputs and hidden states.
+    """Trains a pruned model's sparse layers to match a teacher's outputs and hidden states.
 
-    A batch is a tensor, or a tuple or a dict of both models' arguments; it needs no labels. Each
-    step takes one, and they repeat if they run out. The patterns stay, and so do all other
-    parameters. `learning_rate` is Adam's at its peak, as a share of each layer's typical weight.
-    `progress` shows a bar on stderr. It returns the model, which after an error is unchanged.
+    It needs no labels. Only the values and biases of the sparse layers change; the patterns and all
+    other parameters stay. Call it after `sparsify_` and before `quantize_`. After an error the
+    model is unchanged.
+
+    Args:
+        model: The pruned model, which is changed in place.
+        teacher: The model to imitate, usually a `copy.deepcopy` from before pruning.
+        batches: The inputs. Each is a tensor, or a tuple or a dict of both models' arguments. They
+            repeat in their order if they run out.
+        steps: The number of training steps. Each takes one batch.
+        learning_rate: Adam's peak rate, as a share of the root mean square of each layer's weights.
+            The default suits a calibrated model. After pruning by norms, try ten times as much.
+        progress: Whether to show a progress bar on stderr.
+
+    Returns:
+        The same model.
+
+    Raises:
+        ArgumentError: The model has no sparse layer or shares one with the teacher, or there are no
+            batches.
+        ShapeError: The outputs of the two models differ in shape.
+        Error: The loss became NaN or infinite.
+
+    Examples:
+        >>> import copy
+        >>> import torch
+        >>> from tilemul.torch import distill_, sparsify_
+        >>> teacher = torch.nn.Sequential(torch.nn.Linear(16, 16))
+        >>> model = copy.deepcopy(teacher)
+        >>> sparsify_(model, block=4, sparsity=0.5)
+        ['0']
+        >>> model = distill_(model, teacher, [torch.randn(8, 16)], steps=2, progress=False)
     """
     arguments.instance(model, nn.Module, "model")
     arguments.instance(teacher, nn.Module, "teacher")

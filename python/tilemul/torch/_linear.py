@@ -55,14 +55,35 @@ def _replace_data(parameter: nn.Parameter, values: Tensor) -> None:
 
 
 class BlockSparseLinear(CompressedLinear):
-    """`x @ weight.T + bias`, where the weight has the (out, in) pattern `p`.
+    """An `nn.Linear` with a block-sparse weight. It computes `x @ weight.T + bias`.
 
-    Its parameters are `values` and `bias`. The pattern is part of its state dict, and loading one
-    replaces it.
+    Its parameters are `values` and `bias`, so training never changes the pattern. The pattern is
+    part of the state dict, and loading one replaces it. To prune a trained model, use `sparsify_`.
+
+    Args:
+        p: The pattern of the weight, of shape `(out_features, in_features)`.
+        bias: Whether the layer has a bias.
+        device: The device of the parameters.
+        dtype: The type of the parameters: float64, float32, float16 or bfloat16.
+
+    Raises:
+        PatternError: The pattern has groups.
+        DTypeError: `dtype` is unsupported.
+
+    Examples:
+        >>> import torch
+        >>> from tilemul.torch import BlockSparseLinear
+        >>> layer = BlockSparseLinear(tm.Pattern.random((16, 32), block=8, density=0.5))
+        >>> layer(torch.ones(3, 32)).shape
+        torch.Size([3, 16])
+        >>> layer.values.shape
+        torch.Size([4, 8, 8])
     """
 
     values: nn.Parameter
+    """The stored blocks of the weight, `[num_blocks, *block]`."""
     indices: Tensor
+    """A buffer with a copy of `pattern.indices`, for the state dict."""
     _structure: Structure
 
     def __init__(
@@ -90,7 +111,7 @@ class BlockSparseLinear(CompressedLinear):
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
-        """As nn.Linear does, for the mean number of inputs that an output has."""
+        """Draws new parameters as `nn.Linear` does, with the mean elements of a row as fan-in."""
         inputs = self.in_features * self.pattern.density
         if self.pattern._masks.size:
             inputs = self.pattern.nnz / self.out_features
@@ -109,7 +130,27 @@ class BlockSparseLinear(CompressedLinear):
         block: Block = selection.DEFAULT_BLOCK,
         sparsity: float = selection.DEFAULT_SPARSITY,
     ) -> Self:
-        """A copy without the share `sparsity` of the blocks: those of least Euclidean norm."""
+        """Makes a pruned copy of a dense layer, with the blocks of greatest Euclidean norm.
+
+        Args:
+            linear: The dense layer, which is left unchanged.
+            block: The side of a square block, or `(rows, cols)`.
+            sparsity: The share of the blocks to drop, from 0 to 1.
+
+        Returns:
+            A sparse layer with the same type, device and training mode.
+
+        Raises:
+            ArgumentError: `sparsity` is out of range, or the layer is so small that it would keep
+                no block.
+
+        Examples:
+            >>> import torch
+            >>> from tilemul.torch import BlockSparseLinear
+            >>> layer = BlockSparseLinear.from_linear(torch.nn.Linear(32, 16), 8, sparsity=0.75)
+            >>> layer.pattern
+            Pattern(shape=(16, 32), block=(8, 8), num_blocks=2)
+        """
         weight, bias = arguments.instance(linear, nn.Linear, "linear").weight, linear.bias
         check_prunable(weight, "linear")
         share = selection.checked_sparsity(sparsity)
@@ -127,7 +168,7 @@ class BlockSparseLinear(CompressedLinear):
 
     @property
     def pattern(self) -> Pattern:
-        """The (out, in) elements that `values` holds."""
+        """The pattern of the weight, of shape `(out_features, in_features)`."""
         if not torch.compiler.is_compiling():
             return self._structure.read(self)
         # A graph keeps the pattern, even where other tensors stand in for the layer's.
@@ -150,7 +191,11 @@ class BlockSparseLinear(CompressedLinear):
 
     @property
     def weight(self) -> Any:  # type: ignore[override]
-        """(out, in), on the live values: both a tensor and a BlockMatrix."""
+        """The weight, `[out_features, in_features]`, as a view of `values`.
+
+        It is both a tensor and a BlockMatrix. Products with it are sparse, and other functions read
+        a dense copy. It cannot be replaced or tied. Get it again after the pattern changes.
+        """
         return weight_of(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -164,7 +209,7 @@ class BlockSparseLinear(CompressedLinear):
             )
 
     def forward(self, input: Tensor) -> Tensor:
-        """`input` is [..., in_features]."""
+        """Maps `[..., in_features]` to `[..., out_features]`."""
         if self._frozen is None and not torch.compiler.is_compiling():
             # A module's attributes take a microsecond each to find.
             own = self._parameters
@@ -188,9 +233,28 @@ class BlockSparseLinear(CompressedLinear):
         return result
 
     def set_pattern_(self, p: Pattern, optimizer: Optimizer | None = None) -> Self:
-        """Surviving elements keep their values, gradients and optimiser's state; others are zero.
+        """Changes the layer's pattern in place, as pruning and regrowing during training need.
 
-        Without `optimizer`, those that train the layer are searched for, which takes longer.
+        Elements that both patterns have keep their values, gradients and optimiser state. New
+        elements start at zero.
+
+        Args:
+            p: The new pattern, with the same shape and block.
+            optimizer: The optimiser that trains the layer. By default, tilemul searches the process
+                for such optimisers, which takes longer.
+
+        Returns:
+            The layer itself.
+
+        Raises:
+            PatternError: `p` has another shape or block, or has groups.
+
+        Examples:
+            >>> from tilemul.torch import BlockSparseLinear
+            >>> layer = BlockSparseLinear(tm.Pattern.from_mask([[1, 0], [0, 1]], block=4))
+            >>> grown = layer.pattern | tm.Pattern.from_mask([[0, 1], [0, 0]], block=4)
+            >>> layer.set_pattern_(grown).values.shape
+            torch.Size([3, 4, 4])
         """
         old = self.pattern
         arguments.instance(p, Pattern, "the pattern")

@@ -202,24 +202,51 @@ def sparsify_(
     permute: bool = True,
     progress: bool = True,
 ) -> list[str]:
-    """Prunes the model's linear layers, and returns their names.
+    """Prunes a model's linear layers in place, and turns them into `BlockSparseLinear`.
 
-    It takes nn.Linear, Hugging Face's Conv1D, and layers that are sparse already, if their names
-    match `include` and not `exclude`. A layer that must stay as it is, such as a tied one, is
-    logged with the reason. Optimisers follow the surviving blocks; naming the `optimizer` spares
-    the search for them. After an error the model is unchanged, and Ctrl-C leaves it unchanged or
-    finished.
+    It takes `nn.Linear`, Hugging Face's `Conv1D`, and sparse layers, which it prunes further. A
+    layer that must stay as it is, such as a tied or a tiny one, is logged with the reason, as a
+    warning of the logger "tilemul". After an error the model is unchanged. Ctrl-C leaves it either
+    unchanged or finished.
 
-    Without `calibration`, each layer loses the share `sparsity` of its blocks, those of least norm.
-    The defaults are 0.9 and blocks of 32, or a sparse layer's own.
+    Without `calibration`, each layer keeps its blocks of greatest Euclidean norm, and the model
+    needs training afterwards. With `calibration`, blocks are chosen by the error that they cause on
+    your inputs, and the remaining weights are refitted to make up for it.
 
-    `calibration` holds batches, each a tensor, or a tuple or a dict of the model's arguments.
-    Blocks are then chosen by the error that they cause, and the surviving weights are refitted.
-    `sparsity` is the mean over all chosen weights, by default 0.5, in blocks of 4. `permute` allows
-    reordering an MLP's hidden channels, and `progress` shows bars on stderr.
+    Args:
+        model: The model, or a single layer.
+        block: The side of a square block, or `(rows, cols)`. The default is 32, or 4 with
+            `calibration`, and a sparse layer keeps its own. With `sparsity="existing"` it may be
+            "auto", the default there, which takes the block predicted to be fastest for each layer.
+        sparsity: The share of each layer's blocks to drop, by default 0.9. With `calibration` it is
+            the mean over the weights of all chosen layers, by default 0.5. "existing" drops only
+            the weights that are already zero.
+        include: The layers to prune, as a shell pattern for their whole names, such as
+            `"*.q_proj"`, or a list of such patterns.
+        exclude: The layers to leave out, in the same form.
+        optimizer: The optimiser that trains the model. Its state follows the remaining blocks. By
+            default, tilemul searches the process for such optimisers, which takes longer.
+        calibration: Batches of typical inputs, without labels. Each is a tensor, or a tuple or a
+            dict of the model's arguments.
+        permute: Whether calibration may reorder an MLP's hidden channels, so that weak ones share
+            blocks. This does not change what the model computes.
+        progress: Whether calibration shows progress bars on stderr.
 
-    `sparsity="existing"` drops only the weights that are zero, so no output changes. Its default
-    block is "auto": for each layer the one that is predicted to be fastest.
+    Returns:
+        The names of the layers that were pruned.
+
+    Raises:
+        ArgumentError: An entry of `include` matches no linear layer, no layer can be pruned,
+            `sparsity` is out of range, or `block` differs from a sparse layer's own.
+
+    Examples:
+        >>> from torch import nn
+        >>> from tilemul.torch import sparsify_
+        >>> model = nn.Sequential(nn.Linear(16, 32), nn.ReLU(), nn.Linear(32, 16))
+        >>> sparsify_(model, block=4, sparsity=0.75)
+        ['0', '2']
+        >>> model[0].pattern.density
+        0.25
     """
     layers = _Layers(arguments.instance(model, nn.Module, "model"))
     batches = None if calibration is None else checked_batches(calibration, "calibration")

@@ -31,14 +31,31 @@ def saved_matrix(entries: Mapping[str, Tensor]) -> QuantizedMatrix:
 
 
 class QuantizedLinear(CompressedLinear):
-    """`x @ matrix.T + bias`, for an (out, in) QuantizedMatrix. It runs on the CPU.
+    """An `nn.Linear` with an int8 weight, for the CPU. It computes `x @ matrix.T + bias`.
 
-    The result has the input's type, and gradients reach the input and `bias`, the only parameter.
-    The matrix is part of the state dict, and loading one replaces it. `dtype` is that of `weight`
-    and `bias`, by default the bias's own or float32.
+    The input may have any float type, and the result has the same. Gradients reach the input and
+    `bias`, which is the only parameter. The matrix is part of the state dict, and loading one
+    replaces it. To convert a whole model, use `quantize_`.
+
+    Args:
+        matrix: The weight, of shape `(out_features, in_features)`.
+        bias: `[out_features]`, which is copied, or None for no bias.
+        dtype: The type of `bias` and of `weight`. By default it is the bias's own, or float32.
+
+    Raises:
+        PatternError: The matrix is transposed or has groups.
+        ShapeError: `bias` has the wrong shape.
+
+    Examples:
+        >>> import torch
+        >>> from tilemul.torch import QuantizedLinear
+        >>> matrix = tm.BlockMatrix.from_dense(np.ones((8, 16)), block=4).quantize()
+        >>> QuantizedLinear(matrix, bias=torch.zeros(8))(torch.ones(3, 16)).shape
+        torch.Size([3, 8])
     """
 
     matrix: QuantizedMatrix
+    """The int8 weight. To change it, assign another matrix of the same shape."""
     _dtype: torch.dtype
 
     def __init__(
@@ -73,15 +90,18 @@ class QuantizedLinear(CompressedLinear):
 
     @property
     def weight(self) -> Any:  # type: ignore[override]
-        """(out, in), for reading: any function but a product gets a dequantised copy."""
+        """The weight as a read-only tensor, `[out_features, in_features]`.
+
+        `x @ weight.T` and `F.linear` stay in int8. Any other function gets a dequantised copy.
+        """
         return compat.never_traced(weight_of, self.matrix, self._dtype)
 
     def reset_parameters(self) -> None:
-        """An error: int8 weights come from trained ones."""
+        """Raises an error, since int8 weights can only come from trained ones."""
         refuse_write()
 
     def forward(self, input: Tensor) -> Tensor:
-        """`input` is [..., in_features]."""
+        """Maps `[..., in_features]` to `[..., out_features]`."""
         if (frozen := self._frozen_result(input)) is not None:
             return frozen
         if torch.compiler.is_exporting() or torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]

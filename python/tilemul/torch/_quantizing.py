@@ -62,14 +62,36 @@ def quantize_(
     include: str | Iterable[str] = "*",
     exclude: str | Iterable[str] | None = None,
 ) -> Model:
-    """Turns linear layers into QuantizedLinear, in place, and returns the model.
+    """Rounds a model's linear layers to int8 in place, and turns them into `QuantizedLinear`.
 
-    A sparse layer keeps its pattern, and a dense one gets every block of 4x4. `include` and
-    `exclude` are as in `sparsify_`. A layer that stays in floats, such as a tied or a tiny one, is
-    logged with the reason. After an error the model is unchanged.
+    A sparse layer keeps its pattern, and a dense one is stored in 4x4 blocks. No float copy
+    remains, so prune and train first. A layer that stays in floats, such as a tied one or a dense
+    one with fewer than 16 inputs or outputs, is logged with the reason. After an error the weights
+    are unchanged.
 
-    `calibration` holds batches, each a tensor, or a tuple or a dict of the model's arguments. The
-    weights are then rounded, and the biases corrected, so that the outputs on them change least.
+    Args:
+        model: The model, or a single layer, on the CPU.
+        calibration: Batches of typical inputs. Each is a tensor, or a tuple or a dict of the
+            model's arguments. The weights are then rounded, and the biases corrected, so that the
+            outputs on these batches change least. By default each weight is rounded to nearest.
+        include: The layers to round, as a shell pattern for their whole names, such as
+            `"*.q_proj"`, or a list of such patterns.
+        exclude: The layers to leave out, in the same form.
+
+    Returns:
+        The same model.
+
+    Raises:
+        ArgumentError: An entry of `include` matches no linear layer, no layer can be quantised, or
+            a weight is not finite.
+        DeviceError: A layer is on a GPU.
+
+    Examples:
+        >>> from torch import nn
+        >>> from tilemul.torch import quantize_
+        >>> model = quantize_(nn.Sequential(nn.Linear(16, 32), nn.ReLU()))
+        >>> model[0].matrix
+        QuantizedMatrix(Pattern(shape=(32, 16), block=(4, 4), num_blocks=32))
     """
     layers = _Layers(arguments.instance(model, nn.Module, "model"))
     batches = None if calibration is None else checked_batches(calibration, "calibration")

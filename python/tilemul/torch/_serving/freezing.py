@@ -149,14 +149,32 @@ def _fuse(model: nn.Module, layers: dict[Any, FrozenLayer], pool: Pool, example:
 
 
 def freeze_(model: Model, example: Any = None) -> Model:
-    """For serving: puts the model in eval mode, and lets sparse and int8 layers pack their values.
+    """Prepares a sparse or int8 model for fast inference, in place.
 
-    `example` is one batch: a tensor, or a tuple or a dict of the model's arguments. With it, the
-    activations, residual connections, norms and attention around those layers are fused too.
-    Inputs of any other shape still work.
+    It puts the model in eval mode, and its sparse and int8 layers pack their weights once instead
+    of on every call. A sparse layer packs them again if its values change. Call the model under
+    `torch.inference_mode()` or `torch.no_grad()`.
 
-    The layers get no gradients until `train()`, `to()` or `load_state_dict`. A sparse layer whose
-    values change packs them again.
+    The frozen layers' parameters get no gradients. `train()`, `to()` and `load_state_dict` undo the
+    freezing, and a copy of the model is not frozen.
+
+    Args:
+        model: The model, or a single layer.
+        example: One batch of several tokens: a tensor, or a tuple or a dict of the model's
+            arguments. The model is run on it, to find the activations, residual connections, norms
+            and attention that can be fused with those layers. Inputs of other shapes still work.
+
+    Returns:
+        The same model.
+
+    Examples:
+        >>> import torch
+        >>> from tilemul.torch import freeze_, quantize_
+        >>> model = quantize_(torch.nn.Sequential(torch.nn.Linear(16, 32), torch.nn.GELU()))
+        >>> model = freeze_(model, example=torch.randn(8, 16))
+        >>> with torch.inference_mode():
+        ...     model(torch.randn(20, 16)).shape
+        torch.Size([20, 32])
     """
     arguments.instance(model, nn.Module, "model")
     batch = None if example is None else Batch(example, model, "example")
