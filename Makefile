@@ -23,7 +23,7 @@ export TILEMUL_FILE := $(FILE)
 # The Python module and the C++ tests share build/dev, and the library's objects in it.
 define build
 	@$(BIN)/cmake --preset dev --log-level=WARNING -DTILEMUL_CUDA=$(CUDA) -DPython_EXECUTABLE=$(BIN)/python \
-	  -DTILEMUL_ONLY_ISA= $(2) $(CMAKE_OPTIONS) > /dev/null
+	  -DTILEMUL_ONLY_ISA= -DTILEMUL_CARRY_LIBGOMP=OFF $(2) $(CMAKE_OPTIONS) > /dev/null
 	@$(BIN)/cmake --build build/dev --target $(1)
 endef
 
@@ -35,10 +35,10 @@ endef
 ctest = $(BIN)/ctest --test-dir build/$(1) -j $(JOBS) --output-on-failure --no-tests=error --progress $(2)
 
 .PHONY: run module test-programs test test-cpp test-python test-gpu bench-gpu lint format sanitize installed-example \
-  wheel toy-kernel bench bench-kernels bench-planner bench-models bench-distributed bench-busy bench-masks bench-scaling \
+  wheel manylinux-wheel manual toy-kernel bench bench-kernels bench-planner bench-models bench-distributed bench-busy bench-masks bench-scaling \
   bench-algebra bench-layers bench-experts bench-int8-quality bench-attention bench-long-prompts example-long-prompt \
   example-attention example-mpi example-graph with-torch peers clean fuzz races coverage \
-  sanitize-all analyze spills neon long-message installs export release-check
+  sanitize-all analyze spills neon libcxx long-message installs export release-check
 .NOTPARALLEL:
 
 run: module
@@ -74,7 +74,7 @@ test-gpu bench-gpu:
 # PyTorch is large, so its tests are skipped until this has been made once.
 with-torch: .venv/group-torch
 
-lint: module .venv/group-test .venv/group-torch .venv/group-lint peers
+lint: module .venv/group-docs .venv/group-test .venv/group-torch .venv/group-lint peers
 	.ci/lint $(TIDY_OPTIONS)
 
 format: .venv/group-lint
@@ -105,6 +105,16 @@ wheel: module
 	  -C cmake.define.TILEMUL_INSTALL=true .
 	PYTHONPATH="build/site:$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')" \
 	  $(BIN)/python -S -m tilemul bench --random 512x512 --size 64
+
+manylinux-wheel: CUDA := OFF
+manylinux-wheel: module .venv/group-wheel
+	rm -rf build/unrepaired
+	$(BIN)/python -m pip wheel --quiet --no-build-isolation --no-deps -w build/unrepaired -C build-dir=build/dev \
+	  -C build.targets=_core -C cmake.define.TILEMUL_INSTALL=true -C cmake.define.TILEMUL_CARRY_LIBGOMP=true .
+	$(BIN)/auditwheel repair --exclude libgomp.so.1 -w dist build/unrepaired/*.whl
+
+manual: module .venv/group-docs
+	$(BIN)/mkdocs build
 
 toy-kernel:
 	.ci/check-toy-kernel
@@ -205,7 +215,7 @@ example-mpi: .venv/group-build
 example-graph: module .venv/group-torch
 	@$(BIN)/torchrun --nproc-per-node $(RANKS) examples/graph_network.py $(ARGS)
 
-release-check: analyze spills sanitize-all races fuzz coverage neon long-message installs toy-kernel export
+release-check: analyze spills sanitize-all races fuzz coverage neon libcxx long-message installs toy-kernel export
 
 analyze:
 	$(MAKE) lint TIDY_OPTIONS="'--checks=-*,clang-analyzer-core.*,clang-analyzer-cplusplus.*'"
@@ -242,6 +252,10 @@ coverage: module .venv/group-test .venv/group-torch .venv/group-coverage
 	$(BIN)/coverage combine --quiet
 	$(BIN)/coverage report --show-missing --fail-under 95
 
+# As on a Mac: Clang, a libc++ of its age, and no OpenMP.
+libcxx: .venv/group-build
+	$(call cpp_tests,libcxx)
+
 neon: .venv/group-build
 	$(call cpp_tests,neon)
 
@@ -252,7 +266,8 @@ long-message: .venv/group-build
 export: module .venv/group-test .venv/group-torch .venv/group-release
 	$(BIN)/pytest -m release
 
-installs:
+installs: manylinux-wheel
+	.ci/check-wheel
 	.ci/check-installs
 	.ci/check-bare-debian
 

@@ -41,12 +41,9 @@ target_compile_options(tilemul PRIVATE
 # Linked statically, so that the library loads where there is no driver and no toolkit.
 target_link_libraries(tilemul PRIVATE CUDA::cudart_static)
 
-# The others then take a quarter of the time. Those for float16 come from the same templates.
+# They then take a quarter of the time.
 if(TILEMUL_HASTY_CUDA AND CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
-  set(hasty ${TILEMUL_CUDA_KERNELS})
-  list(FILTER hasty INCLUDE REGEX "/general.cu$|[/_]float16.cu$")
-  list(REMOVE_ITEM TILEMUL_TENSOR_KERNELS ${hasty})
-  set_property(SOURCE ${hasty} APPEND PROPERTY COMPILE_OPTIONS --Ofast-compile=max)
+  set_property(SOURCE ${TILEMUL_CUDA_KERNELS} APPEND PROPERTY COMPILE_OPTIONS --Ofast-compile=max)
 endif()
 
 # Another version of nvcc may spill where ours does not, which is no reason to refuse a user's build.

@@ -14,6 +14,17 @@ add_custom_command(TARGET _core POST_BUILD
 install(TARGETS _core LIBRARY DESTINATION tilemul COMPONENT python)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/_core.pyi DESTINATION tilemul COMPONENT python)
 
+# Under its own name, which auditwheel would change: a process then loads ours or PyTorch's, and
+# both run on the same threads.
+if(TILEMUL_CARRY_LIBGOMP)
+  execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libgomp.so.1
+    OUTPUT_VARIABLE libgomp OUTPUT_STRIP_TRAILING_WHITESPACE)
+  file(REAL_PATH ${libgomp} libgomp)
+  install(FILES ${libgomp} RENAME libgomp.so.1 DESTINATION tilemul/lib COMPONENT python)
+  install(FILES libgomp-notice.txt DESTINATION tilemul/lib COMPONENT python)
+  set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN/lib)
+endif()
+
 # The same bindings on the emulator of a GPU, for tests/python/cuda.
 if(TARGET cuda_emulator)
   nanobind_add_module(emulated_core NOMINSIZE NB_SUPPRESS_WARNINGS $<TARGET_OBJECTS:_core>)

@@ -2,6 +2,7 @@
 #include <functional>
 #include <limits>
 
+#include "io/doubles.hpp"
 #include "io/formats.hpp"
 #include "io/text.hpp"
 #include "support/pages.hpp"
@@ -140,7 +141,7 @@ Index usual_index(const char*& at, Index most) {
 inline bool usual_number(const char*& at, const char* end, double& value) {
   if (*at != ' ') return false;
   while (*at == ' ') ++at;
-  const auto [stop, error] = std::from_chars(at, end, value);
+  const auto [stop, error] = io::parse_double(at, end, value);
   at = stop;
   return error == std::errc{};
 }

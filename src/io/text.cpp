@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "io/doubles.hpp"
 #include "matrix/covering.hpp"
 
 namespace tilemul::io {
@@ -168,7 +169,7 @@ Index TextReader::integer(std::string_view what, Index least, Index most, char s
 double TextReader::real(std::string_view what) {
   expect_more(what);
   double value = 0;
-  const auto [stop, error] = std::from_chars(without_plus(at_, end_), end_, value);
+  const auto [stop, error] = parse_double(without_plus(at_, end_), end_, value);
   if (error != std::errc{} || (stop != end_ && !ends_word(*stop)))
     return respelled(word(what), what);
   at_ = stop;
@@ -179,7 +180,7 @@ double TextReader::respelled(std::string_view text, std::string_view what) const
   const std::string number = in_c_spelling(text);
   double value = 0;
   const char* end = number.data() + number.size();
-  const auto [stop, error] = std::from_chars(without_plus(number.data(), end), end, value);
+  const auto [stop, error] = parse_double(without_plus(number.data(), end), end, value);
   if (stop != end) {
     refuse(what, " is ", quote(text), "; expected a number",
            text.find(',') == std::string_view::npos ? "" : " with a decimal point and no comma");

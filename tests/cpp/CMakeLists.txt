@@ -20,6 +20,8 @@ add_library(test_support OBJECT support/attention_reference.cpp support/backend.
   support/generators.cpp support/reference.cpp support/tensor.cpp)
 target_link_libraries(test_support PUBLIC tilemul GTest::gtest_main)
 target_compile_options(test_support PUBLIC ${TILEMUL_WARNINGS})
+# For std::jthread, before libc++ 20.
+target_compile_definitions(test_support PUBLIC _LIBCPP_ENABLE_EXPERIMENTAL)
 target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR}/src .)
 
 target_precompile_headers(test_support PRIVATE <gtest/gtest.h> <tilemul/tilemul.hpp>)
@@ -51,11 +53,10 @@ tilemul_add_test_objects(distributed_samples distributed/samples.cpp)
 tilemul_add_test_objects(distributed_tests distributed/error_test.cpp distributed/product_test.cpp)
 tilemul_add_test_objects(thread_ranks distributed/thread_ranks.cpp)
 
-# These would repeat the same executors on kernels that are not instrumented, the emulator's float16
-# code for bfloat16, or counts of bytes.
+# These would repeat the same executors on kernels that are not instrumented, or counts of bytes.
 if(TILEMUL_UNSANITIZED)
   string(JOIN : left_out */portable */portable_* */avx512 */avx512_* */avx512bf16_float* */amx_float*
-    */cuda_bfloat16 LongUse.* *StaysBelow*)
+    LongUse.* *StaysBelow*)
 endif()
 
 function(tilemul_add_test name)
@@ -112,9 +113,10 @@ endif()
 # A program of its own, so that a build with ThreadSanitizer is short.
 tilemul_add_test(thread_tests OBJECTS cpu_backends SOURCES thread_test.cpp)
 
-tilemul_add_test_objects(cuda_tests cuda/band_test.cpp cuda/kernel_test.cpp cuda/workload.cpp)
+tilemul_add_test_objects(cuda_tests EXCLUDE_FROM_ALL cuda/band_test.cpp cuda/kernel_test.cpp cuda/workload.cpp)
 set(cuda_callers cuda/manners_test.cpp support/cuda_backend.cpp)
-if(NOT BUILD_SHARED_LIBS AND NOT CMAKE_CROSSCOMPILING)
+# Sanitized, the emulator takes minutes, so it waits for TILEMUL_SANITIZE_ALL_KERNELS.
+if(NOT BUILD_SHARED_LIBS AND NOT CMAKE_CROSSCOMPILING AND NOT TILEMUL_UNSANITIZED)
   add_subdirectory(emulator)
   tilemul_add_test(emulated_cuda_tests FILTER */cuda*:Observed.*:Planted.
     OBJECTS cuda_emulator shared_tests cuda_tests

@@ -5,6 +5,7 @@
 #include <fstream>
 #include <sstream>
 
+#include "io/doubles.hpp"
 #include "support/checks.hpp"
 #include "support/messages.hpp"
 
@@ -282,6 +283,32 @@ TEST_F(Files, ReadingNamesTheCause) {
   EXPECT_TRUE(refuses<FileError>("'.csv'", [&] {
     write(folder / "a.csv", BlockMatrix::ones(Pattern::random({1, 1}, {1, 1}, 1)));
   }));
+}
+
+TEST(Doubles, StrtodIsHeldToTheRulesOfFromChars) {
+  struct Case {
+    std::string_view text;
+    Index length;
+    double value;
+    std::errc error{};
+  };
+  constexpr double kUntouched = 7;
+  constexpr auto kInvalid = std::errc::invalid_argument, kRange = std::errc::result_out_of_range;
+  for (const Case& each :
+       {Case{"-1.5e3 4", 6, -1500}, Case{"0.1,2", 3, 0.1}, Case{"1e+", 1, 1}, Case{"0x10", 1, 0},
+        Case{"5e-324", 6, 5e-324}, Case{"-inf", 4, -HUGE_VAL},
+        Case{std::string_view("1234", 2), 2, 12}, Case{"1e999", 5, kUntouched, kRange},
+        Case{"1e-999", 6, kUntouched, kRange}, Case{" 1", 0, kUntouched, kInvalid},
+        Case{"+1", 0, kUntouched, kInvalid}, Case{"", 0, kUntouched, kInvalid}}) {
+    for (const auto parse : {io::parse_double, io::parse_with_strtod}) {
+      double value = kUntouched;
+      const auto [stop, error] =
+          parse(each.text.data(), each.text.data() + each.text.size(), value);
+      EXPECT_EQ(std::tuple(stop - each.text.data(), value, error),
+                std::tuple(each.length, each.value, each.error))
+          << each.text;
+    }
+  }
 }
 
 }  // namespace

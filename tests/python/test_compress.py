@@ -2,6 +2,8 @@
 
 import json
 import random
+import re
+import shlex
 import sys
 from pathlib import Path
 from unittest.mock import Mock
@@ -80,6 +82,31 @@ def test_the_readme_serves_a_compressed_model(compress):
     exec(code_in(ROOT / "README.md", "python")[0], names := {})
     expected = type(names["model"]).from_pretrained("model")(**names["batch"]).logits
     assert (names["logits"] - expected).norm() < 0.05 * expected.norm()
+
+
+def test_the_tutorial_on_compressing(compress, tilemul, capsys):
+    page = ROOT / "docs/tutorial-compress.md"
+    first, second = (shlex.split(each)[1:] for each in code_in(page, "sh"))
+    # A folder takes the place of the model of its name.
+    save(first[1], CLASSIFIER, num_labels=8)
+    Path("text.txt").rename("reviews.txt")
+    assert "60% sparse in 4x4 blocks, int8" in tilemul(*first)
+    report = json.loads(tilemul(*second, "--json"))
+    assert report["density"] == pytest.approx(0.4, abs=0.02)
+    assert {each["dtype"] for each in report["layers"]} == {"int8"}
+    exec("\n".join(code_in(page, "python")), {})
+    assert capsys.readouterr().out.count("'label'") == 2
+
+
+def test_the_tutorial_on_long_prompts(compress, capsys):
+    script = "\n".join(code_in(ROOT / "docs/tutorial-long-prompt.md", "python"))
+    name = re.search(r'name = "(.*)"', script)[1]
+    save(name, "LlamaForCausalLM", max_position_embeddings=8192)
+    Path("book.txt").write_text("\n".join(LINES[:60]))
+    exec(script, names := {})
+    assert names["prompt"].input_ids.shape[1] > 2048
+    sdpa, exact, _ = map(float, re.findall(r"perplexity (\S+)", capsys.readouterr().out))
+    assert exact == pytest.approx(sdpa, rel=0.01)
 
 
 def test_an_encoder_keeps_its_companions_and_gets_a_usable_sparsity(compress):

@@ -1,4 +1,4 @@
-"""The code in the docs works. That for GPUs and for ranks is run beside their own tests."""
+"""The code in the docs works. That for GPUs, ranks and whole models is run beside their own tests."""
 
 import re
 import shlex
@@ -11,9 +11,12 @@ from helpers import ROOT, code_in, run_python
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 
 
+RUN_ELSEWHERE = ("gpu", "distributed", "tutorial-compress", "tutorial-long-prompt")
+
+
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if code_in(page, "python") and page.stem not in ("gpu", "distributed")],
+    [page for page in PAGES if code_in(page, "python") and page.stem not in RUN_ELSEWHERE],
     ids=lambda page: page.stem,
 )
 def test_the_python_runs(page, tmp_path):
@@ -24,10 +27,17 @@ def test_the_python_runs(page, tmp_path):
         pytest.importorskip(name)
     result = (with_torch.run if extras else run_python)("-c", script, cwd=tmp_path)
     assert result.returncode == 0, result.stderr
+    if page.stem == "how-to":
+        run_commands(page, tmp_path)
 
 
 def test_the_commands_run(tmp_path):
-    [script] = code_in(ROOT / "docs/command-line.md", "sh")
+    run_commands(ROOT / "docs/command-line.md", tmp_path)
+
+
+def run_commands(page, tmp_path):
+    script = "".join(code_in(page, "sh"))
+    assert script
     for program, *arguments in map(shlex.split, script.splitlines()):
         start = ["-m", "tilemul"] if program == "tilemul" else []
         server = with_torch if arguments[0] == "bench" else with_tilemul

@@ -20,6 +20,7 @@ COMMANDS = {
     name: {flag for each in command.params for flag in each.opts}
     for name, command in typer.main.get_command(app).commands.items()
 }
+GLOBAL_FLAGS = {"--help"}.union(*(each.opts for each in typer.main.get_command(app).params))
 # The first column of a table with this heading names members or parameters of this.
 TABLES = {
     "option": tm.plan,
@@ -123,7 +124,7 @@ def wrong_flags(text):
             named = re.match(r"tilemul (\w+) ", line)
             if named and named[1] not in COMMANDS:
                 yield named[1]
-            any_flag = set().union(*COMMANDS.values())
+            any_flag = set().union(*COMMANDS.values(), GLOBAL_FLAGS)
             flags = COMMANDS.get(named[1] if named else heading, any_flag)
             yield from set(re.findall(r"(?<![\w-])(--[a-z][a-z0-9-]*|-o\b)", line)) - flags
 

@@ -18,6 +18,19 @@ from tilemul._pattern import Pattern
 from tilemul._quantized import QuantizedMatrix
 
 
+@contextmanager
+def damage_as_error(path: Path | None) -> Iterator[None]:
+    """`path` is opened first, for the system's own word on a missing or unreadable file."""
+    if path is not None:
+        path.open("rb").close()
+    try:
+        yield
+    except safetensors.SafetensorError as error:
+        raise FileError(f"it is damaged: {error}") from None
+    except KeyError as error:
+        raise FileError(f"it lacks {error}") from None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Format:
     """Version 2 adds the masks of partial blocks, and version 3 is for a complex matrix, whose
@@ -38,23 +51,16 @@ class Format:
     @contextmanager
     def opened(self, path: Path, framework: str, *keys: str) -> Iterator[tuple[Any, list[Any]]]:
         """The file, and its fields under `keys`."""
-        # Opened here first, for the system's own word on a missing or unreadable file.
-        path.open("rb").close()
-        try:
-            with safetensors.safe_open(path, framework=framework) as file:
-                metadata = file.metadata() or {}
-                if metadata.get("format") not in (self.name, *self.siblings):
-                    raise FileError(f"it is not {self.holds}")
-                if json.loads(metadata["version"]) not in range(1, self.newest + 1):
-                    raise FileError(
-                        f"it has format version {metadata['version']}, and this tilemul reads "
-                        f"versions 1 to {self.newest}; a newer tilemul may read it"
-                    )
-                yield file, [json.loads(metadata[key]) for key in keys]
-        except safetensors.SafetensorError as error:
-            raise FileError(f"it is damaged: {error}") from None
-        except KeyError as error:
-            raise FileError(f"it lacks {error}") from None
+        with damage_as_error(path), safetensors.safe_open(path, framework=framework) as file:
+            metadata = file.metadata() or {}
+            if metadata.get("format") not in (self.name, *self.siblings):
+                raise FileError(f"it is not {self.holds}")
+            if json.loads(metadata["version"]) not in range(1, self.newest + 1):
+                raise FileError(
+                    f"it has format version {metadata['version']}, and this tilemul reads "
+                    f"versions 1 to {self.newest}; a newer tilemul may read it"
+                )
+            yield file, [json.loads(metadata[key]) for key in keys]
 
 
 _INT8_FORMAT = Format(name="tilemul.QuantizedMatrix", holds="a matrix saved by tilemul.write")

@@ -10,8 +10,10 @@ import tilemul as tm
 from tilemul._base import _core
 from tilemul._base.dtypes import NumPyArray
 from tilemul._base.storage import naming, printable
+from tilemul._io import files, model_files
 from tilemul.cli import guards, plots
 from tilemul.cli.console import progress, say, say_json, say_table, times
+from tilemul.cli.describe_model import describe_model
 from tilemul.cli.entries import contents_of
 from tilemul.cli.options import BlockOption, JsonOption, PlotOption
 
@@ -39,7 +41,9 @@ def _say_picture(entries: _core.Entries) -> None:
 
 
 def inspect(
-    file: Annotated[Path, typer.Argument(help="A matrix in any format that tilemul reads.")],
+    file: Annotated[
+        Path, typer.Argument(help="A matrix in any format, or a saved model's file or folder.")
+    ],
     block: BlockOption = "auto",
     size: Annotated[
         int | None,
@@ -50,10 +54,15 @@ def inspect(
 ) -> None:
     """Show which block suits a matrix. Gives the fill of each block size, and a picture.
 
-    Only mask text needs --block.
+    Only mask text needs --block. For a model, it lists the sparse and int8 layers.
     """
     guards.check_outputs([file], {"--plot": plot})
     plots.prepare(plot)
+    if file.is_dir() or files.extension_of(file) == ".safetensors":
+        layers, total_bytes = model_files.layers_in(file)
+        if layers or file.is_dir():
+            describe_model(file, layers, total_bytes, plot, as_json=as_json)
+            return
     with progress("Reading"):
         matrix = contents_of(file, block)
         entries = matrix.entries

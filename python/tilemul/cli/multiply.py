@@ -1,6 +1,5 @@
 """`tilemul multiply`."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -17,30 +16,6 @@ from tilemul._io import files, numpy_files
 from tilemul.cli import guards, tables
 from tilemul.cli.console import progress, say, times
 from tilemul.cli.options import BlockOption, DTypeOption, parse_block
-
-
-def _holds_array(path: Path, *, may_be_mask: bool) -> bool:
-    """Whether it is a dense array or a table. A .txt file may also hold either sparse format."""
-    if files.extension_of(path) != ".txt":
-        return files.extension_of(path) == ".npy" or tables.has_extension(path)
-    with naming(path, "read"), files.open_text(path) as stream:
-        if files.has_banner(stream):
-            return False
-    try:
-        files.read_loosely(path, (1, 1))
-    except tm.FileError as as_mask:
-        if may_be_mask:
-            try:
-                tables.read(path, rounds=True)
-            except tm.FileError as as_table:
-                raise tm.FileError(f"{as_table}. Nor is it mask text: {as_mask}") from None
-        return True
-    # A few small tables, such as 1 1 1, are valid masks too.
-    if not may_be_mask:
-        with suppress(tm.FileError):
-            tables.read(path, rounds=True)
-            return True
-    return False
 
 
 def _read_array(path: Path, dtype: str | None) -> NumPyArray:
@@ -72,9 +47,7 @@ def _read_as_sparse(
 ) -> tm.BlockMatrix:
     if not (is_array and tables.has_extension(path)):
         return files.read_floats(path, block or "auto", dtype, size)
-    table = tables.read(path, rounds=dtype is not None)
-    with naming(path, "read"):
-        return files.from_array(path, table, block, dtype, size)
+    return tables.read_matrix(path, block, dtype, size)
 
 
 def _is_finite(array: NumPyArray) -> bool:
@@ -106,8 +79,8 @@ def multiply(
     dtype = dtypes.optional_name(dtype, "--dtype")
     sides = parse_block(block)
     with progress("Reading"):
-        b_is_array = _holds_array(b, may_be_mask=sides is not None)
-        a_is_array = _holds_array(a, may_be_mask=sides is not None or b_is_array)
+        b_is_array = tables.holds_array(b, may_be_mask=sides is not None)
+        a_is_array = tables.holds_array(a, may_be_mask=sides is not None or b_is_array)
         sparse_first = b_is_array or not a_is_array
         sparse_file, dense_file = (a, b) if sparse_first else (b, a)
         is_array = a_is_array or b_is_array

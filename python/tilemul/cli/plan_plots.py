@@ -9,9 +9,10 @@ import tilemul as tm
 from tilemul._base.arguments import import_extra
 from tilemul._base.dtypes import NumPyArray
 from tilemul._report.histograms import Histogram, histograms_of
-from tilemul.cli.plots import new_figure, save_figure
+from tilemul.cli.plots import add_legend, new_figure, save_figure
 
 _MOST_CELLS = 256
+_MOST_IN_LEGEND = 20
 # Matplotlib's tab20, with its strong colours before its pale ones.
 _COLOURS = [*range(0, 20, 2), *range(1, 20, 2)]
 
@@ -41,8 +42,12 @@ def _draw_pattern(axes: Any, plan: tm.Plan) -> None:
     pieces = len(schedule.boundaries) - 1
     where = f", piece 1 of {pieces:,}" if pieces > 1 else ""
     repeats = "; colours repeat" if len(used) > len(palette) else ""
-    axes.set_title(f"{plan.method}{where}: {len(used):,} tiles{repeats}", fontsize=10)
-    axes.set(xlabel="block column", ylabel="block row")
+    axes.set(
+        xlabel=f"block column\n{plan.method}{where}: {len(used):,} tiles{repeats}",
+        ylabel="block row",
+    )
+    shown = zip(used[:_MOST_IN_LEGEND], palette, strict=False)
+    add_legend(axes, {f"tile {tile}": colour for tile, colour in shown}, columns=5)
 
 
 def _draw_histogram(axes: Any, histogram: Histogram) -> None:

@@ -8,6 +8,7 @@ from tilemul import ArgumentError
 from tilemul._base.arguments import Sides, import_extra
 from tilemul._base.dtypes import NumPyArray
 from tilemul._base.storage import naming, write_file
+from tilemul._io.model_files import Layer
 from tilemul.cli.console import times
 
 _FORMATS = (".png", ".svg", ".pdf")
@@ -32,6 +33,21 @@ def new_figure(title: str, size: tuple[float, float]) -> Any:
     return figure
 
 
+def add_legend(axes: Any, colours: dict[str, Any], columns: int = 3) -> None:
+    """Above the axes: what each colour stands for, and then the lines that have a label."""
+    patch = import_extra("matplotlib.patches", "plot").Patch
+    handles = [patch(color=colour, label=label) for label, colour in colours.items()]
+    handles += axes.get_legend_handles_labels()[0]
+    axes.legend(
+        handles=handles,
+        loc="lower center",
+        bbox_to_anchor=(0.5, 1),
+        ncols=columns,
+        fontsize=8,
+        frameon=False,
+    )
+
+
 def save_figure(figure: Any, path: Path) -> None:
     picture = io.BytesIO()
     with naming(path, "write"):
@@ -46,7 +62,9 @@ def draw_pattern(
     picture, bars = figure.subplots(1, 2)
     extent = (0, max(shape[1], 1), max(shape[0], 1), 0)
     # The root keeps the thin regions visible beside the full ones.
-    picture.imshow(density**0.5, cmap="Greys", vmin=0, extent=extent, aspect="auto")
+    shades = import_extra("matplotlib.colors", "plot").PowerNorm(0.5, 0, 100 * density.max() or 1)
+    image = picture.imshow(100 * density, cmap="Greys", norm=shades, extent=extent, aspect="auto")
+    figure.colorbar(image, label="entries (% of the elements)")
     picture.set(xlabel="column", ylabel="row")
     blocks = report["blocks"]
     colours = [_OURS if each["block"] == report["suggested_block"] else _OTHERS for each in blocks]
@@ -57,7 +75,20 @@ def draw_pattern(
     )
     bars.bar_label(drawn, fmt="%.0f")
     bars.tick_params(axis="x", labelsize=8)
-    bars.set(xlabel=f"block (suggested: {times(report['suggested_block'])})", ylabel="fill (%)")
+    bars.set(xlabel="block", ylabel="fill (%)")
+    add_legend(bars, {f"suggested: {times(report['suggested_block'])}": _OURS, "others": _OTHERS})
+    save_figure(figure, path)
+
+
+def draw_layers(path: Path, title: str, layers: list[Layer]) -> None:
+    figure = new_figure(title, (9, min(1.6 + 0.18 * len(layers), 60)))
+    axes = figure.subplots()
+    colours = [_OURS if layer.dtype == "int8" else _OTHERS for layer in layers]
+    axes.barh(range(len(layers)), [100 * layer.density for layer in layers], color=colours)
+    names = [layer.name for layer in layers]
+    axes.set_yticks(range(len(layers)), names, fontsize=7, parse_math=False)
+    axes.set(xlabel="blocks kept (%)", xlim=(0, 100), ylim=(len(layers) - 0.4, -0.6))
+    add_legend(axes, {"int8": _OURS, "floats": _OTHERS})
     save_figure(figure, path)
 
 
@@ -73,7 +104,7 @@ def draw_speeds(path: Path, title: str, report: dict[str, Any]) -> None:
     axes.axvline(report["peak_gflops"], color="black", linestyle=":", label="measured limit")
     axes.invert_yaxis()
     axes.set(xlabel="useful GFLOP/s")
-    axes.legend(loc="lower right")
+    add_legend(axes, {"tilemul": _OURS, "other libraries": _OTHERS})
     save_figure(figure, path)
 
 
@@ -81,10 +112,10 @@ def draw_compression(path: Path, title: str, report: dict[str, Any]) -> None:
     figure = new_figure(title, (12, 3.6))
     search, *panels = figure.subplots(1, 4, width_ratios=(2, 1, 1, 1))
     trials = sorted((100 * each["sparsity"], each["quality"]) for each in report["trials"])
-    search.plot(*zip(*trials, strict=True), "o-", color=_OURS)
+    search.plot(*zip(*trials, strict=True), "o-", color=_OURS, label="trials")
     search.axvline(100 * report["sparsity"], color="black", linestyle=":", label="chosen")
     search.set(xlabel="sparsity (%)", ylabel=f"{report['measure']} in the trials", xlim=(-5, 100))
-    search.legend()
+    add_legend(search, {})
     quantities = (
         ("quality", report["measure"], 1),
         ("batch_seconds", f"ms for {times(report['shapes']['batch'])} tokens", 1e3),
@@ -95,4 +126,5 @@ def draw_compression(path: Path, title: str, report: dict[str, Any]) -> None:
         heights = [scale * report[side][key] for side in sides]
         axes.bar_label(axes.bar(sides, heights, color=(_OTHERS, _OURS)), fmt="%.4g")
         axes.set(ylabel=label, ymargin=0.1)
+    add_legend(panels[1], {"original": _OTHERS, "compressed": _OURS})
     save_figure(figure, path)

@@ -1,6 +1,7 @@
 """Tables of numbers in text, which NumPy reads and writes."""
 
 import io
+from contextlib import suppress
 from decimal import Decimal
 from itertools import chain
 from pathlib import Path
@@ -8,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tilemul import FileError
+from tilemul import BlockMatrix, FileError
 from tilemul._base import dtypes
+from tilemul._base.arguments import Sides
 from tilemul._base.dtypes import NumPyArray
 from tilemul._base.storage import naming, write_file
 from tilemul._io import files
@@ -70,6 +72,38 @@ def read(path: Path, *, rounds: bool) -> NumPyArray:
             ) from None
         _check_large_values(path, table, rounds=rounds)
         return table
+
+
+def read_matrix(
+    path: Path, block: Sides | None, dtype: str | None, size: int | None
+) -> BlockMatrix:
+    table = read(path, rounds=dtype is not None)
+    with naming(path, "read"):
+        return files.from_array(path, table, block, dtype, size)
+
+
+def holds_array(path: Path, *, may_be_mask: bool) -> bool:
+    """Whether it is a dense array or a table. A .txt file may also hold either sparse format."""
+    if files.extension_of(path) != ".txt":
+        return files.extension_of(path) == ".npy" or has_extension(path)
+    with naming(path, "read"), files.open_text(path) as stream:
+        if files.has_banner(stream):
+            return False
+    try:
+        files.read_loosely(path, (1, 1))
+    except FileError as as_mask:
+        if may_be_mask:
+            try:
+                read(path, rounds=True)
+            except FileError as as_table:
+                raise FileError(f"{as_table}. Nor is it mask text: {as_mask}") from None
+        return True
+    # A few small tables, such as 1 1 1, are valid masks too.
+    if not may_be_mask:
+        with suppress(FileError):
+            read(path, rounds=True)
+            return True
+    return False
 
 
 def write(path: Path, array: NumPyArray) -> None:

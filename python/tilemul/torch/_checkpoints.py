@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from tilemul._base import arguments
 from tilemul._base.storage import PathLike, naming, to_path, write_file
 from tilemul._core import ArgumentError, Error, FileError
-from tilemul._io.safetensors_files import Format
+from tilemul._io.model_files import FORMAT
 from tilemul._pattern import Pattern
 from tilemul._quantized import QuantizedMatrix
 from tilemul._torch_ops.blocks import without_absent
@@ -21,7 +21,6 @@ from tilemul.torch._linear import BlockSparseLinear, Model
 from tilemul.torch._quantized_linear import QuantizedLinear, saved_matrix
 from tilemul.torch._structure import INDEX_ENTRIES, MASKS, saved_pattern
 
-_FORMAT = Format(name="tilemul.model", holds="a model saved by tilemul.torch.save_model")
 _STORED = (*INDEX_ENTRIES, "values")
 _OPTIONAL = (MASKS, "scales")
 
@@ -42,7 +41,25 @@ def _stored_entries(model: nn.Module, layers: list[str]) -> dict[str, Any]:
 
 
 def save_model(model: nn.Module, path: PathLike) -> None:
-    """The state dict, with tied tensors once. The file appears whole or not at all."""
+    """Saves a model's state, with its sparse and int8 layers, for `load_model`.
+
+    The file is in the safetensors format, and holds tied tensors once. It appears whole or not at
+    all.
+
+    Args:
+        model: The model.
+        path: The file. One that exists is replaced.
+
+    Raises:
+        ArgumentError: An entry of the state dict is not a dense tensor with data, as on the meta
+            device.
+        FileError: The file cannot be written.
+
+    Examples:
+        >>> from torch import nn
+        >>> from tilemul.torch import quantize_, save_model
+        >>> save_model(quantize_(nn.Linear(16, 16)), "model.safetensors")
+    """
     modules = arguments.instance(model, nn.Module, "model").named_modules(remove_duplicate=False)
     ours = {name: module for name, module in modules if dense_layers.is_compressed(module)}
     layers = list(ours)
@@ -62,14 +79,14 @@ def save_model(model: nn.Module, path: PathLike) -> None:
             if name in owners:
                 stored[name] = without_absent(stored[name], owners[name].pattern._indices)
     has_masks = not {_key(name, MASKS) for name in layers}.isdisjoint(stored)
-    metadata = _FORMAT.metadata(has_masks=has_masks, layers=layers, aliases=aliases)
+    metadata = FORMAT.metadata(has_masks=has_masks, layers=layers, aliases=aliases)
     file = to_path(path)
     with naming(file, "write"):
         write_file(file, safetensors.torch.save(stored, metadata))
 
 
 def _read(path: Path) -> tuple[dict[str, Tensor], list[str]]:
-    with _FORMAT.opened(path, "pt", "layers", "aliases") as (file, (layers, aliases)):
+    with FORMAT.opened(path, "pt", "layers", "aliases") as (file, (layers, aliases)):
         state = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         state |= {name: state[first] for name, first in dict(aliases).items()}
     return state, list(map(str, layers))
@@ -130,9 +147,30 @@ def _check_same_entries(state: dict[str, Tensor], wanted: dict[str, Tensor]) -> 
 
 
 def load_model(model: Model, path: PathLike) -> Model:
-    """Makes layers sparse or int8 as they were saved, and loads all into the model's own types.
+    """Loads what `save_model` wrote into a model of the same architecture, in place.
 
-    The model may be dense, or have other patterns. If the file does not fit, it stays as it is.
+    Layers become sparse or int8 as they were when saved. Float tensors are converted to the model's
+    own types.
+
+    Args:
+        model: The model to load into. It may be dense or have other patterns, but must not be on
+            the meta device.
+        path: The file.
+
+    Returns:
+        The same model.
+
+    Raises:
+        FileError: The file is missing or damaged, or does not fit the model. The model is then
+            unchanged.
+
+    Examples:
+        >>> from torch import nn
+        >>> from tilemul.torch import BlockSparseLinear, load_model, save_model
+        >>> pruned = BlockSparseLinear.from_linear(nn.Linear(16, 16), block=4, sparsity=0.5)
+        >>> save_model(pruned, "model.safetensors")
+        >>> load_model(nn.Linear(16, 16), "model.safetensors").pattern == pruned.pattern
+        True
     """
     modules = dict(
         arguments.instance(model, nn.Module, "model").named_modules(remove_duplicate=False)

@@ -1,0 +1,90 @@
+"""`tilemul convert`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+
+import tilemul as tm
+from tilemul._base import dtypes
+from tilemul._base.arguments import Sides
+from tilemul._base.storage import naming, printable
+from tilemul._io import files, numpy_files
+from tilemul.cli import guards, tables
+from tilemul.cli.console import progress, say, times
+from tilemul.cli.options import BlockOption, parse_block
+
+
+def _read(path: Path, block: Sides | None, dtype: str | None) -> tm.BlockMatrix:
+    is_array = tables.holds_array(path, may_be_mask=block is not None)
+    if is_array and tables.has_extension(path):
+        return tables.read_matrix(path, block, dtype, None)
+    return files.read_floats(path, block or "auto", dtype)
+
+
+def _read_int8(path: Path, block: Sides | None) -> tm.QuantizedMatrix | None:
+    """An int8 file that needs no new blocks, and so no second rounding."""
+    if files.extension_of(path) != ".safetensors":
+        return None
+    stored = tm.read(path, block or "auto")
+    return stored if isinstance(stored, tm.QuantizedMatrix) else None
+
+
+def _ones(matrix: tm.BlockMatrix) -> tm.BlockMatrix:
+    pattern = matrix._present
+    ones = tm.BlockMatrix(pattern, np.ones((pattern.num_blocks, *pattern.block), np.float32))
+    return ones.T if matrix.is_transposed else ones
+
+
+def _write(path: Path, extension: str | None, matrix: tm.BlockMatrix, *, is_bsr: bool) -> None:
+    is_single = matrix.pattern.groups is None and matrix.values.ndim == 3
+    if extension in (None, ".npy"):
+        guards.check_dense(printable(path), matrix.shape, matrix.pattern.nnz)
+    if extension is None:
+        tables.write(path, matrix.to_dense())
+    elif extension == ".npz" and is_single and not is_bsr:
+        # The block that tilemul chose for this machine is no part of the data.
+        with naming(path, "write"):
+            numpy_files.save_sparse(path, matrix.to_scipy().tocsr())
+    else:
+        tm.write(path, matrix)
+
+
+def convert(
+    source: Annotated[Path, typer.Argument(help="A matrix in any format, or a table.")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="Its extension names the format.")
+    ],
+    block: BlockOption = "auto",
+    dtype: Annotated[
+        str | None, typer.Option(metavar="T", help="Round to a float or complex type, or int8.")
+    ] = None,
+    pattern: Annotated[
+        bool, typer.Option("--pattern", help="Drop the values, as .smtx and .txt need.")
+    ] = False,
+) -> None:
+    """Write a matrix in another format, block or type."""
+    guards.check_outputs([source], {"--output": output})
+    is_table = tables.has_extension(output) and files.extension_of(output) is None
+    extension = None if is_table else files.extension_to_write(output)
+    sides = parse_block(block)
+    if extension == ".txt" and sides is None:
+        raise tm.ArgumentError("mask text needs --block; for a table of numbers, use .csv or .tsv")
+    if dtype == "int8" and extension != ".safetensors":
+        raise tm.ArgumentError("--dtype int8 needs an output named .safetensors")
+    floats = None if dtype == "int8" else dtypes.optional_name(dtype, "--dtype")
+    may_stay_int8 = extension == ".safetensors" and floats is None and not pattern
+    with progress("Converting"):
+        if may_stay_int8 and (stored := _read_int8(source, sides)) is not None:
+            tm.write(output, stored)
+            shape, kind = stored.shape, "int8"
+        else:
+            matrix = _read(source, sides, floats)
+            matrix = _ones(matrix) if pattern else matrix
+            shape, kind = matrix.shape, dtype or dtypes.NAMES[matrix.dtype]
+            if dtype == "int8":
+                tm.write(output, matrix.quantize())
+            else:
+                _write(output, extension, matrix, is_bsr=sides is not None)
+    say(f"{printable(output)}: {times(shape)}, {'without values' if pattern else kind}")
