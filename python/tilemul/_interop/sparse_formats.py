@@ -99,9 +99,8 @@ def _from_diagonals(sparse: Any, *, rounds: bool) -> Source:
 
 def from_dense(dense: NumPyArray) -> Source:
     if dense.ndim != 2:
-        raise ShapeError(
-            f"block='auto' needs a single matrix, not shape {dense.shape}; give a block"
-        )
+        advice = "give a block" if dense.ndim == 3 else "expected two axes"
+        raise ShapeError(f"block='auto' needs a single matrix, not shape {dense.shape}; {advice}")
     rows, cols = np.nonzero(dense)
     return from_entries(dense.shape, rows, cols, dense[rows, cols])
 

@@ -157,25 +157,20 @@ template <class V>
 
 /// Lane i of the result is the sum of all lanes of rows[i], for kCount up to kLanes. Each round
 /// halves the vectors, so a sum takes about three instructions, and not 2·log2(kLanes).
-template <class V, int kCount>
+/// The recursion takes the vectors kStep·i + kFirst, and interleaves their lanes.
+template <class V, int kCount, int kStep = 1, int kFirst = 0>
 [[gnu::always_inline]] static inline typename V::Vec lane_sums(const typename V::Vec* rows) {
-  using Vec = typename V::Vec;
-  constexpr bool kHasHalves = requires { V::low_halves(rows[0], rows[0]); };
-  // The vectors from kStep·i + first on, with their lanes interleaved.
-  const auto merged = [&]<int kStep>(const auto& self, Constant<kStep>, int first)
-                          __attribute__((always_inline))
-                              ->Vec {
-    if constexpr (kStep == V::kLanes) {
-      return rows[first];
-    } else {
-      const Vec a = self(self, Constant<2 * kStep>{}, first);
-      const Vec b = first + kStep < kCount ? self(self, Constant<2 * kStep>{}, first + kStep) : a;
-      if constexpr (kHasHalves && 2 * kStep == V::kLanes)
-        return V::low_halves(a, b) + V::high_halves(a, b);
-      return V::zip_low(a, b) + V::zip_high(a, b);
-    }
-  };
-  return merged(merged, Constant<1>{}, 0);
+  if constexpr (kStep == V::kLanes) {
+    return rows[kFirst];
+  } else {
+    const typename V::Vec a = lane_sums<V, kCount, 2 * kStep, kFirst>(rows);
+    typename V::Vec b = a;
+    if constexpr (kFirst + kStep < kCount)
+      b = lane_sums<V, kCount, 2 * kStep, kFirst + kStep>(rows);
+    if constexpr (2 * kStep == V::kLanes && requires { V::low_halves(a, b); })
+      return V::low_halves(a, b) + V::high_halves(a, b);
+    return V::zip_low(a, b) + V::zip_high(a, b);
+  }
 }
 
 }  // namespace tilemul::cpu::kernels
