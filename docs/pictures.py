@@ -145,8 +145,8 @@ def headline() -> Figure:
     figure.suptitle(
         "DistilBERT on two cores: speed over the best dense engine, and accuracy on SST-2"
     )
-    colours = [Patch(color=ENTRY, label="tilemul"), Patch(color=DENSE, label="dense engines")]
-    axes.legend(handles=colours, loc="lower right", frameon=False)
+    legend = [Patch(color=ENTRY, label="tilemul"), Patch(color=DENSE, label="dense engines")]
+    axes.legend(handles=legend, loc="lower right", frameon=False)
     return figure
 
 

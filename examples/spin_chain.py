@@ -28,7 +28,7 @@ def acting_at(site: int, operator: Any, spins: int) -> Any:
 
 def evolve(spins: int, steps: int, with_tilemul: bool) -> float:
     """How much of the first pattern is left at the end, from 1 to -1."""
-    h = sum(acting_at(site, BOND, spins) for site in range(spins - 1))
+    h: Any = sum(acting_at(site, BOND, spins) for site in range(spins - 1))
     h += sum(acting_at(site, 0.7 * X, spins) for site in range(spins))
     if with_tilemul:
         h = tm.BlockMatrix.from_scipy(h)  # The one line.

@@ -113,8 +113,7 @@ BlockMatrix read(const fs::path& path, const ReadOptions& options) {
       fail<FileError>(source, ": it has ", block, " blocks, not ", *options.block);
     return options.dtype ? matrix.astype(*options.dtype) : matrix;
   }
-  std::ifstream file(path, std::ios::binary);
-  if (!file) refuse_by_errno(source, "read");
+  std::ifstream file = open_to_read(path);
   return read(file, format, source, options);
 }
 

@@ -49,8 +49,19 @@ void refuse_by_errno(std::string_view source, std::string_view action) {
   fail<FileError>(source, ": cannot ", action, " it: ", cause);
 }
 
-std::string contents_of(const fs::path& path) {
+std::ifstream open_to_read(const fs::path& path) {
   std::ifstream file(path, std::ios::binary);
+  if (!file) refuse_by_errno(path.string(), "read");
+  // libc++ would read a folder as an empty file.
+  if (std::error_code ignored; fs::is_directory(path, ignored)) {
+    errno = EISDIR;
+    refuse_by_errno(path.string(), "read");
+  }
+  return file;
+}
+
+std::string contents_of(const fs::path& path) {
+  std::ifstream file = open_to_read(path);
   std::string text;
   std::vector<char> buffer(std::size_t{1} << 16);
   while (file.read(buffer.data(), std::ssize(buffer)).gcount() > 0)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <fstream>
 #include <functional>
 #include <ostream>
 #include <string>
@@ -8,6 +9,8 @@
 namespace tilemul {
 
 [[noreturn]] void refuse_by_errno(std::string_view source, std::string_view action);
+
+std::ifstream open_to_read(const std::filesystem::path& path);
 
 std::string contents_of(const std::filesystem::path& path);
 

@@ -18,7 +18,12 @@ std::string concat(const Parts&... parts) {
   // A stream would otherwise hide a lack of memory, and cut the text short.
   stream.exceptions(std::ios::badbit);
   stream.imbue(std::locale::classic());
-  (stream << ... << parts);
+  try {
+    (stream << ... << parts);
+  } catch (const std::ios::failure&) {
+    // libc++ reports a lack of memory in this way.
+    throw std::bad_alloc();
+  }
   return stream.str();
 }
 

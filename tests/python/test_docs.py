@@ -1,4 +1,4 @@
-"""The code in the docs works. That for GPUs, ranks and whole models is run beside their own tests."""
+"""The code in the docs works. That for GPUs, ranks and whole models is run by their own tests."""
 
 import re
 import shlex

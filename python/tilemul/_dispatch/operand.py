@@ -110,10 +110,9 @@ class SparseOperand(NotAnArray):
         zero_fill, transposed = cell is not None and cell[0] is values, self._transposed
         if zero_fill and transposed == sparse_first and values.size >= _FEW_ELEMENTS:
             return None
-        result: NumPyArray | None = _core.multiply_arrays(
+        return _core.multiply_arrays(  # type: ignore[return-value]
             self._pattern._core, values, transposed, zero_fill, x, sparse_first, np.empty
         )
-        return result
 
     def _packed_by_columns(self, matrix: _core.Matrix) -> _core.BoundProduct | None:
         """For a vector, from the second time on that one is multiplied down the stored columns.

@@ -41,7 +41,7 @@ def plain_matmul(
         or compat.is_intercepted()
     ):
         return None
-    result: Tensor | None = _tensors.matmul(
+    result: Tensor | None = _tensors.matmul(  # type: ignore[assignment]
         pattern._core, dense, values, bias, transposed, sparse_first
     )
     if (

@@ -97,7 +97,8 @@ def matmul_backward(ctx: Any, grad: Tensor) -> Gradients:
             bias.shape
         )
     grad = grad.to(dense.dtype)
-    matmul, sampled_matmul = ops.matmul, ops.sampled_matmul
+    matmul: Any = ops.matmul
+    sampled_matmul: Any = ops.sampled_matmul
     if are_plain(grad, dense, values):
         matmul, sampled_matmul = (
             partial(compat.never_traced, KERNELS[each]) for each in ("matmul", "sampled_matmul")

@@ -20,7 +20,7 @@ class Reference:
         # Each part of a complex product is a sum of two.
         terms = terms * (2 if x.dtype.kind == "c" else 1)
         with np.errstate(over="ignore"):
-            self._magnitude = (terms + 1) * (abs(wide) @ abs(operand))
+            self._magnitude = (terms + 1) * (abs(wide) @ np.abs(operand))
         # In int8, an element of the operand errs by at most half a step of its column.
         ranges = operand.real.max(axis=0, initial=0) - operand.real.min(axis=0, initial=0)
         self._slack = abs(wide).sum(axis=1), ranges / 500
