@@ -92,7 +92,8 @@ def test_the_tutorial_on_compressing(compress, tilemul, capsys):
     Path("text.txt").rename("reviews.txt")
     assert "60% sparse in 4x4 blocks, int8" in tilemul(*first)
     report = json.loads(tilemul(*second, "--json"))
-    assert report["density"] == pytest.approx(0.4, abs=0.02)
+    # The pooler stays whole, and is a ninth of the weights.
+    assert report["density"] == pytest.approx((8 * 0.4 + 1) / 9, abs=0.01)
     assert {each["dtype"] for each in report["layers"]} == {"int8"}
     exec("\n".join(code_in(page, "python")), {})
     assert capsys.readouterr().out.count("'label'") == 2

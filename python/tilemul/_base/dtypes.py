@@ -81,6 +81,13 @@ def check_no_overflow(original: NumPyArray, converted: NumPyArray) -> None:
         raise DTypeError(f"the value {lost[0]!s} is too large for {converted.dtype}")
 
 
+def real(array: NumPyArray, argument: str) -> NumPyArray:
+    """Checked before promotion, after which the core would blame another operand."""
+    if array.dtype.kind == "c":
+        raise DTypeError(f"{argument} has dtype {array.dtype}; here it must be real")
+    return array
+
+
 def check_convertible(own: np.dtype[Any], other: np.dtype[Any]) -> None:
     if own.kind == "c" and other.kind != "c":
         raise DTypeError(f"the values are complex, and {other} would drop their imaginary parts")
