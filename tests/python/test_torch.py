@@ -14,12 +14,17 @@ pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
 def test_tensors_give_tensors_with_the_bits_of_arrays(dtype):
     w = random_matrix().astype(dtype)
     x = torch.from_numpy(normal((9, 50))).to(dtype)
-    expected = (x.double().numpy().astype(w.dtype) @ w.T).astype(np.float64)
+    array = x.double().numpy().astype(w.dtype)
     as_tensor = tm.BlockMatrix.from_dense(torch.from_numpy(dense_of(w)).to(dtype), 4)
     assert as_tensor.dtype == as_tensor.to_dense().dtype == dtype
-    for result in x @ w.T, x @ as_tensor.T, as_tensor.T.bind(9, "dense_sparse")(x):
+    # A plan for exactly this size may take another kernel than the one that @ keeps.
+    for result, expected in (
+        (x @ w.T, array @ w.T),
+        (x @ as_tensor.T, array @ w.T),
+        (as_tensor.T.bind(9, "dense_sparse")(x), w.T.bind(9, "dense_sparse")(array)),
+    ):
         assert result.dtype == dtype
-        assert np.array_equal(result.double().numpy(), expected)
+        assert np.array_equal(result.double().numpy(), expected.astype(np.float64))
     assert tm.sampled_matmul(x.T[:40], x, w.pattern).values.dtype == dtype
 
 

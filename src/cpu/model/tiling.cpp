@@ -440,7 +440,7 @@ SampledTiling choose_sampled_tiling(const CanonicalProblem& problem, const Targe
 int useful_threads(double cycles, const Target& target) {
   // Once there is a team, a further thread adds less to its start.
   const double starts = cycles / (kTeamCycles * sharing_slowdown());
-  const double threads = std::max(starts, 2 * starts - 2);
+  const double threads = std::max(starts, 2 + 2 * sharing_slowdown() * (starts - 2));
   return static_cast<int>(std::clamp(threads, 1.0, static_cast<double>(target.tiles)));
 }
 
