@@ -77,7 +77,11 @@ class Algebra {
   [[nodiscard]] const Primitives& primitives() const { return primitives_; }
   [[nodiscard]] const EpilogueWriter& writer() const { return writer_; }
   [[nodiscard]] const PairKernels& pairs() const { return *pairs_; }
-  void take_dots(const SddmmArgs& args) const { dots_.run(args); }
+  void take_dots(SddmmArgs args) const {
+    // The same queries meet the next keys.
+    args.later_lhs = args.lhs;
+    dots_.run(args);
+  }
   [[nodiscard]] Index lanes() const { return lanes_; }
   [[nodiscard]] int vectors(Index cols) const { return static_cast<int>(ceil_div(cols, lanes_)); }
 
