@@ -81,11 +81,11 @@ def check_no_overflow(original: NumPyArray, converted: NumPyArray) -> None:
         raise DTypeError(f"the value {lost[0]!s} is too large for {converted.dtype}")
 
 
-def real(array: NumPyArray, argument: str) -> NumPyArray:
-    """Checked before promotion, after which the core would blame another operand."""
-    if array.dtype.kind == "c":
-        raise DTypeError(f"{argument} has dtype {array.dtype}; here it must be real")
-    return array
+def check_real(types: dict[str, np.dtype[Any]]) -> None:
+    """By their arguments' names, before promotion: after it the core would blame another one."""
+    for argument, dtype in types.items():
+        if dtype.kind == "c":
+            raise DTypeError(f"{argument} has dtype {dtype}; here it must be real")
 
 
 def check_convertible(own: np.dtype[Any], other: np.dtype[Any]) -> None:
