@@ -203,9 +203,8 @@ def attention(
         return results if return_lse else results[0]
 
     call = call_for(q, k, v, terms)
-    inputs = [
-        dtypes.real(call.read(x, name), name) for x, name in zip((q, k, v), "qkv", strict=True)
-    ]
+    inputs = [call.read(each, name) for each, name in zip((q, k, v), "qkv", strict=True)]
+    dtypes.check_real({name: each.dtype for name, each in zip("qkv", inputs, strict=True)})
     dtype = dtypes.promoted(dtypes.promoted(inputs[0].dtype, inputs[1].dtype), inputs[2].dtype)
     queries, keys, values = (to_core(each.astype(dtype, copy=False)) for each in inputs)
     shape = _core.attention_shape(queries.shape, keys.shape, values.shape)

@@ -18,7 +18,8 @@ from tilemul._ops.attention import Causal, causal_name
 
 def _select(q: Array, k: Array, settings: tuple[Any, ...], positions: tuple[Any, ...]) -> Array:
     call = call_for(q, k)
-    inputs = dtypes.real(call.read(q, "q"), "q"), dtypes.real(call.read(k, "k"), "k")
+    inputs = call.read(q, "q"), call.read(k, "k")
+    dtypes.check_real({"q": inputs[0].dtype, "k": inputs[1].dtype})
     dtype = dtypes.promoted(inputs[0].dtype, inputs[1].dtype)
     queries, keys = (to_core(each.astype(dtype, copy=False)) for each in inputs)
     batch = _core.attention_shape(queries.shape, keys.shape, keys.shape)[0]

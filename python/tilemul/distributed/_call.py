@@ -58,7 +58,7 @@ class RankCall(arrays.HostCall):
         with self.ranks:
             blocks = arrays.as_floats(on_host(values, "values"), "values")
             dense = arrays.as_numpy(on_host(x, "the operand"), "the operand")
-            dtypes.real(dense, "the operand")
+            dtypes.check_real({"the operand": dense.dtype})
         promotes = dense.dtype != blocks.dtype and not is_tensor(x)
         if promotes:
             # One rank's odd type is a mistake, so all must have it.
