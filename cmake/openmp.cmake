@@ -1,4 +1,4 @@
-# The threads. Without OpenMP the library runs on one, or on the caller's own pool.
+# OpenMP lets the library share its threads with the program. Without it, the library starts its own.
 
 set(TILEMUL_HAS_OPENMP OFF)
 if(NOT TILEMUL_OPENMP)
@@ -12,7 +12,7 @@ if(OpenMP_CXX_FOUND)
   set(TILEMUL_HAS_OPENMP ON)
   target_link_libraries(tilemul PRIVATE OpenMP::OpenMP_CXX)
 elseif(wanted STREQUAL "AUTO")
-  message(WARNING "OpenMP was not found, so tilemul will run on one thread. ${advice}")
+  message(STATUS "OpenMP was not found, so tilemul will start threads of its own. ${advice}")
 else()
   message(FATAL_ERROR "OpenMP was not found. ${advice}")
 endif()

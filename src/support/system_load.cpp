@@ -1,6 +1,7 @@
 #include "support/system_load.hpp"
 
 #include <fcntl.h>
+#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,6 +11,7 @@
 #include <limits>
 #include <string>
 #include <string_view>
+#include <thread>
 
 #include "tilemul/types.hpp"
 
@@ -64,5 +66,34 @@ std::optional<int> cpu_quota(const std::filesystem::path& root) {
   }
   return least == kUnlimited ? std::nullopt : std::optional(static_cast<int>(least));
 }
+
+int allowed_processors() {
+#ifdef __linux__
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
+#endif
+  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+}
+
+#ifdef __linux__
+
+int current_processor() { return sched_getcpu(); }
+
+void leave_processor(int processor) {
+  cpu_set_t allowed;
+  if (sched_getcpu() != processor || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(processor, &others);
+  // The first call moves the thread, and the second leaves the scheduler free again.
+  if (sched_setaffinity(0, sizeof others, &others) == 0)
+    sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
+#else
+
+int current_processor() { return -1; }
+void leave_processor(int /*processor*/) {}
+
+#endif
 
 }  // namespace tilemul

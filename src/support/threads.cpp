@@ -1,38 +1,65 @@
 #include "support/threads.hpp"
 
+#include <pthread.h>
+
 #include <algorithm>
+#include <cstdlib>
 #include <exception>
 #include <vector>
 
 #include "support/crowding.hpp"
 #include "support/system_load.hpp"
+#include "support/worker_pool.hpp"
 
 #ifdef _OPENMP
 #include <omp.h>
-#include <pthread.h>
 #endif
 
 namespace tilemul {
+namespace {
 
 #ifdef _OPENMP
 
-namespace {
+int wanted_threads() {
+  return omp_get_active_level() < omp_get_max_active_levels() ? omp_get_max_threads() : 1;
+}
 
-// A child would wait for ever for libgomp's workers, which fork does not copy. Registered at load
-// time, because another library may have started the workers that we would use.
-const int kForkHandler =
-    pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
+#else
+
+// The same variable limits threads with and without OpenMP.
+int wanted_threads() {
+  static const int threads = [] {
+    const char* asked = std::getenv("OMP_NUM_THREADS");  // NOLINT(concurrency-mt-unsafe)
+    const int number = asked == nullptr ? 0 : std::atoi(asked);
+    return number > 0 ? number : allowed_processors();
+  }();
+  return threads;
+}
+
+#endif
+
+// A child would wait for ever for workers, which fork does not copy.
+void end_workers() {
+  WorkerPool::here().stop();
+#ifdef _OPENMP
+  omp_pause_resource_all(omp_pause_soft);
+#endif
+}
+
+// Registered at load time, because another library may have started OpenMP's workers.
+const int kForkHandler = pthread_atfork(end_workers, nullptr, nullptr);
 
 }  // namespace
 
 int available_threads() {
-  // OpenMP counts processors. Beyond a quota, its threads would be stopped for most of each period.
+  // Threads beyond a quota would be stopped for most of each period.
   static const std::optional<int> quota = cpu_quota();
-  if (omp_get_active_level() >= omp_get_max_active_levels()) return 1;
-  return std::min(omp_get_max_threads(), quota.value_or(omp_get_max_threads()));
+  const int wanted = WorkerPool::is_running() ? 1 : wanted_threads();
+  return std::min(wanted, quota.value_or(wanted));
 }
 
 void run_on_threads(int count, const std::function<void(int)>& body, const Lead& lead) {
+#ifdef _OPENMP
 #pragma omp parallel num_threads(count) default(none) firstprivate(count) shared(body, lead)
   {
     const int first = omp_get_thread_num();
@@ -41,20 +68,10 @@ void run_on_threads(int count, const std::function<void(int)>& body, const Lead&
     };
     first == 0 && lead ? lead(std::cref(share)) : share();
   }
-}
-
 #else
-
-int available_threads() { return 1; }
-
-void run_on_threads(int count, const std::function<void(int)>& body, const Lead& lead) {
-  const auto share = [&] {
-    for (int worker = 0; worker < count; ++worker) body(worker);
-  };
-  lead ? lead(std::cref(share)) : share();
-}
-
+  WorkerPool::here().run(count, body, lead);
 #endif
+}
 
 Crowding& Crowding::here() {
   thread_local Crowding crowding(is_overloaded);

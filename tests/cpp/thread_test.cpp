@@ -1,9 +1,15 @@
 // Callers with threads of their own. `make release-check` runs these under ThreadSanitizer.
 
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <set>
 #include <thread>
 
 #include "support/checks.hpp"
 #include "support/threads.hpp"
+#include "support/worker_pool.hpp"
 
 namespace tilemul::test {
 namespace {
@@ -93,6 +99,66 @@ TEST(Threads, FewerThanPlanned) {
   for (const Plan& plan : threaded_plans())
     EXPECT_TRUE(
         runs_right(plan, {.size = 48, .context = {.parallel_for = backwards_on_one}}, random));
+}
+
+// The threads that carry a run whose shares all wait for each other.
+std::set<std::thread::id> threads_of_a_meeting(WorkerPool& pool, int count) {
+  std::vector<std::thread::id> threads(count);
+  std::atomic<int> arrived{0};
+  pool.run(count, [&](int number) {
+    threads[number] = std::this_thread::get_id();
+    for (++arrived; arrived < count;) std::this_thread::yield();
+  });
+  return {threads.begin(), threads.end()};
+}
+
+TEST(WorkerPool, DoesEachShareOnceWhetherItsWorkersSpinSleepOrAreLate) {
+  WorkerPool pool;
+  std::array<int, 6> done{};
+  std::array<int, 6> expected{};
+  for (int run = 0; run < 3000; ++run) {
+    const int count = run % 7;
+    pool.run(count, [&](int number) {
+      ++done.at(number);
+      if (run % 11 == number) std::this_thread::sleep_for(std::chrono::microseconds(60));
+    });
+    for (int number = 0; number < count; ++number) ++expected.at(number);
+    ASSERT_EQ(done, expected);
+    if (run % 500 == 0) pool.stop();
+  }
+}
+
+TEST(WorkerPool, RunsSharesAtOnceOnTheSameThreadsEachTime) {
+  WorkerPool pool;
+  const std::set<std::thread::id> threads = threads_of_a_meeting(pool, 4);
+  EXPECT_EQ(threads.size(), 4U);
+  EXPECT_EQ(threads_of_a_meeting(pool, 4), threads);
+}
+
+TEST(WorkerPool, KeepsANestedRunOnItsCaller) {
+  std::atomic<int> done{0};
+  WorkerPool::here().run(3, [&](int /*outer*/) {
+    EXPECT_EQ(available_threads(), 1);
+    WorkerPool::here().run(4, [&, caller = std::this_thread::get_id()](int /*inner*/) {
+      done += std::this_thread::get_id() == caller ? 1 : 0;
+    });
+  });
+  EXPECT_EQ(done, 12);
+  EXPECT_FALSE(WorkerPool::is_running());
+}
+
+TEST(WorkerPool, HasWorkersOnBothSidesOfAFork) {
+  threads_of_a_meeting(WorkerPool::here(), 3);
+  const pid_t child = fork();
+  ASSERT_GE(child, 0);
+  if (child == 0) {
+    alarm(60);
+    _exit(static_cast<int>(threads_of_a_meeting(WorkerPool::here(), 3).size()));
+  }
+  int status = 0;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(WEXITSTATUS(status), 3);
+  EXPECT_EQ(threads_of_a_meeting(WorkerPool::here(), 3).size(), 3U);
 }
 
 }  // namespace

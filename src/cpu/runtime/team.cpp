@@ -9,6 +9,7 @@
 #include "support/crowding.hpp"
 #include "support/progress.hpp"
 #include "support/threads.hpp"
+#include "support/worker_pool.hpp"
 
 namespace tilemul::cpu {
 namespace {
@@ -18,6 +19,8 @@ using Clock = Crowding::Clock;
 constexpr double kCyclesPerNanosecond = 3;
 // More than a thread waits for a core, and less than a user notices.
 constexpr std::chrono::milliseconds kLong{10};
+// Waking a worker takes 10 to 20 microseconds.
+constexpr std::chrono::microseconds kWorthWaking{40};
 
 // Ends one phase of a long run, on all its threads, if the caller's interrupt check throws.
 class Interruption {
@@ -78,15 +81,13 @@ class Interruption {
 thread_local Interruption* Interruption::current = nullptr;
 thread_local bool is_alone = false;
 
-void run_short(int workers, Clock::duration alone, const std::function<void(int)>& body) {
-  Crowding& crowding = Crowding::here();
+// Calls run(lead), unless such teams have lately been slower than the caller alone.
+template <class Run>
+bool try_team(Crowding& crowding, int workers, Clock::duration alone, const Run& run) {
   const auto start = Clock::now();
-  if (!crowding.allows_team(start)) {
-    for (int worker = 0; worker < workers; ++worker) body(worker);
-    return;
-  }
+  if (!crowding.allows_team(start)) return false;
   Clock::duration own{};
-  run_on_threads(workers, body, [&own](const auto& share) {
+  run([&own](const auto& share) {
     const auto begin = Clock::now();
     share();
     own = Clock::now() - begin;
@@ -100,6 +101,17 @@ void run_short(int workers, Clock::duration alone, const std::function<void(int)
   } else if (waited > alone) {
     crowding.record(end, -waited);
   }
+  return true;
+}
+
+void run_short(int workers, Clock::duration alone, const std::function<void(int)>& body) {
+  const auto on_team = [&](const Lead& lead) { run_on_threads(workers, body, lead); };
+  if (try_team(Crowding::here(), workers, alone, on_team)) return;
+  // Sleeping workers get a core even on a full machine, as beside the spinning threads of a BLAS.
+  thread_local Crowding pool_crowding([] { return false; });
+  const auto on_pool = [&](const Lead& lead) { WorkerPool::here().run(workers, body, lead); };
+  if (alone >= kWorthWaking && try_team(pool_crowding, workers, alone, on_pool)) return;
+  for (int worker = 0; worker < workers; ++worker) body(worker);
 }
 
 }  // namespace
