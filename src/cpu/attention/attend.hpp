@@ -7,7 +7,7 @@
 namespace tilemul::cpu {
 
 void run_softmax(const SoftmaxCall& call, const Target& target, const Context& context);
-/// The same for a transposed matrix that has blocks.
+/// The softmax of a transposed matrix, which must have at least one block.
 void run_column_softmax(const SoftmaxCall& call, const Primitives& primitives, const Team& team,
                         const Context& context);
 void attend(const AttentionCall& call, const Results<std::byte>& results, const Target& target,

@@ -1,5 +1,6 @@
-// Scores are computed anew, once, and give all three gradients. Those of the keys and values are
-// sums over tiles, so each run of tiles has sums of its own, which are added in a fixed order.
+// Attention's backward pass recomputes the scores once, and gets all three gradients from them. The
+// gradients of the keys and values are sums over tiles. Each run of tiles keeps its own sums, and
+// these are added in a fixed order.
 
 #include <cmath>
 #include <numeric>
@@ -30,11 +31,11 @@ struct KeySums {
   Strided<T> dv;
 };
 
-// Tiles of one key head of one sequence.
+// Consecutive tiles that share one key head of one sequence.
 struct Run {
   std::span<const QueryTile> tiles;
   Range keys{};
-  // Where its sums are kept, if the head has several runs.
+  // Where the run's sums start in the workspace, if the head has several runs.
   Index offset = 0;
 };
 
@@ -47,7 +48,7 @@ Range keys_of(std::span<const QueryTile> tiles) {
   return all.size() > 0 ? all : Range{};
 }
 
-// More runs cost memory, so there are only as many as even out the threads' work.
+// Each run costs memory, so a head gets only enough runs to balance the threads.
 Index runs_per_head(Index key_heads, int threads) {
   return std::min(threads / std::gcd<Index>(key_heads, threads),
                   ceil_div(Index{4} * threads, key_heads));
@@ -138,14 +139,14 @@ class Differentiator {
     }
     if (std::any_of(shifts_, shifts_ + rows, is_coarse<T>)) refine(tile);
     if (!backward_.incoming.lse) return;
-    // The gradient of the log-sum-exp adds to that of each weight, which is to lower their mean.
+    // The log-sum-exp's gradient adds to each weight's gradient. Lowering their mean does the same.
     alignas(kCacheLine) PerQuery dlse;
     column(*backward_.incoming.lse, dlse.data());
     for (Index row = 0; row < rows; ++row) means_[row] -= dlse[row];
   }
 
-  // Replaces each coarse log-sum-exp by a maximum and a total. The mean is taken again too: huge
-  // scores come from huge keys, which would magnify the rounding of the output.
+  // Recomputes a maximum and a total for each log-sum-exp that is too large to be precise. It also
+  // recomputes the mean: huge scores come from huge keys, which magnify the output's rounding.
   void refine(const QueryTile& tile) {
     const Index rows = tile.rows();
     alignas(kCacheLine) PerQuery maxima;
@@ -195,12 +196,12 @@ class Differentiator {
     to_dq_.add(tile, chunk, gradients_, scorer_.kept_scores(), dq_);
   }
 
-  // The sums for q and k lack the scale until they are delivered.
+  // dq and dk are summed unscaled, and get the scale when they are delivered.
   void add_tile(const QueryTile& tile, const KeySums<T>& sums) {
     const Index rows = tile.rows();
     start(tile);
     algebra_.clear(dq_, {rows, call_.depth});
-    // Other tiles add to the keys' sums too, so a query must not spoil those even once.
+    // Other tiles add to the keys' sums too, so those cannot be redone: check for NaN and ∞ first.
     const bool has_finite_queries = to_dk_.start(tile);
     const bool is_careful = !to_dv_.start(tile) || !has_finite_queries;
     for_each_chunk(call_, tile, [&](const Chunk& chunk) {
@@ -209,7 +210,7 @@ class Differentiator {
       scorer_.drop(chunk, scorer_.scores());
       to_dv_.add(tile, chunk, scorer_.scores(), scorer_.kept_scores(), sums.dv, sums.keys.begin);
     });
-    // A hidden key that is not finite spoils only dq, which can be taken again.
+    // A hidden key that is not finite spoils only dq, which can be recomputed.
     if (!is_careful && !algebra_.is_finite(dq_, {rows, call_.depth})) {
       algebra_.clear(dq_, {rows, call_.depth});
       for_each_chunk(call_, tile, [&](const Chunk& chunk) { add_to_dq(tile, chunk, true); });
@@ -233,7 +234,7 @@ class Differentiator {
   Strided<T> outputs_;
   Strided<T> gradients_;
   Strided<T> dq_;
-  // The log-sum-exp in two terms.
+  // The log-sum-exp is shifts_ + log_totals_.
   T* shifts_;
   T* log_totals_;
   T* means_;
@@ -312,7 +313,7 @@ class Backward {
     });
   }
 
-  // Adds up the parts' sums, in stretches of keys that the same parts have.
+  // Adds up the parts' sums, for one stretch of keys at a time that the same parts cover.
   template <class SumsOf>
   void deliver(Index key_head, Range keys, Index parts, const SumsOf& sums_of) const {
     const Index sequence = key_head / call_.key_heads;
@@ -345,14 +346,14 @@ class Backward {
     }
   }
 
-  // Heads and sequences may share a bias, so this is a pass of its own, in which one thread has all
-  // tiles that add to a block row of it.
+  // Heads and sequences may share a bias, so its gradient takes a separate pass. One thread handles
+  // all the tiles that add to a given block row of the bias.
   void sum_bias(const Bias<std::byte>& dbias) {
     std::erase_if(tiles_, [](const QueryTile& tile) { return tile.keys.size() == 0; });
     const bool by_sequence = dbias.blocks.sequence_stride != 0;
     const bool by_head =
         dbias.blocks.head_stride != 0 || (call_.grouping.by_head && !dbias.is_dense);
-    // At other offsets, the same query of a dense bias lies in other block rows.
+    // If the sequences' offsets differ, one row of a dense bias falls in different block rows.
     const bool by_row = by_sequence || !dbias.is_dense ||
                         std::ranges::all_of(call_.sequences, [&](const Sequence& each) {
                           return each.offset == call_.sequences[0].offset;

@@ -1,6 +1,7 @@
-// The rows of a transposed matrix are stored columns. Gathering one would take a cache line for
-// each element, so the values stream by as they lie instead: for each column's maximum, for its
-// total, and for the results. A pass writes only what it has just read, so in place needs no care.
+// The softmax of a transposed matrix, whose rows are stored as columns. Gathering a row would load
+// a cache line for each element. Instead, three passes read the values in storage order, for each
+// column's maximum, its total, and the results. A pass writes only what it has just read, so the
+// output may be the input.
 
 #include <algorithm>
 #include <limits>
@@ -14,16 +15,16 @@
 namespace tilemul::cpu {
 namespace {
 
-// Blocks of one group that one worker reduces, to a partial result for each column that they span.
+// Blocks of one group. One worker reduces them to a partial result for each column that they span.
 struct Part {
   Range blocks;
-  // The group's first column. Columns count on from group to group, padding included.
+  // The group's first column. The groups' columns are numbered consecutively, padding included.
   Index origin;
   Range columns;
   Index first_partial = 0;
 };
 
-// The cuts depend on the pattern alone, so that the number of threads changes no bit.
+// The cuts depend only on the pattern, so any number of threads gives the same bits.
 struct Parts {
   explicit Parts(const Pattern& pattern) {
     for (Index group = 0; group < pattern.num_masks(); ++group) {
@@ -38,7 +39,7 @@ struct Parts {
   static std::vector<Part> cut_group(const Pattern& pattern, Index group) {
     constexpr Index kMostParts = 64;
     constexpr Index kLeastElements = Index{1} << 14;
-    // Then merging the parts costs little beside reducing them.
+    // With this many elements for each partial, merging the parts is cheap.
     constexpr Index kElementsPerPartial = 4;
     const Shape grid = pattern.grid();
     const Index width = pattern.block().cols;
@@ -88,7 +89,7 @@ struct Piece {
   Index matrix;
   Range blocks;
   Index origin;
-  // Two buffers of the worker's, each for the elements of a piece.
+  // The worker's two buffers, each large enough for a piece.
   std::byte* values;
   std::byte* gradients;
 };
@@ -96,7 +97,7 @@ struct Piece {
 template <Index kValue>
 using Constant = std::integral_constant<Index, kValue>;
 
-// A narrow block's width is a constant, since a loop over so few would cost more than its work.
+// Makes a narrow block's width a constant, since so short a loop would cost more than its body.
 template <Index kWidth = 8, class Body>
 void with_width(Index width, const Body& body) {
   if constexpr (kWidth == 0) {
@@ -135,7 +136,7 @@ class ColumnSoftmax {
 
  private:
   static constexpr T kHidden = -std::numeric_limits<T>::infinity();
-  // Each has a T for each column. The shifts are maxima, or the gradients' means.
+  // Each holds a T for each column. A shift is the maximum or, going backward, the gradients' mean.
   static constexpr SharedPart kShifts = kStaged;
   static constexpr SharedPart kTotals = kCarry;
 
@@ -156,13 +157,13 @@ class ColumnSoftmax {
   }
 
   void normalise(Range wave) const {
-    // From the lowest number, since −∞ minus itself would be NaN. A NaN is passed over, and its
-    // exponential then carries it into the total.
+    // Starts from the lowest finite number, since −∞ minus itself is NaN. The maximum ignores a NaN
+    // score, which reaches the total through its exponential.
     reduce<T>(
         wave, kShifts, std::numeric_limits<T>::lowest(),
         [](T so_far, T score) { return score > so_far ? score : so_far; },
         [&](const Piece& piece) { return load(call_.input, piece, piece.values, kHidden); });
-    // An output that would not round the exponentials keeps them for the last pass.
+    // If the output has type T, it holds the exponentials for the last pass without rounding them.
     const StridedBatch<std::byte>& out = call_.out;
     const bool keeps = out.first.dtype == kDTypeOf<T>;
     const StridedBatch<const std::byte> kept{out.first.as_const(), out.stride, out.batch_strides};
@@ -174,7 +175,7 @@ class ColumnSoftmax {
     write(wave, [&](const Piece& piece) {
       T* weights = keeps ? load(kept, piece, piece.values, 0) : exponentials(piece);
       const T* totals = of_matrix(piece.matrix, kTotals) + piece.origin;
-      // A total is 0 for a column of −∞, and otherwise at least its maximum's 1.
+      // A total is 0 for a column of −∞. Any other is at least 1, the weight of its maximum.
       for_each_element(piece, totals, 0,
                        [&](Index at, T total) { weights[at] /= std::max(total, T{1}); });
       mask(piece, weights, 0);
@@ -186,7 +187,7 @@ class ColumnSoftmax {
     T* scores = load(call_.input, piece, piece.values, kHidden);
     const T* maxima = of_matrix(piece.matrix, kShifts) + piece.origin;
     for_each_element(piece, maxima, 0, [&](Index at, T most) { scores[at] -= most; });
-    // None is above this maximum of 0, so they are shifted no further.
+    // No score exceeds a running maximum of 0, so absorb_row shifts them no further.
     std::array<T, 3> running{};
     const auto bytes = [&](int which) { return reinterpret_cast<std::byte*>(&running.at(which)); };
     primitives_.softmax.absorb_row({piece.values, size_of(piece), bytes(0), bytes(1), bytes(2)});
@@ -206,7 +207,7 @@ class ColumnSoftmax {
     });
   }
 
-  // A weight of zero hides even a NaN.
+  // Multiplies each gradient by its weight. A weight of zero gives zero, even times NaN.
   T* weighted(const Piece& piece, T* gradients) const {
     const T* weights = load(call_.input, piece, piece.values, 0);
     for (Index at = 0, count = size_of(piece); at < count; ++at) {
@@ -216,7 +217,7 @@ class ColumnSoftmax {
     return gradients;
   }
 
-  // Joins the terms of each column in order. Long sums need a Partial of double.
+  // Reduces each column's terms with `join`, in order. For sums, Partial must be double.
   template <class Partial, class Join, class TermsOf>
   void reduce(Range wave, SharedPart result, Partial start, const Join& join,
               const TermsOf& terms_of) const {
@@ -289,7 +290,7 @@ class ColumnSoftmax {
     return piece.blocks.size() * block_.area();
   }
 
-  // Calls body(an element's place in the piece, its column's entry). `entries` start at column
+  // Calls body(an element's index in the piece, its column's entry). `entries` starts at column
   // `first` of the group.
   template <class Entry, class Body>
   void for_each_element(const Piece& piece, Entry* entries, Index first, const Body& body) const {
@@ -311,7 +312,7 @@ class ColumnSoftmax {
     with_width(block_.cols, [&](auto width) { walk(block_.rows, width); });
   }
 
-  // Calls body(some of the piece's elements, the same in `buffer`, their extent).
+  // Calls body(some of the piece's stored elements, their place in `buffer`, their extent).
   template <class Byte, class Body>
   void for_each_run(const StridedBatch<Byte>& values, const Piece& piece, std::byte* buffer,
                     const Body& body) const {
@@ -347,8 +348,8 @@ class ColumnSoftmax {
                  });
   }
 
-  // Overwrites what is absent, padding or not kept. The matrix's lower triangle is the stored
-  // upper.
+  // Writes `absent` over absent elements, padding, and whatever lies outside the kept triangle. The
+  // matrix is transposed, so its lower triangle is the upper one in storage.
   void mask(const Piece& piece, T* elements, T absent) const {
     const Pattern& pattern = call_.pattern;
     const Masks masks = Masks::of(pattern);

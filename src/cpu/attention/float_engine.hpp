@@ -2,12 +2,12 @@
 
 // An *engine* has attention's three kinds of product, for a tile of queries and a chunk of keys:
 //
-//   Dots     [queries × keys] = rows of q or dout · rows of k or v       scores, and their
-//   gradients Mixer    [queries × width] += weights · rows of v or k               out, and dq
-//   Spreader [keys × width]    += weightsᵀ · rows of dout or q           dv and dk
+//   Dots     [queries × keys] = rows of q or dout · rows of k or v    scores, and their gradients
+//   Mixer    [queries × width] += weights · rows of v or k            out, and dq
+//   Spreader [keys × width]    += weightsᵀ · rows of dout or q        dv and dk
 //
-// The last two may be given the scores, which lie as the weights do, and then leave the hidden
-// terms out. That is slower, but a weight of zero would not keep a NaN or ∞ out.
+// Given the scores, in the weights' layout, Mixer and Spreader skip the hidden terms. That is
+// slower, but a weight of zero would let a NaN or ∞ through.
 //
 // This engine multiplies in the type of the sums.
 
@@ -15,7 +15,7 @@
 
 namespace tilemul::cpu {
 
-/// The keys or the values of a chunk, as contiguous rows of T: where they lie, or else copied.
+/// A chunk's keys or values as contiguous rows of T. They are read in place if possible, or copied.
 template <class T>
 class KeyRows {
  public:
@@ -36,7 +36,7 @@ class KeyRows {
     // Shorter runs would not fill a register tile.
     constexpr Index kMostRuns = 4;
     const ConstMatrixRef all = source_.at(tile.sequence, call_.key_head_of(tile.heads.begin));
-    // Rows far apart would crowd a few sets of the cache.
+    // Rows that lie far apart would compete for a few cache sets, so copy those that are reused.
     if (is_usable_ && (all.row_stride == depth_ || !are_reused) &&
         std::ssize(chunk.spans) <= kMostRuns) {
       for (const KeySpan& span : chunk.spans) body(all.at(span.keys.begin, 0), span.columns());

@@ -6,9 +6,9 @@
 namespace tilemul::cpu {
 namespace {
 
-// A tile with many keys is done in parts, whose results are then merged. Each part has a row of
-// outputs, followed by its maximum and its total, for each row of the tile. Those two stay apart,
-// since a large maximum would round the total out of a log-sum-exp.
+// A tile with many keys is computed in parts, which are then merged. For each row of the tile, a
+// part stores the outputs, the maximum and the total. It does not store a log-sum-exp, in which a
+// large maximum would round the total away.
 struct SplitTile {
   QueryTile whole;
   Index parts;
@@ -17,11 +17,11 @@ struct SplitTile {
 
 struct WorkItem {
   QueryTile tile;
-  // In the parts' results, unless the tile is whole.
+  // Where this part's rows start among the partial results. Empty if the tile is not split.
   std::optional<Index> first_row;
 };
 
-// The cuts depend on the problem alone, so that the number of threads changes no bit.
+// The cuts depend only on the problem, so any number of threads gives the same bits.
 struct WorkItems {
   WorkItems(const HostCall& call, std::span<const QueryTile> tiles) {
     constexpr Index kEnoughItems = 128;
@@ -108,8 +108,8 @@ class Attender {
     algebra_.clear(outputs_, {rows, call_.value_depth});
   }
 
-  // A hidden value that is not finite spoils the sums through its weight of zero. That is rare, so
-  // only then are they taken again, with care.
+  // A hidden NaN or ∞ spoils the sums despite its weight of zero. That is rare, so the slower sum
+  // that skips hidden terms runs only if the first is not finite.
   void attend(const QueryTile& tile) {
     scorer_.start(tile, true);
     sum_values(tile, false);

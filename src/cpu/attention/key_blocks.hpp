@@ -7,7 +7,7 @@
 
 namespace tilemul::cpu {
 
-/// The ascending key blocks of each block row: a pattern's own, or the caller's lists put in order.
+/// Each block row's key blocks in ascending order, from a pattern or from the caller's lists.
 class KeyBlocks {
  public:
   explicit KeyBlocks(const Pattern& pattern);
@@ -27,7 +27,7 @@ class KeyBlocks {
   std::vector<std::int32_t> own_columns_;
 };
 
-/// A call, with its pattern or its lists in the one form that tiles are cut from.
+/// A call whose pattern or block lists have been converted to KeyBlocks.
 struct HostCall : AttentionCall {
   explicit HostCall(const AttentionCall& call) : AttentionCall(call) {
     if (pattern) rows.emplace(*pattern);

@@ -11,14 +11,14 @@ namespace {
 using Matrix = PairEngine::Matrix;
 using RowList = std::array<const std::byte*, std::max(kMostChunkKeys, kMostTileRows)>;
 
-// The pairs that hold so many steps, in whole registers.
+// The number of pairs that hold `steps` terms, rounded up to whole registers.
 constexpr Index pairs_for(Index steps) { return round_up(ceil_div(steps, 2), kPairSide); }
 
 MatrixRef as_halves(const Matrix& pairs) {
   return {bytes_at(pairs.data), DType::bfloat16, 2 * pairs.row_stride, 1};
 }
 
-// The same memory, with a pair as the element. The stride is even.
+// Views the same memory with a pair as the element. The row stride must be even.
 ConstMatrixRef as_pairs(const ConstMatrixRef& halves) {
   return {halves.data, DType::float32, halves.row_stride / 2, 1};
 }
@@ -35,9 +35,8 @@ void list_rows(const ConstMatrixRef& first, Range places, RowList& list) {
     list[i] = row;
 }
 
-// Prepares out += weights·joined: adds the terms of the elements that are not finite, unless they
-// are hidden, and leaves zeros in their place. All other sums then keep the bits that they have
-// without those.
+// Runs before out += weights·joined. Replaces each NaN or ∞ in `joined` by zero, and adds its terms
+// to `out` directly unless they are hidden. The sums that it does not reach keep the same bits.
 void take_out_non_finite(const Matrix& weights, const float* scores, const Matrix& joined,
                          const Matrix& out, Shape extent, Index steps) {
   for (Index step = 0; step < steps; ++step) {
@@ -91,7 +90,7 @@ PairEngine::Dots::Dots(const AttentionCall& call, const Heads<const std::byte>& 
       queries_(arena.take(pairs_for(depth), kMostTileRows)),
       keys_(call, others, depth, algebra, arena) {}
 
-// Every worker has one of these for as long as it multiplies.
+// Every worker holds a Dots while it multiplies, so this is the place to release AMX's registers.
 PairEngine::Dots::~Dots() { algebra_.pairs().release(); }
 
 void PairEngine::Dots::start(const QueryTile& tile, bool /*is_across*/, double /*factor*/) const {
@@ -177,7 +176,7 @@ void PairEngine::Spreader::join(Index rows) const {
 void PairEngine::Spreader::add(const QueryTile& tile, const Chunk& chunk, const Matrix& weights,
                                const float* scores, const Matrix& sums, Index first_key) const {
   const Index rows = tile.rows();
-  // Unused lanes take part in this sum, and zero times a key that is not finite is in them.
+  // Unused lanes take part in this sum, and may hold NaN: zero times a key that is not finite.
   for (Index key = 0; rows % kPairSide != 0 && key < chunk.size; ++key)
     std::fill(&weights(rows, key), &weights(round_up(rows, kPairSide), key), 0.0F);
   algebra_.pairs().round_rows(algebra_.panel(weights, {rows, chunk.size}), bytes_at(rounded_.data),

@@ -1,7 +1,7 @@
 #pragma once
 
-// The engine (see float_engine.hpp) for bfloat16 on the processor's dot products. Operands are
-// multiplied as they are, and sums are float32. Weights are rounded to bfloat16, as on a GPU.
+// The engine (see float_engine.hpp) that uses the CPU's bfloat16 dot products. It multiplies the
+// operands unconverted and sums in float32. Weights are rounded to bfloat16, as on a GPU.
 
 #include "cpu/attention/scratch.hpp"
 
@@ -10,7 +10,7 @@ namespace tilemul::cpu {
 struct PairEngine {
   using Sum = float;
   using Matrix = Strided<float>;
-  /// Its lanes always run across the queries, and it does not scale those, which would round them.
+  /// Lanes always run across the queries. The queries are not scaled, since that would round them.
   static constexpr bool kTakesPairs = true;
 
   /// The rows of a chunk's keys or values.
@@ -20,7 +20,7 @@ struct PairEngine {
          const Algebra<float>& algebra, Arena<float>& arena);
 
     [[nodiscard]] ConstMatrixRef of_head(const QueryTile& tile) const;
-    /// Contiguous rows of pairs, which zeros fill up in both directions.
+    /// Contiguous rows of pairs, padded with zeros in both directions.
     [[nodiscard]] ConstMatrixRef copied(const QueryTile& tile, const Chunk& chunk) const;
     [[nodiscard]] Index depth() const { return depth_; }
 
@@ -56,7 +56,7 @@ struct PairEngine {
     Mixer(const AttentionCall& call, const Heads<const std::byte>& others, Index width,
           const Algebra<float>& algebra, Arena<float>& arena);
 
-    /// `out` has room for whole registers of rows.
+    /// `out` must have room for its rows rounded up to whole registers.
     void add(const QueryTile& tile, const Chunk& chunk, const Matrix& weights, const float* scores,
              const Matrix& out) const;
 

@@ -2,9 +2,9 @@
 
 // The step that all passes share: the scores of a tile of queries against a chunk of keys.
 //
-// Lanes run across the queries. Then the softmax needs no sum across lanes, and keys are only ever
-// broadcast, so they need no transposing. Too few queries to fill a vector lie in rows instead, and
-// take dot products.
+// Lanes run across the queries. So the softmax needs no sum across lanes, and keys are only
+// broadcast, never transposed. Queries that are too few to fill a vector are stored in rows
+// instead, and scored with dot products.
 
 #include <cmath>
 
@@ -13,7 +13,7 @@
 
 namespace tilemul::cpu {
 
-/// Calls body(an engine). Weights are rounded to bfloat16 only if that may be.
+/// Calls body(an engine). It picks one that rounds the weights to bfloat16 only if `may_round`.
 template <class Body>
 void with_engine(const AttentionCall& call, bool may_round, const Target& target,
                  const Body& body) {
@@ -38,7 +38,7 @@ class Scorer {
         slopes_(is_backward && call.softcap != 0
                     ? QueryMatrix<T>(arena, kMostChunkKeys).across().data
                     : nullptr),
-        // The exponential takes a factor for free.
+        // The exponential can apply the scale at no cost.
         defers_scale_(Engine::kTakesPairs && !is_backward && !call.bias && call.softcap == 0 &&
                       call.scale > 1e-30 && call.scale < 1e30) {}
 
@@ -58,7 +58,7 @@ class Scorer {
   /// The factor that the scores still lack.
   [[nodiscard]] double pending_scale() const { return defers_scale_ ? call_.scale : 1; }
 
-  /// Hidden scores become −∞. If `keeps_copy`, later steps can still tell which those were.
+  /// Hidden scores become −∞. `keeps_copy` saves a copy, by which later steps recognise them.
   void score(const Chunk& chunk, bool keeps_copy) {
     const Shape extent{tile_.rows(), chunk.size};
     dots_.run(tile_, chunk, scores());
@@ -75,7 +75,7 @@ class Scorer {
     algebra_.writer().copy(scores().source(), copy.target(), extent);
   }
 
-  /// The copy, or null.
+  /// The copy that score() kept, or null.
   [[nodiscard]] const T* kept_scores() const {
     return has_copy_ ? spare_.lying(is_across_).data : nullptr;
   }
@@ -94,7 +94,7 @@ class Scorer {
     }
   }
 
-  /// Applies any dropout to a matrix that lies as the scores do.
+  /// Applies any dropout to a matrix that has the scores' layout.
   void drop(const Chunk& chunk, const Strided<T>& matrix) const {
     const Dropout& dropout = call_.dropout;
     if (!dropout.is_on()) return;
@@ -109,7 +109,7 @@ class Scorer {
                     dropout.factor});
   }
 
-  /// From the gradients of capped scores to those before the cap.
+  /// Turns the gradients of the capped scores into those of the uncapped scores.
   void uncap(const Chunk& chunk, const Strided<T>& gradients) const {
     if (slopes_ == nullptr) return;
     softmax().chain(algebra_.panel(gradients, {tile_.rows(), chunk.size}), bytes_at(slopes_));
@@ -118,7 +118,7 @@ class Scorer {
  private:
   [[nodiscard]] const SoftmaxKernels& softmax() const { return algebra_.primitives().softmax; }
 
-  // Dot products leave stale bytes there, which could be subnormal, and so slow.
+  // Dot products leave stale bytes in the spare lanes, which could be subnormal and so slow.
   void clear_spare_lanes(Shape extent) const {
     for (Index row = 0; row < extent.rows; ++row) {
       std::fill(&scores()(row, extent.cols),
@@ -162,9 +162,9 @@ class Scorer {
   const Algebra<T>& algebra_;
   typename Engine::Dots dots_;
   QueryMatrix<T> scores_;
-  // First the bias, and then the copy of the scores.
+  // Holds first the bias, and then the copy of the scores.
   QueryMatrix<T> spare_;
-  // Of the cap.
+  // The soft cap's derivative at each score, or null.
   T* slopes_;
   bool defers_scale_;
   QueryTile tile_{};

@@ -38,7 +38,7 @@ struct Strided {
   [[nodiscard]] ConstMatrixRef source() const { return target().as_const(); }
 };
 
-/// Hands out one worker's memory. Without any, it only counts.
+/// Hands out one worker's scratch memory. Given no memory, it only counts the bytes.
 template <class T>
 class Arena {
  public:
@@ -97,14 +97,14 @@ class Algebra {
     writer_.clear(matrix.target(), {extent.rows, round_up(extent.cols, lanes_)});
   }
 
-  /// Before a matrix is filled: stale bytes in its unused lanes could be subnormal, and so slow.
+  /// Call before filling a matrix: stale bytes in its unused lanes could be subnormal and so slow.
   void clear_padding(const Strided<T>& matrix, Shape extent) const {
     if (matrix.col_stride != 1) return clear_padding(matrix.transposed(), extent.transposed());
     if (extent.cols % lanes_ != 0)
       clear(matrix.at(0, extent.cols / lanes_ * lanes_), {extent.rows, 1});
   }
 
-  /// Padding too.
+  /// Also scales the padding.
   void scale(const Strided<T>& matrix, Shape extent, double factor) const {
     const Panel all = panel(matrix, extent);
     const Index stride = all.stride / Index{sizeof(T)};
@@ -116,12 +116,12 @@ class Algebra {
                                  .alpha = factor});
   }
 
-  /// Padding counts too.
+  /// Also checks the padding.
   [[nodiscard]] bool is_finite(const Strided<T>& matrix, Shape extent) const {
     return primitives().softmax.is_finite(panel(matrix, extent));
   }
 
-  /// out = or += lhs·rhs, where rows of `rhs` and `out` are contiguous.
+  /// out = lhs·rhs, or += if `accumulate`. The rows of `rhs` and `out` must be contiguous.
   [[nodiscard]] DenseArgs product(const ConstMatrixRef& lhs, const ConstMatrixRef& rhs,
                                   const Strided<T>& out, Shape extent, Index depth,
                                   bool accumulate) const {
@@ -180,7 +180,7 @@ void gather_queries(const Algebra<T>& algebra, const Heads<const std::byte>& sou
   });
 }
 
-/// Calls body(worker, item) for `count` items on all of a team, with a Worker made on each thread.
+/// Calls body(worker, item) for `count` items on a team. Each thread gets its worker from `make`.
 template <class T, class MakeWorker, class Body>
 void share_out(Index count, const Team& team, const Workspace& workspace, const MakeWorker& make,
                const Body& body) {
@@ -193,7 +193,7 @@ void share_out(Index count, const Team& team, const Workspace& workspace, const 
   });
 }
 
-/// What share_out's workers need.
+/// The workspace that share_out's workers need.
 template <class T, class MakeWorker>
 WorkspaceLayout workspace_layout_of(const MakeWorker& make) {
   Arena<T> counter;

@@ -1,5 +1,5 @@
-// Chooses key blocks. The probes of several block rows and heads fill one tile, which meets the
-// keys through attention's own kernels, one block at a time.
+// Chooses key blocks by scoring sample queries, the *probes*. The probes of several block rows and
+// heads fill one tile, which attention's own kernels score against one key block at a time.
 
 #include "cpu/attention/scorer.hpp"
 
@@ -14,7 +14,7 @@ struct ProbeTile {
 std::vector<ProbeTile> cut_probes(const SelectionCall& call) {
   const SelectionRule& rule = call.rule;
   const Index per_row = ceil_div(rule.block.rows, rule.probe_stride);
-  // The more heads, the fewer block rows, and the less is computed above their diagonal.
+  // A tile with more heads has fewer block rows, and so computes less above the diagonal.
   const Index sharing = call.probes.heads / call.probes.key_heads;
   Index heads = std::min(sharing, kMostTileRows / per_row);
   while (sharing % heads != 0) --heads;
@@ -143,7 +143,7 @@ class Selector {
       std::nth_element(ranked_, ranked_ + count - 1, ranked_ + reaching, std::greater{});
       const T least = ranked_[count - 1];
       Index ties = std::count(ranked_, ranked_ + count, least);
-      // Of equal shares, the later blocks stay.
+      // Ties go to the later blocks.
       for (Index column = end - 1, left = count; left > 0; --column) {
         list[left - 1] = static_cast<std::int32_t>(column);
         left -= shares_[column] > least || (shares_[column] == least && ties-- > 0) ? 1 : 0;

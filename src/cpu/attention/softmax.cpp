@@ -1,5 +1,5 @@
-// Each row of elements is gathered from its blocks into one contiguous row, in which the kept
-// elements are a single run. So any block shape fills the vectors, and in place needs no care.
+// The softmax gathers each row from its blocks into a contiguous buffer, where the kept elements
+// form a single run. So any block shape fills the vectors, and the output may be the input.
 
 #include <cmath>
 #include <limits>
@@ -28,8 +28,7 @@ class RowWorker {
         values_(values),
         gradients_(gradients) {}
 
-  // A matrix has a unit of work for each row of each block. Rows that start within `units` are
-  // done.
+  // Computes the rows that start within `units`. A unit of work is one row of one block.
   void run(Index matrix, Range units) const {
     const Index height = block_.rows;
     const auto starts = call_.pattern.indptr();
@@ -64,7 +63,7 @@ class RowWorker {
     return {call_.keep == Keep::upper ? std::min(end, count_before(number)) : 0, end};
   }
 
-  // A matrix with a row for each block.
+  // Views one row of the pattern as a matrix, with a row for each block.
   template <class Byte>
   [[nodiscard]] BasicMatrixRef<Byte> pieces(const StridedBatch<Byte>& values,
                                             const Row& row) const {

@@ -9,8 +9,8 @@
 namespace tilemul::cpu {
 namespace {
 
-// Heads join where their queries alone would not fill a tile, as in decoding: then they read each
-// key once between them.
+// Heads share a tile if one head's queries would not fill it, as in decoding. Each key is then read
+// once for all of them.
 Index heads_per_tile(const HostCall& call) {
   if (!call.grouping.follows_keys()) return 1;
   const Index queries = std::min(call.queries, call.rows ? call.rows->block.rows : kMaxSide);
@@ -32,7 +32,7 @@ Index queries_from(const HostCall& call, Index sequence, Index query) {
   return std::min(most, height - call.row_of(sequence, query) % height);
 }
 
-// From the first to the last column in which one of these rows has an element.
+// The first to the last column in which any of `rows` has an element.
 Range used_columns(BlockMask mask, Range rows, Index width) {
   if (mask.is_whole()) return {0, width};
   Range used{width, 0};
@@ -166,7 +166,7 @@ Sight find_visible(const HostCall& call, const QueryTile& tile, const Chunk& chu
 
 double cycles_of(const HostCall& call, std::span<const QueryTile> tiles, int products,
                  const Target& target) {
-  // A few rows cost as much as loading their keys, and a query as much as a few keys.
+  // A tile of few rows still pays for loading its keys, and each query costs as much as a few keys.
   constexpr Index kLeastRows = 8;
   constexpr Index kKeysPerQuery = 8;
   double pairs = 0;

@@ -17,12 +17,12 @@ inline constexpr Index kMostTileRows = 64;
 inline constexpr Index kMostChunkKeys = 64;
 
 /// Queries of one block row and one packed sequence, in heads that share their keys and their
-/// pattern. Its rows are those queries, head after head.
+/// pattern. The tile has a row for each query, head after head.
 struct QueryTile {
   Index sequence;
   Range heads;
   Range queries;
-  /// From the first to the last key that any of its queries sees, and the stored blocks between.
+  /// The first to the last key that any query sees, and the stored blocks in that range.
   Range keys{};
   Range blocks{};
 
@@ -37,7 +37,7 @@ struct QueryTile {
   }
 };
 
-/// All queries, by sequence and then by head.
+/// Cuts all queries into tiles, ordered by sequence and then by head.
 std::vector<QueryTile> cut_queries(const HostCall& call);
 
 /// The tile with the keys and blocks that its queries see within `limits`.
@@ -49,11 +49,11 @@ Index count_keys(const HostCall& call, const QueryTile& tile);
 /// One of `parts` tiles that share the keys evenly.
 QueryTile part_of_keys(const HostCall& call, const QueryTile& tile, Index part, Index parts);
 
-/// An estimate for one thread and some tiles, each of which makes this many products.
+/// Estimates one thread's cycles for `tiles`, each of which makes `products` matrix products.
 double cycles_of(const HostCall& call, std::span<const QueryTile> tiles, int products,
                  const Target& target);
 
-/// Consecutive keys, which start in a stored block and at a column of their chunk.
+/// Consecutive keys. The first lies in the stored `block`, and at `column` of its chunk.
 struct KeySpan {
   Range keys;
   Index block;
@@ -62,11 +62,11 @@ struct KeySpan {
   [[nodiscard]] Range columns() const { return {column, column + keys.size()}; }
 };
 
-/// For each row of a tile, a bit for each key of a chunk that it sees.
+/// For each row of a tile, a bit for each key of a chunk, set if the row sees that key.
 using Visible = std::array<Word, kMostTileRows>;
 static_assert(kMostChunkKeys <= kWordBits);
 
-/// Keys that are scored together, from wherever their blocks lie.
+/// Keys that are scored together. They need not be adjacent.
 struct Chunk {
   std::span<const KeySpan> spans;
   Index size;
@@ -76,11 +76,11 @@ struct Chunk {
 
 enum class Sight : std::uint8_t { none, some, all };
 
-/// By the window and by the masks of partial blocks. `visible` is filled in unless all is seen.
+/// Applies the window and the masks of partial blocks. Fills `visible` unless it returns `all`.
 Sight find_visible(const HostCall& call, const QueryTile& tile, const Chunk& chunk,
                    Visible& visible);
 
-/// Leaves out those of which the tile sees nothing.
+/// Calls body(chunk) for the tile's chunks of keys, and skips those that are wholly hidden.
 template <class Body>
 void for_each_chunk(const HostCall& call, const QueryTile& tile, const Body& body) {
   std::array<KeySpan, kMostChunkKeys> spans;

@@ -1,5 +1,6 @@
-// Dense experts. Weights are used by few tokens, so they stream from memory once, and each piece is
-// fetched while the one before it is multiplied. An *item* is some tokens times some columns:
+// Products of dense experts. Few tokens use each weight, so the weights stream from memory once,
+// and each piece is prefetched while the one before it is multiplied. An *item* of work is some
+// tokens times some columns. *Rounds* cut its depth, and *bands* its columns:
 //
 //               band 0   band 1                  for each round:
 //             ┌────────┬────────┐                  pack the tokens' part of it
@@ -8,9 +9,9 @@
 //    round 1  │   2    │   3    │                    sums += tokens × piece
 //             └────────┴────────┘                    in the last round, store the band's sums
 //
-// Weights that lie as [K, N] are the kernel's right operand, and go in short rounds of one band.
-// Those that lie as [N, K] are its left one, in long rounds of narrow bands, and the sums come out
-// transposed. Either way a piece is a few long rows in memory.
+// Weights stored as [K, N] are the kernel's right operand, and go in short rounds of one band.
+// Weights stored as [N, K] are its left operand, and go in long rounds of narrow bands; the sums
+// then come out transposed. Either way, a piece is a few long rows in memory.
 
 #include "cpu/grouped/gemm.hpp"
 
@@ -30,17 +31,17 @@ namespace {
 
 // Enough to use each packed weight well, and few enough that tokens and sums share the L2 cache.
 constexpr Index kMostTokens = 160;
-// Rows that lie far apart evict each other from the L1 cache, so more tokens repay a copy.
+// Rows far apart evict each other from the L1 cache, so more tokens than this repay a copy.
 constexpr Index kMostTokensInPlace = 96;
 // Items are cut at multiples of this, which no strip or granule exceeds.
 constexpr Index kColumnGrain = 64;
-// Of weights on the left: whole register tiles of 4, 6 or 8 rows, or two patches of AMX's.
+// Bands of [N, K] weights: whole register tiles of 4, 6 or 8 rows, or two of AMX's patches.
 constexpr Index kBandOfTiles = 24;
 constexpr Index kBandOfMatrices = 64;
 constexpr Index kPageBytes = 4096;
-// What one core reads from memory, for the estimate that deals out the work.
+// One core's memory bandwidth, for the estimate that shares out the work.
 constexpr double kBytesPerCycle = 4;
-// Threads end at most an item apart, and mostly a small one, since the largest go first.
+// Threads finish at most one item apart, and usually a small one, since the largest go first.
 constexpr Index kItemsPerThread = 4;
 
 struct Item {
@@ -61,8 +62,8 @@ bool lies_along_depth(const Gemm& product) {
   return std::abs(weights.row_stride) < std::abs(weights.col_stride);
 }
 
-// The next of the pieces of [begin, end). Only the last may be less than whole granules, and is
-// then shorter than one, so that all others can be read in place.
+// The next piece of [begin, end). Pieces are whole granules, so that they can be read in place. Any
+// remainder, shorter than a granule, forms the last piece.
 Range next_piece(Index begin, Index end, Index most, Index granule) {
   const Index length = std::min(most, end - begin);
   return {begin, begin + (length < granule ? length : length / granule * granule)};
@@ -86,7 +87,7 @@ class Multiplier {
     for (const Gemm& product : products) {
       const Index parts = ceil_div(product.extent.rows, kMostTokens);
       for (Index part = 0; part < parts; ++part) {
-        // In whole vectors, for kernels whose lanes run along the tokens.
+        // Tokens are cut in whole vectors, for kernels whose lanes run along the tokens.
         const Range vectors = even_part({0, ceil_div(product.extent.rows, lanes_)}, part, parts);
         rows.push_back(item_for(product, {vectors.begin * lanes_,
                                           std::min(product.extent.rows, vectors.end * lanes_)}));
@@ -103,7 +104,7 @@ class Multiplier {
     WorkspaceLayout parts;
     for (const Item& item : items) make_room(item, parts);
     const Workspace workspace(parts, team.size(), 1, {});
-    // Each starts on a run of its own: neighbours would contend for the output's page tables.
+    // Threads start on separate runs of items, or they would contend for the output's page tables.
     const WorkQueue queue = WorkQueue::of(std::ssize(items), workspace.queue(0), team.size());
     team.run([&](int worker) {
       queue.drain(worker, [&](Index number) { compute(items[number], workspace, worker); });
@@ -111,14 +112,14 @@ class Multiplier {
   }
 
  private:
-  // A kernel's operand in scratch memory, or where it lies.
+  // A kernel's operand, either packed in scratch memory or read in place.
   struct Operand {
     const std::byte* data;
     Index stride;
     Index strip_stride;
   };
 
-  // For all columns. Nothing here depends on the threads, so the order of each sum does not either.
+  // An item of all columns. It does not depend on the threads, so neither does the order of a sum.
   [[nodiscard]] Item item_for(const Gemm& product, Range tokens) const {
     const Index cols = product.extent.cols;
     const double stores = real(tokens.size() * size_of(product.out.dtype)) * real(cols);
@@ -126,7 +127,7 @@ class Multiplier {
     if (product.depth == 0) return item;
 
     const GemmCase given{tokens.size(), lies_along_depth(product), static_cast<int>(lanes_)};
-    // As among the sparse kernels, one that widens the weights in a copy comes last.
+    // As with the sparse kernels, a kernel that must widen the weights in a copy ranks last.
     const auto rank = [&](const GemmKernel* kernel) {
       return std::tuple(!kernel->accepts(given), kernel->weights != dtype_, kernel->cost(given));
     };
@@ -134,15 +135,15 @@ class Multiplier {
     item.cycles += real(product.depth) * real(cols) *
                    (item.kernel->cost(given) + real(size_of(dtype_)) / kBytesPerCycle);
 
-    // The longer a round, the less often sums are loaded and stored. Of [K, N], two must stay in
-    // the L2 cache, with rows as long as a page: shorter pieces come slowly.
+    // Longer rounds load and store the sums less often. For [K, N], two rounds must fit the L2
+    // cache with rows as long as a page, since memory delivers shorter rows slowly.
     Index round = std::clamp<Index>(target_.l2_bytes / 8 / kPageBytes, 32, 64) *
                   (tokens.size() > kMostTokensInPlace ? 2 : 1);
-    // Nothing is fetched ahead of the first round, and a few tokens have few sums.
+    // The first round is not prefetched, so keep it short where few tokens have few sums to store.
     if (tokens.size() <= kFewGemmTokens) round = 32;
     item.band = kMaxSide;
     if (given.along_depth) {
-      // The packed tokens take a quarter of that cache, and are read again for each band.
+      // The packed tokens take a quarter of the L2 cache, and are read again for each band.
       const Index units = target_.l2_bytes / 4 / (unit_ * round_up(tokens.size(), lanes_));
       round = std::clamp<Index>(units, 64, 2048) * item.kernel->arithmetic.steps;
       item.band = item.kernel->granule > 1 ? kBandOfMatrices : kBandOfTiles;
@@ -152,7 +153,7 @@ class Multiplier {
     return item;
   }
 
-  // Into items of at most so many cycles, whose sums and rounds fit in the L2 cache.
+  // Cuts `whole` into items of about `most_cycles` or less, whose sums and rounds fit the L2 cache.
   void cut_columns(const Item& whole, double most_cycles, std::vector<Item>& items) const {
     const Index cols = whole.cols.size();
     Index widest = cols;
@@ -164,7 +165,7 @@ class Multiplier {
         widest = std::min(widest, target_.l2_bytes / 8 / (whole.round * size_of(dtype_)));
     }
     const Index grains = ceil_div(cols, kColumnGrain);
-    // A little too long is better than cut in two.
+    // An item that is a little too long is better than two.
     const auto for_balance = static_cast<Index>(std::ceil(whole.cycles / most_cycles - 0.25));
     const Index parts =
         std::min(grains, std::max(for_balance, ceil_div(cols, std::max(widest, kColumnGrain))));
@@ -184,7 +185,7 @@ class Multiplier {
     return lies_along_depth(*item.product) ? item.kernel->granule : lanes_;
   }
 
-  // Of whole granules.
+  // Whether pieces of whole granules can be read without packing.
   [[nodiscard]] bool reads_in_place(const Item& item) const {
     const ConstMatrixRef& weights = item.product->weights;
     if (item.kernel->weights != dtype_) return false;
@@ -210,7 +211,7 @@ class Multiplier {
     return next_piece(0, depth, item.round, depth_granule(item)).end == depth;
   }
 
-  // Tokens × columns. With a single round, the bands take turns on the same memory.
+  // The sums, as tokens × columns. With a single round, all bands reuse the same memory.
   [[nodiscard]] MatrixRef sums_of(const Item& item, std::byte* memory) const {
     const Shape extent = sums_extent(item, has_one_round(item) ? item.band : item.cols.size());
     if (lies_along_depth(*item.product)) return {memory, sum_, 1, extent.rows};
@@ -222,7 +223,7 @@ class Multiplier {
     const auto at_least = [&](PrivatePart part, Index units) {
       parts.per_worker[part] = std::max(parts.per_worker[part], units * unit_);
     };
-    // On either side, and padded to any strip or granule.
+    // Room for a packed left or right operand, padded to any strip or granule.
     const auto packed = [&](Index count) {
       return (count + kColumnGrain) * pitch_for(item.round / item.kernel->arithmetic.steps + 1);
     };
@@ -234,7 +235,7 @@ class Multiplier {
     at_least(kSums, sums_extent(item, pitch_for(cols)).area());
   }
 
-  // `from` has its rows along the depth, and `to` the type of the kernel's units.
+  // `from` has a row for each step of the sum. `type` is the type of the packed units.
   [[nodiscard]] Operand pack(const GemmKernel& kernel, bool on_left, const ConstMatrixRef& from,
                              Shape extent, std::byte* memory, DType type) const {
     const auto pack_units = packer_of(kernel.arithmetic, primitives_);
@@ -253,7 +254,7 @@ class Multiplier {
       return {memory, pitch * size_of(type), pitch * size_of(type)};
     }
     const Index width = std::min(kernel.strip_vectors * lanes_, round_up(extent.cols, lanes_));
-    // A row more than is needed keeps the strips out of each other's cache sets.
+    // One spare row keeps the strips out of each other's cache sets.
     const Index strip_stride = width * (depth + 1);
     const auto strip_at = [&](Index col) {
       return MatrixRef{memory, type, width, 1}.shifted(col / width * strip_stride);
@@ -262,7 +263,7 @@ class Multiplier {
       const Index count = std::min(width, extent.cols - first);
       pad(count, round_up(count, lanes_), strip_at(first));
     }
-    // A few rows at a time are read along, which the hardware prefetches.
+    // Reading a few rows at a time from end to end lets the hardware prefetch them.
     constexpr Index kSlabRows = 16;
     const Index slab = from.col_stride == 1 ? kSlabRows : extent.rows;
     for (Index top = 0; top < extent.rows; top += slab) {
@@ -289,7 +290,7 @@ class Multiplier {
                 kernel.arithmetic.steps == 1 ? kernel.weights : sum_);
   }
 
-  // What to fetch during a piece.
+  // The weights to prefetch while this piece is multiplied.
   [[nodiscard]] PrefetchHint upcoming(const Item& item, Range round, Range band) const {
     const Index depth = item.product->depth;
     const Range next_round{round.end, std::min(depth, round.end + item.round)};

@@ -15,11 +15,11 @@ struct Gemm {
   MatrixRef out;
   Shape extent;
   Index depth;
-  /// Of the output's shape, or without data.
+  /// Has the output's shape. Its data is null if there is no bias.
   ConstMatrixRef bias{};
 };
 
-/// Runs dense products of any sizes together, on factors of `dtype`. Threads never share a sum.
+/// Runs dense products of any sizes together, on operands of `dtype`. One thread makes each sum.
 void multiply_all(std::span<const Gemm> products, DType dtype, const Target& target,
                   const Context& context);
 

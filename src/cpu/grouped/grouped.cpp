@@ -1,5 +1,5 @@
-// Turns groups into products. Dense ones go to gemm.cpp. Sparse ones run on their experts' plans,
-// side by side on one thread each, or if they are large one after another on all threads.
+// Turns each expert's group of rows into a product. Dense products go to gemm.cpp. Sparse ones run
+// on their experts' plans: large ones in turn on all threads, and the rest on one thread each.
 
 #include "cpu/grouped/grouped.hpp"
 
@@ -18,7 +18,7 @@ struct SparseProduct {
   double cycles;
 };
 
-// Only to compare products, and to size the team: a value takes about a cycle to fetch.
+// Rough cycles, only to rank products and size the team. A value takes about a cycle to fetch.
 double estimate(const Pattern& pattern, Index blocks, Index size, const Target& target) {
   const double values = real(blocks * pattern.block().area());
   const double per_token = 2 * values + real(pattern.shape().rows + pattern.shape().cols) * 8;
@@ -36,7 +36,7 @@ void run_all(const std::vector<SparseProduct>& products, const Target& target,
 
   const Context shared{.parallel_for = context.parallel_for};
   const Team team(cycles, target, shared);
-  // Beyond a third of a thread's share, a product would leave the other threads waiting for it.
+  // A product above a third of a thread's share runs on all threads, or the others would wait.
   std::span<const SparseProduct* const> rest(order);
   for (; !rest.empty() && rest[0]->cycles * 3 * team.size() > cycles; rest = rest.subspan(1))
     rest[0]->executor->run(rest[0]->call, shared);
@@ -58,13 +58,13 @@ void run_all(const std::vector<SparseProduct>& products, const Target& target,
   }
 }
 
-// The bias of one expert for any number of rows.
+// One expert's bias, broadcast to any number of rows.
 ConstMatrixRef bias_of(const GroupedCall& call, Index expert) {
   if (call.bias.data == nullptr) return {};
   return {call.bias.at(expert, 0).data, call.bias.dtype, 0, call.bias.col_stride};
 }
 
-// In canonical form, as backend/operands.cpp gives it for dense_sparse.
+// Adds one expert's product, in the canonical form that backend/operands.cpp gives dense_sparse.
 void add_sparse(const GroupedCall& call, const Pattern& pattern, Index expert, const Target& target,
                 std::vector<SparseProduct>& products) {
   const Range rows = call.rows_of(expert);
@@ -101,7 +101,7 @@ void run_grouped(const GroupedCall& call, const Target& target, const Context& c
                        bias_of(call, expert)});
     }
   }
-  // Rows after the last group are sums of no terms.
+  // Rows after the last group are cleared, by a product of depth 0.
   if (const Index last = call.starts.back(); last < call.rows)
     dense.push_back({{}, {}, call.out.at(last, 0), {call.rows - last, cols}, 0});
   if (!dense.empty()) multiply_all(dense, call.x.dtype, target, context);

@@ -1,6 +1,6 @@
-// A block row of the result is made in *windows*: runs of its blocks whose sums stay in a cache,
-// and whose columns span no more than the table of slots. Most rows are one window. Windows do not
-// change the order of any sum.
+// A block row of the result is computed in *windows*: runs of blocks whose sums fit a cache, and
+// whose columns fit the table that maps a column to its *slot* among the sums. Most rows are one
+// window. Windows do not change the order of any sum.
 
 #include <utility>
 
@@ -16,7 +16,8 @@ namespace {
 
 // Half of the smallest L2 cache; B's blocks stream through the rest.
 constexpr Index kSumsBytes = Index{128} << 10;
-// As large as the sums. A larger result may spend a quarter of its size on all threads' tables.
+// A table of slots may always be as large as the sums. For a large result, the threads' tables may
+// together take a quarter of the result's size.
 constexpr Index kShortestTable = kSumsBytes / sizeof(std::int32_t);
 constexpr Index kResultOverTables = 4;
 
@@ -97,7 +98,7 @@ class RowMultiplier {
     return {reinterpret_cast<const std::byte*>(sums), kDTypeOf<T>, width_, 1};
   }
 
-  // Single elements need no slots: they are summed in a dense row, which is then left clear again.
+  // Single elements need no slots. They are summed in a dense row, which is left zero afterwards.
   void multiply_elements(Index row, Range window, bool is_whole_row, const MatrixRef& to) {
     const std::int32_t* const own = result_.indices + window.begin;
     const Range columns{own[0], own[window.size() - 1] + 1};
@@ -121,7 +122,7 @@ class RowMultiplier {
     if (!is_direct) primitives_.copy(as_rows(sums), to, 1, window.size());
   }
 
-  // Slot 0 takes the pairs whose masks do not meet, and which therefore may have no block.
+  // Slot 0 is discarded. It takes pairs whose masks do not meet, and so may have no result block.
   void multiply_blocks(Index row, Range window, const MatrixRef& to) {
     const Range columns = open(window);
     const Index each = args_.rows * width_;
@@ -149,8 +150,8 @@ class RowMultiplier {
       slots_[result_.indices[number] - columns.begin] = 0;
   }
 
-  // A zero of the fill times an infinity is NaN. So each sum that is NaN goes again, over the pairs
-  // of elements that exist.
+  // An absent element's zero times ∞ is NaN. So each sum that is NaN is recomputed from only the
+  // elements that exist.
   void redo_nans(Index row, Range window, T* sums) {
     const Index each = args_.rows * width_;
     is_redone_.assign((window.size() + 1) * each, 0);
@@ -213,7 +214,7 @@ void multiply(const SpgemmProblem& problem, const Pattern& result, const BlockMa
   const Primitives& primitives = primitives_for(Target::cpu().isa, kDTypeOf<T>);
   const Shape block = result.block();
   const Index each = result.num_blocks() * block.area();
-  // A step is about a vector's multiply-adds.
+  // A step is about one vector of multiply-adds.
   const RowParts parts = problem.parts(2 + block.area() * a.pattern().block().cols / 8);
   const Index table =
       each * size_of(values.dtype) / kResultOverTables / (parts.threads() * Index{sizeof(T)});

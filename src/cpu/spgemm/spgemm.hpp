@@ -11,7 +11,7 @@
 
 namespace tilemul::cpu {
 
-/// A row that spans more columns than this likely adds rows of B that no cache has seen lately.
+/// A result row that spans more columns than this probably adds rows of B that are not cached.
 inline constexpr Index kScatteredSpan = Index{1} << 16;
 
 /// A pattern's arrays.
@@ -26,11 +26,11 @@ struct BlockRows {
   const Index* indptr;
   const std::int32_t* indices;
   Masks masks;
-  /// From a block row to the same one of the next group; 0 if one set of rows serves all groups.
+  /// The block rows from one group to the next; 0 if all groups share one set of rows.
   Index group_step;
 };
 
-/// The patterns of a product whose blocks agree along the sum.
+/// The patterns of a product in which A's blocks are as wide as B's are tall.
 class SpgemmProblem {
  public:
   /// For a block row of the result: its row in A, and the first of B's rows in its group.
@@ -47,7 +47,7 @@ class SpgemmProblem {
   [[nodiscard]] const BlockRows& b_rows() const { return b_rows_; }
   [[nodiscard]] bool has_masks() const { return !a_rows_.masks.empty() || !b_rows_.masks.empty(); }
 
-  /// Of the result.
+  /// The result's shape and block.
   [[nodiscard]] Shape shape() const { return {a_.shape().rows, b_.shape().cols}; }
   [[nodiscard]] Shape block() const { return {a_.block().rows, b_.block().cols}; }
   [[nodiscard]] std::optional<Index> groups() const {
@@ -63,8 +63,7 @@ class SpgemmProblem {
   [[nodiscard]] Index products(Range rows) const {
     return products_before_[rows.end] - products_before_[rows.begin];
   }
-  /// Fetches the rows of B that A's next blocks after `selected` will add, and any values of
-  /// theirs.
+  /// Prefetches the rows of B, with their `values` if given, that A's upcoming blocks select.
   void prefetch(std::span<const std::int32_t> selected, Index b_first, const void* values,
                 Index block_bytes) const {
     constexpr Index kAhead = 12;
@@ -88,14 +87,14 @@ class SpgemmProblem {
   std::vector<Index> products_before_;
 };
 
-/// Whether pairs of blocks meet in more places than that. It allocates nothing of the result's
-/// size.
+/// Whether pairs of blocks meet in more than `most` blocks of the result. It allocates nothing as
+/// large as the result.
 bool has_more_blocks(const SpgemmProblem& problem, Index most);
 
-/// The symbolic phase.
+/// The symbolic phase: finds the result's pattern.
 Pattern product_pattern(const SpgemmProblem& problem);
 
-/// The numeric phase, on compact operands of the type in which `dtype` is summed.
+/// The numeric phase. The operands must be compact, and have the type in which `dtype` is summed.
 Array product_values(const SpgemmProblem& problem, const Pattern& result, const BlockMatrix& a,
                      const BlockMatrix& b, DType dtype);
 

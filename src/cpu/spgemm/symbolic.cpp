@@ -12,14 +12,14 @@
 namespace tilemul::cpu {
 namespace {
 
-// Merging a column takes about as long as this many of an array's elements.
+// Merging one column takes about as long as processing this many elements of an array.
 constexpr Index kStepsOfAColumn = 2;
 
 bool follows(std::span<const std::int32_t> row, std::span<const std::int32_t> above) {
   return std::ranges::equal(row, above, [](std::int32_t x, std::int32_t y) { return x == y + 1; });
 }
 
-/// What is worked out about B's rows once, since many rows of the result add each.
+/// Facts about B's rows, computed once because many rows of the result use each row.
 struct Summands {
   explicit Summands(const SpgemmProblem& problem) : is_shifted(problem.b().indptr().size() - 1) {
     const BlockRows& b = problem.b_rows();
@@ -30,9 +30,9 @@ struct Summands {
     if (gains_from_words(problem)) pack(b, RowParts::even(std::ssize(is_shifted), 16));
   }
 
-  /// Whether a row is the one above, one column further right. In a stencil, most are.
+  /// Whether a row is the one above shifted one column right, as most are in a stencil.
   std::vector<std::uint8_t> is_shifted;
-  /// Where columns cluster, the rows as words of 64 columns, each with its place in the row.
+  /// If columns cluster, each row as bit masks of 64 columns. A word's place is its column / 64.
   std::vector<Index> starts;
   std::vector<std::int32_t> places;
   std::vector<Word> words;
@@ -109,7 +109,7 @@ class RowMerger {
   std::span<std::int32_t> merge(std::span<const std::int32_t> selected, Index count) {
     if (count == 0) return {};
     if (count <= kFewProducts && cols_ > ColumnSet::kUpperSpan) return merge_few(selected);
-    // Passing a few more empty words is quicker than finding the row's ends.
+    // For a narrow matrix, scanning a few empty words is quicker than finding the row's ends.
     constexpr Index kFewColumns = 8 * ColumnSet::kUpperSpan;
     const Range span = cols_ <= kFewColumns ? Range{0, cols_} : span_of(selected);
     if (span.size() > kScatteredSpan) problem_.prefetch(selected, b_first_, nullptr, 0);
@@ -126,7 +126,7 @@ class RowMerger {
     return set_.finish();
   }
 
-  // Each column's place is the number of smaller ones, which vectors count without a branch.
+  // Sorts by counting the smaller columns for each, which vectors do without a branch.
   std::span<std::int32_t> merge_few(std::span<const std::int32_t> selected) {
     using Four = std::int32_t __attribute__((vector_size(16)));
     if (cols_ > kScatteredSpan) problem_.prefetch(selected, b_first_, nullptr, 0);
@@ -143,7 +143,7 @@ class RowMerger {
       for (Index other = 0; other < count; ++other) smaller -= listed[other] < fours[first / 4];
       for (int lane = 0; lane < 4; ++lane) few_[smaller[lane]] = listed[first + lane];
     }
-    // Repeats have left gaps.
+    // Repeated columns have left gaps.
     Index kept = 0;
     for (Index at = 0; at < count; ++at) {
       few_[kept] = few_[at];
@@ -176,8 +176,9 @@ class RowMerger {
   std::span<std::int32_t> columns_;
 };
 
-/// Multiplies the masks of a block row's pairs as boolean matrices. The padding needs no care: a
-/// whole block has it only beside real elements that meet the same, and the builder cuts it off.
+/// Multiplies the masks of a block row's pairs of blocks, as boolean matrices. A whole block's mask
+/// includes its padding, which is harmless: inside the result it sets only bits that real elements
+/// set too, and the builder cuts off the rest.
 class MaskMultiplier {
  public:
   static bool fits_words(const SpgemmProblem& problem) {
@@ -185,8 +186,9 @@ class MaskMultiplier {
                      problem.block().area()}) <= kWordBits;
   }
 
-  /// Whether a word has room for a *layer* for each step of the sum: a copy of the result's mask,
-  /// in which A repeats its column of that step and B its row. A pair's product is then one `&`.
+  /// Whether a word has room for one *layer* for each step k of the sum. A layer is as large as the
+  /// result's mask; A's repeats its column k, and B's its row k. Two masks then multiply with one
+  /// `&`.
   static bool fits_layers(const SpgemmProblem& problem) {
     return problem.block().area() * problem.a().block().cols <= kWordBits;
   }
@@ -254,7 +256,7 @@ class MaskMultiplier {
   }
 
  private:
-  // Beyond a table that fits the L2 cache, a column is searched for.
+  // A longer table would not fit the L2 cache, so wider rows use a binary search.
   static constexpr Index kLongestTable = Index{1} << 17;
 
   void index(std::span<const std::int32_t> columns) {
@@ -272,7 +274,8 @@ class MaskMultiplier {
                       : std::ranges::lower_bound(columns_, column) - columns_.begin();
   }
 
-  // A column of A, with a bit at the start of each row, times a row of B is their outer product.
+  // Spread a column of A to one bit at the start of each row, and an integer multiplication by a
+  // row of B gives their outer product.
   void multiply_words(BlockMask mask, Range partners) {
     const Index cols = block_.cols;
     const Index depth = depth_;
@@ -341,7 +344,7 @@ class MaskMultiplier {
   std::vector<std::uint8_t> is_whole_;
 };
 
-// Adds up count(row) on several threads, but no further than past `most`.
+// Whether count(row) adds up to more than `most`. The threads stop as soon as it does.
 template <class MakeCounter>
 bool adds_up_to_more(const RowParts& parts, Index most, const MakeCounter& make_counter) {
   std::atomic<Index> total{0};
@@ -391,7 +394,7 @@ RowParts SpgemmProblem::parts(Index steps_of_a_product) const {
 bool has_more_blocks(const SpgemmProblem& problem, Index most) {
   const Index rows = problem.block_rows();
   if (std::min(problem.products({0, rows}), rows * problem.b().grid().cols) <= most) return false;
-  // A row is at least as long as any that it adds, which refuses an outer product at once.
+  // A result row is no shorter than any row of B that it adds. That refuses an outer product early.
   const auto longest_term = [&](Index row) {
     const auto [a_row, b_first] = problem.sources(row);
     Index longest = 0;

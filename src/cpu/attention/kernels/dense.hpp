@@ -35,7 +35,7 @@ template <class V, int kRows, int kVectors>
 
 template <class V>
 static void multiply_dense(const DenseArgs& args) {
-  // 6×4 of 32 registers, and 4×3 of 16.
+  // A tile is 6 rows × 4 vectors with 32 registers, and 4 × 3 with 16.
   constexpr int kMostVectors = V::kRegisters >= 32 ? 4 : 3;
   for (int vector = 0; vector < args.vectors;) {
     const int vectors = even_part(args.vectors - vector, kMostVectors);
@@ -43,7 +43,7 @@ static void multiply_dense(const DenseArgs& args) {
       constexpr int kVectors = decltype(width)::value;
       constexpr int kMostRows = most_tile_rows(V::kRegisters, kVectors);
       for (int row = 0; row < args.rows;) {
-        // Only the last two tiles are evened out, which spares a division for each of the others.
+        // Only the last two tiles get even heights, which saves a division for each of the others.
         const int left = args.rows - row;
         const int rows = left >= 2 * kMostRows ? kMostRows
                          : left > kMostRows    ? (left + 1) / 2

@@ -8,7 +8,7 @@
 
 namespace tilemul::cpu::kernels {
 
-/// Sums of kStrips × kVectors registers. With 2×2, a product takes one load.
+/// Keeps kStrips × kVectors registers of sums. At 2×2, each multiplication needs just one load.
 template <int kStrips, int kVectors>
 static void multiply_matrix_patch(const DenseArgs& args, Index row, Index vector) {
   using Registers = simd::MatrixRegisters;

@@ -1,6 +1,6 @@
 #pragma once
 
-// Brings attention's operands into pairs of bfloat16, with AVX-512.
+// Converts attention's operands to pairs of bfloat16, with AVX-512.
 
 #include "cpu/primitives.hpp"
 #include "cpu/simd/avx512bf16.hpp"
@@ -11,9 +11,8 @@ namespace tilemul::cpu::kernels {
 using PairVectors = simd::BFloat16Pairs<void>;
 inline constexpr Index kPairBytes = sizeof(float);
 
-/// The upper half of each lane is then the nearest bfloat16; ties go away from zero. The
-/// processor's own conversion takes more steps, and leaves the halves where they still need a
-/// shuffle.
+/// Leaves the nearest bfloat16 in the upper half of each lane; ties round away from zero. The CPU's
+/// own conversion takes more steps, and its results would still need a shuffle.
 static __m512i rounded(const std::byte* floats) {
   return _mm512_add_epi32(_mm512_loadu_si512(floats), _mm512_set1_epi32(0x8000));
 }
@@ -64,7 +63,7 @@ static __m512i rounded(const std::byte* floats) {
 [[gnu::flatten]] static void join_rows(const std::byte* const* rows, Index count, Index cols,
                                        const Panel& panel) {
   const auto [data, stride, pairs, vectors] = panel;
-  // Unpacking works within each quarter of a vector, so its halves are dealt out first.
+  // Unpacking works within quarters of a vector, so each first gets a part of both halves.
   const __m512i dealt = _mm512_setr_epi64(0, 4, 1, 5, 2, 6, 3, 7);
   for (Index col = 0; col < cols; col += 2 * kPairSide) {
     const Index left = cols - col;

@@ -13,19 +13,19 @@ static typename V::Vec hidden() {
   return V::splat(static_cast<typename V::Scalar>(-__builtin_inf()));
 }
 
-/// Passes over a NaN in `candidate`, which its exponential then carries into the sum.
+/// Ignores a NaN in `candidate`. The NaN still reaches the sum, through its exponential.
 template <class Value>
 static Value larger(Value candidate, Value so_far) {
   return candidate > so_far ? candidate : so_far;
 }
 
-/// What to subtract from scores with this maximum: −∞ minus itself would be NaN.
+/// What to subtract from the scores: their maximum, or 0 for −∞, since −∞ minus itself is NaN.
 template <class V>
 static typename V::Vec shift_for(typename V::Vec maximum) {
   return maximum == hidden<V>() ? typename V::Vec{} : maximum;
 }
 
-/// Calls body(first, lanes) for each vector of a row. All but the last have constant lanes.
+/// Calls body(first, lanes) for each vector of a row. `lanes` is a constant, except for a tail.
 template <class V, class Body>
 static void along_row(Index count, const Body& body) {
   Index first = 0;
@@ -74,7 +74,7 @@ template <class V>
   for (Index at = 0; at < args.vectors * Index{sizeof(Vec)}; at += sizeof(Vec)) {
     std::byte* const first = args.scores + at;
     std::byte* const end = first + args.keys * stride;
-    // Calls body(row, chain). There are several chains, since their steps take longer than a load.
+    // Calls body(row, chain). Independent chains hide each step's latency, which exceeds a load's.
     const auto for_each_row = [&](const auto& body) {
       std::byte* row = first;
       for (; end - row >= kChains * stride; row += kChains * stride)
@@ -85,7 +85,7 @@ template <class V>
     Vec maxima[kChains] = {before, before, before, before};
     for_each_row([&](const std::byte* row, int i) { maxima[i] = larger(load<V>(row), maxima[i]); });
     const Vec highest = larger(larger(maxima[0], maxima[1]), larger(maxima[2], maxima[3]));
-    // Weights may grow to e² before the earlier ones must shrink, which then is rare.
+    // The maximum is raised only if a weight would exceed e², so earlier sums are rarely rescaled.
     const Vec most =
         highest - before > static_cast<typename V::Scalar>(2 / scale) ? highest : before;
     const Vec shift = shift_for<V>(most);
@@ -181,7 +181,7 @@ template <class V>
     const Vec mean = load<V>(args.means + at);
     for (Index row = at; row < at + scores.rows * scores.stride; row += scores.stride) {
       const Vec score = load<V>(scores.data + row);
-      // The forward pass may have rounded a score otherwise, so this can be above zero.
+      // The forward pass may have rounded a score differently, so this can be above zero.
       const Vec excess = score - shift - log_total;
       const Vec weight = exp_of_scaled<V>(excess > 0 ? Vec{} : excess, 1);
       const Vec slope = weight * (load<V>(gradients + row) - mean);
@@ -194,7 +194,7 @@ template <class V>
 template <class V>
 [[gnu::flatten]] static bool is_finite(const Panel& panel) {
   using Vec = typename V::Vec;
-  // Zero times a number is zero, and times anything else NaN.
+  // Zero times a finite number is zero, and times ∞ or NaN it is NaN.
   Vec zeros{};
   for (Index row = 0; row < panel.rows; ++row) {
     Vec in_row{};

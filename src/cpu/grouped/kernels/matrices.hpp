@@ -1,7 +1,7 @@
 #pragma once
 
-// Dense experts in bfloat16, in matrix registers. Weights that lie as [N, K] already are what those
-// take on the left.
+// Dense experts in bfloat16, in AMX's matrix registers. Weights stored as [N, K] already have the
+// layout of AMX's left operand.
 
 #include "cpu/gemm_kernel.hpp"
 #include "cpu/simd/amx.hpp"
@@ -16,7 +16,7 @@ struct GemmMatrices {
   using Registers = simd::MatrixRegisters;
   static constexpr Index kSide = kMatrixRegisterSide;
   static constexpr Index kRowBytes = Registers::kRowBytes;
-  /// 2×2 registers of sums, so that a product takes one load.
+  /// With 2×2 registers of sums, each multiplication needs just one load.
   static constexpr int kStripVectors = 2;
 
   [[gnu::flatten]] static void multiply(const GemmArgs& args) {
@@ -35,7 +35,7 @@ struct GemmMatrices {
     }
   }
 
-  /// Weights that lie as [K, N] are packed on each call, so this takes a whole strip's row at once.
+  /// [K, N] weights are packed on every call, so a fast path takes a strip's whole row at once.
   static void pack(const ConstMatrixRef& from, const MatrixRef& to, Index rows, Index cols) {
     if (from.col_stride != 1 || to.col_stride != 1 || cols != 2 * kSide || rows % 2 != 0)
       return pack_pairs<simd::BFloat16Pairs<void>>(from, to, rows, cols);

@@ -8,11 +8,11 @@
 
 namespace tilemul::cpu::kernels {
 
-/// 6×4 sums of 32 registers, and 4×3 of 16.
+/// A tile is 6 rows × 4 vectors with 32 registers, and 4 × 3 with 16.
 template <class V>
 inline constexpr int kStripVectors = V::kRegisters >= 32 ? 4 : 3;
 
-/// Steps of the sum between two turns of the prefetcher, which then takes no port from the tile.
+/// Steps of the sum between prefetches, so that these take no execution port from the tile.
 inline constexpr int kStepsPerTurn = 4;
 
 /// Loads `Stored` where V would load its own scalars.
@@ -56,8 +56,8 @@ template <class V, class Stored, int kRows, int kVectors>
   shared = prefetcher;
 }
 
-/// Lanes along the right operand's rows, with the left one broadcast. A tile has at most kTallest
-/// rows.
+/// Lanes run along the right operand's rows, and the left operand is broadcast. A tile has at most
+/// kTallest rows.
 template <class V, class Stored, int kTallest>
 static void multiply_gemm_tiles(const GemmArgs& args) {
   constexpr int kWidest = kStripVectors<V>;
@@ -99,7 +99,7 @@ template <class V, class Stored, int kTokens>
   const Index depth = args.depth;
   Prefetcher prefetcher(args.upcoming, (args.rows + kRows - 1) / kRows * (depth / V::kLanes) + 1);
   for (Index first = 0; first < args.rows; first += kRows) {
-    // Past the last row, the tile computes that one again.
+    // Past the last row, the tile repeats the last row.
     const Stored* rows[kRows];
     unrolled<kRows>([&](int i) {
       rows[i] = reinterpret_cast<const Stored*>(args.lhs + smaller(first + i, args.rows - 1) *

@@ -30,13 +30,13 @@ struct SpgemmArgs {
   bool is_complex;
 };
 
-/// These keep A's block in registers, and take vectors no wider than a row needs.
+/// Small squares have a kernel that keeps A's block in registers, in vectors just wide enough.
 [[gnu::always_inline]] constexpr bool is_small_square(const SpgemmArgs& args) {
   return !args.is_complex && args.rows == args.depth && args.rows == args.cols && args.rows >= 2 &&
          args.rows <= 4;
 }
 
-/// Rows of the sums are whole vectors, since a load waits long for a store that it only overlaps.
+/// Rows of sums are whole vectors, since a load stalls on a store that it only partly overlaps.
 [[gnu::always_inline]] constexpr int sums_width(const SpgemmArgs& args, int lanes) {
   const int step = !is_small_square(args) ? lanes : args.cols == 2 ? 2 : 4;
   return (args.cols + step - 1) / step * step;

@@ -23,8 +23,8 @@ static void multiply_small_squares(const SpgemmArgs& args) {
     for (Index number = run->b.begin, end = run->b.end; number < end; ++number) {
       const T* block = values + number * kArea;
       Row b[kSide];
-      // A row of three takes an element of the next along, into a lane that nobody reads. The last
-      // row takes one from before it, and moves down.
+      // A row of three is loaded with the next element, into an unused lane. The last row has no
+      // next element, so it loads the previous one and shifts down.
       unrolled<kSide>([&](int k) {
         __builtin_memcpy(&b[k], block + smaller(k * kSide, kArea - kWidth), sizeof(Row));
       });
@@ -40,7 +40,7 @@ static void multiply_small_squares(const SpgemmArgs& args) {
   }
 }
 
-/// One register tile of every product of a run: from row `top` and column `left` on.
+/// Computes the register tile at row `top` and column `left`, for every product of a run.
 template <class V, int kRows, int kVectors>
 static void multiply_block_tiles(const SpgemmArgs& args, const SpgemmRun& run, int top, int left) {
   using T = typename V::Scalar;
