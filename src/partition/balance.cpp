@@ -29,7 +29,7 @@ std::vector<int> deal_heaviest_first(std::span<const Index> weights, int parts) 
   std::vector<Index> items(weights.size());
   std::iota(items.begin(), items.end(), 0);
   std::ranges::stable_sort(items, [&](Index a, Index b) { return weights[a] > weights[b]; });
-  // Weight, items and number of a part. The count spreads items that weigh nothing.
+  // A part's weight, item count and number. The count spreads out the items that weigh nothing.
   using Part = std::tuple<Index, Index, int>;
   std::priority_queue<Part, std::vector<Part>, std::greater<>> lightest;
   for (int part = 0; part < std::min<Index>(parts, std::ssize(items)); ++part) {
@@ -69,7 +69,7 @@ std::vector<Index> cut_into_runs(std::span<const Index> weights, Index parts) {
     }
   }
 
-  // First the earliest place of each cut that keeps the bound; then the nearest to an even share.
+  // Finds each cut's earliest place within the bound, and then moves it towards an even share.
   std::vector<Index> cuts(parts + 1, count);
   for (Index part = parts - 1; part > 0; --part) {
     cuts[part] = first_from(before[cuts[part + 1]] - bound);
@@ -97,7 +97,7 @@ std::vector<Index> apportion(std::span<const Index> weights, Index seats) {
   };
   for (Index item = 0; item < std::ssize(weights); ++item) {
     if (weights[item] == 0) continue;
-    // A start that is surely not too many.
+    // Starts from a lower bound. The loop below deals out the remaining seats.
     shares[item] = std::max<Index>(1, static_cast<Index>(real(weights[item]) * spare_per_weight));
     seats -= shares[item];
     queue(item);

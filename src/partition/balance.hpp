@@ -22,12 +22,12 @@ std::vector<Index> part_weights(std::span<const Index> weights, std::span<const 
 /// Gives each item, heaviest first, to the lightest part.
 std::vector<int> deal_heaviest_first(std::span<const Index> weights, int parts);
 
-/// The boundaries of `parts` runs, the heaviest of which is as light as it can be. A run is empty
-/// only if there are fewer items than parts.
+/// The boundaries of `parts` runs, chosen to minimise the heaviest run. A run is empty only if
+/// there are fewer items than parts.
 std::vector<Index> cut_into_runs(std::span<const Index> weights, Index parts);
 
-/// Shares out `seats` so that the most weight on one seat is least. Each positive weight gets at
-/// least one, so there must be enough.
+/// Shares out `seats` to minimise the largest weight per seat. Each positive weight gets at least
+/// one seat, so there must be enough of them.
 std::vector<Index> apportion(std::span<const Index> weights, Index seats);
 
 /// rebalance() without its checks.

@@ -22,7 +22,7 @@ std::uint64_t hash_of(std::span<const std::int32_t> pins) {
 }
 
 void index_nets(Graph& graph) {
-  // Counted two places up, so that filling moves each start into its own place.
+  // Vertex v is counted at index v + 2, so that filling in the nets leaves its start at index v.
   std::vector<Index>& starts = graph.vertex_starts;
   starts.assign(graph.num_vertices() + 2, 0);
   for (const std::int32_t pin : graph.pins) ++starts[pin + 2];
@@ -106,7 +106,7 @@ class Clusterer {
     return best;
   }
 
-  // Vertices without nets would otherwise stop the graph from shrinking.
+  // Pairs up vertices without nets, which would otherwise stop the graph from shrinking.
   std::int32_t fellow_loner(std::int32_t vertex) {
     if (loner_ >= 0 && weights_[loner_] + weights_[vertex] <= most_weight_) {
       return std::exchange(loner_, -1);

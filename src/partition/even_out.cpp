@@ -11,7 +11,7 @@ namespace {
 // How many of the lightest parts are asked to relieve the heaviest, before giving up.
 constexpr int kMostPartners = 256;
 
-// The lightest items move, each from a part that keeps another.
+// Moves the lightest items into the empty parts, but never a part's last item.
 void fill_empty_parts(std::span<const Index> weights, int parts, std::span<int> part_of) {
   std::vector<Index> counts(parts);
   for (const int part : part_of) ++counts[part];
@@ -52,7 +52,7 @@ class Trader {
   }
 
  private:
-  // A weight and a number.
+  // An item's weight and its index.
   using Item = std::pair<Index, Index>;
   struct Trade {
     Item given;
@@ -72,7 +72,7 @@ class Trader {
     return false;
   }
 
-  // The one that leaves the heavier of the two lightest; within the limit, a move before a swap.
+  // The trade that minimises the heavier part's load. Within the limit, a move beats a swap.
   [[nodiscard]] std::optional<Trade> best_trade(int heavy, int light) const {
     const Index half_gap = (loads_[heavy] - loads_[light]) / 2;
     std::optional<Trade> best;
@@ -110,7 +110,7 @@ class Trader {
   std::vector<Index> loads_;
   Index limit_;
   std::vector<std::set<Item>> items_;
-  // Without the parts that nothing could relieve.
+  // The parts by load, except those that no trade could relieve.
   std::set<std::pair<Index, int>> by_load_;
 };
 

@@ -44,7 +44,7 @@ Sides bisect(const Graph& graph, const Limits& limits, Index finest_pins, Random
   return first_bisection(graph, limits, tries, random);
 }
 
-// A vertex that outweighs a part's share has a part to itself, so it counts as one share.
+// Caps weights at one part's share, since a heavier vertex gets a part to itself anyway.
 std::vector<Index> capped(std::vector<Index> weights, Index parts) {
   std::vector<Index> heaviest(std::min(parts - 1, std::ssize(weights)));
   std::partial_sort_copy(weights.begin(), weights.end(), heaviest.begin(), heaviest.end(),
@@ -120,7 +120,7 @@ std::vector<int> partition(const Hypergraph& graph, const PartitionOptions& opti
   Splitter(part_of, part_limit, options.seed).split(std::move(whole), all.image, 0, options.parts);
   even_out(graph.vertex_weights, options, part_of);
 
-  // The tolerance comes before the volume.
+  // Meeting the tolerance matters more than a low volume.
   const auto is_within_tolerance = [&](const std::vector<int>& answer) {
     const std::vector<Index> loads = part_weights(graph.vertex_weights, answer, options.parts);
     return std::ranges::max(loads) <= weight_limit(sum_of(loads), options);

@@ -1,6 +1,7 @@
 #pragma once
 
-// The built-in partitioner: recursive bisection, each on a ladder of ever coarser graphs.
+// The built-in partitioner: recursive bisection. Each bisection is made on a coarsened graph, and
+// refined on the way back to the full one.
 
 #include <array>
 #include <random>
@@ -12,8 +13,8 @@ namespace tilemul::multilevel {
 /// Only its raw bits are used: the standard's distributions differ between libraries.
 using Random = std::mt19937_64;
 
-/// A hypergraph with sorted pins, no net twice, none with fewer than two pins, and an index of
-/// them.
+/// A hypergraph that also lists each vertex's nets. Its nets are distinct, and each has at least
+/// two pins, which are sorted.
 struct Graph : Hypergraph {
   std::vector<Index> vertex_starts;
   std::vector<std::int32_t> nets;
@@ -24,7 +25,7 @@ struct Graph : Hypergraph {
   }
 };
 
-/// What each vertex becomes: one of `count` new ones or, if negative, nothing.
+/// Maps each vertex to one of `count` new vertices. A negative image drops the vertex.
 struct Mapping {
   std::vector<std::int32_t> image;
   std::int32_t count = 0;

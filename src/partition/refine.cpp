@@ -41,7 +41,7 @@ class Refiner {
     return {std::max<Index>(over, 0), cut_, over};
   }
 
-  // Moves each vertex at most once, best first and uphill too, and then returns to the best state.
+  // Moves each vertex at most once, by best gain even if negative, then returns to the best state.
   void run_round(Index first_spare) {
     queues_ = {};
     std::ranges::fill(states_, State::free);
@@ -72,8 +72,8 @@ class Refiner {
 
  private:
   enum class State : std::uint8_t { free, changed, moved };
-  // A gain, when it was found, and its vertex: of equal gains the latest wins, which moves
-  // neighbours together. Entries are not removed when they go stale.
+  // A gain, the time when it was queued, and its vertex. Among equal gains the latest wins, which
+  // moves neighbours together. Stale entries stay until they reach the top.
   using Entry = std::tuple<Index, Index, std::int32_t>;
 
   [[nodiscard]] bool is_cut(Index net) const { return counts_[net][0] > 0 && counts_[net][1] > 0; }
@@ -100,7 +100,7 @@ class Refiner {
     return -1;
   }
 
-  // A side that is too heavy must give one up, even if none touches the cut.
+  // A side that is too heavy must give up a vertex, even if none of its vertices touches the cut.
   std::int32_t next_vertex() {
     const int fuller = loads_[1] - limits_[1] > loads_[0] - limits_[0] ? 1 : 0;
     const std::int32_t vertex = best_on(fuller);
@@ -153,7 +153,7 @@ class Refiner {
   std::vector<std::int32_t> changed_;
   std::array<std::priority_queue<Entry>, 2> queues_;
   Index clock_ = 0;
-  // The vertices, modulo their number, that have not yet been tried for want of a better one.
+  // The untried fallback vertices of next_vertex(), as a range modulo the number of vertices.
   std::array<Index, 2> spare_{};
 };
 

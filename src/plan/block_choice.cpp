@@ -26,9 +26,8 @@ CanonicalProblem square_problem(Shape shape, Index side, Index blocks, double lo
           .locality = locality};
 }
 
-// The canonical form of the pattern in larger blocks that covers `fine`, counted without making it.
-// With a `stride`, only one in so many of its block rows is looked at, and the count is an
-// estimate.
+// Counts the blocks of size `side` that cover `fine`, without building their pattern. With a
+// `stride`, it visits only one block row in so many, and the count is an estimate.
 CanonicalProblem coarser_problem(const Pattern& fine, Index side, Index stride = 1) {
   const Index factor = side / fine.block().rows;
   const Divider coarse_column(factor);
@@ -36,8 +35,8 @@ CanonicalProblem coarser_problem(const Pattern& fine, Index side, Index stride =
   const auto indptr = fine.indptr();
   const auto indices = fine.indices();
 
-  // The number of the last block in each column. With more columns than blocks it is a hash table,
-  // in which the blocks of earlier rows give way.
+  // The number of the last block in each column. If columns outnumber blocks, this is a hash table
+  // in which new blocks overwrite those of earlier rows.
   struct Seen {
     Index column : 29;
     Index block : 35;
@@ -49,7 +48,7 @@ CanonicalProblem coarser_problem(const Pattern& fine, Index side, Index stride =
     return (column + (column >> bits) * std::uint64_t{0x9e3779b1}) & (size - 1);
   };
   std::vector<Seen> table;
-  // So few columns stay in the L2 cache, and need neither hashing nor prefetching.
+  // A table of so few columns stays in the L2 cache, and needs neither hashing nor prefetching.
   const bool is_near = columns <= std::min<Index>(static_cast<Index>(size), 1 << 15);
   std::vector<Index> lasts(is_near ? columns : 0, -kMaxSide);
   reserve_in_huge_pages(table, is_near ? 0 : static_cast<Index>(size));
@@ -65,10 +64,10 @@ CanonicalProblem coarser_problem(const Pattern& fine, Index side, Index stride =
     std::span<const std::int32_t> above;
     for (Index fine_row = row; fine_row < std::min(row + factor, rows); ++fine_row) {
       const auto own = indices.subspan(indptr[fine_row], indptr[fine_row + 1] - indptr[fine_row]);
-      // The rows of a mesh's node are alike.
+      // Skips a repeated row. The rows of one node of a mesh have the same columns.
       if (std::ranges::equal(own, std::exchange(above, own))) continue;
       if (is_near) {
-        // Whether a block is new cannot be guessed, so this takes no branch.
+        // The CPU cannot predict whether a block is new, so this loop has no branch.
         for (const std::int32_t each : own) {
           Index& last = lasts[coarse_column(each)];
           const auto is_new = static_cast<Index>(last < first);
@@ -100,7 +99,7 @@ CanonicalProblem coarser_problem(const Pattern& fine, Index side, Index stride =
   return square_problem(fine.shape(), side, blocks, blocks == 0 ? 0 : real(local) / real(blocks));
 }
 
-// The same from the entries alone, without a list of all block rows.
+// Counts the covering blocks from the entries alone, without an array over all block rows.
 CanonicalProblem scattered_problem(const Entries& entries, Index side) {
   const Divider coarse(side);
   std::vector<std::pair<std::int32_t, std::int32_t>> blocks(entries.rows.size());
@@ -117,7 +116,7 @@ double estimated_time(CanonicalProblem form, const Workload& workload) {
   const auto cycles = [&](Index size) {
     const cpu::Tiling tiling = cpu::choose_tiling(form, workload.target, size, 1);
     // Near ties go to the larger block, which is quicker to plan. Supernodes must win clearly,
-    // since values that are not bound are gathered for them on every call.
+    // since an unbound product gathers their values on every call.
     const double halvings = std::log2(real(kSides.back()) / real(form.block.rows));
     return tiling.cycles * (1 + 0.015 * halvings) * (tiling.tallest_supernode > 1 ? 1.1 : 1);
   };
@@ -126,8 +125,9 @@ double estimated_time(CanonicalProblem form, const Workload& workload) {
   return std::pow(cycles(1), vector_weight) * std::pow(cycles(128), 1 - vector_weight);
 }
 
-// The kernels' estimate has the arithmetic on zeros. They also make a product search its sums for
-// NaN, and a vector waits for values that outgrow the last cache, zeros and all.
+// The cost of the zeros that fill blocks, beyond the arithmetic that the kernels' estimate counts.
+// They make a product search its sums for NaN. They also cost a product with a vector memory
+// traffic, once the values outgrow the last cache.
 double fill_slowdown(const CanonicalProblem& form, double entries, const Workload& workload) {
   constexpr Index kLastCacheOverL2 = 32;
   const double stored = real(form.num_blocks) * real(form.block.area());
@@ -138,8 +138,8 @@ double fill_slowdown(const CanonicalProblem& form, double entries, const Workloa
   return 1 + (is_wide ? 0.15 : is_far ? 0.7 : 0.06) * (1 - entries / stored);
 }
 
-// About an eighth of many entries, in evenly spaced stretches of rows that cut no candidate's
-// blocks. None, if long rows would give some stretches more than their weight.
+// Samples about an eighth of a large matrix, in evenly spaced stretches of rows that cut no
+// candidate's blocks. Returns none if the matrix is small, or if long rows would skew the sample.
 template <class RowOf, class StartOf>
 std::vector<Range> sampled_rows(Index count, const RowOf& row_of, const StartOf& start_of) {
   constexpr Index kStretches = 32;
@@ -174,7 +174,7 @@ std::optional<Entries> sample_of(const Entries& ordered) {
   return sample;
 }
 
-// The same stretches, one below the other; or else the whole pattern.
+// The sampled stretches stacked into one pattern, or the whole pattern if there are none.
 Pattern sample_of(const Pattern& elements) {
   const auto indptr = elements.indptr();
   const auto start_of = [&](Index row) { return indptr[std::min(row, elements.shape().rows)]; };
@@ -198,7 +198,7 @@ class Survey {
  public:
   enum Extent : std::uint8_t { all_sides, possible_winners };
 
-  // Each of the entries stands for `weight` of the matrix's.
+  // Each entry stands for `weight` entries of the whole matrix.
   Survey(const Entries& ordered, const Workload& workload, Extent extent, double weight = 1)
       : shape_(ordered.shape),
         workload_(workload),
@@ -215,7 +215,7 @@ class Survey {
     });
   }
 
-  // Of a pattern of single elements, by a sample of its rows.
+  // Surveys a pattern of single elements, from a sample of its rows.
   Survey(const Pattern& elements, const Pattern& sample, const Workload& workload)
       : shape_(elements.shape()),
         workload_(workload),
@@ -242,7 +242,7 @@ class Survey {
 
   template <class Covering>
   void count_sides(Extent extent, Index entries, const Covering& covering) {
-    // Each thread counts a side, and what they find may rule out later ones.
+    // Each thread counts the blocks of one side. A round's results may rule out later sides.
     const int threads = threads_for(entries);
     std::vector<Index> round;
     for (const Index side : kSides) {
@@ -260,8 +260,8 @@ class Survey {
     std::ranges::sort(candidates_, {}, [](const BlockCandidate& each) { return each.block.rows; });
   }
 
-  // Nearly all rows or columns are empty. Small blocks would spend gigabytes on listing them, and
-  // large ones on zeros.
+  // For a matrix whose rows or columns are nearly all empty. Small blocks could spend gigabytes on
+  // listing those, and large blocks on zeros.
   void count_scattered(const Entries& ordered) {
     for (const Index side : kSides) {
       if (ceil_div(longest_side(), side) <= kMaxBlocksPerSide)
@@ -296,7 +296,7 @@ class Survey {
     note_progress(finest_.front().num_blocks());
   }
 
-  // At best, its blocks are as full as those of a side that divides it, and perfectly local.
+  // At best, blocks of `side` are perfectly local, and as full as those of a side that divides it.
   [[nodiscard]] bool may_win(Index side) const {
     Index fewest = 0;
     for (const BlockCandidate& finer : candidates_) {
@@ -306,7 +306,7 @@ class Survey {
     if (fewest == 0) return true;
     if (estimated_time(square_problem(shape_, side, fewest, 1), workload_) >= best().estimated_time)
       return false;
-    // A few of its block rows show a side that is far behind.
+    // A few block rows are enough to rule out a side that is far behind.
     constexpr Index kGlancedEntries = 2048;
     constexpr Index kFewestRows = 12;
     constexpr double kMargin = 1.15;
@@ -323,7 +323,7 @@ class Survey {
   double weight_;
   double entries_;
   std::vector<BlockCandidate> candidates_;
-  // Of the sides that no other divides: 1 alone, unless the matrix is too long for that.
+  // A pattern for each side that no other divides. That is only 1, unless the matrix is too long.
   std::vector<Pattern> finest_;
 };
 

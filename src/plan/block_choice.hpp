@@ -7,14 +7,14 @@ namespace tilemul {
 
 struct Choice {
   Shape block;
-  /// The blocks that cover the entries, if choosing has found them already.
+  /// The pattern in those blocks, if making the choice has built it already.
   std::optional<Pattern> pattern{};
 };
 
 /// choose_block(), for entries that have come through in_row_order().
 Choice chosen_block(const Entries& ordered, const Workload& workload);
 
-/// The same for a pattern of 1×1 blocks, whose sides are not far longer than its list of them.
+/// The same for a 1×1 pattern, whose rows and columns must not far outnumber its elements.
 Shape chosen_block(const Pattern& elements, const Workload& workload);
 
 }  // namespace tilemul

@@ -44,7 +44,7 @@ Rates::Rates(const Space& space, const Target& target) {
   bus_tiles_ = std::min(chip.bus_tiles, target.tiles);
 }
 
-// A multiprocessor of an A100, from its data sheet. It is bound by arithmetic or by the L2 cache.
+// Models an A100's multiprocessor from its data sheet, as bound by arithmetic or by the L2 cache.
 void Rates::model_gpu(const Space& space, const Target& target) {
   const CanonicalProblem& form = space.form;
   const Index size = space.problem.size;

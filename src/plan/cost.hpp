@@ -15,16 +15,16 @@ class Rates {
  public:
   Rates(const Space& space, const Target& target);
 
-  /// One task, which stores `stored_bytes` of sums.
+  /// The cost of one task that stores `stored_bytes` of sums.
   [[nodiscard]] double multiply(Index blocks, Index width, Index stored_bytes) const;
-  /// Summing `bytes` of partials.
+  /// The cost of summing `bytes` of partials.
   [[nodiscard]] double reduce(Index bytes) const;
-  /// For each tile of a bus to receive this much in the mean, and for all tiles to meet after it.
+  /// The cost for a bus's tiles to receive `bytes` each on average, and for all to synchronise.
   [[nodiscard]] double exchange(double bytes) const;
 
   /// How many tiles run at once, if they must take turns.
   [[nodiscard]] double tiles_at_once() const { return tiles_at_once_; }
-  /// How many of those share the work of one tile of the schedule.
+  /// Over how many running tiles one tile of the schedule is spread.
   [[nodiscard]] double spread() const { return spread_; }
   [[nodiscard]] int bus_tiles() const { return bus_tiles_; }
   [[nodiscard]] double seconds(double cycles) const { return cycles / clock_hz_; }
@@ -44,7 +44,7 @@ class Rates {
   double tiles_at_once_ = kMaxTiles;
 };
 
-/// Of a valid schedule and its homes. What only the planner knows is left empty.
+/// Reports on a valid schedule and its homes. Fields that only the planner knows are left empty.
 Report account_for(const Space& space, const Target& target, const Schedule& schedule,
                    std::span<const int> homes);
 

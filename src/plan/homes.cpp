@@ -11,7 +11,7 @@
 namespace tilemul {
 namespace {
 
-// Bytes on each tile. They only grow, so the heap is brought up to date when it is asked.
+// Bytes on each tile. They only grow, so the heap can be updated lazily, in lightest().
 class Loads {
  public:
   explicit Loads(int tiles) : bytes_(tiles) {
@@ -57,8 +57,8 @@ class Placer {
     for (Index datum = data_.outputs().begin; datum < data_.outputs().end; ++datum) {
       if (is_waiting(datum)) place_output(datum, homing == Homing::burdened);
     }
-    // In one pass a reader needs room for its input wherever the home is. In several, what it
-    // holds stays, while copies come and go: then only an even spread lowers the peak.
+    // With one pass, a reader needs room for an input wherever its home is. With several, copies
+    // come and go but homes stay, so only spreading the homes evenly lowers the peak.
     if (schedule_.passes > 1) homing = Homing::lightest;
     if (homing == Homing::neediest) adopt_inputs();
     for (Index datum = 0; datum < data_.outputs().begin; ++datum) {
@@ -85,7 +85,7 @@ class Placer {
     reducing_[tile] += data_.bytes(datum);
   }
 
-  // Tile after tile: each input once, and each partial.
+  // Lists, tile after tile, each input that the tile reads (once) and each partial that it makes.
   void list_uses() {
     const std::vector<Task>& tasks = schedule_.tasks;
     const Buckets by_tile = sort_into_buckets(std::ssize(tasks), schedule_.tiles,
@@ -126,7 +126,7 @@ class Placer {
       return reducing_[tile] +
              (std::ssize(uses) - own_partials) * data_.partial_bytes(datum) / schedule_.passes;
     };
-    // Minus the tile's own partials where they decide, its load in the reduce phase, and the tile.
+    // The lowest wins: minus the tile's own partials (0 if `anywhere`), its reduce load, the tile.
     const int lightest = reducing_.lightest();
     std::tuple<Index, Index, int> best{0, load_with(lightest, 0), lightest};
     for (auto first = uses.begin(); first != uses.end();) {
@@ -155,7 +155,7 @@ class Placer {
   }
 
   void adopt_inputs() {
-    // What a tile would receive, and the first of its uses that it has not looked at.
+    // The bytes that a tile would receive, and its first use that has not been examined.
     std::priority_queue<std::pair<Index, Index>> neediest;
     for (Index use = 0; use < std::ssize(uses_); ++use) {
       const int tile = uses_[use].tile;
@@ -175,7 +175,7 @@ class Placer {
     }
   }
 
-  // In runs, so that few reductions clear the unused outputs.
+  // Places unused data in runs, so that a few reductions can clear the unused outputs.
   void place_unused() {
     const Index unused = std::ranges::count(homes_, kNoHome);
     const Index run = ceil_div(unused, Index{8} * schedule_.tiles);
@@ -190,7 +190,7 @@ class Placer {
   const Schedule& schedule_;
   DataMap data_;
   std::vector<int> homes_;
-  // What each tile holds; that and its partials in one pass; and what it reads but does not hold.
+  // Bytes on each tile: its homes; its homes plus one pass's partials; and the inputs it receives.
   Loads resident_;
   Loads reducing_;
   std::vector<Index> incoming_;

@@ -6,19 +6,19 @@ namespace tilemul {
 
 inline constexpr int kNoHome = -1;
 
-/// Which of its readers holds an input. An output goes to the tile that makes most of its partials.
+/// Which of an input's readers becomes its *home*, the tile that holds it. An output's home is the
+/// tile that makes most of its partials.
 enum class Homing : std::uint8_t {
-  /// The one that holds least.
+  /// The reader that holds the fewest bytes.
   lightest,
-  /// The tile that would receive most adopts one of its inputs, again and again.
+  /// The tile that would receive the most bytes adopts one of its inputs, and this repeats.
   neediest,
-  /// The one that would receive most; and an output goes wherever its reduction finds most room.
+  /// The reader that would receive the most. An output goes where its reduction has the most room.
   burdened,
 };
 
-/// Completes `homes`, which is empty or has kNoHome for each datum that is free to go anywhere.
-/// An output that the schedule already writes or reduces stays there. Data that no task uses goes
-/// to the lightest tiles.
+/// Completes `homes`, which is empty or has kNoHome for each datum that may go anywhere. An output
+/// stays on the tile that already writes or reduces it. Unused data goes to the lightest tiles.
 std::vector<int> place_homes(const Space& space, const Schedule& schedule,
                              Homing homing = Homing::lightest, std::vector<int> homes = {});
 

@@ -5,8 +5,8 @@
 
 namespace tilemul {
 
-/// The pins times levels of bisection that a planner may spend unasked: a few seconds. It is a
-/// count and not a clock, so that one seed gives one plan.
+/// The planner's default budget for partitioning, in pins × levels of bisection: a few seconds. It
+/// counts steps instead of time, so that a seed always gives the same plan.
 inline constexpr Index kMostPartitioningSteps = 8'000'000;
 
 Index partitioning_steps(Index pins, Index parts);

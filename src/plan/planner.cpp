@@ -26,7 +26,7 @@ constexpr std::array kMethods{
     Method{.name = "static", .cut = cut_static, .keeps_memory_share = true},
 };
 
-// The numbers of passes that are tried in turn. Between two, the fewest that fit is bisected for.
+// Pass counts to try in turn. Once one fits, bisection finds the fewest above the previous rung.
 constexpr std::array<Index, 16> kPassLadder{1,  2,  3,  4,  5,  6,  7,   8,
                                             12, 16, 24, 32, 48, 64, 128, 256};
 
@@ -54,7 +54,7 @@ Index tile_bytes_of(const Target& target) {
 
 struct Attempt {
   Planned planned;
-  // The least memory of a tile with which it is allowed.
+  // The least memory that a tile must have for this plan to be allowed.
   Index needed_bytes;
   double seconds;
 };
@@ -138,8 +138,9 @@ class Planner {
 
   [[nodiscard]] Attempt with_passes(const Method& method, Index passes) const {
     std::vector<Slicing> slicings{slicing_for(space_, options_, passes)};
-    // Slices of the free dimension do not help a tile that copies the same blocks in each of them.
-    // A partition of the units for each slice of the blocks would take too long.
+    // Also tries slicing only the blocks, which helps a tile that would copy the same blocks in
+    // every pass. Methods that partition units skip this, as a partition for each slice takes too
+    // long.
     if (slicings[0].size > 1 && method.partitions != Method::units) slicings.push_back({1, passes});
     Attempt smallest = attempt(method, slicings[0], false);
     if (slicings.size() > 1) keep_smaller(smallest, attempt(method, slicings[1], false));
@@ -151,7 +152,7 @@ class Planner {
     return smallest;
   }
 
-  // If none fits, the one that needs least.
+  // If no number of passes fits, returns the attempt that needs the least memory.
   [[nodiscard]] Attempt with_fewest_passes(const Method& method) const {
     Attempt smallest = with_passes(method, options_.passes.value_or(1));
     if (options_.passes || fits(smallest)) return smallest;
@@ -159,7 +160,7 @@ class Planner {
     const Index units = space_.counts[kBlock] * ceil_div(space_.problem.size, options_.grain);
     const bool is_hopeless = space_.total_bytes() / target_.tiles > tile_bytes_of(target_);
     for (std::size_t rung = 1; rung < kPassLadder.size() && kPassLadder[rung - 1] < units; ++rung) {
-      // Then the only question is how much memory would do.
+      // If the operands alone do not fit, one attempt is enough to report the memory needed.
       constexpr Index kManyPasses = 32;
       if (is_hopeless && kPassLadder[rung] != kManyPasses) continue;
       keep_smaller(smallest, with_passes(method, kPassLadder[rung]));

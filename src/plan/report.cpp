@@ -119,7 +119,7 @@ class ReportBuilder {
     report_.most_partials = std::max(report_.most_partials, sources);
   }
 
-  // Returns its cycles.
+  // Returns the pass's cycles.
   double end_pass() {
     std::ranges::sort(active_);
     TilePass slowest;

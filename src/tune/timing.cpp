@@ -17,12 +17,12 @@ Array dense_zeros(const Problem& problem, DType dtype, Index side, bool size_is_
   return Array::zeros(dtype, shape);
 }
 
-// The bytes of zeros in float32 serve for int8 too.
+// Zeros in float32 have the right bytes for int8 too.
 DType float_type(const Problem& problem) {
   return problem.dtype == DType::int8 ? DType::float32 : problem.dtype;
 }
 
-// The operand that has the block rows of the canonical form, or its blocks.
+// Zeros for the sparse values, or for the dense operand that has the canonical form's rows.
 Array outer_zeros(const Problem& problem, DType dtype, bool is_sparse) {
   if (is_sparse) return Array::zeros(dtype, values_shape({}, problem.pattern));
   return dense_zeros(problem, dtype, canonical_form(problem).shape.rows,

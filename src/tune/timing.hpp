@@ -1,6 +1,6 @@
 #pragma once
 
-// Times executors on zeros of the planned size, row-major, in place of the caller's operands.
+// Times executors on row-major zeros of the planned size, instead of on the caller's operands.
 
 #include "backend/executor.hpp"
 
@@ -15,13 +15,13 @@ struct ScratchOperands {
   std::vector<float> scales;
 };
 
-/// An executor with its operands, of which a sparse one is bound. It borrows `operands`.
+/// An executor with its operands; a sparse operand is packed in advance. It borrows `operands`.
 class TimedProduct {
  public:
   TimedProduct(const Problem& problem, const ScratchOperands& operands,
                std::unique_ptr<Executor> executor);
 
-  /// Of one run, when its data is in the caches.
+  /// The time of one run, with its data in the caches.
   [[nodiscard]] double seconds() const;
 
  private:

@@ -11,9 +11,9 @@
 namespace tilemul {
 namespace {
 
-// Less than this is within the noise, and not worth a plan that differs from run to run.
+// A smaller gain is within the noise, and not worth a plan that differs from run to run.
 constexpr double kLeastGain = 1.03;
-// The cost model has not been seen to miss by more.
+// The cost model has not been seen to miss by a larger factor.
 constexpr double kWorstEstimate = 1.7;
 constexpr std::size_t kMostTilings = 12;
 
@@ -30,7 +30,8 @@ struct Entrant {
   TimedProduct product;
 };
 
-// Two entrants at a time, which bounds the memory, take turns, which evens out a drifting machine.
+// Only two entrants exist at a time, which bounds the memory. They are timed in turns, so that
+// drift in the machine's speed affects both alike.
 class Tournament {
  public:
   Tournament(const Problem& problem, const Target& target, const Schedule& schedule)
@@ -69,7 +70,8 @@ class Tournament {
   std::unique_ptr<Entrant> holder_;
 };
 
-// By ascending estimate, without the lowest. Chunks that hold all the block columns are alike.
+// The tilings to try after the best, by ascending estimate. Tilings count as one if they differ
+// only in chunks that hold all the block columns.
 std::vector<cpu::Tiling> runners_up(const CanonicalProblem& form, const Target& target,
                                     const Schedule& schedule) {
   std::vector<cpu::Tiling> all = cpu::candidate_tilings(form, target, schedule);

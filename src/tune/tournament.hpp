@@ -1,6 +1,6 @@
 #pragma once
 
-// Effort::measure: the cost model's choice has to hold its own against the alternatives.
+// Effort::measure: times the cost model's choice against the alternatives.
 
 #include "schedule/planned.hpp"
 #include "tilemul/target.hpp"

@@ -13,8 +13,8 @@
 namespace tilemul {
 namespace {
 
-// Cuts each output's sum into even tasks, none longer than a tile's units ÷ tasks_per_tile. They
-// are listed output after output, and all are on tile 0.
+// Cuts each output's sum into even tasks of at most (a tile's units ÷ tasks_per_tile) units. The
+// tasks are listed output after output, and all start on tile 0.
 Cutting chunk_outputs(const Slice& slice) {
   Cutting cutting{.pieces = slice.most_pieces, .order = identity_order(slice.num_blocks())};
   const Index longest =
@@ -57,9 +57,9 @@ std::vector<Index> work_of_tasks(const Slice& slice, const Cutting& cutting) {
   return work;
 }
 
-// The vertices are the tasks, and then the blocks of the two inputs. Each block of each operand has
-// a net that joins it to its tasks; an output has no vertex, since it goes with its tasks. A net
-// weighs what it costs to cut, so the volume is in proportion to the bytes that are exchanged.
+// The vertices are the tasks, followed by the blocks of the two inputs. A net joins each block of
+// each operand to the tasks that use it. An output has no vertex, since it goes with its tasks. A
+// net's weight is the cost of cutting it, so the volume is proportional to the bytes exchanged.
 class GraphBuilder {
  public:
   GraphBuilder(const Slice& slice, const Cutting& cutting)
@@ -85,7 +85,7 @@ class GraphBuilder {
     unit = std::max(unit, sum_of(bytes_) >> 40);
     for (Index& weight : graph.net_weights) weight = ceil_div(weight, unit);
 
-    // Counted two places up, so that filling moves each start into its own place.
+    // Net n is counted at index n + 2, so that filling in the pins leaves its start at index n.
     std::vector<Index>& starts = graph.net_starts;
     starts.assign(bytes_.size() + 2, 0);
     for_each_pin([&](Index net, Index /*vertex*/) { ++starts[net + 2]; });
@@ -130,7 +130,7 @@ class GraphBuilder {
       body(input, std::ssize(cutting_.tasks) + input);
   }
 
-  // Shares of all memory and of all work, mixed by the ratio.
+  // A vertex weighs its share of the memory and of the work, mixed by `memory_cycle_ratio`.
   [[nodiscard]] std::vector<Index> vertex_weights() const {
     constexpr double kTotal = 0x1p32;
     std::vector<Index> bytes;
@@ -154,7 +154,7 @@ class GraphBuilder {
   const Space& space_;
   const Cutting& cutting_;
   std::vector<Index> widths_;
-  // For each Part; and for each net, the bytes of one copy.
+  // Each Part's first net; and for each net, the bytes of one copy of its block.
   std::array<Index, 3> first_net_{};
   std::vector<Index> bytes_;
 };

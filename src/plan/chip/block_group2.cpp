@@ -9,8 +9,7 @@ namespace tilemul {
 namespace {
 
 // The output is a grid: rows × pieces in S·D, and the pattern itself in a sampled product. A walk
-// goes along one of its rows, or else down one of its pieces or columns, and comes back along the
-// next.
+// goes along one row of the grid, or down one column, and comes back along the next.
 enum class Walk : std::uint8_t { along_rows, across_rows };
 
 // Hands out work in the order in which it comes, an even share to each tile.
@@ -21,7 +20,7 @@ class Filler {
         per_tile_(real(work) / real(std::min<Index>(units, tiles))),
         tiles_(tiles) {}
 
-  // `sum` is the blocks or the pieces of `task`; unit_work(i) is the work of one of them.
+  // `sum` names what the task sums over, its blocks or its pieces. unit_work(i) is one's work.
   template <class UnitWork>
   void add(Task task, Range Task::*sum, const UnitWork& unit_work) {
     const Range all = task.*sum;
@@ -87,13 +86,13 @@ class Walker {
     Index peak;
   };
 
-  // More ranges mean more partials, but a shorter part of what a whole row of the walk shares.
+  // More ranges make more partials, but each needs less of the input that a walk's row shares.
   [[nodiscard]] double modelled_peak(Walk walk, Index ranges) const {
     const double tiles = slice_.target.tiles;
     const double blocks = real(slice_.num_blocks());
     const double units_per_tile = blocks * real(pieces_) / tiles;
     const bool by_rows = walk == Walk::along_rows;
-    // One input is shared by a row of the walk; of the other, each unit needs a block of its own.
+    // A row of the walk shares one input. Each unit needs its own block of the other input.
     const Part shared = space_.sampled ? (by_rows ? kRow : kCol) : (by_rows ? kBlock : kCol);
     const Part own = space_.operands[space_.operands[0] == shared ? 1 : 0];
     const double shared_blocks = space_.sampled ? real(pieces_)
@@ -132,7 +131,7 @@ class Walker {
     return best;
   }
 
-  // The most that a tile reads and makes. It receives about as many partials as it makes.
+  // Counts the fullest tile's inputs and partials. It receives about as many partials as it makes.
   [[nodiscard]] Candidate measured(Walk walk, Index ranges) const {
     const Cutting cutting = cut(walk, ranges);
     std::array<std::vector<int>, 3> last_tile;
@@ -188,7 +187,7 @@ class Walker {
   }
 
   void walk_rows_and_pieces(Filler& filler, Walk walk, Index ranges) const {
-    // For each range of the summed side, the run that each row has in it, if any.
+    // For each range of the summed side, the run of blocks that each row has in it, if any.
     std::vector<std::vector<Range>> runs(ranges);
     const Index side = space_.form.grid.cols;
     for (Index block = 0; block < slice_.num_blocks(); ++block) {

@@ -5,30 +5,31 @@
 
 namespace tilemul {
 
-/// Pieces are widened so that blocks and lines × pieces stay below these, and the planner's memory
-/// within about a gigabyte. Methods that make a task for every few units afford fewer.
+/// Pieces are widened until (blocks + lines) × pieces is within these limits, which keeps the
+/// planner within about a gigabyte. The lower one is for methods that make a task for every few
+/// units.
 inline constexpr Index kMostUnits = Index{1} << 24;
 inline constexpr Index kMostChunkedUnits = Index{1} << 22;
 
 struct Method {
-  /// What it gives to the partitioner.
+  /// What the method hands to the partitioner.
   enum Partitions : std::uint8_t { nothing, lines, units };
 
   std::string_view name;
   Cutting (*cut)(const Slice&);
   Index most_units = kMostUnits;
   Partitions partitions = nothing;
-  /// Whether it is bound by PlanOptions::memory_share, and heeds Slice::frugal.
+  /// Whether the method obeys PlanOptions::memory_share and Slice::frugal.
   bool keeps_memory_share = false;
 };
 
-/// Even runs of block rows, without any kernels in mind: for model targets, and for several passes.
+/// Even runs of block rows, not tuned to any kernel: for modelled chips, and for several passes.
 Cutting cut_rows(const Slice& slice);
 
-/// Teams of tiles take a piece each. Within a team, the partitioner groups the strips, and a part's
-/// tiles share its strips, whole if they can and cut if they must.
+/// Each team of tiles takes one piece. Within a team, the partitioner groups the strips into parts.
+/// A part's tiles share its strips, and cut them only if balance requires it.
 Cutting cut_strip(const Slice& slice);
-/// The same teams, on whole rows or on whole columns, whichever balances better.
+/// Teams as in cut_strip, whose tiles take whole rows or whole columns, whichever balances better.
 Cutting cut_stripv0(const Slice& slice);
 
 /// The partitioner places tasks and inputs together, so that few bytes cross between tiles.

@@ -17,7 +17,7 @@ Index grains_of(const Space& space, const PlanOptions& options) {
   return std::max<Index>(1, ceil_div(space.problem.size, options.grain));
 }
 
-// Even runs of the blocks. Nearby ends of rows are preferred, since a cut row must be added to.
+// Cuts the blocks into even runs. A cut prefers a nearby row end, since a cut row must be added to.
 std::vector<Index> cut_blocks(const Space& space, std::span<const Index> blocks, Index parts) {
   const Index count = std::ssize(blocks);
   std::vector<Index> cuts{0};
@@ -166,7 +166,7 @@ class Assembler {
   Slicing slicing_;
   std::vector<Index> stretches_;
   Schedule schedule_;
-  // In each stretch of the free dimension.
+  // The number of pieces in each stretch of the free dimension.
   std::optional<Index> pieces_;
   std::optional<DataMap> data_;
 };

@@ -13,7 +13,7 @@
 
 namespace tilemul {
 
-/// The rows or the columns that some blocks lie in, numbered afresh in their old order.
+/// The rows or the columns that some blocks lie in, renumbered from 0 in their old order.
 struct Lines {
   explicit Lines(std::vector<std::int32_t> old_of_block);
 
@@ -30,9 +30,9 @@ struct Lines {
 struct Slice {
   [[nodiscard]] Index num_blocks() const { return std::ssize(rows.of_block); }
   [[nodiscard]] const Lines& lines(Part part) const { return part == kRow ? rows : cols; }
-  /// Of the stretch, cut into this many pieces.
+  /// The widths of the pieces, if the stretch is cut into `count` of them.
   [[nodiscard]] std::vector<Index> widths(Index count) const;
-  /// "rows" or "columns", as the pattern has them.
+  /// "rows" or "columns", in terms of the caller's pattern rather than the canonical form.
   [[nodiscard]] std::string name_of(Part part) const;
 
   const Space& space;
@@ -40,29 +40,28 @@ struct Slice {
   const PlanOptions& options;
   Lines rows;
   Lines cols;
-  /// At least 1.
+  /// The stretch's width, at least 1.
   Index width;
-  /// All passes have as many pieces: the first has the choice, and sets `pieces` for the others.
+  /// All passes have equally many pieces. The first chooses, and sets `pieces` for the rest.
   Index most_pieces;
   std::optional<Index> pieces;
-  /// Asks a method that searches for its least memory, not its least time.
+  /// Tells a searching method to minimise memory instead of time.
   bool frugal;
 };
 
-/// Tasks on a slice, in its own numbers. Their passes and sinks are not the method's concern.
+/// A method's tasks, in the slice's numbering. The method does not set their passes and sinks.
 struct Cutting {
   Index pieces = 1;
   std::vector<Index> order{};
-  /// None is empty, and in S·D each has one piece.
+  /// No task is empty, and in S·D each has one piece.
   std::vector<Task> tasks{};
   Homing homing = Homing::lightest;
-  /// For a Part that is an input: nothing, or the home of each of its blocks, piece after piece.
+  /// For each input Part: empty, or the home of each of its blocks, piece after piece.
   std::array<std::vector<int>, 3> homes{};
   Details details{};
 
-  /// Gives even parts of a run of the order to a run of tiles. `line_of` says for each block where
-  /// it lies; a line that tiles share becomes a task of its own, so that the rest needs no
-  /// partials.
+  /// Shares a run of `order` evenly among `tiles`. `line_of` gives each block's line. The blocks of
+  /// a line that tiles share become separate tasks, so that the whole lines need no partials.
   void share_out(Range run, Index piece, Range tiles, std::span<const std::int32_t> line_of = {});
 };
 

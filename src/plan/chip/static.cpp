@@ -16,8 +16,8 @@ constexpr Index kMostBands = 128;
 constexpr Index kMostSplits = 32;
 constexpr double kUnlimited = std::numeric_limits<double>::infinity();
 
-// New position → line. Lines with at most a tenth of the mean over `all` lines go last, the longest
-// first, so that they do not widen the bands and runs of the others.
+// The line at each new position. Lines of at most a tenth of the mean length over `all` lines go
+// last, the longest first, so that they do not widen the other lines' bands and runs.
 std::vector<Index> permutation_of(const Lines& lines, Index all, bool permute) {
   std::vector<Index> order = identity_order(lines.count());
   if (!permute) return order;
@@ -29,7 +29,7 @@ std::vector<Index> permutation_of(const Lines& lines, Index all, bool permute) {
   return order;
 }
 
-// The same in the pattern's numbers, with the empty lines.
+// `order` in the pattern's numbering, with the empty lines appended.
 std::vector<Index> in_full(const std::vector<Index>& order, const Lines& lines, Index all,
                            bool permute) {
   if (!permute) return identity_order(all);
@@ -114,10 +114,10 @@ class Search {
 
  private:
   struct Bands {
-    // In the permuted columns.
+    // Positions among the permuted columns.
     std::vector<Index> cuts;
     std::vector<Index> sizes;
-    // By band, then permuted row, then column.
+    // Sorted by band, then permuted row, then column.
     Buckets blocks;
   };
 
@@ -165,7 +165,7 @@ class Search {
     return bands;
   }
 
-  // Calls body(piece, its width, a band's run, their tiles) for as long as it returns true.
+  // Calls body(piece, its width, a band's blocks, their tiles) until it returns false.
   template <class Body>
   bool for_each_share(const Bands& bands, Index split, const Body& body) const {
     const Index count = std::ssize(bands.sizes);
@@ -187,7 +187,7 @@ class Search {
     return true;
   }
 
-  // Counts what each tile would touch, and gives up as soon as the best so far is out of reach.
+  // Counts what each tile would touch, and stops as soon as the candidate cannot beat the best.
   bool improves(const Bands& bands, Index split) {
     const bool has_partials = space_.sampled ? split > 1 : bands.sizes.size() > 1;
     double most_bytes = 0;
@@ -195,7 +195,7 @@ class Search {
     double most_multiplying = 0;
     Index most_partials = 0;
     Rank rank;
-    // Pieces differ in few ways, and equal ones need not be counted again.
+    // Skips a piece that is no wider, and has no fewer tiles, than one counted for the same band.
     std::vector<std::pair<Index, Index>> counted(bands.sizes.size());
     Index share = 0;
     const bool wins = for_each_share(bands, split, [&](Index, Index width, Range run, Range tiles) {
@@ -212,7 +212,7 @@ class Search {
         const Index partials = space_.partial_bytes(width) * (has_partials     ? outputs
                                                               : space_.sampled ? 0
                                                                                : 2);
-        // Blocks that `split` tiles read are at home on one of them.
+        // `split` tiles read each block, and one of them is its home.
         const double received = real(cols * space_.bytes(kCol, width)) +
                                 (space_.sampled ? real(rows * space_.bytes(kRow, width))
                                                 : real(own.size() * space_.bytes(kBlock, 0)) *
@@ -283,7 +283,7 @@ class Search {
   Lines columns_;
   std::vector<Index> row_order_;
   std::vector<Index> column_order_;
-  // Tiles are given out in seats of `tile_grain_`.
+  // Tiles are given out in *seats*, groups of `tile_grain_` tiles.
   Index tile_grain_ = 1;
   Index seats_ = 1;
   double budget_ = kUnlimited;

@@ -25,7 +25,7 @@ Index best_count(const Slice& slice, Index items) {
   const Index most = std::min<Index>(slice.most_pieces, slice.target.tiles);
   std::vector<std::pair<Index, double>> times;
   double least = 0;
-  // Every number up to a few hundred, and ever fewer beyond.
+  // Tries every number of teams up to a few hundred, and ever fewer beyond that.
   for (Index teams = most; teams > 0; teams -= 1 + teams / 256) {
     const std::vector<Index> widths = slice.widths(teams);
     const std::vector<Index> sizes = team_sizes(widths, slice.target.tiles);
@@ -42,8 +42,8 @@ Index best_count(const Slice& slice, Index items) {
 }
 
 struct Teams {
-  // As many as keep the slowest within 5% of the best choice, when a team's work comes in `items`
-  // indivisible parts.
+  // Makes as many teams as possible while the slowest stays within 5% of the best choice. A team's
+  // work comes in `items` indivisible parts.
   Teams(const Slice& slice, Index items) {
     const Index teams = slice.pieces ? *slice.pieces : best_count(slice, items);
     size = slice.target.tiles / teams;
@@ -64,7 +64,7 @@ struct Teams {
   Index size;
 };
 
-// The worst of load/mean and mean/load among the loads that are not zero, plus how many are zero.
+// The worst load/mean or mean/load among the non-zero loads, plus the number of zero loads.
 double score_of(std::span<const Index> loads) {
   const Index empty = std::ranges::count(loads, 0);
   const double mean = real(sum_of(loads)) / real(std::ssize(loads) - empty);
@@ -115,8 +115,8 @@ class TeamPlanner {
   }
 
  private:
-  // Parts of about `split_factor_` tiles. A strip that fills more than one is a part by itself, and
-  // will get as many tiles as it takes.
+  // Groups the strips into parts of about `split_factor_` tiles. A strip that is too long for such
+  // a part becomes its own part, and gets as many tiles as it needs.
   [[nodiscard]] std::vector<int> group_strips() const {
     const double per_tile = real(slice_.num_blocks()) / real(tiles_);
     const double too_long = per_tile * real(split_factor_) * (1 + kMethodTolerance);
@@ -175,7 +175,7 @@ class TeamPlanner {
   Index split_factor_;
 };
 
-// Whole lines of one side, in as many parts as a team has tiles.
+// Whole rows or whole columns, grouped into one part for each tile of a team.
 struct Cut {
   Part side;
   Buckets lines;
@@ -237,7 +237,7 @@ Cutting cut_stripv0(const Slice& slice) {
     lengths.push_back(std::ssize(lines.blocks[line]));
     starts.push_back(starts.back() + lengths.back());
   }
-  // A team with a spare tile cuts the same sequence of lines once more.
+  // A team with a spare tile cuts the same sequence of lines into one more run.
   const std::vector<Index> with_spare = cut_into_runs(lengths, teams.size + 1);
   for (Index team = 0; team < teams.count(); ++team) {
     const Range tiles = teams.tiles[team];

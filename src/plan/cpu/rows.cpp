@@ -16,19 +16,20 @@ namespace {
 
 // A cut moves to the end of a row if that shifts at most this share of a task's work.
 constexpr double kTolerance = 1.0 / 32;
-// When threads write parts of one row of the output, their prefetchers take each other's cache
-// lines. On a mesh that matters less than keeping each thread's operand in its own cache.
+// When threads write parts of one output row, their prefetchers take each other's cache lines. On a
+// CPU whose cores share a cache through a mesh, that matters less than keeping each thread's
+// operand in its own cache.
 constexpr double kSharedRowCycles = 120;
-// Up to this, estimates of time decide. Beyond it, balance does.
+// Below this imbalance, estimated time decides between schedules. Above it, balance does.
 constexpr double kMostImbalance = 1.08;
 
-// A place in the order: before block `at`, with `row` the first row that is not wholly before it.
+// A cut just before block `at`. `row` is the first row that is not wholly before the cut.
 struct Cut {
   Index row;
   Index at;
 };
 
-// Cuts of equal work, where a row costs its blocks and `row_cost` more for being stored.
+// Cuts the rows into parts of equal work. A row costs its blocks, plus `row_cost` for storing it.
 std::vector<Cut> cut_rows(const std::vector<Index>& starts, Index parts, double row_cost,
                           bool may_split) {
   const Index num_rows = std::ssize(starts) - 1;
@@ -109,8 +110,8 @@ class RowScheduler {
   Index first_partial_ = 0;
 };
 
-// The imbalance beyond what is tolerated, if all tiles had the work of the fullest. Few blocks
-// cannot be dealt evenly, unless pieces make more units of them.
+// The imbalance above kMostImbalance. `padded_work` is the fullest tile's work times the tiles. A
+// few blocks cannot be dealt evenly, unless pieces cut them into more units.
 double excess(double padded_work, Index blocks, Index size) {
   return std::max(padded_work / std::max(real(blocks) * real(size), 1.0) - kMostImbalance, 0.0);
 }
@@ -140,7 +141,7 @@ Index best_piece_count(const CanonicalProblem& form, const Target& target, Index
   return best;
 }
 
-// The price of a row is only an estimate, and gives way where it would unbalance the blocks.
+// `row_cost` is only an estimate, so it is halved until the blocks are balanced.
 std::vector<Cut> balanced_cuts(const std::vector<Index>& starts, Index tiles, Index parts_per_tile,
                                double row_cost, bool may_split) {
   for (;; row_cost = row_cost < 1 ? 0 : row_cost / 2) {
@@ -177,7 +178,7 @@ Schedule schedule_product(const Problem& problem, const Target& target, const Pl
                     .boundaries = even_boundaries(problem.size, pieces, options.grain)};
   if (form.grid.rows == 0) return schedule;
 
-  // Partials would round otherwise, and int8 gives the same bits on any machine.
+  // int8 rows are never split: partials round differently, and int8 must not depend on the machine.
   const auto cuts = balanced_cuts(rows.starts, tiles_per_piece, parts_per_tile, tiling.row_cost,
                                   !tiling.is_int8());
   RowScheduler scheduler(schedule, rows.starts);
@@ -246,7 +247,7 @@ Schedule schedule_sampled(const Problem& problem, const Target& target,
     }
     return schedule;
   }
-  // Tiles take equal runs of units, and share the blocks in which a run ends.
+  // Tiles take equal runs of units. A block in which a run ends is shared, through partials.
   const auto tile_of = [&](Index block, Index piece) {
     return static_cast<int>((block * pieces + piece) * tiles / (blocks * pieces));
   };

@@ -1,5 +1,5 @@
-// Which block rows share a thread block. Those that use the same block columns should, since the
-// dense operand's rows are then loaded once for them all: that is a hypergraph's volume.
+// Chooses which block rows share a thread block. Rows that use the same block columns should, since
+// they then load the dense operand's rows only once. A hypergraph's volume measures those loads.
 
 #include "plan/gpu/bands.hpp"
 
@@ -60,7 +60,7 @@ class Grouper {
     return bands;
   }
 
-  // Sorts them, heaviest first, and returns their estimate.
+  // Sorts the bands, heaviest first, and returns their estimated cycles.
   [[nodiscard]] double sort(Bands& bands) const {
     std::vector<Index> last_band(form_.grid.cols, -1);
     std::vector<std::pair<double, std::vector<Index>>> weighed;
@@ -145,12 +145,12 @@ Bands choose_bands(const Problem& problem, const Target& target, const PlanOptio
     least = cycles;
     return true;
   };
-  // Lower bands load more, but may fill the last wave of thread blocks better.
+  // Bands of fewer rows load more, but may fill the last wave of thread blocks better.
   for (Index rows = most - 1; rows > 1 && !options.bands; --rows) {
     if (is_better(grouper.in_order(rows))) most = rows;
   }
   const double alone = tiled_cycles(form, problem.size, target.tiles);
-  // No grouping gains more than that.
+  // Partitioning is assumed to speed the bands up by at most this factor.
   constexpr double kMostGain = 3;
   if (options.bands || least < kMostGain * alone) is_better(grouper.partitioned(most, options));
   return options.bands || least < alone ? best : Bands{};

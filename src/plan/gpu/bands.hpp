@@ -7,8 +7,8 @@
 
 namespace tilemul {
 
-/// Sets of block rows of S·D that should share a thread block, heaviest first; or nothing, if each
-/// is better off alone.
+/// The *bands* of S·D, heaviest first: sets of block rows that should share a thread block. Empty
+/// if the rows are faster alone.
 std::vector<std::vector<Index>> choose_bands(const Problem& problem, const Target& target,
                                              const PlanOptions& options);
 

@@ -1,5 +1,5 @@
 // The method "rows" on a GPU, where a tile is a thread block. The hardware starts thread blocks in
-// order as others end, so the heaviest go first, and none may outlast a fair share of the whole.
+// order, as others end. So the heaviest go first, and none may exceed a fair share of the work.
 
 #include "plan/gpu/thread_blocks.hpp"
 
@@ -15,7 +15,7 @@
 namespace tilemul {
 namespace {
 
-// Terms of a sum below which filling the pipeline and storing a partial cost more than they spread.
+// The fewest terms in a cut sum. Fewer would not repay filling the pipeline and storing a partial.
 constexpr Index kShortestTiledSum = 512;
 constexpr Index kShortestSumOfALane = 32;
 
@@ -30,7 +30,7 @@ Index shortest_sum(const GpuTiling& tiling) {
 }
 
 void add_task(Schedule& schedule, Range blocks, Range pieces, Sink sink) {
-  // Tiles take turns only if there are more tasks than a schedule may have tiles.
+  // Tasks share a tile only if there are more than kMaxTiles of them.
   const auto tile = static_cast<int>(std::ssize(schedule.tasks) % kMaxTiles);
   schedule.tasks.push_back({blocks, pieces, tile, 0, sink});
   schedule.tiles = std::max(schedule.tiles, tile + 1);
@@ -109,7 +109,7 @@ Schedule schedule_product(const Problem& problem, const Target& target,
   return schedule;
 }
 
-// Runs of neighbours in a block row, each as wide as a tile.
+// Cuts each block row into *bunches*: runs of consecutive blocks that fill a tile's width.
 std::vector<Range> bunches_of(const Pattern& pattern, Index blocks) {
   std::vector<Range> bunches;
   const auto starts = pattern.indptr();
@@ -127,7 +127,7 @@ Schedule schedule_sampled(const Problem& problem, const Target& target, Index gr
   const std::vector<Range> bunches =
       bunches_of(problem.pattern, std::max<Index>(1, tiling.cols / form.block.cols));
   const Index count = std::ssize(bunches);
-  // All bunches have sums of one length, which are cut only if there are too few to fill the GPU.
+  // All sums have the same length. They are cut only if the bunches are too few to fill the GPU.
   const double tiles =
       real(count * ceil_div(form.block.rows, tiling.rows) * ceil_div(form.block.cols, tiling.cols));
   const Index pieces = std::max<Index>(
