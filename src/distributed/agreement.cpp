@@ -14,7 +14,7 @@ namespace {
 enum class Kind { foreign, plain, shape, dtype, pattern, argument, file };
 
 struct Outcome {
-  /// The number of ranks if none has failed.
+  /// The lowest rank that failed, or the number of ranks if none did.
   int first_failed;
   bool is_unanimous;
 };
@@ -32,13 +32,13 @@ Outcome vote(Exchange& exchange, bool has_failed, Index action) {
   return {exchange.ranks() - static_cast<int>(words[0]), words[1] == -words[2]};
 }
 
-// It lives on the stack, since the failure to be told of may be a lack of memory.
+// A message for other ranks. It lives on the stack, since the failure may be a lack of memory.
 class Notice {
  public:
   Notice(Kind kind, std::string_view text) {
     words_[0] = static_cast<Index>(kind);
     std::size_t length = std::min(text.size(), kLongest);
-    // Not inside a character of UTF-8.
+    // Do not cut inside a UTF-8 character.
     while (length > 0 && length < text.size() && (text[length] & 0xc0) == 0x80) --length;
     std::copy_n(text.begin(), length, words_.begin() + 1);
   }
@@ -101,7 +101,7 @@ Notice notice_of(const std::exception_ptr& failure) {
   }
 }
 
-// Blames the first rank that differs from most.
+// Blames the first rank whose action differs from the most common one.
 [[noreturn]] void raise_disagreement(Exchange& exchange, std::string_view action) {
   std::vector<Index> actions(exchange.ranks(), kNoValue);
   actions[exchange.rank()] = fingerprint(action);

@@ -1,7 +1,7 @@
 #pragma once
 
-// How ranks learn that all is well, in one small reduction, or else what went wrong, and where.
-// Each rank calls one of these two.
+// One small reduction tells all ranks whether any has failed. If one has, they learn which and why.
+// A rank calls share_failure() if it has failed, and check_agreement() otherwise.
 
 #include <exception>
 #include <limits>
@@ -10,14 +10,15 @@
 
 namespace tilemul::distributed {
 
-/// What a rank puts into a maximum where it has nothing to say.
+/// A rank's contribution to a maximum when it has no value.
 inline constexpr Index kNoValue = std::numeric_limits<Index>::min();
 
 /// Throws if another rank has failed, or if the ranks' actions differ.
 void check_agreement(Exchange& exchange, std::string_view action);
 
-/// Throws the error of the first rank that failed. An exception that is not the library's own stays
-/// as it is on its own rank. A message that starts with "rank" already says whose fault it is.
+/// Throws the error of the lowest rank that failed. An exception from outside the library is
+/// rethrown unchanged on its own rank. Messages get a prefix with the rank, unless they start with
+/// "rank".
 [[noreturn]] void share_failure(Exchange& exchange, const std::exception_ptr& failure);
 
 }  // namespace tilemul::distributed

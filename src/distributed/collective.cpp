@@ -79,7 +79,7 @@ Index Collective::transfer(const Messages& messages, const std::function<void()>
     }
     exchange_.wait();
   } catch (...) {
-    // An engine that failed, or was interrupted, may still write to these buffers at any time.
+    // Leak the buffers: an engine that failed or was interrupted may still write to them.
     static_cast<void>(new std::shared_ptr(messages.memory));  // NOLINT(*NewDeleteLeaks)
     throw;
   }

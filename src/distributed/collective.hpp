@@ -2,8 +2,8 @@
 
 // One collective operation, in which no rank is left waiting for one that has failed.
 //
-// Ranks *agree* before each message, once they have the memory for it. A rank that fails goes
-// straight to an agreement, which meets the next one of the others, whichever that is.
+// Before each message, once they have the memory for it, the ranks *agree*: they check that none
+// has failed. A rank that fails joins an agreement at once, which matches the others' next one.
 
 #include <memory>
 #include <vector>
@@ -12,13 +12,13 @@
 
 namespace tilemul::distributed {
 
-/// A list for each rank, or from each.
+/// One list for each rank, to send or as received.
 using Mail = std::vector<std::vector<std::int32_t>>;
 
 struct Messages {
   std::vector<Exchange::Message> sends{};
   std::vector<Exchange::Message> receives{};
-  /// Keeps their bytes alive.
+  /// Keeps the messages' buffers alive.
   std::shared_ptr<const void> memory{};
 };
 
@@ -46,9 +46,9 @@ class Collective {
   /// The last agreement. What follows must not fail.
   void commit(std::string_view action = "the end of a set-up");
 
-  /// All ranks pass as many values, and get the root's.
+  /// Every rank passes the same number of values, and gets the root's.
   std::vector<Index> broadcast(std::vector<Index> values, int root);
-  /// The same, but they get all, in the order of ranks.
+  /// Every rank passes the same number of values, and gets everyone's, in rank order.
   std::vector<Index> gather_all(const std::vector<Index>& values);
   Mail deliver(Mail outgoing);
 
@@ -62,8 +62,8 @@ class Collective {
   void maximum(std::span<Index> values);
 
   Exchange& exchange_;
-  /// Whether others will wait for this rank. Not while it talks: then an error is either shared
-  /// already, or the engine's own.
+  /// Whether other ranks will wait for this one. It is false during communication, when an error
+  /// has either been shared already or comes from the engine itself.
   bool is_awaited_ = true;
 };
 

@@ -31,7 +31,7 @@ Mail send_to_keepers(Collective& collective, Index count, std::span<const std::i
   return collective.deliver(std::move(mail));
 }
 
-// Runs travel as their two ends.
+// A run is sent as its two ends.
 void append_run(std::vector<std::int32_t>& list, Range run) {
   if (list.empty() || list.back() != run.begin) list.resize(list.size() + 2, run.begin);
   list.back() = static_cast<std::int32_t>(run.end);
@@ -63,7 +63,8 @@ std::vector<Holding> register_holdings(Collective& collective, Index count, cons
   return sorted_holdings(collective.deliver(std::move(mail)));
 }
 
-// A repeat usually leaves a gap too, perhaps with another keeper, and says more about the cause.
+// Repeats are reported before gaps. A repeat usually leaves a gap too, perhaps at another keeper,
+// but says more about the cause.
 void check_cover(Collective& collective, std::span<const Holding> holdings, Range kept,
                  std::string_view what) {
   for (std::size_t i = 1; i < holdings.size(); ++i) {

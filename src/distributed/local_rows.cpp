@@ -48,7 +48,7 @@ Share share_of_local(Collective& collective, const Pattern& local,
                      block.rows, "; only the last block row of the whole matrix may be ragged");
   }
   if (block_rows) find_holders(collective, count, rows, {}, "block row");
-  // A misplaced ragged row changes the shape, and would cause stranger errors on other ranks.
+  // Report a misplaced ragged row here, before the wrong shape causes stranger errors elsewhere.
   collective.agree();
   return {shape, std::move(rows), local};
 }

@@ -49,7 +49,7 @@ void check_rows(const ConstView& view, Index rows, std::string_view argument) {
   }
 }
 
-// For the ranks to agree on. Streams would take as long as a small product.
+// Text for the ranks to agree on. It avoids streams, which take as long as a small product.
 std::string describe_rows(const ConstView& view) {
   const std::string type(name(view.dtype));
   if (view.rank() == 1) return "a " + type + " vector";
@@ -98,7 +98,7 @@ struct DistributedMatrix::State {
                    : part.rows.in_elements(block.rows, part.shape.rows);
   }
 
-  /// For whole operands or results. Only if they are used does the root hold a list of all rows.
+  /// The route for whole operands or results. Made on first use, since the root lists all rows.
   const Route& from_root(Collective& collective, bool columns, std::string_view action) {
     std::optional<Route>& route = whole_routes.at(columns ? 1 : 0);
     if (!route) {
@@ -269,7 +269,7 @@ void DistributedMatrix::matmul(const ConstView& operand, const View& out, const 
     }
     Epilogue typed = epilogue;
     typed.out_dtype = epilogue.out_dtype.value_or(out.dtype);
-    // Here a fault in the operands can still be told to the other ranks.
+    // Check the operands here, while an error can still be shared with the other ranks.
     product_call(resolved({.pattern = part.own, .dtype = dtype(), .transpose = transposed_}),
                  values_, false, operand, out, typed);
     return state_->products.multiply(

@@ -70,7 +70,7 @@ class MpiExchange final : public Exchange {
                       request++),
             "MPI_Isend");
     }
-    // A long message moves only after a handshake, which MPI makes only while it is being called.
+    // A long message needs a handshake, and MPI makes progress on that only inside its calls.
     int done = 0;
     check(MPI_Testall(count(), requests_.data(), &done, MPI_STATUSES_IGNORE), "MPI_Testall");
   }

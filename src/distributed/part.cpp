@@ -11,7 +11,7 @@
 namespace tilemul::distributed {
 namespace {
 
-// The block columns that the pattern uses, but for `held`.
+// The block columns that the pattern uses and that are not in `held`.
 std::vector<std::int32_t> columns_beyond(const Pattern& pattern, const Selection& held) {
   std::vector<std::int32_t> columns;
   for (const std::int32_t column : pattern.indices()) {
@@ -26,7 +26,7 @@ Range elements_of(Index number, Index block, Index side) {
   return {number * block, std::min(side, (number + 1) * block)};
 }
 
-// Ghosts lie holder after holder, so that messages arrive where the kernels read them.
+// Ghosts are grouped by the rank that holds them, so messages arrive where the kernels read them.
 struct Ghosts {
   Ghosts(Collective& collective, const Share& share, const Selection& held)
       : ascending(columns_beyond(share.pattern, held)), slots(ascending.size()) {

@@ -1,7 +1,8 @@
 #pragma once
 
-// A rank's share, split into the blocks that meet its own rows of the operand, and the *halo* of
-// those that meet other ranks' rows, its *ghosts*. Both have local numbers only.
+// A rank's share, split in two. Its *own* blocks multiply the operand rows that this rank holds.
+// The *halo*'s blocks multiply *ghosts*, which are rows that other ranks hold. Both use local
+// numbers.
 
 #include "distributed/report.hpp"
 #include "distributed/share.hpp"
@@ -9,30 +10,31 @@
 namespace tilemul::distributed {
 
 struct Part {
-  /// Of the whole matrix.
+  /// The whole matrix's shape.
   Shape shape;
-  /// This rank's block rows and columns there.
+  /// This rank's block rows and block columns in the whole matrix.
   Selection rows;
   Selection columns;
   Pattern own;
-  /// Only the rows that have a block, and a column for each ghost.
+  /// Has only the rows with a halo block, and a column for each ghost.
   Pattern halo;
-  /// Where the halo's rows of elements are among the rank's, and its block columns in the whole.
+  /// The halo's element rows among this rank's rows, and its block columns in the whole matrix.
   Selection boundary;
   Selection ghosts;
-  /// Rows of the operand that others need, and the ghosts' rows by their holders.
+  /// The operand rows that this rank sends to others, and the ghost rows that it receives.
   Traffic lent;
   Traffic borrowed;
-  /// From values as they were given, to the own blocks followed by the halo's.
+  /// Moves values from where the caller gave them to the own blocks, followed by the halo's.
   Route values;
-  /// Of all ranks.
+  /// Every rank's load.
   std::vector<Load> loads;
 
   [[nodiscard]] Index num_blocks() const { return own.num_blocks() + halo.num_blocks(); }
   [[nodiscard]] std::vector<std::array<Index, 2>> coordinates() const;
 };
 
-/// `values` leads to the blocks of `share`. By default the columns follow the rows.
+/// `values` is the route to the blocks of `share`. Without `columns`, a square matrix's columns
+/// follow its rows, and any other's go to ranks that use them.
 Part make_part(Collective& collective, const Share& share, Route values,
                std::optional<Selection> columns);
 

@@ -22,7 +22,7 @@ BlockMatrix identity_matrix(Index size, DType dtype) {
       Pattern::from_bsr(starts, {starts.begin(), starts.end() - 1}, {1, 1}, {size, size}), dtype);
 }
 
-// The own blocks, and the halo's.
+// Splits the values into the own blocks' and the halo's.
 template <class Void>
 std::pair<BasicView<Void>, BasicView<Void>> split_values(const Part& part,
                                                          const BasicView<Void>& values) {
@@ -39,8 +39,8 @@ std::pair<BasicView<Void>, BasicView<Void>> split_values(const Part& part,
 
 }  // namespace
 
-/// What the three products have in common. Rows go from `lent` to other ranks' `ghosts`, or, as
-/// sums, the other way.
+/// What the three products have in common. Operand rows go from `lent` to other ranks' `ghosts`. In
+/// a transposed product, sums go the other way.
 struct Multiplier::Step {
   Plan own;
   Plan halo;
@@ -102,14 +102,14 @@ Index Multiplier::multiply(Collective& collective, std::string_view action,
   const BlockMatrix own(part_.own, own_values);
   const BlockMatrix halo(part_.halo, halo_values);
 
-  // The rest can be added to the output itself, unless that would round or activate too early.
+  // Sums that arrive late go straight to the output, unless it would round or activate too early.
   const DType sum = sum_type(operand.dtype);
   const Selection& late_rows = call.transposed ? part_.lent.items : part_.boundary;
   const bool is_direct = late_rows.size() == 0 ||
                          (call.out.dtype == sum && call.epilogue.activation == Activation::none);
   const View sums = is_direct ? call.out : buffer(kSums, sum, call.out.shape);
   const Epilogue plain{.out_dtype = sum};
-  // Otherwise a product of the whole sums with the identity applies the epilogue.
+  // Otherwise the epilogue is applied by multiplying the complete sums by the identity.
   std::optional<BlockMatrix> identity;
   std::optional<Plan> epilogue_plan;
   Epilogue last = call.epilogue;

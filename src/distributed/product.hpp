@@ -21,7 +21,7 @@ class Multiplier {
  public:
   Multiplier(const Part& part, Target target) : part_(part), target_(std::move(target)) {}
 
-  /// These commit to `action`, and return the bytes sent.
+  /// Both products call commit() with `action`, and return the bytes sent.
   Index multiply(Collective& collective, std::string_view action, const Multiplication& call,
                  const ParallelFor& parallel_for);
   /// `lhs` has the part's rows, and `rhs` a row for each of its columns.

@@ -8,7 +8,7 @@
 
 namespace tilemul::distributed {
 
-/// All that one rank sends, or receives. In a buffer, the legs' items follow one another.
+/// All that one rank sends, or receives: a *leg* for each peer, one after another in a buffer.
 struct Traffic {
   struct Leg {
     int rank;
@@ -18,7 +18,7 @@ struct Traffic {
   std::vector<Leg> legs;
   Selection items;
 
-  /// A rank's items must be added together.
+  /// All items for one rank must be added consecutively.
   void add(int rank, Range run);
 };
 
@@ -38,15 +38,15 @@ struct Route {
   End target;
 };
 
-/// The messages between row-major buffers that have the items of `out` and of `in`.
+/// The messages that send `out` from `outbox` and receive `in` into `inbox`, both row-major.
 Messages messages_between(const Collective& collective, const Traffic& out, const View& outbox,
                           const Traffic& in, const View& inbox);
 
-/// Takes the items of `from` to a new array, which the target's must fill.
+/// Moves the items of `from` along a route into a new array, which `target` must cover.
 Array move_items(Collective& collective, std::string_view action, const ConstView& from,
                  const End& source, const End& target);
 
-/// From a whole array on the root to the ranks, each of which asks for `wanted`.
+/// The route from a whole array on the root to the ranks, each of which asks for its `wanted`.
 Route route_from_root(Collective& collective, int root, const Selection& wanted);
 
 }  // namespace tilemul::distributed

@@ -6,7 +6,7 @@
 
 namespace tilemul::distributed {
 
-/// A list of numbers, kept as runs, so that a mesh's share takes no room to speak of.
+/// A list of numbers stored as runs, so that a rank's share of a mesh takes very little memory.
 class Selection {
  public:
   Selection() = default;
@@ -18,9 +18,9 @@ class Selection {
   [[nodiscard]] Index size() const { return ends_.empty() ? 0 : ends_.back(); }
   [[nodiscard]] const std::vector<Range>& runs() const { return runs_; }
   [[nodiscard]] std::vector<Index> list() const;
-  /// Where `number` is in a list that ascends, or −1.
+  /// The position of `number`, or −1. The list must ascend.
   [[nodiscard]] Index find(Index number) const;
-  /// The elements of these blocks, on a side of `side` elements.
+  /// Expands block numbers to element numbers, for a dimension of `side` elements.
   [[nodiscard]] Selection in_elements(Index block, Index side) const;
 
   template <class Body>
@@ -36,11 +36,11 @@ class Selection {
   std::vector<Index> ends_;
 };
 
-/// A view's *items* lie along its first axis, and have up to two more. These take the selected ones
-/// of `from` in turn to those of `to`, which has the same type and item shape.
+/// Copies the `taken` items of `from`, in order, to the `placed` items of `to`. An *item* is a
+/// slice along the first axis, with up to two axes. Both views have the same type and item shape.
 void copy_items(const ConstView& from, const Selection& taken, const View& to,
                 const Selection& placed);
-/// Adds `factor` times each, in float32 or float64.
+/// Like copy_items(), but adds `factor` times each item. The type is float32 or float64.
 void add_items(const ConstView& from, const Selection& taken, const View& to,
                const Selection& placed, double factor);
 

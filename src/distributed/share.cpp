@@ -57,8 +57,8 @@ std::vector<int> for_each_row(const Share& share, std::span<const int> of_unit) 
   return ranks;
 }
 
-// A block row in the mail: its number, its length, the length of its masks, its block columns, and
-// the masks of its partial blocks. The columns of those are complemented.
+// A block row in a message: its number, its length, the length of its masks, its block columns, and
+// the masks of its partial blocks. A partial block's column is sent as ~column.
 struct Parcel {
   static constexpr int kHeader = 3;
   const std::int32_t* words;
@@ -168,7 +168,7 @@ std::vector<int> repartition(Collective& collective, const Share& share,
                              const Repartitioner& repartitioner) {
   if (share.is_square()) static_cast<void>(share.matching_columns());
   const HypergraphShare graph = hypergraph_of(share);
-  // It is collective too, and would wait for a rank that has failed.
+  // The repartitioner is collective too, and would wait forever for a rank that has failed.
   collective.agree();
   const std::vector<int> ranks = repartitioner(graph, collective.exchange());
   if (ranks.size() != graph.vertices.size()) {

@@ -100,7 +100,7 @@ void configure(Zoltan_Struct* zoltan, const PartitionOptions& options) {
   set("LB_APPROACH", "PARTITION");
   set("OBJ_WEIGHT_DIM", 1);
   set("RETURN_LISTS", "PARTS");
-  // By default it drops nets that hold a quarter of the vertices, and prints when that is all.
+  // By default Zoltan drops nets with a quarter of the vertices, and prints if it drops them all.
   set("PHG_EDGE_SIZE_THRESHOLD", 1);
   set("NUM_GLOBAL_PARTS", options.parts);
   set("IMBALANCE_TOL", std::min<double>(1 + options.tolerance, options.parts));

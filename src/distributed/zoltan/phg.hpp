@@ -14,13 +14,13 @@ void check_communicator(MPI_Comm communicator);
 struct LocalGraph {
   std::span<const std::int32_t> vertices;
   std::span<const Index> vertex_weights;
-  /// Whether each list is a net and holds vertices, or is a vertex and holds nets.
+  /// Whether each list holds the vertices of a net, rather than the nets of a vertex.
   bool by_nets;
   std::span<const std::int32_t> lists;
   /// Where each list starts in `pins`, and where the last ends.
   std::span<const Index> starts;
   std::span<const std::int32_t> pins;
-  /// Only by nets. Otherwise all weigh the same.
+  /// Used only if `by_nets`. Otherwise all nets weigh the same.
   std::span<const Index> net_weights{};
 };
 

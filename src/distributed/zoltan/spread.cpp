@@ -1,4 +1,4 @@
-// A hypergraph of which each rank has only some vertices.
+// Zoltan on a hypergraph of which each rank has only some vertices.
 
 #include <array>
 
@@ -10,8 +10,8 @@
 namespace tilemul {
 namespace {
 
-// Zoltan can take a rank without pins for one without memory. This gives it a weightless vertex in
-// a net of its own, with numbers that no block row or column has.
+// Zoltan can mistake a rank without pins for one that is out of memory. So such a rank gets a
+// weightless vertex in a net of its own, with a number that no block row or column has.
 HypergraphShare with_a_pin(HypergraphShare share, MPI_Comm communicator) {
   int rank = 0;
   MPI_Comm_rank(communicator, &rank);

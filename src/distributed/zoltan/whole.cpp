@@ -1,4 +1,4 @@
-// A hypergraph that every rank has whole.
+// Zoltan on a hypergraph that every rank holds in full.
 
 #include <algorithm>
 #include <numeric>
