@@ -1,19 +1,20 @@
 #pragma once
 
-// What a kernel of dense experts is: a row of model/gemm_table.hpp. Unlike a sparse kernel, it
-// reads a plain strided matrix where that lies, and has the next piece fetched while it multiplies.
+// The interface of the kernels for dense experts, which model/gemm_table.hpp lists. Such a kernel
+// reads a strided matrix in place, and prefetches the next piece of it while it multiplies.
 
 #include "cpu/kernel.hpp"
 
 namespace tilemul::cpu {
 
-/// Up to so many tokens, memory is the only limit, and halves are widened as they are loaded.
+/// Up to this many tokens, memory bandwidth is the only limit, so kernels widen 16-bit weights as
+/// they load them.
 inline constexpr int kFewGemmTokens = 4;
 
 struct GemmCase {
   Index tokens;
-  /// Whether the weights' contiguous side is the summed one, as in [N, K]. They are then the left
-  /// operand, and otherwise the right one.
+  /// Whether the weights are contiguous along the summed side, as in [N, K]. If so they are the
+  /// left operand, and otherwise the right one.
   bool along_depth;
   int lanes;
 };
@@ -25,8 +26,9 @@ struct GemmArgs {
   Index lhs_stride;
   Index rows;
   Index depth;
-  /// Strips of GemmKernel::strip_vectors side by side, with `rhs_stride` from one step of the sum
-  /// to the next. Whole vectors are read. For dot products, a strip is one contiguous column.
+  /// Strips that are each GemmKernel::strip_vectors wide and lie `strip_stride` apart. `rhs_stride`
+  /// leads from one step of the sum to the next. Kernels read whole vectors. For dot products, a
+  /// strip is one contiguous column.
   const std::byte* rhs;
   Index rhs_stride;
   Index strip_stride;
@@ -39,9 +41,9 @@ struct GemmArgs {
 
 struct GemmKernel {
   const char* name;
-  /// The type of the weights that it reads. Tokens have that of Arithmetic::operand.
+  /// The type of the weights that the kernel reads. Tokens have the type Arithmetic::operand.
   DType weights;
-  /// 0 for dot products, whose lanes run along the depth.
+  /// The width of a strip; 0 for dot products, whose lanes run along the depth.
   int strip_vectors;
   /// The rows and the depth must be multiples of this.
   int granule;

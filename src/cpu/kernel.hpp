@@ -1,8 +1,9 @@
 #pragma once
 
-// What a product kernel is: a row of model/kernel_table.hpp. The planner asks it about a *case*,
-// and the executor calls it with *args*. A *unit* is what one lane of an operand holds: a float, a
-// double, a complex number, a pair of bfloat16, or four int8.
+// The interface of the product kernels, which model/kernel_table.hpp lists. The planner asks a
+// kernel whether it accepts a *case* and at what cost, and the executor calls it with *args*. A
+// *unit* is what one lane of an operand holds: a float, a double, a complex number, a pair of
+// bfloat16, or four int8.
 
 #include <cstddef>
 #include <cstdint>
@@ -13,9 +14,9 @@
 
 namespace tilemul::cpu {
 
-/// Rounds the first `terms` of each token to bytes, which run from its lowest value to its highest:
-/// a value is (byte − zero) × scale. The scale is NaN if any of them is not finite. `to` has room
-/// for whole vectors, and the two lists for kTokensTogether.
+/// Rounds the first `terms` values of each token to bytes that cover their range, so that value ≈
+/// (byte − zero) × scale. A token's scale is NaN if any of those values is not finite. `to` needs
+/// room for whole vectors, and `scales` and `zeros` for kTokensTogether entries.
 struct QuantizeArgs {
   const float* from;
   Index from_stride;
@@ -34,24 +35,25 @@ struct SpmmArgs;
 /// The instructions that a kernel multiplies with.
 struct Arithmetic {
   Isa isa;
-  /// Of the packed dense operand, and of the sums.
+  /// The types of the packed dense operand and of the sums.
   DType operand;
   DType sum;
-  /// The steps of the sum in a unit.
+  /// How many steps of the sum one unit holds.
   int steps;
   /// AMX: operands and sums are loaded by rows, which must be contiguous.
   bool in_matrix_registers;
   /// Joins `steps` rows of an operand into a row of units. Null where a plain copy does that.
   void (*pack)(const ConstMatrixRef& from, const MatrixRef& to, Index rows, Index cols);
-  /// Runs `rounds` of independent multiply-adds from registers; returns their number of lanes.
+  /// Runs `rounds` of independent multiply-adds in registers. Returns how many it did, counting
+  /// every lane.
   double (*spin)(Index rounds);
-  /// For int8. The second computes SpmmArgs::weight_sums from the segments and their values; or it
-  /// completes the segments of slabs, which start at `to`.
+  /// For int8 only. `sum_weights` computes SpmmArgs::weight_sums from the segments and their
+  /// values. For slabs, it writes the sums into the segments themselves, which start at `to`.
   void (*quantize)(const QuantizeArgs& args) = nullptr;
   void (*sum_weights)(const SpmmArgs& args, std::int32_t* to) = nullptr;
 };
 
-/// How a kernel wants the blocks. Live values that lie otherwise are packed for it.
+/// The layout in which a kernel reads blocks. Live (unbound) values in another layout are packed.
 enum class Packing : std::uint8_t {
   strided,     ///< anywhere, with any strides
   contiguous,  ///< anywhere, each without gaps, by rows or by columns
@@ -64,13 +66,14 @@ enum class Packing : std::uint8_t {
 
 /// One way to run sparse × dense, in canonical form.
 struct SpmmCase {
-  /// A block's sides, the summed one in units. On the ragged edge it is shorter.
+  /// A block's height, and its summed side in units. The last block column may be cut short by the
+  /// matrix's edge, and has `edge_depth`.
   int rows;
   int depth;
   int edge_depth;
-  /// Whether a block's contiguous side is that of its rows.
+  /// Whether a block is stored column by column.
   bool by_columns;
-  /// Those of CanonicalProblem.
+  /// As in CanonicalProblem.
   double supernode_share;
 
   int steps;
@@ -82,17 +85,18 @@ struct SpmmCase {
   int terms = 0;
   /// Whether a thread's values stay in its L2 cache.
   bool has_near_values = false;
-  /// The vectors in a row of the widest panel, and of the mean one. For slabs, its tokens.
+  /// The width in vectors of the widest panel, and the mean width. For slabs, the mean counts
+  /// tokens.
   int vectors = 0;
   double mean_vectors = 0;
-  /// Whether the panel is a copy; whether its rows lie back to back; whether they lie so far apart
-  /// that the hardware does not prefetch them.
+  /// In order: whether the panel is a packed copy, whether its rows lie back to back, and whether
+  /// its rows lie so far apart that the hardware does not prefetch them.
   bool packs = false;
   bool is_compact = false;
   bool is_scattered = false;
 
-  /// In cycles: a block's values; a vector of the panel from the L2 cache, and what its first use
-  /// adds if it lies beyond that; a vector that is packed or stored.
+  /// In order, the cycles to: load a block's values; load a vector of the panel from the L2 cache;
+  /// fetch that vector into the L2 cache, on its first use; pack or store a vector.
   double weight_cycles = 0;
   double near_load_cycles = 0;
   double far_load_cycles = 0;
@@ -103,7 +107,7 @@ struct SpmmCase {
 struct SpmmCost {
   double per_block;
   double per_block_row;
-  /// For taking up a block row again, in a later chunk of the sum.
+  /// The cost of resuming a block row in a later chunk of the sum.
   double per_revisit = 0;
   double per_block_column = 0;
 };
@@ -128,8 +132,8 @@ struct SpmmArgs {
   Index num_segments;
   Index num_blocks;
   bool accumulate;
-  /// The block column of each block, segment after segment, counted from the top of `dense`.
-  /// Packing::elements may give the short ones instead.
+  /// The block column of each block, segment after segment, counted from the top of `dense`. With
+  /// Packing::elements and Packing::slices, `short_inputs` may be set instead.
   const std::uint32_t* inputs;
   const std::uint16_t* short_inputs;
 
@@ -138,25 +142,25 @@ struct SpmmArgs {
   int depth;
   std::uint32_t edge_input;
   int edge_depth;
-  /// With Packing::supernodes, this many elements share each input and add to as many rows.
+  /// With Packing::supernodes: how many elements share each input. Each adds to its own row.
   int supernode_height;
-  /// For int8: the width of a block in elements, and the scales of the span that all blocks lie in,
-  /// as wide as `dense` and followed by its zeros.
+  /// For int8: the width of a block in elements, and the scales of the one span that all blocks lie
+  /// in. The scales are a row as wide as `dense`, and the next row holds the span's zeros.
   int terms;
   const std::byte* scales;
-  /// For a panel of int8: minus the sum of the weights, for each segment and row of its blocks.
+  /// For int8 panel kernels: minus the sum of the weights, for each row of each segment.
   const std::int32_t* weight_sums;
 
   const std::byte* values;
   /// The place of each block in `values`; null if they lie in order.
   const Index* places;
-  /// Between blocks, along the output's side, and along the summed side.
+  /// The strides of `values`: between blocks, along the output's side, and along the summed side.
   Index block_stride;
   Index row_stride;
   Index depth_stride;
 
-  /// A panel with `vectors` whole vectors in each row, at most as many as were planned; or one
-  /// contiguous column. The stride is not 0.
+  /// Either a panel with `vectors` whole vectors in each row, at most as many as were planned, or
+  /// one contiguous column. The stride must not be 0.
   const std::byte* dense;
   Index dense_stride;
   int vectors;
@@ -164,12 +168,13 @@ struct SpmmArgs {
   std::byte* sums;
   Index sums_stride;
 
-  /// Packing::slabs has these segments instead, and counts `tokens`. Each takes `terms` bytes in a
-  /// span, and their groups lie `dense_stride` apart.
+  /// Packing::slabs uses these segments instead, and gives the width in `tokens`. Each token takes
+  /// `terms` bytes in a span, and groups of tokens lie `dense_stride` apart.
   const SlabSegment* slab_segments;
   int tokens;
 
-  /// A kernel may ignore these. `inputs` and `places` can be read so many blocks past their ends.
+  /// What to prefetch, which a kernel may ignore. The distances count blocks, and `inputs` and
+  /// `places` can be read that far past their ends.
   int values_ahead;
   int dense_ahead;
   PrefetchHint hints[2];
@@ -180,10 +185,10 @@ struct SpmmArgs {
 
 struct SpmmKernel {
   const char* name;
-  /// The type of the values that it reads: the matrix's own, or that of the sums.
+  /// The type of the values that the kernel reads: the matrix's own, or that of the sums.
   DType weights;
   Packing packing;
-  /// Of its widest panel; or 0 if its lanes run along the block, and not across columns.
+  /// The width of its widest panel; or 0 if it takes one column, with its lanes along the block.
   int most_vectors;
   bool (*accepts)(const SpmmCase& given);
   SpmmCost (*cost)(const SpmmCase& given);
@@ -213,15 +218,17 @@ struct SddmmArgs {
   std::byte* const* out;
   Index out_row_stride;
   int count;
-  /// Whether strips may go past the caches, as for Primitives::stream. They start on cache lines.
+  /// Whether stores may bypass the caches, as in Primitives::stream. Each strip of `out` then
+  /// starts on a cache line.
   bool streams = false;
-  /// The rows of A for a later call, which lie as these do. A kernel may prefetch them.
+  /// The rows of A for a later call, with the same strides as `lhs`. A kernel may prefetch them.
   const std::byte* later_lhs = nullptr;
 };
 
 struct SddmmKernel {
   const char* name;
-  /// Whether lanes run along the depth, where both operands are then contiguous, or along B's rows.
+  /// True if lanes run along the depth, along which both operands must then be contiguous. False if
+  /// they run along B's rows.
   bool dots;
   bool (*accepts)(const SddmmCase& given);
   /// The cycles of a block.
@@ -242,7 +249,7 @@ struct KernelRows {
   }
 };
 
-/// The rows that one source file of model/isa compiles.
+/// The kernels that one source file of model/isa compiles.
 struct KernelTable {
   KernelRows<SpmmKernel> spmm{};
   KernelRows<SddmmKernel> sddmm{};

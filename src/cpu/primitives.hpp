@@ -1,7 +1,8 @@
 #pragma once
 
-// What an instruction set does besides the sparse products: copies, the epilogue, norms, and the
-// steps of softmax and attention. The portable code sees only plain data and function pointers.
+// The routines that each instruction set supplies besides the sparse products: copies, the
+// epilogue, norms, and the steps of softmax and attention. Portable code sees only plain data and
+// function pointers.
 
 #include <cstddef>
 #include <cstdint>
@@ -18,8 +19,8 @@ struct EpilogueOperand {
   bool repeats = false;
 };
 
-/// out = activation(alpha·sums·factors + beta·old + bias). Only the sums are needed, and only the
-/// factors and the bias may repeat.
+/// out = activation(alpha·sums·factors + beta·old + bias). All operands but the sums are optional.
+/// Only the factors and the bias may repeat.
 struct EpilogueKernelArgs {
   EpilogueOperand sums;
   EpilogueOperand factors{};
@@ -32,8 +33,8 @@ struct EpilogueKernelArgs {
   double alpha = 1;
   double beta = 0;
   Activation activation = Activation::none;
-  /// Whether squares may go past the caches, as for Primitives::stream. They then start on cache
-  /// lines, and have no activation.
+  /// Whether apply_epilogue_transposed may bypass the caches, as Primitives::stream does. The rows
+  /// of `out` must then start on cache lines, and there must be no activation.
   bool streams = false;
 };
 
@@ -73,10 +74,10 @@ struct Panel {
   int vectors;
 };
 
-/// One step of a streaming softmax. Scores become e^(score − new maximum), the running maxima and
-/// totals take them in, and `factors` says by how much earlier weights shrink. There is one
-/// contiguous row of scores, or a column for each lane of `vectors`, and at least one key. The
-/// maximum of a column may lag a little behind its scores.
+/// One step of a streaming softmax. It turns the scores into e^(score − new maximum), updates the
+/// running maxima and totals, and writes to `factors` how much earlier weights must shrink. The
+/// scores are either one contiguous row, or a column for each lane of `vectors`, and have at least
+/// one key. A column's maximum may lag a little behind its scores.
 struct AbsorbArgs {
   std::byte* scores;
   Index keys;
@@ -85,12 +86,13 @@ struct AbsorbArgs {
   std::byte* factors;
   Index stride = 0;
   int vectors = 0;
-  /// For columns: a positive factor that the scores and their maxima still lack.
+  /// For columns: a positive factor that has not yet been applied to the scores and their maxima.
   double scale = 1;
 };
 
-/// Scores become weights, e^(score − shift − log_total), and the weights' `gradients`, which lie as
-/// they do, those of the scores. `means` has each column's weighted mean of its gradients.
+/// Turns the scores into weights, e^(score − shift − log_total), and the `gradients` of the weights
+/// into those of the scores. `gradients` has the layout of the scores. `means` holds the weighted
+/// mean of each column's gradients.
 struct GradientArgs {
   Panel scores;
   std::byte* gradients;
@@ -99,7 +101,8 @@ struct GradientArgs {
   const std::byte* means;
 };
 
-/// Scales elements, or zeroes them, by the codes of their row and their lane: see Dropout.
+/// Dropout: zeroes each element or scales it by `factor`, as the codes of its row and its lane
+/// decide. See matrix/dropout.hpp.
 struct DropArgs {
   Panel panel;
   const std::uint32_t* row_codes;
@@ -121,23 +124,25 @@ struct MaskedRun {
   Word present;
 };
 
-/// A bias or a score of −∞ hides even a NaN, and so does a weight of zero in `differentiate_row`.
+/// A hidden term stays hidden even if it meets a NaN. A bias or a score of −∞ hides a term, and so
+/// does a weight of zero in `differentiate_row`.
 struct SoftmaxKernels {
   void (*absorb_row)(const AbsorbArgs& args);
   void (*absorb_columns)(const AbsorbArgs& args);
   void (*scale_rows)(const Panel& panel, const std::byte* factors);
-  /// Scores become cap·tanh(score / cap). Any `slopes` lie as they do, and get the derivatives.
+  /// Scores become cap·tanh(score / cap). Unless null, `slopes` gets the derivatives, in the layout
+  /// of the scores.
   void (*cap)(const Panel& scores, double cap, std::byte* slopes);
-  /// Multiplies by `slopes`, which lie as the gradients do. A gradient of zero stays zero.
+  /// Multiplies the gradients by `slopes`, which has their layout. A gradient of zero stays zero.
   void (*chain)(const Panel& gradients, const std::byte* slopes);
   void (*drop)(const DropArgs& args);
-  /// `bias` lies as the scores do.
+  /// `bias` has the layout of the scores.
   void (*add_bias)(const Panel& scores, const std::byte* bias);
   void (*differentiate_row)(const std::byte* weights, std::byte* gradients, Index count);
   void (*differentiate_columns)(const GradientArgs& args);
   bool (*is_finite)(const Panel& panel);
-  /// Adds a product without the terms whose score is −∞; the scores lie as `lhs` does. It sums in
-  /// the order of `multiply_dense`, so that finite operands give the same bits.
+  /// Adds a product, leaving out the terms whose score is −∞. The scores have the layout of `lhs`.
+  /// It sums in the order of `multiply_dense`, so that finite operands give the same bits.
   void (*multiply_visible)(const DenseArgs& args, const std::byte* scores);
 };
 
@@ -152,42 +157,43 @@ struct Primitives {
   /// Row i of `to` becomes row places[i] of `from`. Rows are contiguous.
   void (*gather)(const ConstMatrixRef& from, const Index* places, const MatrixRef& to, Index rows,
                  Index cols);
-  /// Copies sums past the caches, or returns false if the target or the instruction set rules that
-  /// out. Other threads see them only after a sequentially consistent fence.
+  /// Copies sums with stores that bypass the caches, or returns false if `to` or the instruction
+  /// set rules that out. Other threads see the stores only after a sequentially consistent fence.
   bool (*stream)(const ConstMatrixRef& from, const MatrixRef& to, Index rows, Index cols);
   void (*apply_epilogue)(const EpilogueKernelArgs& args);
-  /// The same for sums that lie transposed, in whole squares of vectors. Any factors and bias are
-  /// the same contiguous row throughout.
+  /// The epilogue for transposed sums, whose sides are whole numbers of vectors. The factors and
+  /// the bias, if given, are each one contiguous row that serves every row of the output.
   void (*apply_epilogue_transposed)(const EpilogueKernelArgs& args);
   void (*normalize_row)(const NormArgs& args, Index row);
   void (*multiply_dense)(const DenseArgs& args);
   void (*multiply_blocks)(const SpgemmArgs& args);
-  /// Overwrites those of up to 64 contiguous elements whose bit is not set.
+  /// Of up to 64 contiguous elements, sets to `value` those whose bit in `present` is clear.
   void (*fill_absent)(std::byte* elements, std::uint64_t present, int count, double value);
-  /// Of either sign.
+  /// −0 counts as zero too.
   bool (*absent_are_zero)(const std::byte* values, const MaskedRun* runs, Index count);
-  /// The blocks lie one after the other.
+  /// Zeroes the absent elements of blocks that lie one after the other in `packed`.
   void (*clear_absent)(const MaskedBlocks& blocks, std::byte* packed);
-  /// Scores become −∞ unless their row's bit is set in their column's word. Unused lanes need words
-  /// too.
+  /// `visible` has a word for each column, even for unused lanes, with a bit for each row. Scores
+  /// whose bit is clear become −∞.
   void (*hide_columns)(const Panel& scores, const std::uint64_t* visible);
   /// False only if there is no NaN or infinity. Rows are contiguous.
   bool (*may_be_non_finite)(const ConstMatrixRef& matrix, Index rows, Index cols);
   SoftmaxKernels softmax;
 };
 
-/// The products of attention with the processor's bfloat16 dot products. A *pair* is two steps of a
-/// sum in 32 bits. Rows of pairs are multiples of kPairSide long.
+/// The products of attention on the processor's bfloat16 dot products. A *pair* is two steps of a
+/// sum in 32 bits. The length of a row of pairs is a multiple of kPairSide.
 struct PairKernels {
-  /// On pairs, of which `lhs` has contiguous rows. It may go on to a multiple of kPairSide rows.
+  /// Multiplies pairs. The rows of `lhs` must be contiguous. It may round the number of rows up to
+  /// a multiple of kPairSide.
   void (*multiply)(const DenseArgs& args);
   /// Gives up any registers that `multiply` has set up.
   void (*release)();
   /// As Arithmetic::pack.
   void (*pack)(const ConstMatrixRef& from, const MatrixRef& to, Index rows, Index cols);
-  /// Joins each two of these rows of bfloat16 into a row of pairs, and fills up with zeros.
+  /// Interleaves each two rows of bfloat16 into a row of pairs, and pads with zeros.
   void (*join_rows)(const std::byte* const* rows, Index count, Index cols, const Panel& to);
-  /// Rounds floats, and makes each column a row of pairs, which is filled up with zeros.
+  /// Rounds floats to bfloat16, and turns each column into a row of pairs, padded with zeros.
   void (*round_columns)(const Panel& from, std::byte* to, Index to_stride);
   /// The same for rows.
   void (*round_rows)(const Panel& from, std::byte* to, Index to_stride);
@@ -197,7 +203,7 @@ inline constexpr Index kPairSide = 16;
 struct PrimitivesByType {
   Primitives float32;
   Primitives float64;
-  /// These have only what products need, and neither stream nor transpose in the epilogue.
+  /// These have only what products need, and lack `stream` and `apply_epilogue_transposed`.
   Primitives complex64;
   Primitives complex128;
 };
