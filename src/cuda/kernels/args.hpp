@@ -1,6 +1,7 @@
 #pragma once
 
-// What the kernels of products and softmax are given. Every pointer is to the device's memory.
+// The arguments of the product and softmax kernels. Every pointer is to device memory. S·D is
+// sparse × dense, and the *depth* of a product is its summed axis.
 
 #include <array>
 
@@ -13,20 +14,20 @@
 
 namespace tilemul::cuda {
 
-/// The leading axes of a call. A launch takes the matrices from `first` on, one for each z.
+/// The leading axes of a call. In a launch, thread blocks at z work on matrix `first + z`.
 struct Batch {
   int rank = 0;
   std::array<Index, kMaxRank> extents{};
   Index first = 0;
 };
 
-/// A batch of lists of matrices: of groups, of blocks, or of partials.
+/// A list of matrices for each member of a batch. The list holds groups, blocks or partials.
 template <class Byte>
 struct Matrices {
   BasicMatrixRef<Byte> first{};
   Index stride = 0;
   std::array<Index, kMaxRank> batch_strides{};
-  /// For scratch memory, which holds only the matrices of one launch.
+  /// The stride along z in scratch memory, which holds only the matrices of one launch.
   Index launch_stride = 0;
 
   [[nodiscard]] constexpr Index offset(const Batch& batch, Index z) const {
@@ -62,23 +63,24 @@ struct BlockRowList {
   Masks masks{};
   bool is_transposed = false;
 
-  /// The number of an element in its block's mask.
+  /// The index of an element's bit in its block's mask.
   [[nodiscard]] constexpr Index element(Index row, Index col) const {
     return is_transposed ? col * block.rows + row : row * block.cols + col;
   }
 };
 
-/// What a task has in one block row: in a sampled product, no more than a tile's width of it.
+/// The part of a task that lies in one block row. In a sampled product, it has only as many blocks
+/// as fit across a tile, or one block if that is wider.
 struct Segment {
-  /// A run of the entries; in a reduction, of the sources.
+  /// A range of the entries, or in a reduction a range of the sources.
   std::int32_t begin = 0;
   std::int32_t end = 0;
-  /// Numbered group after group.
+  /// Block rows are numbered through all groups.
   std::int32_t block_row = 0;
   /// Boundaries of the free dimension, at the planned size.
   std::int32_t from = 0;
   std::int32_t to = 0;
-  /// Of its partial; in a sampled product, of that of its first block.
+  /// The slot of the segment's partial. In a sampled product, that of its first block's partial.
   std::int32_t slot = 0;
   Sink sink = Sink::write;
 };
@@ -89,14 +91,14 @@ struct Source {
   std::int32_t from;
 };
 
-/// One output's share of a reduction.
+/// The part of a reduction that makes one output.
 struct Total {
   Segment segment;
-  /// The output, in a sampled product.
+  /// In a sampled product, the output block.
   Entry entry;
 };
 
-/// Where the sums of one kind of sink go, and through what epilogue.
+/// Where the sums for one kind of sink are stored, and the epilogue that is applied to them.
 struct Destination {
   Matrices<std::byte> matrices{};
   double alpha = 1;
@@ -105,27 +107,28 @@ struct Destination {
   ConstMatrixRef bias{};
 };
 
-/// One side of a product: its rows are the output's rows or columns, and its columns are summed.
+/// An operand of a product. Its rows are the output's rows or columns, and its columns are summed.
 struct Factor {
   Matrices<const std::byte> matrices{};
   /// Whether the summed axis is the more contiguous one.
   bool along_depth = true;
-  /// Whether the more contiguous axis has no gaps, all else is a multiple of 16 bytes, and a
-  /// step's elements lie less than 2^34 elements from its corner.
+  /// Whether 16-byte copies can load it: one axis has stride 1, the address and the other strides
+  /// are multiples of 16 bytes, and a step reaches less than 2^34 elements from the corner.
   bool is_aligned = false;
 
   [[nodiscard]] constexpr bool has_aligned_terms() const { return along_depth && is_aligned; }
 
-  /// From the first matrix of a sampled product's sum to another. Only a launch of one sums more.
+  /// The offset of a matrix in the batch that a sampled product sums. It counts from the first
+  /// matrix, since a launch that sums a batch has only one z.
   [[nodiscard]] constexpr Index summed_offset(const Batch& batch, Index matrix) const {
     return matrix == 0 ? 0 : matrices.offset(batch, matrix);
   }
 };
 
-/// For a grouped product, whose groups are experts, and whose segments may start at any token.
+/// In a grouped product, each group is an expert, and a segment may start at any token.
 struct ExpertGroups {
   bool is_grouped = false;
-  /// From one group to the next: of the blocks, which then are numbered anew, and of the bias.
+  /// Strides between experts. With a block stride, each expert numbers its blocks from 0.
   Index block_stride = 0;
   Index bias_stride = 0;
 };
@@ -136,7 +139,7 @@ struct ProductArgs {
   const Entry* entries;
   const Total* totals;
   const Source* sources;
-  /// Of segments, or of totals.
+  /// The number of segments, or of totals in a reduction.
   Index count;
 
   bool sampled;
@@ -144,7 +147,7 @@ struct ProductArgs {
   Shape shape;
   Shape block;
   int block_rows_per_group;
-  /// The free dimension; and how many matrices of the batch one sampled product sums.
+  /// `size` is the free dimension. A sampled product sums `summed` matrices of the batch.
   Index size;
   Index summed;
   Index planned_size;
@@ -153,16 +156,16 @@ struct ProductArgs {
   Batch batch;
   Factor lhs;
   Factor rhs;
-  /// By sink.
+  /// Indexed by Sink.
   std::array<Destination, 3> destinations;
 
   GpuTiling tiling;
-  /// Tiles down a block, and panels of columns whose thread blocks start together.
+  /// `strips` tiles cover a block's height. The thread blocks of `abreast` panels start together.
   int strips;
   int abreast;
-  /// Whether a reduction starts from the sums that the passes have carried.
+  /// Whether a reduction starts from the *carry*: the sums that the passes left in scratch memory.
   bool reads_carry;
-  /// Of S, if it has partial blocks.
+  /// The pattern of S. It is set only if S has partial blocks.
   BlockRowList block_rows;
   ExpertGroups groups;
 
@@ -171,7 +174,7 @@ struct ProductArgs {
     return {scaled_boundary(from, planned_size, size, grain),
             scaled_boundary(to, planned_size, size, grain)};
   }
-  /// A segment's part of a sampled product's sum of this many terms.
+  /// The terms that a segment takes from a sampled product's sum of `all` terms.
   [[nodiscard]] constexpr Range terms(const Segment& segment, Index all) const {
     return {scaled_boundary(segment.from, planned_size, all, 1),
             scaled_boundary(segment.to, planned_size, all, 1)};
@@ -194,8 +197,7 @@ struct TransposeArgs {
 
 inline constexpr int kTransposedSide = 32;
 
-/// Works on each row of elements of a block matrix, and writes zeros to its padding and its
-/// absent elements.
+/// An operation on each row of elements of a block matrix. It zeroes padding and absent elements.
 struct RowsArgs {
   enum Operation : std::uint8_t { copy, softmax, softmax_gradient } operation;
   Keep keep = Keep::all;
@@ -204,7 +206,7 @@ struct RowsArgs {
   Matrices<const std::byte> gradients{};
   Matrices<std::byte> out;
   BlockRowList block_rows{};
-  /// In all groups, padding included; and the lanes that share one.
+  /// `rows` counts the rows of all groups, padding included. `lanes` lanes share each row.
   Index rows = 0;
   int lanes = 1;
 };

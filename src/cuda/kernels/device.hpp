@@ -1,7 +1,7 @@
 #pragma once
 
-// All that the kernels know of the hardware. The tests have a version of this header for the host,
-// tests/cpp/emulator/include/cuda/kernels/device.hpp, through which they run the same kernels.
+// The kernels' only interface to the hardware. The tests run the same kernels on the host by
+// replacing this header with tests/cpp/emulator/include/cuda/kernels/device.hpp.
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
@@ -25,7 +25,7 @@ TILEMUL_DEVICE std::byte* shared_memory() {
 }
 
 TILEMUL_DEVICE void barrier() { __syncthreads(); }
-/// A barrier that also tells whether any thread said yes.
+/// A barrier that also returns whether any thread passed true.
 TILEMUL_DEVICE bool barrier_any(bool yes) { return __syncthreads_or(yes) != 0; }
 
 /// The value of the lane whose number differs in these bits. All 32 lanes must call it.
@@ -34,13 +34,13 @@ TILEMUL_DEVICE T shuffle_xor(T value, int bits) {
   return __shfl_xor_sync(0xffffffffU, value, bits);
 }
 
-/// A value that all lanes have. The compiler learns so, and branches on it without diverging.
+/// Tells the compiler that all lanes have the same value, so that a branch on it does not diverge.
 template <class T>
 TILEMUL_DEVICE T uniform(T value) {
   return __shfl_sync(0xffffffffU, value, 0);
 }
 
-/// The compiler keeps this in a register, where it would compute it again at each use.
+/// Makes the compiler keep the value in a register, instead of computing it again at each use.
 TILEMUL_DEVICE unsigned opaque(unsigned value) { return __shfl_xor_sync(0xffffffffU, value, 0); }
 
 TILEMUL_DEVICE int count_bits(std::uint32_t word) { return __popc(word); }
@@ -49,15 +49,16 @@ TILEMUL_DEVICE std::uint32_t shared_address(const void* pointer) {
   return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
-/// Starts to fill 16 bytes of shared memory: the first `bytes` from global memory, past the L1
-/// cache, and the rest with zeros. Both addresses are aligned.
+/// Starts to fill 16 bytes of shared memory: the first `bytes` from global memory, bypassing the L1
+/// cache, and the rest with zeros. Both addresses must be aligned.
 TILEMUL_DEVICE void copy_async(void* to, const void* from, int bytes) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
                "l"(__cvta_generic_to_global(from)), "r"(bytes)
                : "memory");
 }
 
-/// The same for all of kBytes or for none, in fewer instructions. Only 16 can pass the L1 cache.
+/// Starts to copy kBytes, or to zero them, in fewer instructions than copy_async. Only a copy of 16
+/// bytes can bypass the L1 cache.
 template <int kBytes>
 TILEMUL_DEVICE void copy_or_clear(void* to, const void* from, bool copies) {
   const std::size_t source = __cvta_generic_to_global(from);
@@ -79,14 +80,14 @@ TILEMUL_DEVICE void copy_or_clear(void* to, const void* from, bool copies) {
 /// Closes a group of this thread's copies, which may be empty.
 TILEMUL_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
-/// Until all of this thread's groups have landed but the newest kPending.
+/// Waits until this thread's groups of copies have landed, except for the newest kPending.
 template <int kPending>
 TILEMUL_DEVICE void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 
-/// Four 8×8 matrices of halves: lane 8m + r names row r of matrix m. Lane 4g + t gets elements 2t
-/// and 2t + 1 of row g of each, or of its transpose.
+/// Loads four 8×8 matrices of halves. Lane 8m + r passes the address of row r of matrix m. Lane 4g
+/// + t gets elements 2t and 2t + 1 of row g of each matrix, or of its transpose.
 template <bool kTransposed>
 TILEMUL_DEVICE std::array<std::uint32_t, 4> load_matrices(const void* row) {
   std::array<std::uint32_t, 4> r;
@@ -124,7 +125,7 @@ TILEMUL_DEVICE void mma(std::array<float, 4>& c, const std::array<std::uint32_t,
   }
 }
 
-/// Between any two element types, rounding once.
+/// Converts between any two element types, and rounds only once.
 template <class To, class From>
 TILEMUL_DEVICE To cast(From value) {
   if constexpr (std::is_same_v<To, From>) {
@@ -154,7 +155,7 @@ TILEMUL_DEVICE std::uint32_t pack_pair(float low, float high) {
   return pair;
 }
 
-/// Never fused with a sum that follows, so that it has the same bits in every kernel.
+/// A product that is never fused with a later addition, so it has the same bits in every kernel.
 TILEMUL_DEVICE float rounded_product(float a, float b) { return __fmul_rn(a, b); }
 TILEMUL_DEVICE double rounded_product(double a, double b) { return __dmul_rn(a, b); }
 

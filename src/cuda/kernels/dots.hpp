@@ -1,7 +1,7 @@
 #pragma once
 
-// The sampled product of blocks too low to fill a tile. A warp takes a segment, and a team of its
-// lanes one element at a time.
+// The sampled product for blocks with too few rows to fill a tile. A warp takes a segment, and each
+// team of its lanes computes one element at a time.
 
 #include "cuda/kernels/epilogue_writer.hpp"
 

@@ -18,7 +18,7 @@ using SumOf = std::conditional_t<std::is_same_v<T, double>, double, float>;
 template <class Sum>
 inline constexpr Sum kInfinity = std::numeric_limits<Sum>::infinity();
 
-/// Neighbouring elements that move in as few instructions as can be.
+/// Neighbouring elements, aligned so that they load and store in the fewest instructions.
 template <class T, int kCount>
 struct alignas(kCount * sizeof(T) < 16 ? kCount * sizeof(T) : 16) Pack : std::array<T, kCount> {};
 
@@ -27,7 +27,7 @@ TILEMUL_DEVICE Pack<T, kCount> load_pack(const T* first) {
   return *reinterpret_cast<const Pack<T, kCount>*>(first);
 }
 
-// By value: std::min returns a reference, which takes an array's element out of its register.
+// These return by value. std::min returns a reference, which forces an array out of its registers.
 template <class T>
 constexpr T lesser(T a, std::type_identity_t<T> b) {
   return b < a ? b : a;
@@ -37,7 +37,7 @@ constexpr T greater(T a, std::type_identity_t<T> b) {
   return a < b ? b : a;
 }
 
-/// `count`, held between 0 and `most`.
+/// `count`, clamped to between 0 and `most`.
 template <class Integer>
 constexpr int bounded(Integer count, int most) {
   return static_cast<int>(greater(lesser(count, most), 0));
@@ -67,7 +67,7 @@ TILEMUL_DEVICE void with_flags(bool first, bool second, const Function& function
   function.template operator()<false, false>();
 }
 
-/// The element at a matrix's corner.
+/// Loads the first element of a matrix.
 template <class Sum, class Byte>
 TILEMUL_DEVICE Sum load(const BasicMatrixRef<Byte>& matrix) {
   return with_type(matrix.dtype,
@@ -119,14 +119,15 @@ TILEMUL_DEVICE void store_run(const MatrixRef& matrix, const Pack<Sum, kCount>& 
   });
 }
 
-/// Over the lanes whose numbers differ in the bits from `least` up to `end`. All get the same bits.
+/// Sums over the lanes whose numbers differ only in the bits from `least` up to `end`, which are
+/// powers of two. All those lanes get exactly the same sum.
 template <class Sum>
 TILEMUL_DEVICE Sum sum_of_lanes(Sum value, int least, int end) {
   for (int bit = least; bit < end; bit *= 2) value += shuffle_xor(value, bit);
   return value;
 }
 
-/// The sum over the lanes before this one, and that over all.
+/// Returns the sum over the lanes before this one, and the sum over all lanes.
 TILEMUL_DEVICE std::array<int, 2> sums_up_to_lane(int value) {
   int before = 0;
   for (int bit = 1; bit < kWarp; bit *= 2) {
@@ -143,7 +144,7 @@ TILEMUL_DEVICE Sum greatest_of_lanes(Sum value, int lanes) {
   return value;
 }
 
-/// One lane's walk along a row of elements that lies in blocks, without a division at each step.
+/// Moves a lane along a row of elements that is stored in blocks, without dividing at each step.
 class RowCursor {
  public:
   TILEMUL_DEVICE RowCursor(int first_entry, int width, int lane, int lanes)

@@ -1,6 +1,6 @@
 #pragma once
 
-// The kernels that the host can launch. All else in kernels/ is templates.
+// The kernels that the host can launch. Their bodies are in the other files of kernels/.
 
 #include "cuda/kernels/attention/args.hpp"
 #include "cuda/kernels/bands/args.hpp"
@@ -8,7 +8,7 @@
 
 namespace tilemul::cuda {
 
-/// Built for each layout of the two factors.
+/// A separate kernel is compiled for each layout of the two factors.
 template <class Half>
 Kernel<ProductArgs> tensor_kernel(int rows, bool lhs_along_depth, bool rhs_along_depth);
 Kernel<BandArgs> band_kernel(DType dtype, int cell_rows);
@@ -22,7 +22,7 @@ Kernel<GroupStartsArgs> group_starts_kernel();
 Kernel<GroupSegmentsArgs> group_segments_kernel();
 Kernel<GroupRepairArgs> group_repair_kernel(DType sum);
 
-/// These may be launched with fewer warps.
+/// The attention kernels may be launched with fewer warps than they declare.
 template <class Half>
 Kernel<AttentionArgs> tensor_attention_kernel(Pass pass, int slab);
 Kernel<AttentionArgs> fma_attention_kernel(Pass pass, DType sum);

@@ -1,6 +1,6 @@
 #pragma once
 
-// The end of every product kernel: where a segment's sums go, and the epilogue on their way.
+// The last step of every product kernel: applies the epilogue to a segment's sums, and stores them.
 
 #include "cuda/kernels/args.hpp"
 #include "cuda/kernels/elements.hpp"
@@ -28,14 +28,14 @@ struct BlockRow {
 
   int group;
   int top;
-  /// Without the padding of an edge block.
+  /// The height, without the padding of an edge block.
   int rows;
 };
 
 /// One column of an output block.
 struct Column {
   MatrixRef top;
-  /// In the whole matrix.
+  /// The column's index in the whole matrix.
   Index number;
 };
 
@@ -58,7 +58,7 @@ class EpilogueWriter {
                          : first_.shifted(row_.group * to_.matrices.stride).at(row_.top, 0);
   }
 
-  /// Those that are stored: a sampled product also fills its padding.
+  /// The number of rows to store. A sampled product also fills its padding.
   [[nodiscard]] TILEMUL_DEVICE int rows() const {
     return args_.sampled ? static_cast<int>(args_.block.rows) : row_.rows;
   }
@@ -66,16 +66,16 @@ class EpilogueWriter {
     return first_.row_stride == 1 && first_.col_stride != 1;
   }
 
-  /// Of S·D.
+  /// A column of S·D.
   [[nodiscard]] TILEMUL_DEVICE Column column(Index col) const { return {first_.at(0, col), col}; }
 
-  /// Of a sampled block, which has this `position` in its segment.
+  /// A column of a sampled block. `position` is the block's index in its segment.
   [[nodiscard]] TILEMUL_DEVICE Column column(Entry entry, int position, int col) const {
     return {first_.shifted((is_partial_ ? position : entry.block) * to_.matrices.stride).at(0, col),
             entry.column * args_.block.cols + col};
   }
 
-  /// Stores a run that starts at a row of a column, and goes `down` or to the right.
+  /// Stores a run of sums that starts at `row` of `column`, and goes down or to the right.
   template <int kCount>
   TILEMUL_DEVICE void put(const Column& column, int row, bool down, Pack<Sum, kCount> sums,
                           Extent extent) const {

@@ -1,6 +1,6 @@
 #pragma once
 
-// The Core of a tiled product for float32, float64, and halves in blocks of any shape. Its slices
+// The Core of Tiled (tiled.hpp) for float32, float64, and halves in blocks of any shape. Its slices
 // are single elements, so blocks of any width fill a tile.
 
 #include "cuda/kernels/tiled.hpp"
@@ -13,7 +13,7 @@ class FmaCore {
   using Sum = SumType;
   static constexpr int kRows = kTileRows;
   static constexpr int kCols = tile_cols(GpuKernel::fma, kRows);
-  // Two whole sectors of a factor that is contiguous along it.
+  // A step reads two whole 32-byte sectors from each row of a factor whose depth is contiguous.
   static constexpr int kDepth = 64 / sizeof(Sum);
   static constexpr int kSlice = 1;
   static constexpr int kRun = 1;

@@ -19,8 +19,8 @@ struct Swizzled {
   }
 };
 
-/// The same effect from 16 spare bytes in each row. Long rows can afford them, and then a lane
-/// keeps one address for all its loads, where a swizzle needs one for each step along the row.
+/// Avoids bank conflicts by 16 spare bytes in each row, which long rows can afford. A lane then
+/// keeps one address for all its loads, where Swizzled needs one for each step along the row.
 template <class T, int kCols>
 struct Padded {
   static constexpr int kPitch = kCols + 16 / sizeof(T);
@@ -31,14 +31,14 @@ using Square = std::array<std::uint32_t, 4>;
 
 enum class Side { lhs, rhs };
 
-/// The row that this lane names in the load of a 16×16 square of a factor of mma, from a tile whose
-/// rows lie along the depth, or across it.
+/// The offset in a tile that this lane passes to load_matrices, to load a 16×16 square of a factor
+/// of mma. `along_depth` says whether the tile's rows run along the summed axis.
 template <Side kSide, class Layout>
 TILEMUL_DEVICE unsigned lane_in_square(bool along_depth, int outer = 0, int depth = 0) {
   const int lane = lane_index();
   const int first = lane / 8 % 2 * 8;
   const int second = lane / 16 * 8;
-  // The left factor's registers go down first. The right one's are two squares of 16×8.
+  // The left factor's registers go down the square first. The right factor's form two 16×8 halves.
   outer += kSide == Side::lhs ? first : second;
   depth += kSide == Side::lhs ? second : first;
   return along_depth ? Layout::position(outer + lane % 8, depth)
@@ -51,18 +51,18 @@ TILEMUL_DEVICE Square load_square(const Half* tile, int outer, int depth) {
                                      lane_in_square<kSide, Layout>(kAlongDepth, outer, depth));
 }
 
-/// The same from a Swizzled tile, where the lane keeps its place in the first square.
+/// Loads a square from a Swizzled tile. `lane` is what lane_in_square gave for the first square.
 template <int kCols, bool kAlongDepth, class Half>
 TILEMUL_DEVICE Square load_square(const Half* tile, unsigned lane, int outer, int depth) {
   return load_matrices<!kAlongDepth>(tile + (kAlongDepth ? outer : depth) * kCols +
                                      (lane ^ (kAlongDepth ? depth : outer)));
 }
 
-/// A warp's sums of 16 rows. Each lane has two neighbouring columns of every eight, in two rows.
+/// A lane's part of a warp's 16 rows of sums: in two rows, two neighbouring columns of every eight.
 template <class Sum, int kCols>
 using Strip = std::array<std::array<Sum, 4>, kCols / 8>;
 
-/// A lane's upper row is 0, and its lower one 1.
+/// `which` is 0 for the lane's upper row, and 1 for its lower row.
 TILEMUL_DEVICE int row_in_strip(int which) { return lane_index() / 4 + 8 * which; }
 
 /// Calls body(which of the lane's rows, column, the sum in a, the sum in b).

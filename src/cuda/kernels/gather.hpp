@@ -1,8 +1,8 @@
 #pragma once
 
-// A tile of either product is a dense product of gathered operands. S·D gathers the summed axis
-// from a row's blocks, and the sampled product gathers the columns. So each of the three axes is a
-// list of *slices*, and an element's address is the sum of two slices' offsets.
+// A tile of S·D or of the sampled product is a dense product of gathered operands. S·D gathers the
+// summed axis from a row's blocks, and the sampled product gathers the columns. Each of the three
+// axes is therefore a list of *slices*, and an element's address is the sum of two slices' offsets.
 
 #include "cuda/kernels/epilogue_writer.hpp"
 
@@ -18,7 +18,7 @@ struct alignas(16) Slice {
 struct Feed {
   const Factor& factor;
   ConstMatrixRef first;
-  /// Of the tile's rows or columns, in shared memory.
+  /// The slices of the tile's rows or columns. They lie in shared memory.
   const Slice* outer;
 };
 
@@ -39,9 +39,9 @@ class Gather {
                                       : args.terms(segment, args.summed * slices_each_);
   }
 
-  /// In a sampled product, those of the segment's blocks side by side.
+  /// The segment's output columns. A sampled product counts the columns of its blocks side by side.
   [[nodiscard]] TILEMUL_DEVICE Range columns() const { return columns_; }
-  /// In slices.
+  /// The length of the sum, in slices.
   [[nodiscard]] TILEMUL_DEVICE Index depth() const { return depth_.size(); }
 
   [[nodiscard]] TILEMUL_DEVICE ConstMatrixRef lhs(Index z) const {
@@ -71,7 +71,7 @@ class Gather {
     if (number >= depth()) return {};
     const Factor& factor = of_rhs ? args_.rhs : args_.lhs;
     const Index step = factor.matrices.first.col_stride;
-    // A block of the row, or a matrix of a summed batch.
+    // The slice lies in a block of the row, or in a matrix of a summed batch.
     const Index holder = (depth_.begin + number) / slices_each_;
     const Index within = (depth_.begin + number) % slices_each_ * kSlice;
     if (args_.sampled) {
@@ -88,7 +88,7 @@ class Gather {
   const ProductArgs& args_;
   BlockRow row_;
   const Entry* entries_;
-  // Of a sampled product.
+  // The summed range of a sampled product.
   Range inner_;
   Index slices_each_;
   Range columns_;

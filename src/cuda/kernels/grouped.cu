@@ -6,7 +6,7 @@
 namespace tilemul::cuda {
 namespace {
 
-// The last of 0 … count − 1 that `is_reached`, which holds from 0 up to some number.
+// Binary search for the last of 0 … count − 1 where `is_reached` holds. It must hold on a prefix.
 template <class Predicate>
 TILEMUL_DEVICE Index last_reached(Index count, const Predicate& is_reached) {
   Index first = 0;
@@ -31,7 +31,7 @@ struct GroupStarts {
       const Index at = lesser(expert, ends.count - 1) * ends.stride;
       const Index given = ends.is_64_bit ? static_cast<const std::int64_t*>(ends.data)[at]
                                          : static_cast<const std::int32_t*>(ends.data)[at];
-      // A running maximum by butterflies: `all` is that of the lanes that have met so far.
+      // A running maximum by butterfly shuffles. `all` is the maximum of the lanes combined so far.
       int running = greater(bounded(given, static_cast<int>(args.rows)), before);
       int all = running;
       for (int bit = 1; bit < kWarp; bit *= 2) {
@@ -74,7 +74,7 @@ struct GroupSegments {
                     .from = static_cast<std::int32_t>(rows.begin),
                     .to = static_cast<std::int32_t>(rows.end)};
     if (expert == args.experts) {
-      // Sums of no terms, for a destination without the bias.
+      // Rows that belong to no expert get an empty sum, through a destination without the bias.
       segment.sink = Sink::add;
     } else {
       segment.block_row += static_cast<std::int32_t>(expert * list.per_group);

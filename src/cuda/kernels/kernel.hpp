@@ -4,14 +4,14 @@
 
 namespace tilemul::cuda {
 
-/// The number of a thread block, or how many there are. Those that differ in x start together.
+/// The index of a thread block, or the size of a grid. Neighbours along x start together.
 struct Place {
   Index x = 1;
   Index y = 1;
   Index z = 1;
 };
 
-/// A function of its arguments and of the place of the launch's first thread block.
+/// `function` takes the kernel's arguments, and the Place of the launch's first thread block.
 struct AnyKernel {
   const void* function;
   int threads;

@@ -1,6 +1,6 @@
 #pragma once
 
-// Adds partials in the order that the schedule lists them. Without any, it stores zeros.
+// Adds partials in the order that the schedule lists them. An output without partials gets zeros.
 
 #include "cuda/kernels/epilogue_writer.hpp"
 
@@ -46,8 +46,7 @@ struct Reduce {
     }
   }
 
-  /// One sum of S·D again, over the elements that are present: the zero of an absent one makes a
-  /// NaN of an infinity.
+  /// Computes one sum of S·D again without the absent elements, since their zeros turn ∞ into NaN.
   static TILEMUL_DEVICE Sum sum_present(const Args& args, const Segment& segment, Index z, int row,
                                         Index col) {
     const BlockRowList& list = args.block_rows;

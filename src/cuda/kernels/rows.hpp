@@ -1,7 +1,7 @@
 #pragma once
 
-// The softmax and its gradient. A team of lanes takes a row of elements, and each lane writes only
-// what it alone reads, so in place needs no care.
+// The softmax and its gradient. A team of lanes takes a row of elements. Each lane writes only the
+// elements that it alone reads, so the kernel can run in place.
 
 #include "cuda/kernels/args.hpp"
 #include "cuda/kernels/elements.hpp"
@@ -37,7 +37,7 @@ class Row {
     input_ = args.input.at(args.batch, z).at(within, 0);
     gradients_ = args.gradients.at(args.batch, z).at(within, 0);
     out_ = args.out.at(args.batch, z).at(within, 0);
-    // Lanes without a row stay for the shuffles.
+    // Lanes without a row do not return, since all lanes must take part in the shuffles.
     if (number < args.rows)
       entries_ = {block_rows.starts[block_row], block_rows.starts[block_row + 1]};
     if (row >= block_rows.shape.rows) return;

@@ -1,7 +1,7 @@
 #pragma once
 
-// The kernels on tensor cores. Each type has a source file of its own, so that they build side by
-// side, and the build refuses any of them that spills registers.
+// The kernels on tensor cores. Each type has its own source file, so that they compile in parallel.
+// With TILEMUL_REFUSE_SPILLS, the build fails if one of them spills registers.
 
 #include "cuda/kernels/attention/passes.hpp"
 #include "cuda/kernels/entry_points.hpp"

@@ -1,6 +1,6 @@
 #pragma once
 
-// The Core of a tiled product for halves in blocks whose sides are multiples of 16.
+// The Core of Tiled (tiled.hpp) for halves in blocks whose sides are multiples of 16.
 
 #include "cuda/kernels/fragments.hpp"
 #include "cuda/kernels/tiled.hpp"
@@ -9,7 +9,7 @@ namespace tilemul::cuda {
 
 inline constexpr int kTensorDepth = 2 * kTensorSide;
 
-/// Loads one factor's part of a step, keeping the axis contiguous that is so in global memory.
+/// Loads one factor's part of a step. The tile has the same contiguous axis as global memory.
 template <class Half, Side kSide, int kOuter, bool kAlongDepth>
 class TensorLoader {
   static constexpr int kCols = kAlongDepth ? kTensorDepth : kOuter;
@@ -31,7 +31,7 @@ class TensorLoader {
   using Tile = Pack<Half, kElements>;
 
   TILEMUL_DEVICE explicit TensorLoader(const Feed& feed) : feed_(feed) {
-    // A row past the edge reaches no output, so it is read from the first instead.
+    // A row past the edge reaches no output, so the first row is read in its place.
     for_each_copy([&](int copy, Position at) {
       const int left = outer_left(at);
       chunks_[copy] =
@@ -81,12 +81,12 @@ class TensorLoader {
     return feed_.outer[at.outer / kTensorSide].offset +
            at.outer % kTensorSide * feed_.factor.matrices.first.row_stride;
   }
-  // Within its slice.
+  // The offset counts from the start of the slice.
   [[nodiscard]] TILEMUL_DEVICE Index depth_offset(Position at) const {
     return at.depth % kTensorSide * feed_.factor.matrices.first.col_stride;
   }
 
-  // For any strides. The sums get the same terms in the same order, and so the same bits.
+  // Loads with any strides. The sums get the same terms in the same order, and so the same bits.
   TILEMUL_DEVICE void fetch_elements(Tile& tile, const Slice* depth) const {
     const ConstMatrixRef& strides = feed_.factor.matrices.first;
     const Index step = kAlongDepth ? strides.col_stride : strides.row_stride;
@@ -108,9 +108,9 @@ class TensorLoader {
   }
 
   Feed feed_;
-  // Where each copy starts in a step's slice: in chunks, so that one register holds it.
+  // Where each copy starts in a step's slice. It counts chunks, so that it fits one register.
   std::array<int, kCopies> chunks_{};
-  // Where chunks lie along the tile's edge, what that leaves of this thread's.
+  // If chunks run along the outer axis: the bytes of this thread's chunk inside the matrix.
   int outer_bytes_ = 0;
 };
 

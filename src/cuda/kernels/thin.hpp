@@ -1,13 +1,13 @@
 #pragma once
 
-// Products that use each loaded element too few times to stage it: low blocks, and vectors. A team
-// of lanes reads straight from global memory, and adds up its lanes' sums in a fixed order.
+// Products that use each loaded element too few times to put it in shared memory: blocks of few
+// rows, and vectors. A team of lanes reads from global memory, and adds its sums in a fixed order.
 
 #include "cuda/kernels/epilogue_writer.hpp"
 
 namespace tilemul::cuda {
 
-/// A lane takes kRun neighbouring terms at a time: one, or for decoding those in 16 bytes.
+/// A lane takes kRun neighbouring terms at a time: one term, or in decoding 16 bytes of them.
 template <class T, int kRows, int kCols, int kRun = 1>
 struct Thin {
   using Args = ProductArgs;
@@ -16,14 +16,14 @@ struct Thin {
   static constexpr int kThreads = kProductThreads;
   static constexpr int kSharedBytes = 0;
   using Run = Pack<T, kRun>;
-  // Runs whose loads are in flight together.
+  // How many runs have their loads in flight together.
   static constexpr int kAhead = kRun > 1 && kCols > 1 ? 2 : 4;
 
   static TILEMUL_DEVICE void run(const Args& args, Place place) {
     const int across = args.tiling.across;
     const int lanes = across * args.tiling.along;
     const Index team = place.x * (kThreads / lanes) + thread_index() / lanes;
-    // Lanes without work stay for the shuffles.
+    // Lanes without work do not return, since all lanes must take part in the shuffles.
     const Segment segment = args.segments[lesser(team / args.strips, args.count - 1)];
     const int row = static_cast<int>(team % args.strips) * kRows;
     const Range columns = args.columns(segment.from, segment.to);
@@ -45,7 +45,7 @@ struct Thin {
     }
     if (!has_work || share != 0) return;
     const EpilogueWriter<Sum> writer(args, segment, place.z);
-    // The sums move up instead of an index, which would take them out of their registers.
+    // The sums are shifted down the array, since indexing them would force them out of registers.
 #pragma unroll 1
     for (Index at = col; at < lesser<Index>(columns.end, col + kCols * across); at += across) {
       writer.put(writer.column(at), row, true, sums[0], {0, writer.rows() - row});
@@ -54,7 +54,7 @@ struct Thin {
     }
   }
 
-  // Either way the sums get the same terms in the same order, and so the same bits.
+  // Both kinds of load give the sums the same terms in the same order, and so the same bits.
   template <bool kIsWhole>
   static TILEMUL_DEVICE Run load_run(const T* first, Index stride, Index left) {
     if constexpr (kIsWhole) return load_pack<kRun>(first);

@@ -1,7 +1,7 @@
 #pragma once
 
-// A thread block computes one tile of either product. Steps of the sum pass through a ring of
-// stages in shared memory, filled by asynchronous copies; a Core loads and multiplies one step.
+// A thread block computes one tile of S·D or of the sampled product. Asynchronous copies bring the
+// steps of the sum into a ring of stages in shared memory. `Core` loads and multiplies one step.
 
 #include "cuda/kernels/gather.hpp"
 
@@ -16,8 +16,8 @@ class Tiled {
   static constexpr int kStages = Core::kStages;
   static constexpr int kSlicesPerStep = Core::kDepth / kSlice;
 
-  // The slices of the sum are looked up well ahead, a batch at a time and one by each thread, so
-  // that no copy waits for an index.
+  // The slices of the sum are looked up well ahead, so that no copy waits for an index. Each thread
+  // looks up one slice of a batch, for one of the two factors.
   static constexpr int kBatch = kProductThreads / 2;
   static constexpr int kStepsPerBatch = kBatch / kSlicesPerStep;
   static_assert(kStages <= kStepsPerBatch);
@@ -29,7 +29,7 @@ class Tiled {
     std::array<Slice, kCols / kSlice> cols;
   };
 
-  // The finished tile takes the pipeline's place. The padding spreads a column over the banks.
+  // The finished tile reuses the pipeline's memory. The padding spreads a column over the banks.
   static constexpr int kPadding = 4;
   static constexpr int kFinishedBytes =
       (kRows * kCols + kPadding * greater(kRows, kCols)) * sizeof(Sum);
@@ -60,13 +60,13 @@ class Tiled {
   }
 
  private:
-  // Each phase finds it anew, so that it holds no registers while the sums need them all.
+  // Each phase recomputes the corner, so that it holds no registers while the sums need them all.
   struct Corner {
     TILEMUL_DEVICE Corner(const Args& args, Place place)
         : segment(args.segments[place.x / args.abreast / args.strips]),
           row(static_cast<int>(place.x / args.abreast % args.strips) * kRows) {
-      // Panels start at multiples of their width, wherever the segment does, to keep loads aligned.
-      // An expert's few tokens would then often take two.
+      // To keep loads aligned, panels start at multiples of their width. In a grouped product they
+      // start with the segment, since an expert's few tokens would otherwise often take two panels.
       const Index begin = Gather<kSlice>(args, segment).columns().begin;
       col = (args.groups.is_grouped ? begin : begin / kCols * kCols) +
             (place.y * args.abreast + place.x % args.abreast) * kCols;
@@ -91,7 +91,7 @@ class Tiled {
     const auto following = [](int stage) { return stage + 1 == kStages ? 0 : stage + 1; };
     int stage = 0;
     int free_stage = 0;
-    // The first turns only fill the ring. Each turn commits a group, so that the waits can count.
+    // The first turns only fill the ring. Every turn commits a group, since the waits count groups.
     for (Index fetched = 0; fetched < steps + kStages - 1; ++fetched) {
       const Index step = fetched - (kStages - 1);
       if (fetched < steps) {
@@ -116,7 +116,7 @@ class Tiled {
     }
   }
 
-  // Through shared memory, from which the lanes take runs along the output's contiguous axis.
+  // Stores through shared memory, so that lanes write runs along the output's contiguous axis.
   static TILEMUL_DEVICE void deliver(const Core& core, const Args& args, Place place) {
     const Corner corner(args, place);
     const Segment& segment = corner.segment;

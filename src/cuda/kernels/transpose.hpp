@@ -1,6 +1,6 @@
 #pragma once
 
-// Turns squares in shared memory, so that both the loads and the stores are contiguous.
+// Transposes squares in shared memory, so that both the loads and the stores are contiguous.
 
 #include "cuda/kernels/args.hpp"
 #include "cuda/kernels/elements.hpp"
@@ -10,7 +10,7 @@ namespace tilemul::cuda {
 template <class Bits>
 struct Transpose {
   using Args = TransposeArgs;
-  // One more in a row, so that a column lies in all banks.
+  // The extra element in each row spreads a column over all banks.
   using Square = std::array<std::array<Bits, kTransposedSide + 1>, kTransposedSide>;
   static constexpr int kThreads = 4 * kWarp;
   static constexpr int kSharedBytes = sizeof(Square);

@@ -1,8 +1,8 @@
 #pragma once
 
-// What the kernels of attention are given. A thread block keeps a tile of its *own* tokens, and
-// walks the *others* that they meet: queries walk keys, and for the gradients of k and v, keys walk
-// queries.
+// The arguments of the attention kernels. A thread block keeps a tile of its *own* tokens, and
+// walks the *others*, the tokens that it scores them against. Usually queries walk keys. For the
+// gradients of k and v, keys walk queries.
 
 #include "backend/selection.hpp"
 #include "cuda/kernels/args.hpp"
@@ -11,17 +11,16 @@ namespace tilemul::cuda {
 
 /// A warp has 16 own tokens.
 inline constexpr int kMostAttentionWarps = 4;
-/// Sequences that differ travel in the arguments themselves, so that nothing is uploaded for a
-/// call.
+/// The sequences' offsets and key ranges travel in the arguments, so a call uploads nothing.
 inline constexpr int kSequencesPerLaunch = 64;
 
 enum class Pass : std::uint8_t { forward, refine, by_queries, by_keys };
 
-/// What the backward passes know of a query. A weight is e^(score − shift − log total), and the
-/// mean is Σ out·dout − dlse.
+/// What the backward passes keep for each query. A weight is e^(score − shift − log total), and the
+/// mean is Σ out·dout − dlse, where lse is the log-sum-exp.
 enum Statistic : std::uint8_t { kShift, kLogTotal, kMean, kStatistics };
 
-/// The place of the first of these ascending entries that is not before a column.
+/// The index of the first entry at or after `column`. The entries must ascend.
 constexpr Index first_from(const Entry* entries, Index count, Index column) {
   int low = 0;
   for (auto high = static_cast<int>(count); low < high;) {
@@ -44,7 +43,7 @@ struct TokenRows {
   bool is_aligned = false;
 };
 
-/// One side of the scores. `first` makes them; `second` is v, or the gradient of out.
+/// The queries or the keys. `first` is q or k. `second` is the gradient of out, or v.
 struct Tokens {
   Index count = 0;
   TokenRows first{};
@@ -56,9 +55,9 @@ struct AttentionArgs {
   Tokens others;
   /// How many query heads share a key head.
   int sharing;
-  /// Without a pattern, it has no starts, and one block that covers everything.
+  /// Without a pattern, this has no `starts`, and one block covers everything.
   BlockRowList block_rows;
-  /// Whether its blocks count queries, as lists do, and not positions.
+  /// Whether block rows count from the first query, as key-block lists do, and not from position 0.
   bool counts_queries;
   Grouping grouping;
   Boundaries boundaries;
@@ -66,92 +65,92 @@ struct AttentionArgs {
   Window window;
   double scale;
   double softcap;
-  /// The gradient of a bias is that of the scores after the cap.
+  /// Leaves out the derivative of the soft cap, as the gradient of a bias requires.
   bool stops_at_cap;
   Dropout dropout;
-  /// Their rows are the own tokens. Each has no data if it is absent.
+  /// Their rows are the own tokens. One that is not given has null data.
   Bias<const std::byte> bias;
   Bias<std::byte> dbias;
 
-  /// The forward pass's out and lse; dq; or dk and dv. A part of the keys has two columns for the
-  /// lse, the maximum and the total, since a large maximum would round the total away.
+  /// By pass: out and lse; dq; or dk and dv. If the keys are cut into parts, each part stores its
+  /// maximum and total in place of the lse, since a large maximum would round the total away.
   std::array<Heads<std::byte>, 2> results;
-  /// From the results of one part of the keys to those of the next.
+  /// The stride from the results of one part of the keys to those of the next.
   Index part_stride;
-  /// Without a pattern, parts may be blocks of so many keys. With 0, they share the keys evenly.
+  /// The keys in each part, only without a pattern. With 0, the parts share the keys evenly.
   Index part_keys;
   /// In the backward passes: a column for each Statistic, and the gradient of the lse, if any.
   Heads<std::byte> statistics;
   Heads<const std::byte> dlse;
 
-  /// A tile has these many tokens of these many heads, all in one block row.
+  /// The tokens and the heads of a tile. All lie in one block row.
   int tile_tokens;
   int tile_heads;
-  /// Along x, from the fastest: slabs of the results' columns, parts of the keys, strips of a block
-  /// row, and block rows. Tiles of heads are along y, and sequences along z.
+  /// The grid's x counts, from the fastest: slabs of the results' columns, parts of the keys,
+  /// strips of a block row, and block rows. Its y counts tiles of heads, and its z sequences.
   int slabs;
   int parts;
   Index strips;
   Index num_block_rows;
-  /// Whether the launch has all block rows of the pattern, which then go heaviest first.
+  /// Whether the launch covers all block rows of the pattern. The heaviest then start first.
   bool has_all_rows;
   Index first_head;
   Index first_sequence;
-  /// Whether the first sequence stands for all.
+  /// Whether all sequences have the same offset and keys, so that only the first is passed.
   bool are_alike;
   std::array<Sequence, kSequencesPerLaunch> sequences;
 };
 
-/// A warp for each query: along x, then heads along y, and sequences along z.
+/// Each query gets a warp. The grid has queries along x, heads along y, and sequences along z.
 struct QueryRowsArgs {
-  /// Joins the results of the parts; or takes the statistics from the forward pass's results.
+  /// `merge` joins the parts' results. `prepare` makes the statistics for the backward passes.
   enum Operation : std::uint8_t { merge, prepare } operation;
   Index queries;
   Index width;
   int parts = 1;
   Index part_stride = 0;
-  /// Of the parts, or of the forward pass.
+  /// The results of the parts for `merge`, or of the forward pass for `prepare`.
   Heads<const std::byte> out;
   Heads<const std::byte> lse;
   Heads<const std::byte> dout{};
   Heads<const std::byte> dlse{};
-  /// The merged out, and the lse if it is wanted; or the statistics.
+  /// `merge` writes out, and the lse if it is wanted. `prepare` writes the statistics.
   std::array<Heads<std::byte>, 2> results;
 };
 
-/// Puts the caller's lists in the form of a pattern, in this order of operations.
+/// Converts the caller's lists of key blocks into block rows. The operations run in this order.
 struct ListArgs {
-  /// `tidy` takes a warp for each list. The others transpose its result, with groups along y and a
-  /// thread for each block of keys, or for `add_up` one in all.
+  /// `tidy` sorts each list with one warp. The others transpose its result, with groups along y.
+  /// `count` and `fill` take a thread for each block of keys, and `add_up` one for each group.
   enum Operation : std::uint8_t { tidy, count, add_up, fill } operation;
   Lists lists;
-  /// A list keeps its length, and ends in entries beyond any column.
+  /// A list keeps its length. Its unused entries come last, with a column beyond any real one.
   std::int32_t* starts;
   Entry* entries;
-  /// A group has one row more than there are blocks of keys, which holds its unused room.
+  /// Each group has a row for each block of keys, and one more row that covers its unused entries.
   std::int32_t* transposed_starts;
   Entry* transposed_entries;
 };
 
-/// Chooses the key blocks of some block rows of one sequence: a warp for each row along x, and
-/// heads along y.
+/// Chooses the key blocks for some block rows of one sequence. Each block row gets a warp. The grid
+/// has block rows along x, and heads along y.
 struct ChoiceArgs {
   SelectionRule rule;
   Sequence sequence;
   Range block_rows;
-  /// The maximum and the total of each probe of those rows, in each block of keys.
+  /// The softmax maximum and total for each probe of `block_rows`, in each block of keys.
   Heads<const std::byte> parts;
   Index part_stride;
-  /// Room for `columns` shares of each of those rows and each head.
+  /// Scratch memory: `columns` shares for each block row and head.
   float* shares;
   Index columns;
-  /// Of the sequence.
+  /// The output lists of this sequence.
   std::int32_t* lists;
   Index length;
 };
 
-/// Attention takes this many columns of q, k and v at a time: 256 bytes of a row, or half of that
-/// if no row is longer.
+/// The width of a *slab*, the columns of q, k and v that attention takes at a time. It is 256
+/// bytes, or 128 for halves if no row is longer than that.
 constexpr int slab_width(DType staged, Index widest) {
   return size_of(staged) == 2 && widest <= 64 ? 64 : static_cast<int>(256 / size_of(staged));
 }

@@ -1,7 +1,7 @@
 #pragma once
 
-// A hidden element that is not finite spoils sums through its weight of zero. That is rare, so a
-// pass first takes no care, and goes again if one of its sums is not finite.
+// A hidden element has a weight of zero, but still spoils a sum if it is NaN or ∞. That is rare, so
+// a pass first ignores the risk, and runs again *carefully* if one of its sums is not finite.
 
 #include "cuda/kernels/attention/engines.hpp"
 
@@ -41,9 +41,8 @@ TILEMUL_DEVICE std::uint32_t hidden_in(const std::array<std::array<Sum, 4>, kCou
   return bits;
 }
 
-/// Prepares Engine::mix: adds the terms of the elements that are not finite, unless they are
-/// hidden, and leaves zeros in their place. So all other sums keep the bits that they have without
-/// those.
+/// Runs before Engine::mix. Adds the terms of the non-finite elements to the sums, except where
+/// they are hidden, and then zeroes those elements. All other sums keep exactly the same bits.
 template <class Engine, class Sums, class Weights>
 TILEMUL_DEVICE void take_out_non_finite(Sums& sums, Weights& weights, std::uint32_t hidden,
                                         typename Engine::Staged* others) {

@@ -1,6 +1,7 @@
 #pragma once
 
-// From each probe's maximum and total in each block of keys to the lists of the heaviest blocks.
+// Lists the key blocks that get the most attention, from each probe's maximum and total in each
+// block. backend/selection.hpp defines probes and shares.
 
 #include "cuda/kernels/attention/args.hpp"
 #include "cuda/kernels/elements.hpp"
@@ -66,12 +67,12 @@ struct Choose {
     };
     const Index count = lesser(lesser(choice.count, args.length),
                                reaching(static_cast<float>(args.rule.threshold)));
-    // Floats that are not negative are ordered as their bits are.
+    // Non-negative floats sort as their bits do, so the cut-off share can be found a bit at a time.
     std::uint32_t bits = 0;
     for (std::uint32_t bit = 1U << 30U; bit != 0; bit /= 2)
       bits |= reaching(__builtin_bit_cast(float, bits | bit)) >= count ? bit : 0;
     const auto least = __builtin_bit_cast(float, bits);
-    // Of equal shares, the later blocks stay.
+    // Among equal shares, the later blocks are kept.
     Index skipped = reaching(least) - count;
     Index kept = 0;
     for (Index first = choice.seen.begin; count > 0 && first < choice.seen.end; first += kWarp) {

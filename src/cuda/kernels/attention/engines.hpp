@@ -1,10 +1,10 @@
 #pragma once
 
-// The two products of attention, for a warp's 16 own tokens and a chunk of others. Both engines
-// keep their sums as tensor cores do, so all else is written once.
+// An *engine* computes the two products of attention, for a warp's 16 own tokens and a chunk of
+// others. Both engines lay out their sums as tensor cores do, so all other code serves both.
 //
-// A chunk of a slab takes about 8 KB. With four of those and the own rows, two thread blocks of the
-// backward pass fit a multiprocessor, and their sums, 160 registers at most, fit a lane.
+// One slab of a chunk takes about 8 KB. With four of those and the own rows, two thread blocks of
+// the backward pass fit a multiprocessor. A lane's sums take at most 160 registers.
 
 #include "cuda/kernels/attention/args.hpp"
 #include "cuda/kernels/fragments.hpp"
@@ -60,8 +60,8 @@ struct TensorEngine {
     }
   }
 
-  /// sums += weights·others. Two neighbouring results of mma are laid out as its left factor is, so
-  /// the weights are rounded where they lie.
+  /// sums += weights·others. Two neighbouring results of mma have the layout of its left factor, so
+  /// the weights are rounded to halves without moving between lanes.
   static TILEMUL_DEVICE void mix(Strip<float, kSlab>& sums, const Strip<float, kOthers>& weights,
                                  const Half* others) {
 #pragma unroll

@@ -1,6 +1,6 @@
 #pragma once
 
-// Gives lists of key blocks the form of a pattern's block rows, without leaving the device.
+// Converts lists of key blocks into a pattern's block rows, without leaving the device.
 
 #include "cuda/kernels/attention/args.hpp"
 #include "cuda/kernels/elements.hpp"
@@ -24,8 +24,8 @@ struct ListSteps {
     }
   }
 
-  // Each lane has a bit for each of 32 columns. That sorts the list, and drops repeated entries and
-  // those out of range.
+  // Each lane marks 32 columns in a bitmap. Reading the bits back sorts the list, and drops entries
+  // that are repeated or out of range.
   static TILEMUL_DEVICE void tidy(const Args& args, Index row) {
     const Lists& lists = args.lists;
     if (row >= lists.groups() * lists.per_group()) return;
@@ -54,7 +54,7 @@ struct ListSteps {
     args.starts[row + 1] = static_cast<std::int32_t>((row + 1) * lists.length());
   }
 
-  // Counts the lists that have this column, or writes their numbers from `start` on.
+  // `count` counts the lists that hold this column. `fill` writes their numbers from `start` on.
   static TILEMUL_DEVICE void gather(const Args& args, Index group, Index column,
                                     std::int32_t& start) {
     const Index length = args.lists.length();

@@ -1,7 +1,7 @@
 #pragma once
 
-// The forward pass, with a streaming softmax, and the two backward ones. Each gradient is summed by
-// the thread block that owns it, so scores are computed twice, and nothing is atomic.
+// The forward pass, with a streaming softmax, and the backward passes. One thread block sums each
+// gradient alone. The scores are therefore computed twice, but no atomic additions are needed.
 
 #include "cuda/kernels/attention/walk.hpp"
 
@@ -35,7 +35,7 @@ struct Streaming {
   }
 
   std::array<Sum, 2> most{-kInfinity<Sum>, -kInfinity<Sum>};
-  /// Of this lane's columns alone.
+  /// Partial totals, over this lane's columns only.
   std::array<Sum, 2> totals{};
 };
 
@@ -95,8 +95,8 @@ struct Forward {
   }
 };
 
-/// Replaces each coarse log-sum-exp by a maximum and a total. The mean is taken again too: huge
-/// scores come from huge keys, which would magnify the rounding of the output.
+/// Replaces each log-sum-exp that `is_coarse` by a maximum and a total. It also computes the mean
+/// again, since huge scores come from huge keys, which would magnify the rounding of the output.
 template <class Engine>
 struct Refine {
   using Args = AttentionArgs;
@@ -168,7 +168,7 @@ struct ByQueries {
         slope *= weight_from<Engine>(score, walk.statistics(which));
         slope = score == -kInfinity<Sum> ? 0 : slope;
       });
-      // The slopes are right at the first attempt.
+      // The first attempt gets the slopes right, so a careful one must not add them again.
       if (args.dbias.blocks.first.data != nullptr && tile.at.slab == 0 && !is_careful) {
         walk.template for_each_bias<Sum>(args.dbias, key_head, chunk.others, chunk.slopes,
                                          [](Sum slope, Sum& sum) { sum += slope; });

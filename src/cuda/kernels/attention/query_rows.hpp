@@ -1,6 +1,6 @@
 #pragma once
 
-// What attention does to each query's row of results, before or after its main kernels.
+// Small steps on each query's results: merging the parts, and preparing the backward passes.
 
 #include "cuda/kernels/attention/args.hpp"
 #include "cuda/kernels/elements.hpp"
@@ -63,7 +63,7 @@ struct QueryRows {
     if (args.dlse.first.data != nullptr) mean -= load<Sum>(row_in(args.dlse, place));
     const Sum lse = load<Sum>(row_in(args.lse, place));
     Sum* statistics = reinterpret_cast<Sum*>(row_in(args.results[0], place).data);
-    // A query that sees nothing has scores of −∞, which minus −∞ would be NaN.
+    // A query that sees no key gets a shift of +∞, since its scores of −∞ minus −∞ would be NaN.
     statistics[kShift] = lse == -kInfinity<Sum> ? kInfinity<Sum> : lse;
     statistics[kLogTotal] = 0;
     statistics[kMean] = mean;

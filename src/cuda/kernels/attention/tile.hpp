@@ -1,7 +1,7 @@
 #pragma once
 
-// Which tokens a thread block owns, and which others they meet. The others in the blocks of a block
-// row form a *list*, so blocks of any width fill a chunk.
+// Which tokens a thread block owns, and which others they meet. The others in all blocks of a block
+// row are joined into one *list*, so blocks of any width fill a chunk.
 
 #include "cuda/kernels/attention/args.hpp"
 #include "cuda/kernels/elements.hpp"
@@ -13,7 +13,7 @@ constexpr Range overlap_of(Range a, Range b) {
   return {begin, greater(begin, lesser(a.end, b.end))};
 }
 
-/// Ranges are of positions, which for queries include the sequence's offset.
+/// The ranges hold positions. A query's position is its index plus the sequence's offset.
 struct alignas(128) TilePlace {
   Index sequence;
   Index head;
@@ -23,14 +23,14 @@ struct alignas(128) TilePlace {
   Index others_offset;
   /// Where the others' first block starts.
   Index others_origin;
-  /// Without queries at negative positions, and keys that must not be read.
+  /// These leave out queries at negative positions, and keys that must not be read.
   Range own_present;
   Range others_present;
   int slab;
   int part;
 };
 
-/// Its place is the same for all threads, so it takes the start of shared memory and no registers.
+/// All threads have the same TilePlace, so it lies at the start of shared memory, not in registers.
 class OwnTile {
  public:
   TILEMUL_DEVICE OwnTile(const AttentionArgs& attention, Place place, bool owns_keys)
@@ -57,7 +57,7 @@ class OwnTile {
     return heads.at(at.sequence, head_of(row), position_of(row) - at.own_offset);
   }
 
-  /// From the first to the last other that the window and the boundaries leave to any of these.
+  /// The span of others that the window and the sequence boundaries let any token of `own` see.
   [[nodiscard]] TILEMUL_DEVICE Range reach_of(Range own) const {
     own = overlap_of(own, at.own_present);
     if (own.size() == 0) return {};
@@ -68,7 +68,7 @@ class OwnTile {
     return overlap_of(reach, at.others_present);
   }
 
-  /// The part of the list that the tile meets. Its numbers count on from block row to block row.
+  /// The part of the list that the tile meets. Its indices run on through all block rows.
   [[nodiscard]] TILEMUL_DEVICE Range list(Index query_head) const {
     const Range reach = reach_of(at.positions);
     if (args.block_rows.starts == nullptr || reach.size() == 0) return reach;
@@ -88,7 +88,7 @@ class OwnTile {
                         given.offset + (owns_keys ? args.others : args.own).count};
     const Index offset = owns_keys ? 0 : given.offset;
     const Index head = args.first_head + place.y * args.tile_heads;
-    // Without the pattern's order, queries go last first, which is heaviest first if causal.
+    // Without the pattern's order, the last queries go first: if causal, they are the heaviest.
     const Index number = place.x / args.slabs / args.parts;
     const Index strip =
         owns_keys || args.has_all_rows ? number : args.num_block_rows * args.strips - 1 - number;

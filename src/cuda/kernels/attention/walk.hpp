@@ -1,7 +1,7 @@
 #pragma once
 
-// Takes a tile past a list of others, a chunk at a time, and hands each chunk's scores to a step.
-// The next chunk is copied meanwhile. Rows wider than a slab take a turn for each slab.
+// Scores a tile against a list of others, a chunk at a time, and passes each chunk's scores to a
+// callback. The next chunk is copied meanwhile. Rows wider than a slab take a turn for each slab.
 
 #include "cuda/kernels/attention/careful.hpp"
 #include "cuda/kernels/attention/tile.hpp"
@@ -18,15 +18,15 @@ class Walk {
   using Statistics = std::array<Sum, kStatistics>;
 
   struct Other {
-    /// Negative if it is past the list.
+    /// Negative past the end of the list.
     int token;
     int block;
     int col;
-    /// A bit for each own token of the tile that the block's mask hides from it.
+    /// A bit for each own token of the tile, set where the block's mask hides the pair.
     std::array<std::uint32_t, 2> hidden;
-    /// For dropout.
+    /// The token's hash, for dropout.
     std::uint32_t code;
-    /// Of a query.
+    /// Set only where the others are queries.
     Statistics statistics;
   };
   using Others = std::array<Other, Engine::kOthers>;
@@ -35,8 +35,8 @@ class Walk {
     const Others& others;
     /// Scaled, with the bias, and −∞ where hidden.
     Scores& scores;
-    /// In the backward passes, dout·v after dropout. Where gradients are summed, it is less its
-    /// mean and times the slope of the cap, so that only the weight is left to multiply by.
+    /// In the backward passes, dout·v after dropout. Passes that sum gradients subtract the mean
+    /// and multiply by the soft cap's derivative, so that only the weight is left to multiply by.
     Scores& slopes;
     /// The tile's slab of the others' rows.
     Staged* first;
@@ -57,7 +57,7 @@ class Walk {
   struct Shared {
     std::array<std::array<Slab<Engine::kOthers>, 2>, 2> chunks;
     std::array<Slab<kOwnRows>, kIsBackward ? 2 : 1> own;
-    // Of the chunk in hand, of the one being copied, and of the one after that.
+    // For the current chunk, the one being copied, and the one after that.
     std::array<Others, 3> others;
   };
   using Finished = std::array<Pack<Sum, kSlab + 4>, kOwnRows>;
@@ -65,7 +65,7 @@ class Walk {
  public:
   static constexpr int kSharedBytes = sizeof(TilePlace) + greater(sizeof(Shared), sizeof(Finished));
 
-  /// A careful walk is slower, and keeps what is hidden out of its sums even if that is not finite.
+  /// A careful walk is slower, but keeps a hidden NaN or ∞ out of its sums.
   TILEMUL_DEVICE Walk(const OwnTile& tile, bool is_careful)
       : tile_(tile), args_(tile.args), is_careful_(is_careful) {
 #pragma unroll
@@ -88,12 +88,12 @@ class Walk {
     return warp_index() * kTensorSide + row_in_strip(which);
   }
 
-  /// Of that row, in the pass by queries.
+  /// The statistics of row(which). Only the pass by queries loads them.
   [[nodiscard]] TILEMUL_DEVICE const Statistics& statistics(int which) const {
     return statistics_[which];
   }
 
-  /// `head` is that of the others.
+  /// Calls step(chunk) for each chunk of `list`. `head` is the head of the others.
   template <class Step>
   TILEMUL_DEVICE void run(Index head, Range list, const Step& step) const {
     if (list.size() == 0) return;
@@ -102,8 +102,8 @@ class Walk {
     const Index widest = kIsBackward ? greater(args_.own.first.width, args_.own.second.width)
                                      : args_.own.first.width;
     const auto slabs = static_cast<int>(greater<Index>(ceil_div(widest, kSlab), 1));
-    // All passes sum the slabs in one order, since they must agree on the last bit of a huge score.
-    // A backward pass may then need another turn, to fetch the slab that its results take.
+    // All passes sum the slabs in the same order, since they must agree on the last bit of a huge
+    // score. A backward pass may then need an extra turn, to fetch the slab for its own results.
     const int turns = slabs + (kIsBackward && tile_.at.slab + 1 < slabs ? 1 : 0);
     const auto slab_of = [&](int turn) { return turn < slabs ? turn : tile_.at.slab; };
     const auto fetch_others = [&](int chunk, int turn, int buffer) {
@@ -173,7 +173,7 @@ class Walk {
     });
   }
 
-  /// Calls body(the score, its element of the bias, or of the gradient) where the window leaves it.
+  /// Calls body(score, its element of the bias or of dbias) for each score within the window.
   template <class Element, class Byte, class Body>
   TILEMUL_DEVICE void for_each_bias(const Bias<Byte>& bias, Index head, const Others& others,
                                     Scores& scores, const Body& body) const {
@@ -195,7 +195,7 @@ class Walk {
     });
   }
 
-  /// Stores sums × factors, through shared memory for whole sectors.
+  /// Stores sums × factors. They pass through shared memory, so that the stores fill whole sectors.
   TILEMUL_DEVICE void deliver(const Sums& sums, std::array<Sum, 2> factors,
                               const Heads<std::byte>& to, Index width) const {
     Finished& finished = *reinterpret_cast<Finished*>(shared_memory() + sizeof(TilePlace));
@@ -217,7 +217,7 @@ class Walk {
 
  private:
   struct Token {
-    /// Counted from the first of its tile.
+    /// Counted from the tile's first head.
     int head;
     /// Negative for a row of zeros.
     int number;
@@ -363,7 +363,7 @@ class Walk {
         score = (word >> tokens[which] % 32 & 1) != 0 ? -kInfinity<Sum> : score;
       });
     }
-    // The others ascend, so most chunks need no test of each.
+    // The others ascend, so for most chunks a test of the first and the last is enough.
     const auto sees_all = [&](int which) {
       return visible_[which].holds(others.front().token) &&
              visible_[which].holds(others.back().token);

@@ -1,6 +1,6 @@
 #pragma once
 
-// What the kernels of bands are given. cuda/model/bands.hpp has the words.
+// The arguments of the band kernels. cuda/model/bands.hpp defines their terms.
 
 #include "cuda/kernels/args.hpp"
 #include "cuda/model/bands.hpp"
@@ -10,15 +10,15 @@ namespace tilemul::cuda {
 struct alignas(8) Cell {
   /// Negative past a step's last cell.
   std::int32_t block = -1;
-  /// Its corner in the block.
+  /// The position of the cell's top left element in the block.
   std::uint16_t row = 0;
   std::uint16_t col = 0;
 };
 
 struct alignas(16) Step {
-  /// For each 16 of its depth, where that lies on the summed axis; or −1.
+  /// Where each run of 16 terms starts on the summed axis, or −1 if the run is unused.
   std::array<std::int32_t, kStepDepth / kTensorSide> columns{-1, -1, -1, -1};
-  /// For each share, which cells there are: slice after slice, a bit for each of its strips.
+  /// For each share, which cells exist: slice after slice, a bit for each strip of the share.
   std::array<std::uint32_t, kMostShares> masks{};
   /// In the order of those bits.
   std::array<Cell, kMostCellsInStep> cells{};
@@ -26,7 +26,7 @@ struct alignas(16) Step {
 
 struct BandStrip {
   Segment segment;
-  /// Its first, in the block.
+  /// The strip's first row within the block.
   std::int32_t row;
 };
 

@@ -1,7 +1,7 @@
 #pragma once
 
-// Copies a step into shared memory. Both factors keep the axis contiguous that is so in global
-// memory, and their rows start at multiples of 16 bytes.
+// Copies a step into shared memory. Each factor keeps the contiguous axis that it has in global
+// memory, where its rows must start at multiples of 16 bytes.
 
 #include "cuda/kernels/bands/args.hpp"
 #include "cuda/kernels/fragments.hpp"
@@ -14,7 +14,7 @@ class StepLoader {
   static constexpr int kCellElements = kCellRows * kTiling.cell_depth();
 
  public:
-  /// The dense operand's part is in squares of 64 × 64.
+  /// A stage holds the dense operand in squares of 64 × 64.
   using DenseLayout = Swizzled<kStepDepth>;
   using CellLayout = Swizzled<kTiling.cell_depth()>;
   struct Stage {
@@ -59,7 +59,7 @@ class StepLoader {
 #pragma unroll
       for (int square = 0; square < kTiling.cols / kStepDepth; ++square) {
         const int col = square * kStepDepth + static_cast<int>(kAlongDepth ? major : minor);
-        // Columns past the edge reach no output, so what the stage holds there may stay.
+        // Columns past the edge reach no output, so stale data may stay there.
         if (col >= cols_) continue;
         copy_async(&stage.dense[square][DenseLayout::position(major, minor)],
                    dense_ + (kAlongDepth ? Index{col} * pitch + term : Index{term} * pitch + col),

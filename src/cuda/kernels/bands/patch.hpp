@@ -1,6 +1,6 @@
 #pragma once
 
-// A warp's finished sums pass through shared memory, from which its lanes take runs along the
+// A warp stores its finished sums through shared memory, so that its lanes can write runs along the
 // output's contiguous axis.
 
 #include "cuda/kernels/bands/args.hpp"
@@ -11,7 +11,7 @@ namespace tilemul::cuda {
 
 template <int kRows, int kCols>
 class Patch {
-  // It spreads a column over the banks.
+  // The padding spreads a column over the banks of shared memory.
   static constexpr int kPadding = 4;
 
  public:

@@ -1,7 +1,7 @@
 #pragma once
 
-// A band and a panel on eight warps, each with a share of the strips and half of the columns.
-// Registers cannot be indexed, so a warp tests a bit for each cell that it might have.
+// Eight warps multiply a band by a panel. Each takes a share of the strips and half of the columns.
+// Registers cannot be indexed at run time, so a warp tests a bit for each cell that it might have.
 
 #include "cuda/kernels/bands/loader.hpp"
 #include "cuda/kernels/bands/patch.hpp"
@@ -19,7 +19,7 @@ class WarpBand {
   static constexpr int kStrips = kTiling.strips_in_share();
   static constexpr int kSquares = kCellRows / kTensorSide;
   static constexpr int kWarpCols = kStepDepth;
-  // With three, a thread block fits the 99 KB that the smallest GPUs give it.
+  // With three stages, a thread block fits the 99 KB of shared memory that the smallest GPUs allow.
   static constexpr int kStages = 3;
   static constexpr int kAhead = kStages - 1;
   static constexpr int kPatchesAtOnce = 2;
@@ -28,7 +28,7 @@ class WarpBand {
   using WarpPatch = Patch<kTensorSide, kWarpCols>;
   using Patches = std::array<std::array<WarpPatch, kPatchesAtOnce>, kThreads / kWarp>;
 
-  // Its place in the first square of each factor.
+  // The lane's offset in the first 16×16 square of each factor.
   struct Lane {
     unsigned lhs;
     unsigned rhs;
@@ -60,7 +60,7 @@ class WarpBand {
   static TILEMUL_DEVICE int share() { return warp_index() / 2; }
   static TILEMUL_DEVICE int half() { return warp_index() % 2; }
 
-  // A step's description is copied two turns before its data, and those two before they are used.
+  // A step's description is copied two turns before its data, and the data two turns before use.
   static TILEMUL_DEVICE void sum(Sums& sums, const Args& args, Place place) {
     using Piece = Pack<std::byte, 16>;
     auto& pipeline = *reinterpret_cast<Pipeline*>(shared_memory());
@@ -145,7 +145,7 @@ class WarpBand {
           patches[i].at(down, row_in_strip(which), col) = sum;
         });
       }
-      // The sums move up instead of an index, which frees the registers that the epilogue needs.
+      // Shifting the sums, instead of indexing them, frees the registers that the epilogue needs.
 #pragma unroll
       for (int i = kPatchesAtOnce; i < kStrips * kSquares; ++i) sums[i - kPatchesAtOnce] = sums[i];
 #pragma unroll
