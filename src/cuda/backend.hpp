@@ -1,6 +1,7 @@
 #pragma once
 
-// What the entry points ask of the CUDA back end. Without nvcc, absent.cpp refuses all of it.
+// The interface of the CUDA back end. In a build without nvcc, absent.cpp implements it, and all
+// but info() throw.
 
 #include "backend/executor.hpp"
 #include "tilemul/info.hpp"
@@ -8,13 +9,13 @@
 namespace tilemul::cuda {
 
 CudaInfo info();
-/// By default the calling thread's current one. An error says why it cannot be used.
+/// Defaults to the calling thread's current device. Throws, with the reason, if it cannot be used.
 const Gpu& find_gpu(std::optional<int> device);
 
-/// It is allowed while a graph is being captured.
+/// May be called while a graph is being captured.
 std::shared_ptr<void> allocate(int device, std::size_t bytes);
 
-/// In either direction, on the context's stream.
+/// Copies to or from the device, on the context's stream.
 void transfer(int device, void* to, const void* from, std::size_t bytes, const Context& context);
 void synchronize(int device, const Context& context);
 

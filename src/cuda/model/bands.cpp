@@ -5,7 +5,7 @@
 namespace tilemul {
 namespace {
 
-// Of one multiprocessor in a cycle, while all others work too.
+// What one multiprocessor does in a cycle, while all the others work too.
 constexpr double kLoadedBytes = 24;
 constexpr double kMultiplyAdds = 700;
 constexpr double kStoredSums = 8;
@@ -16,7 +16,7 @@ constexpr double kStepCycles = 150;
 }  // namespace
 
 std::optional<BandTiling> choose_band_tiling(const CanonicalProblem& form) {
-  // Taller blocks are bound by arithmetic without any help.
+  // Blocks of 64 rows or more are already limited by arithmetic, so bands would not help them.
   if (size_of(form.dtype) != 2 || form.block.rows >= 64) return {};
   for (const int rows : {32, 16}) {
     const BandTiling tiling = band_tiling(rows);

@@ -1,10 +1,10 @@
 #pragma once
 
-// A thread block that takes one low block row spends its time loading the dense operand. So it may
-// take a *band* of block rows instead, and load each of the dense operand's rows once for them all.
+// A thread block that takes one block row of few rows spends its time loading the dense operand. It
+// may take a *band* of block rows instead, and load each row of the operand once for them all.
 //
-// Blocks are cut into *cells*, and so block rows into *strips*. The band's sum goes in *steps*: a
-// few *slices* of the summed axis, each as deep as a cell, with the cells that lie in them.
+// Blocks are cut into *cells*, which cuts block rows into *strips*. The band's sum goes in *steps*.
+// A step has a few *slices* of the summed axis, each as deep as a cell, and the cells in them.
 //
 //                slice 0   slice 1      only columns that the band uses become slices
 //     strip 0   [ cell 0 ][        ]
@@ -17,7 +17,7 @@
 
 namespace tilemul {
 
-/// Halves in 128 bytes, which is a line of the caches and all the banks of shared memory.
+/// 64 halves are 128 bytes, which fill a cache line and all the banks of shared memory.
 inline constexpr int kStepDepth = 64;
 inline constexpr int kMostCellsInStep = 32;
 inline constexpr int kMostShares = 4;
@@ -29,7 +29,7 @@ struct BandTiling {
   int cols;
   /// The most cells in a step.
   int capacity;
-  /// Strips are dealt out in turn to so many sets of warps.
+  /// Strips are dealt in turn to this many sets of warps. The strips of one set are its *share*.
   int shares;
 
   [[nodiscard]] constexpr int cell_depth() const { return std::min(cell_rows, kStepDepth); }
@@ -38,18 +38,18 @@ struct BandTiling {
 };
 
 /// 384 × 128 sums take three quarters of a multiprocessor's registers. A step has room for a third
-/// of its cells, which is as many bytes as its part of the dense operand.
+/// of the cells that it could have, and those take as many bytes as its part of the dense operand.
 constexpr BandTiling band_tiling(int cell_rows) {
   return {cell_rows, 384 / cell_rows, 128, 8192 / (cell_rows * cell_rows), kMostShares};
 }
 
-/// If bands can run the product at all.
+/// Returns nothing if bands cannot run the product.
 std::optional<BandTiling> choose_band_tiling(const CanonicalProblem& form);
 
-/// The estimated cycles of one band and panel: with so many rows, so much of the summed axis, and
-/// so many stored elements.
+/// The estimated cycles for one band times one panel. The band has `rows` rows and `elements`
+/// stored elements, and uses `depth` terms of the summed axis.
 double band_cycles(const BandTiling& tiling, Index rows, Index depth, Index elements);
-/// Of the whole product without bands.
+/// The estimated cycles for the whole product without bands.
 double tiled_cycles(const CanonicalProblem& form, Index size, int multiprocessors);
 
 }  // namespace tilemul

@@ -8,7 +8,7 @@
 namespace tilemul {
 namespace {
 
-// The tallest tile that leaves less than a quarter of its rows idle; or else the lowest.
+// The tallest tile that leaves at most a quarter of its rows idle, or else the shortest tile.
 GpuTiling tallest_tiling(const CanonicalProblem& form) {
   const bool is_tensor = size_of(form.dtype) == 2 && form.block.rows % kTensorSide == 0 &&
                          form.block.cols % kTensorSide == 0;
@@ -20,7 +20,7 @@ GpuTiling tallest_tiling(const CanonicalProblem& form) {
 }
 
 GpuTiling thin_tiling(const CanonicalProblem& form, Index size) {
-  // Decoding is bound by reading the values, so a lane reads 16 bytes of them, for all columns.
+  // Decoding is limited by reading the values, so a lane reads 16 bytes of them for all columns.
   const auto packed = static_cast<int>(16 / size_of(form.dtype));
   const bool decodes =
       size <= kThinSide && form.block.rows > 1 && form.block.cols % packed == 0 && !form.by_columns;
@@ -28,7 +28,7 @@ GpuTiling thin_tiling(const CanonicalProblem& form, Index size) {
   const int each = (decodes ? size > 1 : size >= Index{2} * kWarp) ? kThinSide : 1;
   const int across = lanes_for(ceil_div(size, each));
   const Index block_rows = std::max<Index>(form.groups * form.grid.rows, 1);
-  // A lane should have a few terms of a mean row, to pay for the shuffles that end it.
+  // A lane should get a few terms of an average row, to pay for the shuffles that add up the lanes.
   const Index terms = form.num_blocks * form.block.cols / block_rows;
   const int along = lanes_for(terms / std::max(run, 4), kWarp / across);
   return {GpuKernel::thin, form.block.rows == 1 ? 1 : kThinSide, across * each, across, along, run};

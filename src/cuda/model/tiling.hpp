@@ -1,7 +1,7 @@
 #pragma once
 
-// Which GPU kernel runs a product, and in what tiles. The method, the cost model and the back end
-// all ask here, and the kernels are built from these constants.
+// Chooses the GPU kernel for a product, and its tiles. The planning method, the cost model and the
+// back end all use this choice, and the kernels are compiled with these constants.
 
 #include "schedule/canonical.hpp"
 
@@ -11,7 +11,7 @@ inline constexpr int kWarp = 32;
 inline constexpr int kProductThreads = 4 * kWarp;
 /// The side of the squares that tensor cores multiply.
 inline constexpr int kTensorSide = 16;
-/// The rows and the columns that one lane of a thin kernel sums, where there are more than one.
+/// How many rows or columns a lane of a thin kernel sums, if it takes more than one.
 inline constexpr int kThinSide = 4;
 
 enum class GpuKernel : std::uint8_t {
@@ -22,10 +22,10 @@ enum class GpuKernel : std::uint8_t {
 
 struct GpuTiling {
   GpuKernel kernel;
-  /// The outputs of one thread block; or if thin, of one team.
+  /// The outputs of one thread block, or in a thin kernel of one team of lanes.
   int rows;
   int cols;
-  /// A team's lanes: side by side along the columns, and sharing each sum.
+  /// A team has `across` lanes over the columns, times `along` lanes that share each sum.
   int across = 1;
   int along = 1;
   /// The neighbouring terms that a lane loads at once.
@@ -37,8 +37,8 @@ struct GpuTiling {
   }
 };
 
-/// 128 threads with 128 sums each are the most that registers hold. Tiles of 16 and 32 rows are
-/// bound by loading the dense operand at any width, and stay narrow to be more.
+/// Registers hold at most 128 sums in each of 128 threads. Tiles of 16 and 32 rows are limited by
+/// loading the dense operand at any width, so they stay narrow, which gives more thread blocks.
 constexpr int tile_cols(GpuKernel kernel, int rows) {
   return kernel == GpuKernel::tensor && rows == 64 ? 256 : 128;
 }

@@ -9,9 +9,9 @@ namespace tilemul::cuda {
 namespace {
 
 constexpr Index kMostTileRows = kMostAttentionWarps * kTensorSide;
-// Fewer keys than this do not pay for a part's results and their merging.
+// With fewer keys, a part costs more to store and merge than it saves.
 constexpr Index kLeastKeysOfAPart = 256;
-// The side of the one block that stands for no pattern: beyond any position.
+// Without a pattern, one block of this side covers every position.
 constexpr Index kEverything = Index{1} << 33;
 
 template <class Byte>
@@ -19,7 +19,7 @@ Heads<const std::byte> read_only(const Heads<Byte>& heads) {
   return {heads.first.as_const(), heads.sequence_stride, heads.head_stride};
 }
 
-// One pass of one call.
+// Sets up and launches one pass of an attention call.
 class Launcher {
  public:
   // Weights are rounded to halves, for the tensor cores, only if the results are too.
@@ -79,7 +79,7 @@ class Launcher {
     while (args.sharing % args.tile_heads != 0) --args.tile_heads;
   }
 
-  // Into how many parts to cut the keys, so that each multiprocessor has eight warps.
+  // The number of parts to cut the keys into, so that each multiprocessor gets eight warps.
   [[nodiscard]] int parts_to_fill_gpu() const {
     const double warps = real(std::ssize(call_.sequences) * (call_.heads / args.tile_heads)) *
                          real(args.num_block_rows * args.strips) * args.slabs * this->warps();
@@ -94,7 +94,7 @@ class Launcher {
                                                  real(longest / kLeastKeysOfAPart))));
   }
 
-  // Launches that follow each other may add to the same memory.
+  // `by_sequence` and `by_head` give each its own launch, so that they can add to the same memory.
   void launch(bool by_sequence = false, bool by_head = false) {
     if (args.own.count == 0) return;
     Kernel<AttentionArgs> kernel = choose_kernel();
@@ -141,7 +141,7 @@ class Launcher {
       is_within_pattern =
           is_within_pattern && block_rows.begin >= 0 && block_rows.end <= args.block_rows.per_group;
     }
-    // The pattern's own order is worth a few empty thread blocks.
+    // Starting the heaviest block rows first is worth a few empty thread blocks.
     args.has_all_rows = is_within_pattern && 2 * args.num_block_rows > args.block_rows.per_group;
     if (args.has_all_rows) args.num_block_rows = args.block_rows.per_group;
   }
@@ -165,7 +165,7 @@ class Launcher {
   const ResidentPattern* pattern_ = nullptr;
 };
 
-// [B, H, Lq, width] in scratch memory.
+// An array of shape [batch, heads, queries, width] in scratch memory.
 Heads<std::byte> query_rows_at(std::byte* memory, const AttentionCall& call, Index width) {
   return {{memory, sum_type(call.q.first.dtype), width, 1},
           call.heads * call.queries * width,
@@ -182,7 +182,7 @@ void launch_query_rows(const AttentionCall& call, const QueryRowsArgs& args, con
       {ceil_div(call.queries, kMostAttentionWarps), call.heads, std::ssize(call.sequences)}, args);
 }
 
-// Each column is a block of a pattern of one row, and the other axes are its batch.
+// Uses copy_values: the last axis becomes one row of 1×1 blocks, and the other axes its batch.
 void copy_dense(View from, View to, const Context& context) {
   const Pattern row = Pattern::random({1, from.shape[-1]}, {1, 1}, 1);
   for (View* view : {&from, &to}) {
@@ -213,7 +213,7 @@ void attend(const AttentionCall& call, const Results<std::byte>& results, const 
   forward.follow({call, false, scratch.data() + parts_bytes, stream});
   if (args.parts == 1) return forward.launch();
 
-  // Each part has its results, and then their maxima and totals.
+  // Each part stores its outputs, followed by their maxima and totals.
   const std::array<Heads<std::byte>, 2> merged = args.results;
   args.results = {
       query_rows_at(scratch.data(), call, call.value_depth),
@@ -288,8 +288,8 @@ void attend_backward(const AttentionCall& call, const BackwardCall& backward,
           args.dbias.blocks.sequence_stride == 0,
           args.dbias.blocks.head_stride == 0 && (args.dbias.is_dense || !args.grouping.by_head));
       if (call.softcap == 0) continue;
-      // A lane has no registers for the gradients on both sides of the cap, so dq takes another
-      // pass.
+      // A lane has too few registers for the gradients both before and after the soft cap, so dq
+      // takes a second launch.
       args.dbias = {};
       args.stops_at_cap = false;
     }

@@ -60,7 +60,7 @@ void BandLists::add_band(std::span<const BandStrip> own, std::span<const Entry> 
 
 void BandLists::add_steps(std::span<const Cells> slices) {
   const auto most = static_cast<std::size_t>(tiling_.slices());
-  // Slices that fill a line of the caches together are worth a short step before them.
+  // Slices that together fill a cache line share a step, even if that cuts the step before short.
   const auto starts_line = [&](std::size_t slice) {
     const Index column = slices[slice][0].column;
     return column % kStepDepth == 0 && slice + most <= slices.size() &&

@@ -7,13 +7,13 @@
 
 namespace tilemul::cuda {
 
-/// Cuts the tasks of S·D into bands, and those into steps.
+/// Cuts the tasks of S·D into bands, and the bands into steps.
 class BandLists {
  public:
   BandLists(const CanonicalProblem& form, const BandTiling& tiling)
       : form_(form), tiling_(tiling) {}
 
-  /// The segments of one task, which are runs of `entries`.
+  /// `segments` are those of one task. Each is a range of `entries`.
   void add_task(std::span<const Segment> segments, std::span<const Entry> entries);
 
   std::vector<Band> bands;

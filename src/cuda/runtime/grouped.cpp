@@ -1,4 +1,4 @@
-// Launches a grouped product, or the gradient of its experts, without knowing the groups.
+// Launches a grouped product, or the gradient of its experts. The host need not know the groups.
 
 #include "backend/grouped.hpp"
 
@@ -9,10 +9,10 @@
 namespace tilemul::cuda {
 namespace {
 
-// One product in the kernels' terms, and the scratch memory of its segments.
+// The kernels' arguments for one grouped product, and the scratch memory for its segments.
 class Launch {
  public:
-  // `form` is that of one expert.
+  // `form` describes one expert.
   Launch(const GroupedOperands& call, const CanonicalProblem& form, const GpuTiling& tiling,
          bool sampled, Index spare_bytes, const Stream& stream, const Context& context)
       : stream_(stream),
@@ -28,7 +28,7 @@ class Launch {
               .segments = nullptr,
               .entry = nullptr},
         count_(plan_.slots * plan_.block_rows.per_group),
-        // The ends as uploaded, the starts, the entry of a dense expert, the segments, the spare.
+        // Scratch holds the uploaded ends, starts, a dense expert's entry, segments and spare.
         offsets_(offsets_of({call.experts() * Index{sizeof(Index)},
                              (call.experts() + 2) * Index{sizeof(std::int32_t)}, sizeof(Entry),
                              Dims{count_, sizeof(Segment)}.product(), spare_bytes})),
@@ -56,7 +56,7 @@ class Launch {
     args.shape = form.shape;
     args.block = form.block;
     args.block_rows_per_group = plan_.block_rows.per_group;
-    // A segment's boundaries are then the rows themselves.
+    // With these sizes no boundary is scaled, so a segment's boundaries are row numbers.
     args.size = args.planned_size = call.rows;
     args.summed = args.grain = 1;
     args.tiling = tiling;
@@ -109,7 +109,7 @@ class Launch {
   Scratch scratch_;
 };
 
-// A dense expert is a single block, which is ragged where the tensor cores need that.
+// A dense expert is a single block, whose sides are rounded up to suit the tensor cores.
 CanonicalProblem dense_form(Shape shape, DType dtype) {
   const auto whole = [](Index side) { return round_up(std::max<Index>(side, 1), kTensorSide); };
   return {.shape = shape,
@@ -119,14 +119,14 @@ CanonicalProblem dense_form(Shape shape, DType dtype) {
           .dtype = dtype};
 }
 
-// Copies of 16 bytes cannot start at any row of the groups, if those are the contiguous axis.
+// A group may start at any token, which misaligns 16-byte copies if tokens are contiguous.
 Factor tokens_factor(const ConstMatrixRef& matrix, Index outer, bool sampled) {
   Factor factor = factor_of({matrix}, outer);
   factor.is_aligned = factor.is_aligned && factor.along_depth != sampled;
   return factor;
 }
 
-// With the experts as a batch, in the orientation of the product.
+// The experts' values as a batch, oriented as the product reads them.
 template <class Byte>
 Matrices<Byte> matrices_of(const ExpertValues<Byte>& values, bool transposed) {
   return {transposed ? values.first.transposed() : values.first,
@@ -151,7 +151,7 @@ void run_grouped(const GroupedCall& call, const Target& /*target*/, const Contex
                            .dtype = dtype,
                            .transpose = call.transposed});
   }
-  // For a group of the mean size, with a share of the GPU.
+  // The tiling is chosen for groups of the average size, which all share the GPU.
   const Index busy = std::clamp<Index>(call.experts(), 1, call.rows);
   CanonicalProblem all = form;
   all.num_blocks = form.num_blocks / form.groups * busy;
@@ -200,11 +200,11 @@ void run_grouped_grad(const GroupedGradCall& call, const Target& /*target*/,
       call.pattern
           ? canonical_form({.op = Op::sampled, .pattern = *call.pattern, .dtype = call.x.dtype})
           : dense_form(call.sides, call.x.dtype);
-  // Only the tiled kernels take a part of the sum that starts anywhere.
+  // Only the tiled kernels can start a sum at any token, so ask for a block tall enough to get one.
   CanonicalProblem taller = form;
   taller.block.rows = std::max<Index>(form.block.rows, kThinSide);
   const GpuTiling tiling = choose_sampled_gpu_tiling(taller);
-  // The padding of a block is written too.
+  // The kernel also writes a block's padding, which a dense expert does not have.
   if (!call.pattern) form.block = form.shape;
 
   Launch launch(call, form, tiling, true, 0, stream, context);

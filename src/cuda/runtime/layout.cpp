@@ -61,7 +61,7 @@ class Builder {
       layout_.passes.push_back({append(segments, segments_[pass]), append(totals, totals_[pass])});
       layout_.slots = std::max(layout_.slots, slots_[pass]);
     }
-    // With partial blocks, a sum must be looked at before the epilogue.
+    // With partial blocks, S·D also carries its sums, to check them for NaN before the epilogue.
     if (adds_to_output(schedule_) || (!sampled_ && !problem_.pattern.masks().empty())) {
       const Index outputs = sampled_ ? form_.num_blocks : form_.groups * form_.grid.rows;
       layout_.carried = {std::ssize(totals), std::ssize(totals) + outputs};
@@ -89,7 +89,8 @@ class Builder {
                             of_block_.input[block]);
   }
 
-  // Its segments come by ascending output, as partials are numbered, and lack all but their place.
+  // The segments come by ascending output, as partials are numbered. Only their entries and block
+  // row are set here; add_task fills in the rest.
   std::vector<Segment> add_run(Range run) {
     std::vector<Index> blocks(schedule_.order.begin() + run.begin,
                               schedule_.order.begin() + run.end);
@@ -155,7 +156,7 @@ class Builder {
   BlockCoordinates of_block_;
   bool sampled_;
   Index bunch_;
-  // By pass.
+  // The next three are indexed by pass.
   std::vector<std::vector<Segment>> segments_;
   std::vector<std::vector<Total>> totals_;
   std::vector<Index> slots_;

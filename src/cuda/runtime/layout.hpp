@@ -26,7 +26,7 @@ struct Layout {
   Resident::List<Total> totals;
   Resident::List<Source> sources;
 
-  /// If the tasks can run as bands, and some have several block rows.
+  /// Set if the tasks can run as bands, and some task has several block rows.
   std::optional<BandTiling> band_tiling;
   Index num_bands = 0;
   Resident::List<Band> bands;
@@ -34,9 +34,10 @@ struct Layout {
   Resident::List<BandStrip> strips;
 
   std::vector<Pass> passes;
-  /// If passes add to the outputs, a total for each of those, to store its carried sums.
+  /// A range of totals that store the carried sums, one for each output. It is empty unless passes
+  /// add to the outputs, or S·D has partial blocks.
   Range carried;
-  /// Passes take turns on the same slots.
+  /// The most partials of any pass. All passes reuse the same slots.
   Index slots = 0;
   Spans task_spans;
   Spans partial_spans;

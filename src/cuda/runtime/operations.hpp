@@ -1,6 +1,6 @@
 #pragma once
 
-// The back end's operations, and their operands in the kernels' terms.
+// The back end's operations, and helpers that turn their operands into the kernels' arguments.
 
 #include <algorithm>
 #include <cstdint>
@@ -25,7 +25,7 @@ Matrices<Byte> matrices_of(const StridedBatch<Byte>& batch, bool transposed = fa
   return matrices;
 }
 
-/// Whether the rows of a matrix can be copied 16 bytes at a time, wherever `strides` move it.
+/// Whether a matrix's rows can be copied 16 bytes at a time, also after any shift by `strides`.
 template <class Strides>
 bool has_aligned_rows(const ConstMatrixRef& matrix, const Strides& strides) {
   const auto is_whole = [&](Index stride) { return stride % (16 / size_of(matrix.dtype)) == 0; };
@@ -33,26 +33,26 @@ bool has_aligned_rows(const ConstMatrixRef& matrix, const Strides& strides) {
          is_whole(matrix.row_stride) && std::ranges::all_of(strides, is_whole);
 }
 
-/// `rows` is how many of them a tile may reach from the corner.
+/// `rows` is how many rows a tile may reach from the matrix's corner.
 Factor factor_of(const Matrices<const std::byte>& matrices, Index rows);
-/// For a tiling that is not thin.
+/// The tensor or FMA kernel for `args.tiling`, which must not be thin.
 Kernel<ProductArgs> tiled_kernel(DType dtype, const ProductArgs& args);
 
 void run_grouped(const GroupedCall& call, const Target& target, const Context& context);
 void run_grouped_grad(const GroupedGradCall& call, const Target& target, const Context& context);
 void run_softmax(const SoftmaxCall& call, const Target& target, const Context& context);
-/// Queues an operation on so many matrices of a batch. It fills in what `args` says of the pattern.
+/// Queues a row operation on `matrices` matrices of a batch. Fills in the pattern's part of `args`.
 void queue_rows(const Pattern& pattern, bool transposed, RowsArgs args, Index matrices,
                 const Stream& stream);
-/// Converted, and with zeros in the padding and in absent elements.
+/// Copies values, converts their type, and zeroes the padding and the absent elements.
 void copy_values(const Pattern& pattern, const ConstView& from, const View& to,
                  const Context& context);
 void attend(const AttentionCall& call, const Results<std::byte>& results, const Target& target,
             const Context& context);
 void attend_backward(const AttentionCall& call, const BackwardCall& backward, const Target& target,
                      const Context& context);
-/// Queues the maximum and the total of each query in each of the first blocks of keys, of which
-/// there must be two at least.
+/// Queues a kernel that finds each query's softmax maximum and total in each of the first `columns`
+/// blocks of `width` keys. `columns` must be at least 2.
 void weigh_key_blocks(const AttentionCall& call, Index width, Index columns,
                       const Heads<std::byte>& parts, Index part_stride, const Stream& stream);
 void run_selection(const SelectionCall& call, const Target& target, const Context& context);

@@ -9,11 +9,11 @@
 namespace tilemul::cuda {
 namespace {
 
-// Thread blocks that start together share these many panels of the dense operand, which stay in
-// the L2 cache while the sparse one streams past them.
+// Thread blocks that start together share up to this many panels of the dense operand. The panels
+// stay in the L2 cache while the sparse operand streams past them.
 constexpr Index kPanelsAbreast = 4;
 
-// Their kernels copy 16 bytes at a time, and find a cell and a row with 32 bits.
+// The band kernels copy 16 bytes at a time, and keep their strides in 32 bits.
 bool fits_bands(const ProductArgs& args) {
   const Matrices<const std::byte>& values = args.lhs.matrices;
   const auto widest = [](const ConstMatrixRef& matrix) {
@@ -24,14 +24,14 @@ bool fits_bands(const ProductArgs& args) {
          widest(args.rhs.matrices.first) <= kMaxSide;
 }
 
-// Sets how many panels go abreast.
+// Also sets `args.abreast`.
 Place grid_of(ProductArgs& args, Index tiles, Index panels, Index matrices) {
   const Index groups = ceil_div(panels, kPanelsAbreast);
   args.abreast = static_cast<int>(ceil_div(panels, std::max<Index>(groups, 1)));
   return {tiles * args.abreast, groups, matrices};
 }
 
-// The most of measure(columns) over the spans.
+// The maximum of measure(columns) over the spans.
 template <class Measure>
 Index most_over(const Layout::Spans& spans, const ProductArgs& args, const Measure& measure) {
   Index most = 0;
@@ -113,10 +113,10 @@ class ProductExecutor : public Executor {
     args.summed = call.sum_batch ? call.batch.product() : 1;
     args.lhs = factor_of(matrices_of(call.lhs, form_.by_columns), form_.block.rows);
     Matrices<const std::byte> rhs = matrices_of(call.rhs, true);
-    // A vector's stride to the next is never taken, so it must not spoil the alignment.
+    // A vector has no next column, so that unused stride must not make it look misaligned.
     if (!args.sampled && call.size == 1) rhs.first.row_stride = 0;
     args.rhs = factor_of(rhs, args.sampled ? form_.shape.cols : call.size);
-    // Dot products: lanes share a sum only if that makes their loads contiguous.
+    // In the dots kernel, lanes share a sum only if that makes their loads contiguous.
     if (args.sampled) args.tiling.along = args.rhs.along_depth ? lanes_for(call.size / 4) : 1;
     const Stream stream(call.device, context);
     const Index matrices = call.sum_batch ? 1 : call.batch.product();
@@ -131,7 +131,7 @@ class ProductExecutor : public Executor {
                matrices, stream);
   }
 
-  // The kernels read blocks in their stored order, so a packed copy is a compact one.
+  // The kernels read blocks in their stored order, so packing only makes a contiguous copy.
   [[nodiscard]] Array pack(const ConstView& values, const Context& context) const override {
     const int device = values.device == kHost ? device_ : values.device;
     Array copy = Array::uninitialized_on_cuda(values.dtype, values.shape, device);
@@ -148,7 +148,7 @@ class ProductExecutor : public Executor {
  private:
   [[nodiscard]] bool has_masks() const { return !problem_.pattern.masks().empty(); }
 
-  // A much smaller size than was planned has too few panels to fill the GPU with bands.
+  // A size much smaller than the planned one has too few panels to fill the GPU with bands.
   [[nodiscard]] bool suits_bands(Index size) const {
     return layout_.band_tiling && size > kThinSide && 4 * size > problem_.size;
   }

@@ -16,13 +16,13 @@ class Resident {
   struct List {
     Index offset = 0;
 
-    /// `base` is what on() returned.
+    /// `base` is the address that on() returned.
     [[nodiscard]] const T* at(const std::byte* base) const {
       return reinterpret_cast<const T*>(base + offset);
     }
   };
 
-  /// All lists come before the first use.
+  /// All lists must be added before the first call of on().
   template <class T>
   List<T> add(const std::vector<T>& list) {
     const auto bytes = std::as_bytes(std::span(list));
@@ -49,7 +49,7 @@ class Resident {
   mutable std::map<int, Copy> copies_;
 };
 
-/// Indices on a GPU have 32 bits.
+/// Converts to the 32 bits that an index has on a GPU. Throws if the number is too large.
 std::int32_t narrow(Index number);
 
 }  // namespace tilemul::cuda

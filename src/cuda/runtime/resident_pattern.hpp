@@ -5,18 +5,19 @@
 
 namespace tilemul::cuda {
 
-/// The block rows of a pattern or of its transpose, for softmax and attention, which have no plan.
+/// The block rows of a pattern or of its transpose, on the device. They serve the kernels that read
+/// no schedule: softmax, attention, grouped products, and the steps for partial blocks.
 class ResidentPattern {
  public:
-  /// They live as long as the pattern does.
+  /// The result is cached, and lives as long as the pattern does.
   static const ResidentPattern& of(const Pattern& pattern, bool transposed);
 
   ResidentPattern(const Pattern& pattern, bool transposed);
 
   [[nodiscard]] BlockRowList on(const Stream& stream) const;
-  /// Without waiting for a first use.
+  /// Uploads the lists ahead of their first use.
   void upload(int device) const { static_cast<void>(memory_.on(device)); }
-  /// In blocks.
+  /// The number of blocks in the longest block row.
   [[nodiscard]] Index longest() const { return longest_; }
 
  private:

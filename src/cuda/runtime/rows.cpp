@@ -29,7 +29,7 @@ void queue_rows(const Pattern& pattern, bool transposed, RowsArgs args, Index ma
   const auto [height, width] = args.block_rows.block;
   const Index num_block_rows = pattern.num_masks() * args.block_rows.per_group;
   args.rows = num_block_rows * height;
-  // About four elements of a mean row for each, but few of the longest.
+  // Each lane gets about four elements of an average row. A very long row asks for more lanes.
   args.lanes =
       lanes_for(std::max(pattern.num_blocks() / num_block_rows, kept.longest() / 64) * width / 4);
   stream.launch(rows_kernel(sum_type(args.input.first.dtype)),

@@ -27,7 +27,7 @@ void check(cudaError_t status, const Parts&... action) {
     fail<DeviceError>("CUDA failed to ", action..., ": ", reason_for(status));
 }
 
-// For destructors. A fault that lasts is reported by the next call.
+// Clears the error without throwing, for destructors. The next call reports a fault that lasts.
 void forgive(cudaError_t status) {
   if (status != cudaSuccess) cudaGetLastError();
 }
@@ -69,8 +69,8 @@ std::string too_old(const Gpu& gpu) {
                 gpu.capability / 10, ".", gpu.capability % 10, "; tilemul needs 8.0 or later");
 }
 
-// A capture forbids allocating and waiting, in all threads, unless a thread says that what it does
-// is no part of the graph.
+// Capturing a graph forbids allocating and waiting, in all threads. While this object lives, the
+// calling thread is exempt.
 class OutsideCapture {
  public:
   OutsideCapture() { forgive(cudaThreadExchangeStreamCaptureMode(&mode_)); }
@@ -82,7 +82,7 @@ class OutsideCapture {
   cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
 };
 
-// Our own, since the device's default pool returns its memory at every synchronisation.
+// tilemul keeps its own pool, since the default one returns its memory at every synchronisation.
 cudaMemPool_t pool_of(int device) {
   static std::mutex mutex;
   static auto* const pools = new std::map<int, cudaMemPool_t>;
@@ -101,14 +101,14 @@ cudaMemPool_t pool_of(int device) {
   return pool;
 }
 
-// It waits for the kernels that may still use the memory.
+// cudaFree waits for the kernels that may still use the memory.
 void release(int device, void* memory) {
   const OutsideCapture outside;
   try {
     const CurrentDevice owner(device);
     forgive(cudaFree(memory));
   } catch (const DeviceError&) {
-    // Any device can free it, but may first make itself a context.
+    // cudaFree works with any current device, though it may first create a context on that device.
     forgive(cudaFree(memory));
   }
 }
@@ -116,7 +116,7 @@ void release(int device, void* memory) {
 cudaStream_t stream_of(const Stream& stream) { return static_cast<cudaStream_t>(stream.handle()); }
 
 std::shared_ptr<void> take_from_pool(const Stream& stream, Index bytes) {
-  // A stream that is itself being captured records the allocation even so.
+  // If this stream is itself being captured, the graph still records the allocation.
   const OutsideCapture outside;
   void* memory = nullptr;
   check(cudaMallocFromPoolAsync(&memory, bytes, pool_of(stream.gpu().device), stream_of(stream)),
@@ -173,7 +173,7 @@ void upload(int device, void* to, const void* from, std::size_t bytes) {
   if (bytes == 0) return;
   const CurrentDevice current(device);
   const OutsideCapture outside;
-  // On a stream of its own, which waits for no other.
+  // The copy gets a stream of its own, so that it waits for no other work.
   cudaStream_t stream = nullptr;
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
   cudaError_t status = cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, stream);

@@ -9,7 +9,7 @@
 
 namespace tilemul::cuda {
 
-/// Makes a device the calling thread's current one, while it lives.
+/// Makes a device the calling thread's current one, for the lifetime of this object.
 class CurrentDevice {
  public:
   explicit CurrentDevice(int device);
@@ -22,7 +22,7 @@ class CurrentDevice {
   int previous_ = 0;
 };
 
-/// It waits for nothing else, and is no part of a graph that is being captured.
+/// Copies to a device, and waits only for that copy. A graph capture does not record it.
 void upload(int device, void* to, const void* from, std::size_t bytes);
 
 /// The caller's stream.
@@ -35,7 +35,7 @@ class Stream {
   [[nodiscard]] void* handle() const { return handle_; }
   [[nodiscard]] bool is_capturing() const;
 
-  /// A grid of any size: beyond CUDA's limits it takes several launches.
+  /// Takes a grid of any size. One beyond CUDA's limits is split into several launches.
   template <class Args>
   void launch(const Kernel<Args>& kernel, Place grid, const Args& args) const {
     static_assert(sizeof(Args) + sizeof(Place) <= 4096, "CUDA's limit on a kernel's parameters");
@@ -51,12 +51,13 @@ class Stream {
   void* handle_;
 };
 
-/// The caller's workspace; or else memory of their allocator or our pool, in stream order.
+/// Scratch memory from the caller's workspace, else from the caller's allocator, else from
+/// tilemul's pool in stream order.
 class Scratch {
  public:
   static constexpr Index kAlignment = 256;
 
-  /// What a workspace needs in order to hold `bytes`, wherever it starts.
+  /// The size of a workspace that holds `bytes`, whatever its alignment.
   static Index workspace_for(Index bytes) { return bytes == 0 ? 0 : bytes + kAlignment; }
 
   Scratch(const Stream& stream, Index bytes, const Context& context);
@@ -68,7 +69,7 @@ class Scratch {
   std::byte* data_ = nullptr;
 };
 
-/// The pool keeps this much between calls, and a batch goes in waves of about this much.
+/// The pool keeps this much between calls. A larger batch runs in waves of about this size.
 inline constexpr Index kKeptScratchBytes = Index{256} << 20;
 
 }  // namespace tilemul::cuda

@@ -1,4 +1,4 @@
-// Chooses key blocks: attention's forward kernel weighs them, for a wave of block rows at a time.
+// Chooses key blocks. Attention's forward kernel weighs them, for a wave of block rows at a time.
 
 #include "cuda/kernels/entry_points.hpp"
 #include "cuda/runtime/operations.hpp"

@@ -5,7 +5,7 @@
 namespace tilemul::cuda {
 namespace {
 
-// The starts of the four arrays of ListArgs, and their end.
+// The byte offsets of the four arrays of ListArgs, and of their end.
 std::array<Index, 5> offsets_of(const Lists& lists, bool with_transpose) {
   const auto starts = [](Index count) { return round_up(count * Index{sizeof(std::int32_t)}, 16); };
   const Index rows = lists.groups() * lists.per_group();

@@ -8,10 +8,10 @@ namespace tilemul::cuda {
 /// A call's lists of key blocks, if it has any, as block rows in scratch memory.
 class TidyLists {
  public:
-  /// A multiple of 16.
+  /// The scratch memory that the lists need. It is a multiple of 16 bytes.
   static Index bytes(const AttentionCall& call, bool with_transpose);
 
-  /// Queues the work.
+  /// Queues the kernels that fill `memory`.
   TidyLists(const AttentionCall& call, bool with_transpose, std::byte* memory,
             const Stream& stream);
 
