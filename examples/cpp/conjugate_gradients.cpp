@@ -38,7 +38,7 @@ double integral(const Point& step, int a, int b) {
   return product;
 }
 
-// Both Lamé constants are 1.
+// Appends the 3×3 block that couples two nodes. Both Lamé constants are 1.
 void append_stiffness(Vector& values, const Point& step) {
   const double laplacian = integral(step, 0, 0) + integral(step, 1, 1) + integral(step, 2, 2);
   for (int a = 0; a < 3; ++a) {
@@ -97,7 +97,8 @@ void multiply(const DistributedMatrix& a, const Vector& x, Vector& out,
   a.matmul({x.data(), {std::ssize(x)}}, {out.data(), {std::ssize(out)}}, epilogue);
 }
 
-// Returns the number of steps. All vectors are spread alike, so only the product sends any rows.
+// Returns the number of steps. All vectors are split alike over the ranks, so only the product
+// exchanges rows.
 Index solve(const DistributedMatrix& a, const Vector& b, Vector& x, double tolerance) {
   Vector residual = b;
   Vector direction = b;

@@ -54,7 +54,7 @@ void bind_algebra(nb::module_& module) {
       "absolute", [](const Matrix& self) { return Matrix{absolute(self.matrix)}; }, WithoutGil());
   module.def(
       "conjugate", [](const Matrix& self) { return Matrix{conjugate(self.matrix)}; }, WithoutGil());
-  // The elements of `self` at the places of another matrix, stored as that one is.
+  // The elements of `self` on another matrix's pattern, in that matrix's storage order.
   module.def(
       "laid_out",
       [](const Matrix& self, const Pattern& pattern, bool is_transposed) {

@@ -5,7 +5,7 @@ namespace {
 
 constexpr nb::dlpack::dtype kBFloat16 = kDlpackTypes[3];
 constexpr auto kComplex = static_cast<std::uint8_t>(nb::dlpack::dtype_code::Complex);
-// In the order of DType. No array matches the one for int8.
+// The NumPy types, in the order of DType. The entry for int8 is empty, so that no array matches it.
 constexpr std::array<nb::dlpack::dtype, 7> kCrossingTypes{{kDlpackTypes[0],
                                                            kDlpackTypes[1],
                                                            kDlpackTypes[2],
@@ -64,7 +64,7 @@ Dims to_dims(const nb::tuple& shape) {
   return dims;
 }
 
-// Not through a list, which every small call would notice.
+// Builds the tuple directly, since going through a list would slow every small call.
 Axes to_tuple(const Dims& dims) {
   auto extents = nb::steal<nb::tuple>(PyTuple_New(dims.size()));
   if (!extents.is_valid()) throw nb::python_error();
@@ -82,7 +82,7 @@ nb::capsule to_capsule(std::shared_ptr<const void> owner) {
 AnyArray to_numpy(const ConstView& view, std::shared_ptr<const void> owner) {
   const nb::capsule capsule = to_capsule(std::move(owner));
   const std::vector<std::size_t> shape(view.shape.begin(), view.shape.end());
-  // The memory is new, and now Python's alone.
+  // The memory is new and belongs to Python alone, so it may be writable.
   void* data = const_cast<void*>(view.data);  // NOLINT(*-const-cast)
   nb::ndarray<nb::numpy> array(data, shape.size(), shape.data(), capsule, nullptr,
                                kCrossingTypes.at(static_cast<std::size_t>(view.dtype)));

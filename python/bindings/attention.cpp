@@ -15,7 +15,7 @@ struct Attention {
   std::optional<Input> boundaries{};
 };
 
-// They cross as float32 on the same memory.
+// Python passes int32 arrays as float32 views of the same memory.
 Integers integers_of(const Input& words) {
   const ConstView view = view_of(words);
   if (view.dtype != DType::float32) throw DTypeError("the integers are not of 32 bits");

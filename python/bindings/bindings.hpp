@@ -1,7 +1,7 @@
 #pragma once
 
-// The private module under the Python package. Options cross as their names, and arrays as NumPy
-// arrays of a float type, with uint16 standing in for bfloat16, or as CudaViews.
+// The private module under the Python package. Python passes options by their names, and arrays as
+// CudaViews or as NumPy arrays of a float type. uint16 stands in for bfloat16.
 
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
@@ -15,7 +15,7 @@
 
 #include "tilemul/tilemul.hpp"
 
-// These cross as pairs of integers.
+// Shape and Window are pairs of integers in Python.
 template <class Two>
 struct nanobind::detail::type_caster<
     Two, std::enable_if_t<
@@ -39,8 +39,8 @@ namespace tilemul::python {
 
 namespace nb = nanobind;
 
-/// Memory on a GPU, and the stream that a call which writes to it runs on. With the device kHost,
-/// it is also the cheapest way for a tensor on the CPU to cross.
+/// Memory on a GPU, and the stream for a call that writes to it. With the device kHost, it is also
+/// the cheapest way to pass a tensor that is on the CPU.
 struct CudaView {
   View view{nullptr, DType::float32, {}};
   Context context{};
@@ -55,7 +55,7 @@ using HostFlags = nb::ndarray<const bool, nb::device::cpu>;
 using Input = std::variant<CudaView, HostInput>;
 using Output = std::variant<CudaView, HostOutput>;
 using Axes = nb::typed<nb::tuple, Index, nb::ellipsis>;
-/// To the type stubs, this is Any.
+/// The type stubs show this as Any.
 using AnyArray = nb::any;
 using Name = std::optional<std::string_view>;
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
@@ -90,7 +90,7 @@ std::vector<T> to_vector(const List<T>& list) {
   return {list.data(), list.data() + list.size()};
 }
 
-/// Read-only, and alive as long as the result of a method's `self`.
+/// A read-only NumPy view of `values`. Returned from a property, it keeps `self` alive.
 template <class Values>
 auto borrowed_list(const Values& values) {
   using T = const typename Values::value_type;
@@ -137,12 +137,12 @@ nb::capsule to_capsule(std::shared_ptr<const void> owner);
 /// A writable NumPy array on row-major memory that `owner` keeps alive.
 AnyArray to_numpy(const ConstView& view, std::shared_ptr<const void> owner);
 inline AnyArray to_numpy(const Array& array) { return to_numpy(array.view(), array.owner()); }
-/// The same for memory on a GPU: an object that has only DLPack.
+/// Like to_numpy, for memory on a GPU. The result supports only DLPack.
 AnyArray to_dlpack(const ConstView& view, std::shared_ptr<const void> owner);
 
 /// Tasks and reductions become rows of integers, in the order of their members.
 nb::tuple flat_schedule(const Schedule& schedule);
-/// Under the names of `Report.to_dict`, with the keys of the details still dotted.
+/// A report under the keys of `Report.to_dict`. The details' keys are still dotted, not nested.
 nb::dict flat_report(const Report& report);
 
 void bind_algebra(nb::module_& module);

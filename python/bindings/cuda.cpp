@@ -10,7 +10,7 @@ void* to_pointer(std::uintptr_t address) { return reinterpret_cast<void*>(addres
 
 Context on_stream(std::uintptr_t stream) { return {.stream = to_pointer(stream)}; }
 
-// It returns an array of so many bytes, and its address.
+// A Python callback that allocates a number of bytes, and returns the array and its address.
 using Allocate = std::function<std::pair<nb::object, std::uintptr_t>(std::size_t)>;
 
 Allocator to_allocator(Allocate allocate) {
@@ -31,7 +31,7 @@ std::optional<CudaView> from_capsule(nb::handle capsule, std::uintptr_t stream) 
       is_read_only ? nb::cast<nb::ndarray<nb::ro>>(capsule) : nb::ndarray<nb::ro>(writable);
   const auto* found = std::find(kDlpackTypes.begin(), kDlpackTypes.end(), array.dtype());
   if (found == kDlpackTypes.end()) return std::nullopt;
-  // Only the caller's `out` is ever written to.
+  // The cast is safe, since only the caller's `out` is ever written to.
   void* data = const_cast<void*>(array.data());  // NOLINT(*-const-cast)
   View view(data, static_cast<DType>(found - kDlpackTypes.begin()), {}, {});
   copy_axes(array, view.shape, view.strides);

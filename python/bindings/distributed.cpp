@@ -9,7 +9,7 @@ auto lend(std::span<T> values) {
       .cast(nb::rv_policy::reference);
 }
 
-// Calls an engine that is written in Python, with NumPy arrays on the core's buffers.
+// Calls an exchange engine that is written in Python. It gets NumPy views of the core's buffers.
 class PythonExchange final : public Exchange {
  public:
   explicit PythonExchange(nb::object engine)
@@ -46,7 +46,7 @@ class PythonExchange final : public Exchange {
   }
 
  private:
-  // The core's may lie on the stack, and an engine that is interrupted may write later.
+  // The core's array may lie on the stack, and an interrupted engine may still write to it later.
   static nb::object copy_of(std::span<const Index> values) {
     return owned_list(std::vector(values.begin(), values.end())).cast();
   }

@@ -5,9 +5,9 @@
 namespace tilemul::python {
 namespace {
 
-// Integers on a GPU, which the caller keeps alive: their address, count, stride, width and device.
+// Integers on a GPU, which the caller keeps alive: address, count, stride, is_64_bit and device.
 using CudaEnds = std::tuple<std::uintptr_t, Index, Index, bool, int>;
-// On the host, or a DLPack capsule of any device.
+// An array on the host, or a DLPack capsule from any device.
 using EndsArray = nb::ndarray<nb::ro>;
 using Ends = std::variant<CudaEnds, EndsArray>;
 using Weights = std::variant<Matrix, QuantizedMatrix, CudaView, HostInput>;

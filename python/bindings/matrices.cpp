@@ -161,7 +161,7 @@ void bind_matrix(nb::module_& module) {
           WithoutGil())
       .def_prop_ro("pattern", [](const Matrix& self) { return self.matrix.pattern(); })
       .def_prop_ro("transposed", [](const Matrix& self) { return self.matrix.is_transposed(); })
-      // Only for a matrix that C++ made.
+      // Valid only for a matrix that C++ made, which owns its values.
       .def("own_values",
            [](const Matrix& self) {
              const ConstView& values = self.matrix.values();
@@ -188,7 +188,7 @@ void bind_matrix(nb::module_& module) {
       });
 }
 
-// A buffered binary file of Python's, for istream::read.
+// Lets istream::read read from a buffered binary file of Python's.
 class FileBuffer : public std::streambuf {
  public:
   explicit FileBuffer(nb::handle file) : file_(file) {}
@@ -220,7 +220,7 @@ auto from_file(TextReader<Result> reader) {
   };
 }
 
-// Python puts the name before the cause itself, since a path need not be valid text.
+// Errors leave out the path, which need not be valid text. Python puts it back in front.
 void write_file(const nb::bytes& name, const std::vector<List<std::uint8_t>>& chunks) {
   const std::string path(name.c_str(), name.size());
   try {

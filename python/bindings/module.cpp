@@ -45,7 +45,7 @@ void bind_errors(nb::module_& module) {
       capacity.ptr());
 }
 
-// So that Python's signatures need not repeat them.
+// Exports the core's defaults, so that Python's signatures need not repeat them.
 void bind_defaults(nb::module_& module) {
   module.attr("default_size") = Problem{.pattern = Pattern::random({1, 1}, {1, 1}, 0)}.size;
   module.attr("default_tolerance") = PartitionOptions{}.tolerance;
@@ -53,7 +53,8 @@ void bind_defaults(nb::module_& module) {
   module.attr("max_block_side") = kMaxBlockSide;
 }
 
-// Python handles signals on its main thread alone. Taking the lock may cost 5 ms, hence the pause.
+// Lets a signal interrupt a long call. Python handles signals only on its main thread. Taking the
+// GIL may cost 5 ms, so the check pauses between turns.
 void stop_at_signals() {
   using Clock = std::chrono::steady_clock;
   static constexpr std::chrono::milliseconds kPause{100};
@@ -72,8 +73,7 @@ void stop_at_signals() {
 }  // namespace tilemul::python
 
 NB_MODULE(_core, module) {
-  // Daemon threads and reference cycles may rightly outlive the interpreter; a library stays
-  // silent.
+  // Daemon threads and reference cycles may rightly keep objects alive at exit, so do not warn.
   nanobind::set_leak_warnings(false);
   module.attr("version") = tilemul::version();
   module.def("opaque", [](nanobind::handle function) {

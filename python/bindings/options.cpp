@@ -31,7 +31,7 @@ Hypergraph to_graph(const GraphFields& fields) {
   return std::apply([](const auto&... lists) { return Hypergraph{to_vector(lists)...}; }, fields);
 }
 
-// Other ranks get only the start of an error's text, which a traceback would fill.
+// A Python error without its traceback, since other ranks get only the start of an error's text.
 class BriefError : public nb::python_error {
  public:
   explicit BriefError(const python_error& error)

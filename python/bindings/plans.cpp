@@ -136,8 +136,8 @@ void bind_matmul(nb::module_& module) {
 void bind_products(nb::module_& module) {
   bind_matmul<Matrix>(module);
   bind_matmul<QuantizedMatrix>(module);
-  // Binds the plan that `matmul` takes for `w.T @ y`, or else `y @ w`, unless `kept` has it
-  // already.
+  // Binds the plan that `matmul` uses for `w.T @ y` if the matrix is transposed, or else for `y @
+  // w`. Returns `kept` if that is already bound to the same plan.
   module.def(
       "bind_for_columns",
       [](const Matrix& given, std::optional<BoundProduct> kept) {

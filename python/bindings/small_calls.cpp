@@ -1,12 +1,13 @@
-// Whole plain products in one step from Python, whose checks would otherwise outweigh a small one.
-// Each gives None for anything unusual, and the general path then runs it or explains.
+// Fast paths that run a plain product in one call from Python, whose checks would otherwise take
+// longer than a small product. Each returns None for anything unusual, and the general path then
+// runs the product or raises the error.
 
 #include "bindings.hpp"
 
 namespace tilemul::python {
 namespace {
 
-// A NumPy array through the buffer protocol, which takes a fraction of DLPack's time.
+// Reads a NumPy array through the buffer protocol, which takes a fraction of DLPack's time.
 class Buffer {
  public:
   explicit Buffer(nb::handle array)
@@ -19,9 +20,9 @@ class Buffer {
     if (is_held_) PyBuffer_Release(&buffer_);
   }
 
-  // NumPy marks the format of an array that is unaligned or in another byte order.
+  // NumPy prefixes the format of an unaligned or byte-swapped array, so it matches none here.
   [[nodiscard]] std::optional<View> view() const {
-    // In the order of DType. bfloat16 and int8 have none.
+    // In the order of DType. bfloat16 and int8 have no format here.
     constexpr std::array<std::string_view, 7> kFormats{"d", "f", "e", "", "", "Zd", "Zf"};
     if (!is_held_ || buffer_.ndim > kMaxRank) return std::nullopt;
     const auto* format = std::ranges::find(kFormats, std::string_view(buffer_.format));
@@ -40,7 +41,8 @@ class Buffer {
   bool is_held_;
 };
 
-// Has `run` fill a new NumPy array. A large one must start on a cache line, which `empty` does not.
+// Makes an array with `empty`, and has `run` fill it. Returns None for a large result, which must
+// start on a cache line, since `empty` does not promise that.
 template <class Run>
 nb::object into_new_array(const Dims& shape, DType dtype, nb::handle empty, const Run& run) {
   constexpr Index kLargeBytes = Index{1} << 17;
@@ -110,7 +112,7 @@ class Tensors {
     BlockMatrix sparse(pattern, *stored);
     if (transposed) sparse = sparse.transposed();
     const Dims shape = shape_of(sparse, *operand, sparse_first);
-    // PyTorch reads separate sides sooner than a tuple of them.
+    // PyTorch parses separate sizes faster than a tuple of them.
     nb::object result = shape.size() == 2 ? dense.attr(new_empty_)(shape[0], shape[1])
                                           : dense.attr(new_empty_)(to_tuple(shape));
     const View out(address_of(result), operand->dtype, shape);
@@ -127,7 +129,7 @@ class Tensors {
     return PyLong_AsVoidPtr(tensor.attr(data_ptr_)().ptr());
   }
 
-  // Of ordinary floats on the CPU, which their storage holds whole.
+  // Returns a view only for an ordinary, aligned float tensor on the CPU that fits in its storage.
   [[nodiscard]] std::optional<View> view(nb::handle tensor) const {
     const auto has = [&](const nb::object& name, nb::handle value) {
       return nb::getattr(tensor, name).is(value);
