@@ -5,7 +5,7 @@
 
 #include <new>
 
-// Null without AddressSanitizer.
+// These functions are null without AddressSanitizer.
 // NOLINTBEGIN(clang-diagnostic-reserved-identifier,readability-identifier-naming)
 extern "C" {
 [[gnu::weak]] void __sanitizer_start_switch_fiber(void** saved, const void* stack,

@@ -5,8 +5,8 @@
 
 namespace tilemul::emulator {
 
-/// A stack of its own for a function that never returns. It is switched to without a system call,
-/// and in sight of AddressSanitizer.
+/// Runs a function that never returns on a stack of its own. Switching to a started fiber needs no
+/// system call, and AddressSanitizer is told of each switch.
 class Fiber {
  public:
   explicit Fiber(void (*function)());
@@ -14,7 +14,7 @@ class Fiber {
   Fiber& operator=(const Fiber&) = delete;
   ~Fiber();
 
-  /// Until it yields.
+  /// Runs the fiber until it yields.
   void resume();
   static void yield();
 

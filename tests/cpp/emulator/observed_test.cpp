@@ -1,4 +1,4 @@
-// What only an imitation of CUDA can show: which calls are made, and that each may fail.
+// Tests that need the imitation of CUDA's runtime, to count its calls and to make each one fail.
 
 #include "cuda/workload.hpp"
 #include "emulator/runtime.hpp"
@@ -66,7 +66,7 @@ TEST(Observed, EveryFailedCallIsAnErrorThatLeaksNothing) {
       ++errors;
       continue;
     }
-    // Only freeing is forgiven: it asks for the current device, once for each piece of memory.
+    // Only freeing may ignore a failure. It asks for the current device once for each allocation.
     ASSERT_GE(number, calls - (kCounts().frees - frees)) << "a status was ignored";
   }
   EXPECT_GT(errors, 50);

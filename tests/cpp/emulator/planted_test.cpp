@@ -1,4 +1,4 @@
-// The emulator must notice faults. Each call of a primitive in the kernels is made wrong in turn.
+// The emulator must notice faults. These tests break each call of a device primitive in turn.
 
 #include <sys/wait.h>
 #include <unistd.h>
@@ -27,7 +27,8 @@ bool band_is_right() {
   return runs_right(plan, {.size = 16}, random);
 }
 
-// Values that the window hides from some queries are not numbers, or one query has huge scores.
+// `hidden_nan` puts NaN in values that the causal mask hides from some queries. `huge_scores` gives
+// one query huge scores.
 enum class Twist : std::uint8_t { none, hidden_nan, huge_scores };
 
 // Two heads share their keys.
@@ -50,7 +51,7 @@ bool attention_is_right(DType dtype, Index depth, Twist twist) {
                                  .q_offset = {keys[2] - 40},
                                  .key_starts = {0},
                                  .key_lengths = {keys[2]}};
-  // Several warps have one of them to clear.
+  // The NaNs are spread out, so that several warps each have one to clear.
   for (Index col = 0; hides_a_nan && col < 3; ++col) v.set((20 + col) * depth + col, NAN);
   ExpectedAttention expected = reference_attention({q.view(), k.view(), v.view()}, options,
                                                    dout.view(), dlse.view(), size_of(dtype) == 2);

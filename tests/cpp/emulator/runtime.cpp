@@ -19,7 +19,7 @@ using Work = std::vector<std::function<cudaError_t()>>;
 
 struct EmulatedGraph {
   Work work;
-  // What was allocated in the capture, and lives as long as the graph.
+  // Memory that was allocated during the capture. It lives as long as the graph.
   std::vector<std::shared_ptr<void>> memory;
 };
 
@@ -37,7 +37,7 @@ namespace tilemul::emulator {
 namespace {
 
 constexpr int kDevices = 3;
-// The least that any supported GPU gives a thread block.
+// The smallest limit on a thread block's shared memory among the supported GPUs.
 constexpr int kMostSharedBytes = 99 << 10;
 constexpr std::align_val_t kAlignment{256};
 
@@ -98,7 +98,8 @@ cudaError_t queue(cudaStream_t stream, std::function<cudaError_t()> step) {
   return cudaSuccess;
 }
 
-// Not a number in any type. Huge allocations stay untouched, and take no memory.
+// Fills the memory with bytes that are NaN in every type. Huge allocations stay untouched, so that
+// they take no real memory.
 void* take_memory(std::size_t bytes) {
   ++runtime.counts.allocations;
   void* memory = ::operator new(bytes, kAlignment);
@@ -112,7 +113,7 @@ cudaError_t give_back(void* memory) {
   return cudaSuccess;
 }
 
-// Last first, since no kernel may count on an order.
+// Runs the last thread block first, since no kernel may rely on their order.
 cudaError_t run_grid(const Function& function, const void* args, Place origin, dim3 grid,
                      int threads, int shared_bytes) {
   static bool backwards = false;

@@ -1,8 +1,8 @@
 #pragma once
 
 // An imitation of CUDA's runtime. Devices 0 and 1 have four multiprocessors, and device 2 is too
-// old. Their memory is the heap. Work on a stream of its making waits for a synchronisation, and
-// any other stream runs at once.
+// old for tilemul. Device memory is the heap. Work on a stream that this runtime created waits for
+// a synchronisation, and work on any other stream runs at once.
 
 #include <cstddef>
 
@@ -24,17 +24,17 @@ struct Counts {
   Index frees;
   Index synchronisations;
   Index launches;
-  /// What kernels have copied from global to shared memory.
+  /// The bytes that kernels have copied from global to shared memory.
   Index copied_bytes;
-  /// Of the last launch.
+  /// The device and the stream of the last launch.
   Index device;
   const void* stream;
 };
 
-/// With C linkage, for the Python tests.
+/// It has C linkage so that the Python tests can call it.
 extern "C" [[gnu::visibility("default")]] Counts tilemul_emulator_counts();
 
-/// The call that makes Counts::calls this number fails.
+/// Makes one call fail: the one that raises Counts::calls to `number`.
 void fail_call(Index number);
 
 }  // namespace tilemul::emulator

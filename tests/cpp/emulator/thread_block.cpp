@@ -17,7 +17,7 @@ Thread running;
 
 namespace {
 
-// Not a number in any type, and no valid index.
+// Bytes of this value make a NaN in every float type, and an invalid index.
 constexpr int kPoison = 0xff;
 
 struct Copy {
@@ -32,7 +32,7 @@ struct Copy {
 struct State {
   enum Phase { at_barrier, at_instruction, ended } phase = ended;
   Site site{};
-  // The vote at a barrier, or the instruction's variant.
+  // The thread's vote at a barrier, or the variant of its instruction: transposed, or bfloat16.
   bool flag = false;
   int committed = 0;
   std::vector<Copy> copies;
@@ -49,7 +49,7 @@ struct Machine {
   std::set<Site> sites;
   std::int64_t copied_bytes = 0;
 };
-// Never destroyed, since its fibers are never done.
+// Never destroyed, since its fibers never return.
 Machine& machine = *new Machine;
 
 State& own() { return *machine.threads[running.index]; }
@@ -70,7 +70,7 @@ void run_threads() {
   }
 }
 
-// The first lane speaks for its warp.
+// Also records the site. Only the first lane of each warp does that.
 bool is_planted(const Site& site) {
   if (running.index % kLanes == 0) machine.sites.insert(site);
   return machine.planted == site;
@@ -183,7 +183,7 @@ void copy_async(const Site& site, void* to, const void* from, int size, int byte
   machine.copied_bytes += bytes;
   Copy& copy = state.copies.emplace_back(Copy{to, size, state.committed, {}});
   std::copy_n(static_cast<const std::byte*>(from), bytes, copy.bytes.begin());
-  // It could land at once, so nobody may still need what was there.
+  // A real copy could land at once, so poison the destination for any thread that still reads it.
   std::memset(to, kPoison, size);
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
-// Runs a thread block on the host, a fiber for each thread. The order is the least forgiving that
-// CUDA allows: a warp runs on alone until it reaches a barrier, and a copy lands only at its wait.
+// Runs a thread block on the host, with a fiber for each thread. It uses the least forgiving order
+// that CUDA allows: a warp runs on alone to its next barrier, and a copy lands only at its wait.
 
 #include <array>
 #include <compare>
@@ -20,7 +20,7 @@ struct Site {
   const char* file;
   int line;
 
-  // Each object file may have its own copy of the name.
+  // File names are compared as text, since each object file may have its own copy.
   friend std::strong_ordering operator<=>(const Site& a, const Site& b) {
     if (a.line != b.line || a.kind != b.kind)
       return std::pair(a.line, a.kind) <=> std::pair(b.line, b.kind);
@@ -29,19 +29,19 @@ struct Site {
   friend bool operator==(const Site& a, const Site& b) { return std::is_eq(a <=> b); }
 };
 
-/// Returns what the kernel did that CUDA forbids, if anything. Warps and lanes go `backwards` or
-/// forwards, so that races in either direction show.
+/// Returns a message if the kernel did something that CUDA forbids, or else an empty string.
+/// `backwards` reverses the order of warps and lanes, so that races in either direction show.
 std::string run_thread_block(int threads, int shared_bytes, bool backwards,
                              const std::function<void()>& body);
 
-/// From now on the call is wrong: a barrier or a wait does nothing, and others take a wrong index.
+/// Breaks the call at `site`: a barrier or a wait then does nothing, and others take a wrong index.
 void plant_fault(const Site& site);
-/// Those that have been called since the last time this was asked.
+/// Returns the sites that were reached since the last call of this function.
 std::set<Site> take_sites();
-/// By all asynchronous copies so far.
+/// The bytes that all asynchronous copies have read so far.
 std::int64_t copied_bytes();
 
-// For the threads.
+// The emulated threads use what follows.
 
 struct Thread {
   int index;

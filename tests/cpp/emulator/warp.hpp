@@ -1,7 +1,7 @@
 #pragma once
 
-// The instructions that a warp executes together, as NVIDIA's PTX manual defines them. In its terms
-// lane 4g + t has the groupID g and the threadID_in_group t.
+// The instructions that a warp executes together, as NVIDIA's PTX manual defines them. In the
+// manual's terms, lane 4g + t has the groupID g and the threadID_in_group t.
 
 #include <array>
 #include <cstdint>

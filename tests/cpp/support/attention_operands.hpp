@@ -14,7 +14,7 @@ struct Sizes {
   Index width = 1;
 };
 
-/// Inputs of random strides, and results to match.
+/// Random inputs with random strides, and tensors for the results.
 struct Operands {
   Operands(DType dtype, const Sizes& n, Random& random, bool rounds_out = false)
       : q(dtype, {n.batch, n.heads, n.queries, n.depth}, any(random)),

@@ -118,7 +118,7 @@ class Reference {
     return elements_[(group * p.shape().rows + position) * p.shape().cols + key] != 0;
   }
 
-  // A mask becomes terms, [its leading axes..., Lq, Lk].
+  // Turns a mask into additive terms of shape [the mask's leading axes..., queries, keys].
   void spread(const Flags& flags) {
     std::vector<double> terms;
     terms.reserve(flags.shape.product());
@@ -197,8 +197,8 @@ class Reference {
       total += std::exp(key.score);
       magnitude = std::max(magnitude, key.magnitude);
     }
-    // A score's absolute error is a weight's relative one. Then come sums over the keys, over the
-    // width, and over all queries; the reference has the same in double precision.
+    // A score's absolute error is its weight's relative error. The sums over the keys, the width
+    // and all queries add to that. The reference makes the same errors in double precision.
     const Dims& shape = inputs_.q.shape;
     const double steps =
         2 * magnitude * static_cast<double>(depth_ + 4) +
@@ -241,7 +241,7 @@ class Reference {
     }
   }
 
-  // The relative and the absolute error of one more rounding.
+  // The relative and the absolute error of one rounding to a half type, or 0 without `in_halves`.
   double half_;
   double tiny_;
   const AttentionInputs& inputs_;

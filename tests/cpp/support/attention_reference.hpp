@@ -12,13 +12,14 @@ struct ExpectedAttention {
   Expected dq;
   Expected dk;
   Expected dv;
-  /// As a dense matrix, [..., (H,) rows, cols]; or that of a mask.
+  /// Dense, of shape [..., (heads,) rows, cols]. With a mask, it is the gradient of the mask.
   Expected dbias;
 };
 
-/// Tolerances are those of results in the sum's type, and of gradients in the inputs' type.
-/// `options` has a number for each sequence in each list, and causality only at its offsets.
-/// `in_halves` allows for rounding the result, the weights and their gradients to the inputs' type.
+/// The tolerances suit results in the sum's type, and gradients in the inputs' type. In `options`,
+/// q_offset, key_starts and key_lengths must have an entry for each sequence, and any causal mask
+/// is taken to be at those offsets. `in_halves` allows for rounding the result, the weights and
+/// their gradients to the inputs' type.
 ExpectedAttention reference_attention(const AttentionInputs& inputs,
                                       const AttentionOptions& options, const ConstView& dout,
                                       const ConstView& dlse, bool in_halves = false);

@@ -17,7 +17,7 @@ View Mirror::mirrored(const ConstView& view, bool is_writable) {
   }
   const std::pair key(data - before, bytes);
   if (!copies_.contains(key)) {
-    // It ends where its allocation does, so that a sanitizer sees any access past it.
+    // The copy ends where its allocation does, so that a sanitizer sees any access past it.
     const auto shift = static_cast<Index>(reinterpret_cast<std::uintptr_t>(key.first) % 16);
     const Array memory =
         Array::uninitialized_on_cuda(DType::float16, {(shift + bytes) / 2}, gpu_->device);

@@ -14,14 +14,15 @@ namespace tilemul::test {
 
 struct Backend {
   std::string name;
-  /// For this many threads, or multiprocessors: with few, small shapes take the largest tiles.
+  /// Makes a target with this many threads or multiprocessors. With few multiprocessors, even small
+  /// shapes take the largest tiles.
   std::function<Target(int)> target;
-  /// An emulator takes only one in so many of the cases of a long test.
+  /// A long test runs one in this many of its cases. It is above 1 for the emulator.
   int thinning = 1;
 };
 
 std::vector<Backend> backends();
-/// Between the host and a device, after all that has been queued.
+/// Copies between the host and a device, after all queued work has finished.
 void copy_bytes(void* to, const void* from, Index bytes);
 
 inline std::ostream& operator<<(std::ostream& stream, const Backend& backend) {
@@ -45,7 +46,7 @@ class Mirror {
     return operand ? std::optional<T>((*this)(*operand)) : std::nullopt;
   }
 
-  /// Of all that could be written.
+  /// Copies every writable operand back to the host.
   void copy_back() const;
 
  private:
@@ -70,7 +71,7 @@ void on(const Target& target, const Body& body) {
   there.copy_back();
 }
 
-/// Of a matrix with contiguous values.
+/// Copies a matrix to the host. Its values must be contiguous.
 BlockMatrix to_host(const BlockMatrix& matrix);
 
 class OnEachBackend : public testing::TestWithParam<Backend> {

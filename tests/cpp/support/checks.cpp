@@ -40,14 +40,14 @@ void spoil(const Tensor& tensor, int count, Random& random) {
     tensor.set(uniform(random, 0, size - 1), pick(random, std::array{INFINITY, -INFINITY, NAN}));
 }
 
-// So that NaNs compare equal, they become a number that no result has.
+// Replaces each NaN by a number that no result has, so that NaNs compare equal.
 std::vector<double> comparable(std::vector<double> values) {
   std::ranges::replace_if(
       values, [](double value) { return std::isnan(value); }, 1e300);
   return values;
 }
 
-// What met an infinity or a NaN must be exactly right.
+// A result whose sum met an infinity or a NaN must match exactly.
 AssertionResult judge_non_finite(const Tensor& out, Expected expected) {
   for (double& tolerance : expected.tolerances)
     tolerance = std::isfinite(tolerance) ? tolerance : 0;

@@ -33,27 +33,28 @@ void fill_absent(const Tensor& values, const Pattern& pattern, double filler);
 /// The operands of one run, to be filled with random numbers.
 struct Trial {
   Index size = 1;
-  /// Of the values or of A, of the dense operand or of B, and of the output.
+  /// `first` is for the sparse values and `second` for the dense operand. In a sampled product,
+  /// they are for its left and right operands.
   Strides first = Strides::row_major;
   Strides second = Strides::row_major;
   Strides out = Strides::row_major;
   Dims first_batch{};
   Dims second_batch{};
-  /// Its bias is made from the next field.
+  /// The epilogue's bias is made at random, as `bias` says.
   Epilogue epilogue{};
   enum class Bias { none, by_column, by_row } bias = Bias::none;
   Context context{};
-  /// What the values hold where they are absent or padding. Zeros can be multiplied where they lie.
+  /// What absent values and padding hold. With zeros, the CPU can read the values in place.
   double filler = std::numeric_limits<double>::quiet_NaN();
-  /// How many elements of a product's dense operand, and of its values, are infinite or NaN.
+  /// How many elements of the dense operand are set to ∞ or NaN. The values get a quarter as many.
   int non_finite = 0;
-  /// Runs the plan's schedule with these instead of the cost model's choice.
+  /// If set, these replace the cost model's choice when the plan's schedule runs.
   std::optional<cpu::Tiling> tiling{};
   const cpu::SddmmKernel* sampled_kernel = nullptr;
 };
 
-/// Runs the plan and judges it by the reference. Padding, and an output that must not be read, hold
-/// NaN. A sparse operand is also bound, which must give the same bits.
+/// Runs the plan, and compares the result with the reference. Padding holds NaN, as does an output
+/// that must not be read. A sparse operand is also bound, and must then give the same bits.
 testing::AssertionResult runs_right(const Plan& plan, const Trial& trial, Random& random);
 
 }  // namespace tilemul::test

@@ -1,4 +1,4 @@
-// The bfloat16 kernels with VDPBF16PS spelled out in plain AVX-512, for CPUs that lack it.
+// The bfloat16 kernels with VDPBF16PS written in plain AVX-512, for CPUs without that instruction.
 
 #include "cpu/model/features.hpp"
 #include "cpu/model/kernel_table.hpp"
@@ -22,7 +22,7 @@ struct EmulatedDot {
 
 }  // namespace
 
-// These three take the place of the library's own.
+// These three definitions replace the library's own at link time.
 extern constinit const KernelTable kAvx512Bf16Kernels =
     kernels::bfloat16_kernels<simd::BFloat16Pairs<EmulatedDot>>(Isa::avx512bf16);
 

@@ -8,7 +8,7 @@
 
 namespace tilemul::test {
 
-/// Three rows of floats, the last of which starts past 2³¹ elements. Only touched pages are real.
+/// Three rows of floats, the last of which starts at element 2³¹. Only touched pages take memory.
 class FarMemory {
  public:
   static constexpr Index kStride = Index{1} << 30;

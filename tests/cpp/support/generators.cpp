@@ -58,7 +58,7 @@ class RandomScheduler {
   int tile() { return static_cast<int>(uniform(random_, 0, schedule_.tiles - 1)); }
 
   void add_tasks() {
-    // Bands of pieces, each with runs of its own.
+    // The pieces are cut into bands, and each band cuts the blocks into runs in its own way.
     const std::vector<Index> bands = random_cuts(schedule_.num_pieces(), 3, random_);
     for (std::size_t band = 0; band + 1 < bands.size(); ++band) {
       if (bands[band] == bands[band + 1]) continue;

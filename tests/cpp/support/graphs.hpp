@@ -7,8 +7,8 @@
 
 namespace tilemul::test {
 
-/// The five-point stencil on a square, with its vertices shuffled. Cutting it into four squares
-/// has the volume 4 × side.
+/// The five-point stencil on a square, with its vertices shuffled. A cut into four squares has a
+/// communication volume of 4 × side.
 inline Hypergraph shuffled_mesh(int side) {
   std::vector<std::int32_t> names(static_cast<std::size_t>(side) * side);
   std::iota(names.begin(), names.end(), 0);

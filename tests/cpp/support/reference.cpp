@@ -40,9 +40,9 @@ double activated(double x, Activation activation) {
   }
 }
 
-// A sum of n terms errs by at most n roundoffs of their magnitudes, in any order. The reference
-// errs likewise in double precision. Then come the stored partials, the epilogue and the last
-// rounding.
+// In any order, a sum of n terms errs by at most n roundoffs times the sum of their magnitudes. The
+// reference errs likewise in double precision. Stored partials, the epilogue and the last rounding
+// add their own errors.
 void finish(Expected& expected, const Sum& sum, double old, double bias, const Problem& problem,
             DType out_dtype, const Epilogue& epilogue) {
   const DType sum_dtype = sum_type(problem.dtype);
@@ -66,7 +66,7 @@ void finish(Expected& expected, const Sum& sum, double old, double bias, const P
   expected.tolerances.push_back(error);
 }
 
-// Which matrix of an operand with leading axes `own` meets matrix `index` of the broadcast `all`.
+// Maps `index` in the broadcast leading axes `all` to a matrix of an operand with the axes `own`.
 Index broadcast_index(Index index, const Dims& all, const Dims& own) {
   Index result = 0;
   Index weight = 1;

@@ -17,17 +17,17 @@ struct Expected {
 
 /// Half the spacing of numbers near 1.
 double roundoff(DType dtype);
-/// The smallest spacing of all.
+/// The smallest spacing between numbers of the type.
 double smallest(DType dtype);
-/// Allows for storing in `dtype`, except where the value is exact.
+/// Widens the tolerances for a rounding to `dtype`, except where they are zero.
 void add_rounding(Expected& expected, DType dtype);
 
 /// For each element of one matrix's values: is it neither absent nor padding?
 std::vector<bool> present_values(const Pattern& pattern);
-/// The same blocks, with masks that leave at most those values.
+/// The same blocks, with masks that make an element absent where `present` is false.
 Pattern masked_to(const Pattern& pattern, const std::vector<bool>& present);
 
-/// `out` gives the shape and the old values. `sparse` is taken as it is stored, whatever its flag.
+/// `out` gives the shape and the old values. `sparse` is read as stored, even if it is transposed.
 Expected reference_product(const Problem& problem, const BlockMatrix& sparse,
                            const ConstView& dense, const ConstView& out,
                            const Epilogue& epilogue = {});

@@ -21,10 +21,11 @@ auto pick(Random& random, const Choices& choices) {
   return choices[uniform(random, 0, std::ssize(choices) - 1)];
 }
 
-/// The same blocks, of which some or all have masks, from nearly full to empty.
+/// The same blocks, with random masks on some or all of them, from nearly full to empty.
 Pattern with_random_masks(const Pattern& pattern, Random& random);
 
-/// How the last two axes lie in memory. The last two, with a stride of 0, suit only dense inputs.
+/// How the last two axes lie in memory. `one_row` and `one_column` have a stride of 0, so they suit
+/// only dense inputs.
 enum class Strides {
   row_major,
   column_major,

@@ -1,6 +1,6 @@
 #pragma once
 
-// The part of CUDA's runtime that the library and its tests call, for emulator/runtime.cpp.
+// The part of CUDA's runtime that the library and its tests call. emulator/runtime.cpp defines it.
 
 // NOLINTBEGIN(readability-identifier-naming,google-explicit-constructor,modernize-avoid-c-arrays)
 
