@@ -3,7 +3,7 @@
 namespace tilemul::cpu {
 namespace {
 
-// What one kernel call takes: a multiple of every register tile's width.
+// The strips that one kernel call takes: a multiple of every register tile's width.
 constexpr Index kBunchStrips = 48;
 // A round's share of the operands should stay in the L3 cache, and a strip of them in L1 or L2.
 constexpr Index kRoundBytes = Index{16} << 20;
@@ -66,7 +66,8 @@ void SddmmExecutor::Lines::number_used() {
 }
 
 Index SddmmExecutor::panel_cols() const {
-  // Wide blocks load as much of A as of B, and prefetch both.
+  // The kernels for wide blocks load as much of A as of B and prefetch both, so one panel is
+  // enough.
   if (!kernel_.dots) return form_.grid.cols;
   // Each panel reads A again, so a block row should have a few tiles' worth of blocks in it.
   constexpr double kFewestColumns = 16;
@@ -150,8 +151,8 @@ std::size_t SddmmExecutor::memory_bytes() const {
 }
 
 std::size_t SddmmExecutor::workspace_bytes(Index size) const {
-  // Covers every depth up to the size, in rounds or not. A carry is a part of its own, with
-  // padding.
+  // This covers every depth up to `size`, in rounds or not. kPadding allows for aligning the
+  // carried sums, which are a separate part of the workspace.
   constexpr Index kPadding = 128;
   const Index deepest = std::min(size, longest_round() + depth_of_carry());
   const Index pitch = deepest < kCrowdedDepth ? deepest : deepest + kSpareDepth;

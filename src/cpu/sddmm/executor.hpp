@@ -9,10 +9,10 @@ namespace tilemul::cpu {
 
 /// Runs any valid schedule of the sampled product. It borrows the first three arguments.
 ///
-/// The *depth* is the inner dimension in the kernels' units, laid end to end over a summed batch.
-/// It is taken in rounds: all workers pack that much of the operands, and then each walks its
-/// tasks. A task takes B in *panels*, each as many block columns as stay in the L2 cache while all
-/// the task's block rows of A pass by.
+/// The *depth* is the inner dimension in the kernel's units. A batch that is summed lies end to end
+/// along it. The depth is processed in *rounds*: all workers pack one round of the operands, and
+/// then each walks its tasks. A task takes B in *panels*, each as many block columns as stay in the
+/// L2 cache while the task goes through its block rows of A.
 class SddmmExecutor : public Executor {
  public:
   SddmmExecutor(const Problem& problem, const Target& target, const Schedule& schedule,
@@ -26,7 +26,8 @@ class SddmmExecutor : public Executor {
  private:
   class Run;
 
-  /// Lines that lie a power of two apart would share a few sets of the L1 cache.
+  /// Packed lines whose depth is a multiple of kCrowdedDepth would share a few sets of the L1
+  /// cache, so they are padded by kSpareDepth.
   static constexpr Index kCrowdedDepth = 256;
   static constexpr Index kSpareDepth = 16;
 
@@ -43,7 +44,7 @@ class SddmmExecutor : public Executor {
   struct Lines {
     /// Numbered group after group.
     std::vector<std::int32_t> used;
-    /// The place of each among those.
+    /// For each block row or column, its index in `used`, or −1.
     std::vector<std::int32_t> places;
 
     void number_used();
@@ -51,7 +52,7 @@ class SddmmExecutor : public Executor {
 
   [[nodiscard]] Index panel_cols() const;
   void add_run(Range run, const BlockCoordinates& coordinates);
-  /// Of both operands.
+  /// The number of rows of A and columns of B that are used.
   [[nodiscard]] Index packed_lines() const;
   [[nodiscard]] Index longest_round() const;
   /// The depth of packed operands that takes as much memory as carrying every sum does.
@@ -68,7 +69,8 @@ class SddmmExecutor : public Executor {
   Index lanes_;
   const Primitives& primitives_;
   EpilogueWriter writer_;
-  /// A block's strips of B, the width of its rows of sums, and how many blocks a kernel call takes.
+  /// In order: the strips of B in a block, the width of a block's rows of sums, and the number of
+  /// blocks that one kernel call takes.
   Index strips_;
   Index sums_width_;
   Index bunch_;

@@ -77,16 +77,17 @@ class SddmmExecutor::Run {
     Range depth;
   };
 
-  // An operand, seen with its rows along the depth and its *lines* across: A's rows, B's columns.
+  // An operand, oriented so that its row index runs along the depth. Its columns are then *lines*:
+  // A's rows, or B's columns.
   struct Side {
     StridedBatch<const std::byte> source;
     const Lines& lines;
-    // Lines in a block and in the operand, and blocks in a group.
+    // In order: the lines in a block, the lines in the operand, and the blocks in a group.
     Index block;
     Index length;
     Index grid;
     bool is_packed;
-    // Either each line is contiguous, or rows of so many lines are.
+    // In the copy, either each line is contiguous, or each row of `width` lines is.
     bool along_depth;
     Index width;
     // Where its copy starts, in elements.
@@ -96,7 +97,7 @@ class SddmmExecutor::Run {
   [[nodiscard]] Side lhs_side() const {
     StridedBatch<const std::byte> source = call_.lhs;
     source.first = source.first.transposed();
-    // Where the kernel leaves the choice, the copy does not transpose.
+    // If the kernel reads both layouts, take the one that needs no transposition.
     const bool along_depth = plan_.kernel_.dots || source.first.col_stride != 1 ||
                              plan_.kernel_.arithmetic.in_matrix_registers;
     return {source,           plan_.lhs_lines_, form_.block.rows,
@@ -122,7 +123,7 @@ class SddmmExecutor::Run {
     return side.is_packed ? Dims{std::ssize(side.lines.used), side.block, pitch_}.product() : 0;
   }
 
-  // Such an output would only be fetched to be overwritten.
+  // An output this large should bypass the caches, or it would be fetched just to be overwritten.
   [[nodiscard]] bool outgrows_caches() const {
     const MatrixRef& out = call_.out.first;
     const Index per_line = kCacheLine / unit_;
@@ -141,7 +142,7 @@ class SddmmExecutor::Run {
     return has_units && operand.row_stride == 1 && depth_ == inner_units_;
   }
 
-  // The lines of one block of a copy, with their rows along the round.
+  // One block's lines in the packed copy, with a row for each unit of the round's depth.
   [[nodiscard]] MatrixRef packed(const Side& side, Index matrix, Index place) const {
     return MatrixRef{workspace_.of_matrix(matrix, kStaged), plan_.sum_,
                      side.along_depth ? 1 : side.width, side.along_depth ? pitch_ : 1}
@@ -153,7 +154,7 @@ class SddmmExecutor::Run {
     const std::vector<std::int32_t>& used = side.lines.used;
     const Index count = std::ssize(used);
     const auto [first, end] = even_part({0, wave * count}, worker, team_.size());
-    // A few rows at a time are read along, which the hardware prefetches.
+    // Reads along a few rows at a time, so that the hardware prefetches them.
     const Index slab = side.along_depth ? round_.size() : kSlabDepth;
     for (Index top = round_.begin; top < round_.end; top += slab) {
       stop_if_interrupted();
@@ -202,7 +203,8 @@ class SddmmExecutor::Run {
   // Where the kernels read a group's lines over some of the depth. Strides are in bytes.
   struct Reader {
     const std::byte* first;
-    // Of the group's blocks, if they are packed.
+    // The place of each of the group's blocks in the packed copy; null if the operand is not
+    // packed.
     const std::int32_t* places;
     Index block_stride;
     Index line_stride;
@@ -222,7 +224,7 @@ class SddmmExecutor::Run {
       return {corner.data, nullptr, side.block * stride, stride, unit_};
     }
     const MatrixRef corner = packed(side, item.matrix, 0).at(item.depth.begin - round_.begin, 0);
-    // Lines that fill vectors lie in strips, each as long as the round.
+    // A block of several whole vectors is packed in strips one vector wide, each a round long.
     const Index line_stride = side.width < side.block ? pitch_ : corner.col_stride;
     return {corner.data, &side.lines.places[item.group * side.grid], side.block * pitch_ * unit_,
             line_stride * unit_, corner.row_stride * unit_};
@@ -255,7 +257,7 @@ class SddmmExecutor::Run {
     const Range depth{round_.begin + share.begin, round_.begin + share.end};
     const Range rows = even_part(plan_.task_rows_[task], slice, slices);
     for (Index number = rows.begin; number < rows.end; ++number) {
-      // It may read a clock, which would show beside a short row.
+      // The check may read a clock, which is too slow for each of the dot kernel's short rows.
       if (!plan_.kernel_.dots || number % 8 == 0) stop_if_interrupted();
       const Row& row = plan_.rows_[number];
       const std::int32_t group = row.block_row / static_cast<std::int32_t>(form_.grid.rows);
@@ -270,7 +272,7 @@ class SddmmExecutor::Run {
       if (computed.size() == 0) continue;
       const Reader lhs = reader(lhs_, item);
       const Reader rhs = reader(rhs_, item);
-      // Unless the next row is a whole one of this group, this one is prefetched again.
+      // Prefetch the next block row if it is whole and in this group, and otherwise this one again.
       const Index next =
           plan_.rows_[std::min(number + 1, plan_.task_rows_[task].end - 1)].block_row -
           group * form_.grid.rows;
@@ -315,7 +317,7 @@ class SddmmExecutor::Run {
     const Index sums_bytes = sums_stride * unit_;
     const Index sums_step = sums.col_stride * unit_;
     int count = 0;
-    // Copies, which no store to the lists can change.
+    // Local copies, which the compiler need not reload after each store to the lists.
     const Index* const numbers = plan_.blocks_.data();
     const Index all_cols = form_.shape.cols;
     for (Index at = blocks.begin; at < blocks.end; ++at) {
@@ -355,7 +357,7 @@ class SddmmExecutor::Run {
                     partial(item.matrix, plan_.phases_.first_slot(item.task) + at - first_of_task),
                     EpilogueArgs{})
               : destination(sink, item.matrix, plan_.blocks_[at]);
-      // Blocks that follow each other on both sides are stored as one tall matrix.
+      // Blocks that are consecutive in both the sums and the output are stored as one tall matrix.
       const Index to_stride = sink == Sink::partial || carries_ ? block.area() : call_.out.stride;
       const bool joins = to_stride == block.rows * to.row_stride;
       Index count = 1;
@@ -380,7 +382,7 @@ class SddmmExecutor::Run {
     }
   }
 
-  // Stores what was carried, and masks what tasks did not store themselves.
+  // Stores the sums that were carried, and masks the blocks that no task stored directly.
   void store_and_mask(Index wave) const {
     const auto indptr = plan_.problem_.pattern.indptr();
     const Index block_rows = std::ssize(indptr) - 1;
@@ -400,7 +402,8 @@ class SddmmExecutor::Run {
   }
 
   void mask_blocks(const Item& item, Range blocks) const {
-    // Without masks or a triangle, and above the bottom edge, only a row's last block is cut.
+    // Without masks or a triangle, and above the bottom edge, only a row's last block can need
+    // masking.
     const bool only_last = masks_.empty() && plan_.problem_.keep == Keep::all &&
                            item.first_row + form_.block.rows <= form_.shape.rows;
     for (Index at = only_last ? blocks.end - 1 : blocks.begin; at < blocks.end; ++at) {

@@ -40,7 +40,7 @@ void for_each_block(const Layout& layout, Range steps, const Body& body) {
   }
 }
 
-// `rows` are those of elements, in the band.
+// `rows` counts rows of elements, from the top of the band.
 template <class Sum, class Dense>
 void redo(const FinishedSums& band, Range rows, const CanonicalProblem& form, const Layout& layout,
           const WeightPacker& packer) {
@@ -61,7 +61,7 @@ void redo(const FinishedSums& band, Range rows, const CanonicalProblem& form, co
     for (Index row = std::max(top, rows.begin); row < std::min(top + block.rows, rows.end); ++row) {
       const BlockMask mask = packer.masks()[place];
       Sum* exact = exact_row(row);
-      // Only the columns that still need it: from the first to the last.
+      // Narrows the work to the range from the first to the last column that still needs redoing.
       Range open{0, band.width};
       const auto is_open = [&](Index col) {
         return is_nan(sum_at(row, col)) && !is_nan(exact[col]);
@@ -101,7 +101,7 @@ FillCheck::FillCheck(const Pattern& pattern) : block_(pattern.block()) {
       count = std::min(area - at, kWordBits - element % kWordBits);
       const Word absent = mask.run(at, count) ^ low_bits(count);
       if (absent == 0) continue;
-      // The last run overlaps the one before, so that it ends with the values.
+      // The last run overlaps the one before it, so that it does not read past the values.
       const Index first = std::min(element - element % kWordBits, last_run);
       if (runs_.empty() || runs_.back().first != first) runs_.push_back({first, ~Word{0}});
       runs_.back().present ^= absent << (element - first);
@@ -128,14 +128,15 @@ void redo_nan_sums(const FinishedSums& band, const CanonicalProblem& form, const
                    const WeightPacker& packer, const Primitives& primitives) {
   const Range stores = layout.steps[band.steps.end - 1].stores;
   if (stores.size() == 0) return;
-  // Consecutive in the band, and only the last may be ragged.
+  // The stores are consecutive in the band, and only the last may be cut short by the matrix's
+  // edge.
   const OutputSpan last = layout.stores[stores.end - 1];
   const Index height = form.block.rows;
   const Range rows{layout.stores[stores.begin].in_band * height,
                    last.in_band * height + std::min(last.rows.count * height,
                                                     form.shape.rows - last.rows.first * height)};
   const ConstMatrixRef sums = band.sums.at(rows.begin, 0).as_const();
-  // A term that is not finite spoils every row of its block, so the first row of each tells.
+  // A non-finite term spoils every row of its block, so checking each block's first row is enough.
   const ConstMatrixRef first_rows{sums.data, sums.dtype, sums.row_stride * height, 1};
   const bool is_suspect =
       sums.row_stride == 1

@@ -18,7 +18,7 @@ SpmmExecutor::SpmmExecutor(const Problem& problem, const Target& target, const S
       primitives_(primitives_for(target.isa, problem.dtype)),
       writer_(primitives_, sum_),
       packer_(form_, kernel_, primitives_,
-              // Quantised values are zero where they are absent, and meet no infinity.
+              // int8 needs no masks: absent values are zero, and never meet an infinity.
               tiling.is_int8() ? Masks{} : Masks::of(problem.pattern)),
       layout_(problem, schedule, tiling_),
       fill_check_(problem.pattern),
@@ -35,7 +35,8 @@ std::size_t SpmmExecutor::memory_bytes() const {
 
 bool SpmmExecutor::affords_packing(Index size) const {
   if (tiling_.by_column() || size <= tiling_.vectors * lanes_) return false;
-  // Scratch memory stays below the size of the dense operands, of which a shared copy may take one.
+  // Scratch memory stays below the size of the dense operand and the output together. Without
+  // packed panels, a shared copy of the operand may need the operand's part of that.
   const Index rows = form_.shape.rows + (tiling_.packs ? form_.shape.cols : 0);
   constexpr Index kSpareBytes = Index{2} << 20;
   return (layout_.num_blocks * packer_.block_bytes() - kSpareBytes) / size / form_.groups <

@@ -18,8 +18,9 @@ class SpmmExecutor : public Executor {
   [[nodiscard]] std::size_t workspace_bytes(Index size) const override;
   void run(const ProductCall& call, const Context& context) const override;
 
-  /// [batch..., blocks in the order of use, block rows, block cols]; for int8, units as floats,
-  /// and after the blocks any sums of their weights. Slabs are one run of such floats.
+  /// The result has the shape [batch..., blocks in the order of use, block rows, block cols]. For
+  /// int8, each float holds one unit, and any sums of the weights follow the blocks. Slabs are a
+  /// flat array of such floats.
   [[nodiscard]] Array pack(const ConstView& values, const Context& context) const override;
   [[nodiscard]] Array unpack(const Array& packed) const override;
   [[nodiscard]] std::vector<std::int8_t> unpack_int8(const Array& packed) const override;
@@ -27,7 +28,8 @@ class SpmmExecutor : public Executor {
  private:
   class Run;
 
-  /// The most columns that a task has at this size: of all tasks, and of those that make partials.
+  /// The most columns that any task has at a given size, and the most of a task that makes
+  /// partials.
   struct Widths {
     Index task = 0;
     Index partial = 0;
@@ -37,23 +39,24 @@ class SpmmExecutor : public Executor {
   enum class PackTime { bound, by_step, once };
 
   [[nodiscard]] Widths widths(Index size) const;
-  /// Whether a run of this size uses values often enough to pack them all, and has the memory.
+  /// Whether a call of this size reuses the values enough to pack them all first, and may take the
+  /// memory for that.
   [[nodiscard]] bool affords_packing(Index size) const;
   [[nodiscard]] WorkspaceLayout parts(Index size, const Widths& widths, bool stages_dense,
                                       PackTime packing) const;
   void pack_into(std::byte* packed, const StridedBatch<const std::byte>& values, const Dims& batch,
                  bool zero_fill, const Team& team) const;
-  /// Those that depend only on the block's shape.
+  /// The kernel's arguments that depend only on the block's shape.
   [[nodiscard]] SpmmArgs block_args() const;
   [[nodiscard]] bool needs_weight_sums() const { return quantizer_ && !tiling_.by_column(); }
   [[nodiscard]] Index weight_sums_bytes(Index segments) const {
     return needs_weight_sums() ? segments * form_.block.rows * Index{sizeof(std::int32_t)} : 0;
   }
-  /// In what `pack` returns.
+  /// Where the step's sums of weights start in the result of `pack`, in bytes.
   [[nodiscard]] Index weight_sums_offset(const Step& step) const {
     return layout_.num_blocks * packer_.block_bytes() + weight_sums_bytes(step.segments.begin);
   }
-  /// Rows of the dense operand, in the kernels' units.
+  /// Converts a number of rows of the dense operand to the kernel's units.
   [[nodiscard]] Index units(Index elements) const {
     return kernel_.arithmetic.steps == 1 ? elements : ceil_div(elements, kernel_.arithmetic.steps);
   }

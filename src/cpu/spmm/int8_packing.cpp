@@ -70,7 +70,7 @@ Index OperandQuantizer::scratch_bytes() const {
 void OperandQuantizer::pack(const ConstMatrixRef& dense, Index width, const float* factors,
                             std::span<const BlockSpan> inputs, Index origin, const MatrixRef& panel,
                             std::byte* scratch) const {
-  // A few tokens at a time through all spans, since the hardware prefetches along their rows.
+  // Takes a few tokens at a time through all spans, since the hardware prefetches along a token.
   for (Index token = 0; token < width; token += kTokensTogether) {
     const Index tokens = std::min(kTokensTogether, width - token);
     Index span = 0;
@@ -135,12 +135,12 @@ void OperandQuantizer::pack_across_lanes(const ConstMatrixRef& floats, Shape ext
       std::memcpy(scales.at(1, i).data, &zeros[i], sizeof(float));
     }
   } else {
-    // Unused lanes get theirs too, since stale bytes could be subnormal, which slows some CPUs.
+    // Unused lanes are written too, since stale bytes could be subnormal, which slows some CPUs.
     const Index bytes = round_up(tokens * Index{sizeof(float)}, primitives_.vector_bytes);
     std::memcpy(scales.data, steps.data(), bytes);
     std::memcpy(scales.at(1, 0).data, zeros.data(), bytes);
   }
-  // Units move as floats do, bit for bit.
+  // Units are copied as floats, which keeps their bits.
   primitives_.copy({scratch, DType::float32, 1, pitch_ / kTermsInUnit}, units,
                    ceil_div(terms, kTermsInUnit), tokens);
 }

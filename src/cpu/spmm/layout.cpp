@@ -16,7 +16,8 @@
 namespace tilemul::cpu {
 namespace {
 
-// Longer gaps between block rows are cheaper to clear directly.
+// A band also stores the empty block rows in gaps up to this long. Longer gaps are cheaper to clear
+// directly.
 constexpr Index kLongestAbsorbedGap = 64;
 // Shorter gaps between input elements are packed too, since a transposition moves this many anyway.
 constexpr Index kShortestSkippedGap = 16;
@@ -35,7 +36,7 @@ class Builder {
         form_(canonical_form(problem)),
         tiling_(tiling),
         of_block_(by_stored_rows ? BlockCoordinates{} : coordinates_of(problem)),
-        // A span's integer sum must not be cut.
+        // For int8, a step must hold a row's whole span, so that its integer sum is not cut.
         most_blocks_(std::max(tiling.is_int8() ? tiling.chunk_cols : 1,
                               tiling.step_elements / form_.block.area())),
         needs_writer_(form_.groups * form_.grid.rows, true),
@@ -110,7 +111,7 @@ class Builder {
     const std::int32_t begin = rows_.back().output + 1;
     const Index at = rows_.back().blocks.end;
     if (end - begin > kLongestAbsorbedGap) return;
-    // A run of stored rows skips only empty ones.
+    // A run that follows the stored rows skips only empty rows, so it needs no check.
     for (std::int32_t output = begin; output < end && !by_stored_rows_; ++output) {
       if (!is_empty_[output]) return;
     }
@@ -120,7 +121,7 @@ class Builder {
     }
   }
 
-  // The panel is whole, and packed once.
+  // For slabs, the panel covers the whole sum and is packed once.
   void add_slab_group(std::span<const BlockRow> rows) {
     touched_.assign(run_.inputs.begin() + rows.front().blocks.begin,
                     run_.inputs.begin() + rows.back().blocks.end);
@@ -154,10 +155,11 @@ class Builder {
                                                : kMaxSide;
     const Index tallest = chunks > 1 ? tiling_.chunked_band_rows : tiling_.band_rows;
     const Index bands = ceil_div(std::ssize(rows), tallest);
-    // Whole multiples of 16 rows keep the transposing stores full.
+    // Multiples of 16 rows fill the vectors of the transposing stores.
     const Index band_rows = std::min(tallest, round_up(ceil_div(std::ssize(rows), bands), 16));
 
-    // A panel that several bands use is packed once if it fits; otherwise each chunk as it comes.
+    // A panel that several bands use is packed once if it fits. Otherwise each chunk is packed just
+    // before its use.
     packs_chunks_ = tiling_.packs && (bands == 1 || window.size() > tiling_.resident_cols);
     origin_ = window.begin;
     if (tiling_.packs && !packs_chunks_) {
@@ -221,8 +223,9 @@ class Builder {
   }
 
   void add_pieces(std::span<Piece> pieces, bool accumulate, bool new_step) {
-    // A step has one kernel. Chunks make segments short, and the branch that ends each is predicted
-    // only if its neighbours are as long.
+    // A step runs one kernel, so pieces of the same kind go together. They are also sorted by
+    // length: chunks make segments short, and the CPU predicts the branch that ends a segment only
+    // if its neighbours are equally long.
     const auto rank = [&](const Piece& piece) {
       return std::tuple(piece.is_rest && !accumulate, piece.height,
                         is_chunked_ ? piece.blocks.size() : 0);
@@ -235,7 +238,8 @@ class Builder {
     for (const Piece& piece : pieces) add_segment(piece, accumulate || piece.is_rest);
   }
 
-  // Whole rows of a run follow each other, and most bands of them fit in a step.
+  // A shortcut for the common case, where the band's rows are whole and consecutive and fit in one
+  // step. Returns false otherwise.
   bool add_as_one_step(std::span<const Piece> pieces, bool accumulate) {
     if (pieces.empty() || is_chunked_ || tiling_.tallest_supernode > 1 || !by_stored_rows_)
       return false;
@@ -267,7 +271,8 @@ class Builder {
     });
   }
 
-  // Sorts by chunk. Every row has a piece in the first one, if only to clear its sums.
+  // Sorts the pieces by chunk. Every row gets a piece in the first chunk, if only to clear its
+  // sums.
   void cut_into_pieces(const std::vector<Strand>& strands, Index first_input, Index chunk_cols) {
     const auto chunk_at = [&](Index at) {
       return static_cast<std::int32_t>((run_.inputs[at] - first_input) / chunk_cols);
@@ -296,7 +301,8 @@ class Builder {
     std::ranges::stable_sort(pieces_, {}, &Piece::chunk);
   }
 
-  // Has the next step pack the columns in `touched_`, which lie within `columns` of the origin.
+  // Makes the next step pack the block columns in `touched_`, which lie within `columns` of
+  // `origin_`.
   void add_packs(Index columns) {
     if (touched_.empty()) return;
     seen_.resize(std::max<std::size_t>(seen_.size(), columns));
@@ -420,7 +426,8 @@ Layout::Layout(const Problem& problem, const Schedule& schedule, const Tiling& t
   for (std::size_t i = 0; i < distinct.runs.size(); ++i) {
     const Range run = distinct.runs[i];
     const Index first_step = std::ssize(steps);
-    // A run that alone writes its rows, in every piece, can write the empty ones between them too.
+    // If a run is the only writer of its rows, in every piece, it can also write the empty rows
+    // between them.
     const bool absorb_gaps = !has_adds && pieces_written[i] == schedule.num_pieces();
     run_outputs.push_back(
         builder.add_run(std::span(schedule.order).subspan(run.begin, run.size()), absorb_gaps));

@@ -17,9 +17,9 @@
 //     2                    [g]
 //     3                    adds [h]            band 1
 //
-// A chunk is as much of the panel as stays in a cache, and a band as many sums. A segment is what
-// one row has in one step. A panel that is too long to keep is packed again, chunk by chunk, for
-// each band.
+// A *chunk* is as much of the panel as stays in a cache, and a *band* is as many rows of sums as
+// stay in a cache. A *segment* is the blocks that one row has in one step. A panel that is too long
+// to keep is packed again for each band, chunk by chunk.
 
 #include <cstdint>
 #include <optional>
@@ -41,7 +41,7 @@ struct BlockSpan {
 /// Consecutive block rows of a finished band.
 struct OutputSpan {
   BlockSpan rows;
-  /// The first one's place in the band, and among all the outputs of its run.
+  /// The index of the first row within the band, and among all the outputs of its run.
   std::int32_t in_band;
   std::int32_t in_run;
 };
@@ -50,22 +50,26 @@ struct Step {
   Index group;
   /// The block column at the top of the packed panel. Layout::inputs count from it.
   Index origin;
-  /// Runs of Layout's arrays.
+  /// Ranges in Layout's arrays. `blocks` is a range of Layout::places.
   Range packs;
   Range segments;
   Range blocks;
   Range stores;
   Index first_input;
-  /// The block rows of the step's band if they are consecutive and not ragged; otherwise none.
+  /// The block rows of the step's band. Empty unless they are consecutive and the matrix's edge
+  /// does not cut the last one short.
   BlockSpan whole_band;
-  /// If the step starts a band, where work can be taken up: the step that packs the band's panel.
+  /// Set if this step starts a band, so that a thread can begin its work here. It is the number of
+  /// the step that packs the band's panel.
   std::optional<Index> resumes_after;
-  /// Of its supernodes (supernodes.hpp), which count as one block in `segments` and `inputs`; or 1.
+  /// The height of the step's supernodes (supernodes.hpp), or 1 without any. A supernode counts as
+  /// one block in `segments` and `inputs`.
   int height;
   bool accumulate;
   /// Whether the blocks are consecutive in the matrix's own values.
   bool in_order;
-  /// Of its first block. Fetched from Layout::places, it would stall every step on memory.
+  /// The place of the step's first block. Reading it from Layout::places would stall every step on
+  /// memory.
   Index first_place = 0;
 };
 
@@ -78,7 +82,8 @@ struct Layout {
   /// For each task: its steps, and how many outputs they store.
   std::vector<Range> task_steps;
   std::vector<Index> task_outputs;
-  /// Reductions that only clear a few empty rows, which the band around them stores instead.
+  /// For each reduction: whether it only clears a few empty rows, which the band around them stores
+  /// instead.
   std::vector<bool> absorbed;
 
   std::vector<Step> steps;
@@ -88,12 +93,13 @@ struct Layout {
   /// For each block in the order of use: its block column, and its number in the pattern.
   std::vector<std::uint32_t> inputs;
   std::vector<Index> places;
-  /// Takes the place of `inputs` for single elements, if they fit. Indices are then a third of what
-  /// streams through the L1 cache, not half.
+  /// Replaces `inputs` for 1×1 blocks if all fit in 16 bits. Indices are then a third of the bytes
+  /// that stream through the L1 cache, instead of half.
   std::vector<std::uint16_t> short_inputs;
-  /// Those arrays go on for kMostAhead more, so that prefetching needs no bounds.
+  /// `inputs`, `short_inputs` and `places` end in kMostAhead spare entries, which this count leaves
+  /// out, so that prefetching needs no bounds check.
   Index num_blocks = 0;
-  /// Takes the place of the segments and blocks if those are filled, with a band for each step.
+  /// Replaces the segments and blocks if the kernel takes slabs. Each step is then one band.
   SlabLayout slabs;
 
   /// The most that any step needs.
@@ -101,11 +107,11 @@ struct Layout {
   Index band_rows = 0;
   Index step_blocks = 0;
   Index step_segments = 0;
-  /// Whether every step is.
+  /// Whether Step::in_order holds for every step.
   bool in_order = true;
-  /// Whether at least the blocks of each segment are.
+  /// Whether the blocks of each segment are consecutive in the matrix's own values.
   bool has_whole_segments = true;
-  /// Then blocks lie as in slices.hpp, and not segment after segment.
+  /// Whether the blocks are ordered as in slices.hpp, instead of segment after segment.
   bool is_sliced = false;
 };
 

@@ -1,4 +1,4 @@
-// One call of S·D or D·S.
+// One call of sparse × dense or dense × sparse.
 
 #include <utility>
 
@@ -9,7 +9,8 @@
 namespace tilemul::cpu {
 namespace {
 
-// A thread that finishes early takes over slices of another's panel, which it then packs as well.
+// The work on a panel is cut into this many slices, so that a thread that finishes early can take
+// over some of another's. It must then pack that panel too.
 constexpr Index kSlices = 8;
 
 // What a worker's panel holds.
@@ -47,7 +48,8 @@ class SpmmExecutor::Run {
     if (packing_ == PackTime::once)
       plan_.pack_into(workspace_.of_run(), call_.lhs, {}, zero_fill_, team_);
     const Index panels = takes_turns() ? 1 : panels_in(widths_.task);
-    // A panel for slabs takes longer to pack than a slice takes to multiply.
+    // With slabs, threads do not share a panel: packing it again takes longer than multiplying a
+    // slice.
     const bool shares = tiling_.packs && !tiling_.fills_slabs() && team_.size() > 1;
     const Index slices = shares && matrices_ == 1 ? kSlices : 1;
     for (int worker = 0; tiling_.packs && worker < team_.size(); ++worker)
@@ -82,8 +84,8 @@ class SpmmExecutor::Run {
     const ConstMatrixRef& dense = call_.rhs.first;
     if (dense.dtype != plan_.sum_) return false;
     if (tiling_.by_column()) return dense.row_stride == 1;
-    // Kernels count rows by their addresses, and read whole vectors, so no panel may end within
-    // one.
+    // Kernels tell rows apart by their addresses, so the stride must not be 0. They also read whole
+    // vectors, so no panel may end within a vector.
     return dense.row_stride != 0 && dense.col_stride == 1 && call_.size % plan_.lanes_ == 0 &&
            (plan_.schedule_.grain % plan_.lanes_ == 0 || plan_.schedule_.num_pieces() == 1);
   }
@@ -113,19 +115,21 @@ class SpmmExecutor::Run {
                : PackTime::by_step;
   }
 
-  // Such an output would only evict the panel, and be fetched just to be overwritten.
+  // An output this large should bypass the caches. It would only evict the panel, and be fetched
+  // just to be overwritten.
   [[nodiscard]] bool outgrows_caches() const {
     return !tiling_.by_column() && call_.epilogue.is_identity() && !plan_.phases_.has_adds() &&
            share_of_l2(form_.shape.rows) >= 2;
   }
 
-  // A dense operand with so many rows, over the whole team's caches.
+  // The size of a dense operand with `rows` rows, as a multiple of all the team's L2 caches.
   [[nodiscard]] double share_of_l2(Index rows) const {
     return real(matrices_ * form_.groups * rows * call_.size) * real(size_of(plan_.sum_)) /
            real(plan_.target_.l2_bytes * team_.size());
   }
 
-  // Whether a few columns at a time take turns on each step, in place of panels.
+  // Whether the kernel takes single columns instead of panels. A few of them take turns on each
+  // step.
   [[nodiscard]] bool takes_turns() const { return tiling_.by_column() && !tiling_.fills_slabs(); }
 
   [[nodiscard]] Index panels_in(Index width) const {
@@ -161,7 +165,8 @@ class SpmmExecutor::Run {
   // Calls body(matrix, group, rows) on all workers, for the `rows` of every group of a wave.
   template <class Body>
   void for_all_rows(Index wave, Index rows, const Body& body) const {
-    // Even, for pairs, and enough for a transposition to fill its vectors.
+    // An even number, to keep pairs of bfloat16 whole, and enough to fill a transposition's
+    // vectors.
     constexpr Index kStep = 32;
     const Index steps = ceil_div(rows, kStep);
     const auto walk = [&](int /*worker*/, Index begin, Index end) {
@@ -196,7 +201,7 @@ class SpmmExecutor::Run {
     });
   }
 
-  // Where the sum for an element of the output goes, and what happens to it on the way.
+  // Where the sum for an element of the output is written, and the epilogue to apply on the way.
   [[nodiscard]] std::pair<MatrixRef, EpilogueArgs> destination(Sink sink, Index matrix, Index group,
                                                                Index row, Index col) const {
     if (plan_.phases_.has_adds()) {
@@ -218,7 +223,7 @@ class SpmmExecutor::Run {
     return *reinterpret_cast<PanelLabel*>(workspace_.note_of(worker));
   }
 
-  // Whole bands of a task.
+  // The steps in one slice of a task. Slices are cut only between bands.
   [[nodiscard]] Range slice_of(Index task, Index slice, Index slices) const {
     const Range all = layout_.task_steps[task];
     const auto boundary = [&](Index number) {
@@ -240,10 +245,11 @@ class SpmmExecutor::Run {
       }
       return;
     }
-    // Even panels: five vectors become three and two, not four and one.
+    // Panels are made equally wide: five vectors become three and two, not four and one.
     const Index panels = panels_in(all.size());
     if (panel >= panels) return;
-    // Where the widest is whole cache lines, all are, or their rows would straddle one more.
+    // If the widest panel is a whole number of cache lines, all are kept so. Otherwise their rows
+    // would straddle one more line.
     const Index per_line = kCacheLine / plan_.target_.vector_bytes;
     const Index grain = tiling_.fills_slabs()
                             ? kSlabTokens
@@ -281,13 +287,14 @@ class SpmmExecutor::Run {
   }
 
   [[nodiscard]] bool prefers_strided_sums() const {
-    // In the smaller caches of CPUs with AVX2 alone, they do not last from one chunk to the next.
+    // CPUs with only AVX2 have smaller caches, which lose strided sums from one chunk to the next.
     if (plan_.target_.vector_bytes == 32) return form_.grid.cols <= tiling_.chunk_cols;
-    // AMX's kernel keeps its sums together, and streaming needs a copy.
+    // AMX's kernel needs compact sums, and bypassing the caches needs a separate copy.
     return !streams_ && !plan_.kernel_.arithmetic.in_matrix_registers;
   }
 
-  // A copy for each band would wait for the output's cache lines, with nothing to do meanwhile.
+  // Summing in the output avoids a copy for each band, which would wait idly for the output's cache
+  // lines.
   [[nodiscard]] bool can_sum_in_output(const Item& item, Index padded_width) const {
     const MatrixRef& out = call_.out.first;
     const bool lies_as_sums =
@@ -382,7 +389,7 @@ class SpmmExecutor::Run {
     if (streams_) std::atomic_thread_fence(std::memory_order_seq_cst);
   }
 
-  // Packing and storing only wait for memory, and the multiplication can hide that.
+  // Packing and storing mostly wait for memory. Prefetching during the multiplication hides that.
   [[nodiscard]] static PrefetchHint hint(ConstMatrixRef corner, Shape extent) {
     if (corner.col_stride != 1) {
       corner = corner.transposed();
@@ -394,7 +401,8 @@ class SpmmExecutor::Run {
   }
 
   [[nodiscard]] PrefetchHint upcoming_output(const Item& item, const Step& step) const {
-    // Only vectors that fill a cache line go past the caches.
+    // An output that bypasses the caches needs no prefetch. Only vectors as wide as a cache line
+    // can bypass them.
     if (streams_ && plan_.target_.vector_bytes == kCacheLine && !tiling_.fills_slabs()) return {};
     const Sink sink = plan_.schedule_.tasks[item.task].sink;
     if (step.stores.size() == 0 || sink == Sink::partial) return {};
@@ -405,7 +413,7 @@ class SpmmExecutor::Run {
     return hint(first.as_const(), {rows.size(), item.columns.size()});
   }
 
-  // This step's share of the next panel.
+  // The part of the next panel that step `number` prefetches.
   [[nodiscard]] PrefetchHint upcoming_operand(const Item& item, Index number) const {
     const Index width = std::min(item.columns.size(), item.task_columns.end - item.columns.end);
     const Range steps = layout_.task_steps[item.task];

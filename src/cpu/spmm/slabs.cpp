@@ -15,7 +15,7 @@ namespace {
 using Units = std::vector<std::int32_t>;
 using Mask = std::uint16_t;
 
-// A mask for each row of a matrix register, in whole units.
+// The size of a band's masks, in units. There is one mask for each row of a matrix register.
 Index units_of_masks(Index band_bytes) {
   return band_bytes / kSlabUnitBytes * Index{sizeof(Mask)} / kTermsInUnit;
 }
@@ -92,7 +92,7 @@ void SlabLayout::add_band(std::span<const BlockRow> rows, const SortedRun& run) 
   bands_.push_back(band);
 }
 
-// Span after span, so that the strips find the tokens' bytes in the L1 cache.
+// Segments are ordered by span, so that all strips use a span's tokens while they are in L1.
 void SlabLayout::add_segments(Band& band, std::span<const std::uint32_t> present, Index strips) {
   offsets_.resize(offsets_.size() + present.size());
   std::vector<bool> has_begun(strips);
@@ -149,7 +149,8 @@ void SlabLayout::multiply(Index band, const Operands& operands, Index token,
   args.dense_stride = group_bytes;
   args.sums = sums;
   args.hints[0] = output;
-  // A turn has time for a hint of a quarter of the band. Fewer must read ahead as they go.
+  // One turn has time to prefetch a quarter of the next band. With fewer than four turns, the
+  // kernel prefetches within this band instead.
   const Index turns = ceil_div(tokens, kSlabTokens);
   constexpr int kSlabsAhead = 4;
   if (is_in_place && turns < kSlabBytes / kSlabSumsStride) {
@@ -164,10 +165,11 @@ void SlabLayout::multiply(Index band, const Operands& operands, Index token,
 }
 
 // Calls move(stored position, packed position, bytes) for pieces of kRows × kTerms, which are
-// contiguous on both sides. A piece that kIsWhole spans its block's width, and no span is padded.
+// contiguous in both layouts. kIsWhole means that a piece is as wide as its block, and that no span
+// is padded.
 template <Index kRows, Index kTerms, bool kIsWhole, class Move>
 void SlabLayout::for_each_piece(const Band& band, const Move& move) const {
-  // Copies, which no store can change.
+  // Local copies, which the compiler need not reload after each store.
   const Index rows = block_.rows;
   const Index cols = kIsWhole ? kTerms : block_.cols;
   const Index row_stride = by_columns_ ? 1 : cols;

@@ -1,7 +1,7 @@
 #pragma once
 
-// Which slabs of cpu/slab_limits.hpp a product has, and how blocks are filled into them. It keeps
-// nothing for each block of a stored row, since the pattern says where those lie.
+// Works out which slabs (cpu/slab_limits.hpp) a product has, and fills its blocks into them.
+// Consecutive blocks of a stored row share one record, since the pattern has their columns.
 
 #include "cpu/model/tiling.hpp"
 #include "cpu/slab_limits.hpp"
@@ -23,28 +23,30 @@ class SlabLayout {
   [[nodiscard]] std::size_t memory_bytes() const;
 
   struct Operands {
-    /// All stored values, or what `pack` made of them.
+    /// All stored values, or the result of `pack`.
     const std::byte* values;
     bool is_packed;
     const std::byte* panel;
     Index group_bytes;
     Index tokens;
     std::byte* sums;
-    /// Room for the largest band, unless the values are packed and not compressed.
+    /// Room for the largest band. Not needed if the values are packed and not compressed.
     std::byte* scratch;
   };
-  /// Sums a band for up to kSlabTokens of the panel's, from `token` on. The turns must come in
-  /// order: the first brings the band into the L2 cache, and all bring in a share of the next.
+  /// One *turn*: sums a band for up to kSlabTokens of the panel's tokens, starting at `token`.
+  /// Turns must come in order. The first brings the band into the L2 cache, and each may prefetch a
+  /// share of the next band.
   void multiply(Index band, const Operands& operands, Index token,
                 const PrefetchHint& output) const;
 
-  /// What a bound product keeps: where each band starts, and the bands, compressed or not.
+  /// Returns what a bound product keeps: the offset of each band, and then the bands, which may be
+  /// compressed.
   [[nodiscard]] Array pack(const std::byte* stored) const;
   void unpack(const std::byte* packed, std::byte* stored) const;
 
  private:
-  /// Blocks of one row of a band that follow each other in the pattern. Where the product sums over
-  /// the stored rows, it is a single block, in the block column `input`.
+  /// Blocks of one row of a band that are consecutive in the pattern. If the product sums over the
+  /// stored rows, a source is a single block, and `input` is its block column.
   struct Source {
     Index place;
     std::int32_t input;
@@ -63,10 +65,11 @@ class SlabLayout {
     return input * block_.cols + (padding_ == 0 ? 0 : input / span_cols_ * padding_);
   }
   void add_segments(Band& band, std::span<const std::uint32_t> present, Index strips);
-  /// For a band that is filled at `values`, without its operand and sums.
+  /// The kernel's arguments for a band whose slabs are at `values`, without the operand and the
+  /// sums.
   [[nodiscard]] SpmmArgs args_of(Index band, const std::byte* values) const;
   void fill(Index band, const std::byte* stored, std::byte* to) const;
-  /// It is empty past the last.
+  /// Returns an empty span for the band after the last.
   [[nodiscard]] std::span<const std::byte> packed_band(const std::byte* packed, Index band) const;
   [[nodiscard]] CompressedBand compressed_band(const std::byte* packed, Index band,
                                                std::byte* to) const;
@@ -89,7 +92,7 @@ class SlabLayout {
   std::vector<Band> bands_;
   std::vector<SlabSegment> segments_;
   std::vector<Source> sources_;
-  /// Of each strip's slabs in their packed band, including those that are left out.
+  /// The offset of each slab within its packed band. Slabs that are left out have an entry too.
   std::vector<std::int32_t> offsets_;
 };
 

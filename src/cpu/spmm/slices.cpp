@@ -6,8 +6,8 @@
 namespace tilemul::cpu {
 
 void cut_into_slices(Layout& layout) {
-  // Enough for a slice's rows to be about as long, and few enough that live values are still read
-  // nearly in order.
+  // The number of rows that are sorted together: enough that a slice's rows are about equally long,
+  // and few enough that live values are still read nearly in order.
   constexpr Index kSortedRows = Index{32} * kSliceRows;
   struct Row {
     Segment segment;

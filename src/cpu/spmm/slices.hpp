@@ -1,8 +1,9 @@
 #pragma once
 
-// Single elements times a vector, with a lane for each row: sliced ELLPACK (SELL-C-σ), without its
-// padding. Nearby rows are sorted by falling length, and each kSliceRows of them form a *slice*.
-// Its elements lie turn after turn, and a turn has the next element of each row that has one left.
+// 1×1 blocks times a vector, with a lane for each row: sliced ELLPACK (SELL-C-σ), without its
+// padding. Nearby rows are sorted longest first, and every kSliceRows of them form a *slice*. A
+// slice is stored turn after turn, where a *turn* holds the next element of each row that has one
+// left.
 //
 //     rows    a b c        order    a d f   b e   c
 //             d e

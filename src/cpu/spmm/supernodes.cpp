@@ -9,13 +9,14 @@
 namespace tilemul::cpu {
 namespace {
 
-// In the time of a single element. One in a supernode takes little more than its multiply-adds, and
-// a segment has its sums to load and store, and a branch to miss.
+// Costs, where one element outside a supernode costs 1. An element in a supernode costs little more
+// than its multiply-adds. A segment loads and stores its sums, and mispredicts a branch.
 constexpr double kSupernodeElement = 0.45;
 constexpr double kSupernodeItself = 0.35;
 constexpr double kSegment = 3;
 
-// For each entry of a band, how many rows have it without a break, from its own on.
+// For each entry of a band: how many consecutive rows, starting with its own, have an entry in its
+// column. The count stops at `tallest`.
 std::vector<std::uint8_t> depths_of(std::span<const BlockRow> band, const SortedRun& run,
                                     int tallest) {
   const Index first = band.front().blocks.begin;
@@ -44,8 +45,8 @@ double saving(std::span<const BlockRow> rows, Index supernodes, Index chunks) {
   return saved;
 }
 
-// The height of the supernode from each row, if no earlier supernode covers it. Greed would not do:
-// once out of step with the nodes of a mesh, it would stay so.
+// For each row, the best height of a supernode that starts there. A greedy choice would not do:
+// once out of step with the nodes of a mesh, it would stay out of step.
 std::vector<std::int16_t> best_heights(std::span<const BlockRow> band,
                                        std::span<const std::uint8_t> depths, Index chunks) {
   const Index first = band.front().blocks.begin;

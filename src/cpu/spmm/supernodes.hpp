@@ -1,8 +1,8 @@
 #pragma once
 
-// The blocks inside a pattern of single elements. Where neighbouring rows have entries in the same
-// place, those form a *supernode*, which loads its row of the dense operand once for all of them.
-// No zero is filled in, so absent stays absent.
+// Finds blocks inside a pattern of 1×1 blocks. Entries that neighbouring rows have in the same
+// column form a *supernode*, which loads its row of the dense operand once for all of them. No zero
+// is filled in, so absent elements stay absent.
 
 #include <cstdint>
 #include <span>
@@ -29,14 +29,15 @@ struct BlockRow {
 struct Strand {
   std::uint32_t row;
   std::int16_t height;
-  /// What the row of a supernode has besides, which adds to the supernodes' sums.
+  /// Whether these are the entries that a row has outside its supernodes. They add to the sums that
+  /// the supernodes began.
   bool is_rest;
   Range blocks;
 };
 
-/// Divides a band into strands, by ascending row, and reorders its part of `run` to match.
-/// Supernodes are at most `tallest`, and are made where they save more than their segments cost, of
-/// which a strand has up to `chunks`.
+/// Divides a band into strands, by ascending row, and reorders the band's part of `run` to match.
+/// Supernodes have at most `tallest` rows, and are made only where they save more than their
+/// segments cost. A strand is cut into up to `chunks` segments.
 std::vector<Strand> strands_of(std::span<const BlockRow> band, SortedRun& run, int tallest,
                                Index chunks);
 

@@ -127,7 +127,8 @@ void WeightPacker::use_live(SpmmArgs& args, const ConstMatrixRef& values, Index 
     return use_packed(args, scratch);
   }
   const Index* places = layout.places.data() + step.blocks.begin;
-  // An axis of one element may carry any stride, and kernels go by the strides.
+  // An axis of length one may have any stride. Kernels rely on the strides, so use the standard
+  // ones.
   const ConstMatrixRef block = is_contiguous(values, stored_)
                                    ? ConstMatrixRef{values.data, dtype_, stored_.cols, 1}
                                    : values;

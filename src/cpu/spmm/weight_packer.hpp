@@ -12,8 +12,9 @@ inline bool is_contiguous(const ConstMatrixRef& block, Shape sides) {
          (sides.rows == 1 || block.row_stride == sides.cols);
 }
 
-/// Brings a matrix's values to the kernels of a product. Packed blocks keep their stored
-/// orientation and lie in the order of use, so live values and bound ones give the same bits.
+/// Supplies a matrix's values to a product's kernel, packing them where necessary. Packed blocks
+/// keep their stored orientation and lie in the order of use, so live values and bound ones give
+/// the same bits.
 class WeightPacker {
  public:
   WeightPacker(const CanonicalProblem& form, const SpmmKernel& kernel, const Primitives& primitives,
@@ -30,8 +31,8 @@ class WeightPacker {
   /// Where an element lies in a packed block.
   [[nodiscard]] Index offset_of(Shape element) const;
 
-  /// Copies the step's blocks of `values`, which lie `stride` elements apart, to `to`. Absent
-  /// elements become zero, unless they have `zero_fill` already.
+  /// Copies the step's blocks of `values`, which lie `stride` elements apart, to `to`. It zeroes
+  /// absent elements, unless `zero_fill` says that they are zero already.
   void pack(const ConstMatrixRef& values, Index stride, const Layout& layout, const Step& step,
             bool zero_fill, std::byte* to) const;
 
@@ -44,8 +45,8 @@ class WeightPacker {
   /// Points the arguments at the step's packed values.
   void use_packed(SpmmArgs& args, const std::byte* packed) const;
 
-  /// Points the arguments at live values: where they lie if they are readable there and known to
-  /// have `zero_fill` for absent elements, or else packed into `scratch`.
+  /// Points the arguments at live values. They are read in place if the kernel can do so and
+  /// `zero_fill` says that absent elements are zero. Otherwise they are packed into `scratch`.
   void use_live(SpmmArgs& args, const ConstMatrixRef& values, Index stride, const Layout& layout,
                 const Step& step, bool zero_fill, std::byte* scratch) const;
 
@@ -61,7 +62,7 @@ class WeightPacker {
   DType dtype_;
 
   bool pairs_;
-  /// Whether packing transposes blocks after all, since matrix registers load them by rows.
+  /// Whether packing transposes the blocks, as an exception, because AMX loads them by rows.
   bool turns_;
   /// Whether the last pair of an edge block is half padding, which must then be cleared.
   bool split_pair_;
