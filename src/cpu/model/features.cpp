@@ -51,7 +51,7 @@ Features detect_features() {
   }
   if (__builtin_cpu_supports("avx512bf16")) features |= kAvx512Bf16;
   if (__builtin_cpu_supports("avx512vnni")) features |= kAvx512Vnni;
-  // Older compilers have no name for it.
+  // AVX-VNNI is read from CPUID, since __builtin_cpu_supports lacks it in older compilers.
   leaf = {};
   __get_cpuid_count(7, 1, leaf.data(), &leaf[1], &leaf[2], &leaf[3]);
   if ((leaf[0] >> 4U & 1U) != 0) features |= kAvxVnni;

@@ -16,13 +16,13 @@ namespace tilemul::cpu::kernels {
   return !given.along_depth && given.tokens <= kFewGemmTokens;
 }
 
-/// Two multiply-adds of a vector in a cycle, on weights that need no copy.
+/// Assumes two vector multiply-adds per cycle, on weights that are read in place.
 [[maybe_unused]] static double few_tokens_cost(const GemmCase& given) {
   return static_cast<double>(given.tokens) / (2 * given.lanes);
 }
 
-/// With `kTerms` multiply-adds for each lane and cycle. Lanes that run along the tokens may idle,
-/// and a vector of weights takes about two cycles to pack.
+/// Assumes `kTerms` multiply-adds per lane and cycle. Lanes that run along the tokens may idle, and
+/// a vector of weights takes about two cycles to pack.
 template <int kTerms>
 static double gemm_tiles_cost(const GemmCase& given) {
   const Index step = given.along_depth ? given.lanes : 1;
@@ -51,7 +51,7 @@ static constexpr void add_gemm_for_few(GemmTable& table, const Arithmetic& arith
   });
 }
 
-/// A product of registers takes 16 cycles, and as long again to load them from the L2 cache.
+/// A product of matrix registers takes 16 cycles, and loading them from L2 takes as long again.
 template <class Matrices>
 static constexpr GemmTable gemm_matrices_table() {
   GemmTable table;

@@ -1,7 +1,7 @@
 #pragma once
 
-// The rows of the kernel table for int8, which each file isa/int8_*.cpp compiles for one
-// instruction.
+// The rows of the kernel table for int8. Each file isa/int8_*.cpp compiles them for one way of
+// adding four products of bytes.
 
 #include "cpu/model/kernel_costs.hpp"
 #include "cpu/spmm/kernels/int8_slabs.hpp"

@@ -10,24 +10,24 @@
 namespace tilemul::cpu {
 namespace {
 
-// What a core sustains with its sibling thread busy, or an older one alone.
+// What a core sustains while its sibling hardware thread is busy, or an older core by itself.
 constexpr double kInstructionsPerCycle = 3.6;
 constexpr double kMultiplyAddsPerCycle = 2;
 // To fetch a block's index, and find its values and its rows of the panel.
 constexpr double kBlockCycles = 3;
-// In place, a vector is likely to straddle two cache lines. A kernel's own prefetches hide most of
-// that, unless the rows lie far apart and crowd a few cache sets.
+// A vector that is read in place is likely to straddle two cache lines. A kernel's own prefetches
+// hide most of that cost, unless the rows lie far apart and crowd a few cache sets.
 constexpr double kSplitLoadCycles = 0.7;
 constexpr double kPrefetchedSplitLoadCycles = 0.2;
 
-// A step of the sum in a register tile has rows × vectors multiply-adds, a broadcast for each row,
-// a load for each vector, and what follows here.
+// The overheads of a kernel's inner loop. They come on top of what each step of the sum takes in a
+// register tile: rows × vectors multiply-adds, a broadcast per row, and a load per vector.
 struct Loop {
   double instructions;
   double prefetches_per_vector;
   // A multiply-add's latency, where the compiler cannot interleave steps.
   double least_cycles;
-  // To start and end a segment, which includes a branch that is missed.
+  // To start and end a segment, including one mispredicted branch.
   double segment_cycles;
   // To load a vector of sums from the L2 cache, and store it again.
   double revisit_cycles;
@@ -52,7 +52,8 @@ SpmmCost tile_cost(const SpmmCase& given, const Loop& loop, double strips, doubl
   const double arithmetic = std::max({height * vectors / kMultiplyAddsPerCycle * slowdown,
                                       instructions / kInstructionsPerCycle, loop.least_cycles}) +
                             share * split_loads * vectors;
-  // Only a block's first strip goes past L2. In place, a row touches one more cache line.
+  // Only a block's first strip loads from beyond L2. A row read in place touches one more cache
+  // line.
   const double traffic = share * (vectors + (given.packs ? 0 : 1)) *
                              (given.near_load_cycles + given.far_load_cycles / strips) +
                          given.weight_cycles / given.depth / strips;
@@ -63,14 +64,15 @@ SpmmCost tile_cost(const SpmmCase& given, const Loop& loop, double strips, doubl
                                  (prefetches || given.depth > 1 ? kBlockCycles : 0)),
           .per_block_row = per_segment + sums,
           .per_revisit = per_segment + loop.revisit_cycles * sums,
-          // Pieces of long rows come no faster to a kernel than to the reading half of a copy.
+          // A kernel reads pieces of long rows no faster than a copy does, and reading is half a
+          // copy.
           .per_block_column = waits_for_rows ? given.depth * vectors * given.copy_cycles / 2 : 0};
 }
 
-// For one product of matrix registers: a row in each cycle, or its loads from the L1 cache.
+// One product of matrix registers takes a cycle per row, but at least as long as its loads from L1.
 double matrix_cycles(Index rows) { return std::max(real(rows), 12.0); }
 
-// A block is so many runs of `length` contiguous values, and a run's last vector may be masked.
+// A block is `runs` runs of `length` contiguous values. A run's last vector may be masked.
 SpmmCost runs_cost(const SpmmCase& given, int runs, int length) {
   constexpr double kMaskedSlowdown = 1.5;
   const double vectors = real(runs * ceil_div(length, given.lanes));
@@ -94,7 +96,8 @@ double overlapped(double a, double b) { return std::cbrt(a * a * a + b * b * b);
 SpmmCost strips_cost(const SpmmCase& given) {
   const Index strips = ceil_div(given.rows, most_tile_rows(given.registers, given.vectors));
   SpmmCost cost = tile_cost(given, kRolled, real(strips));
-  // This loop was not fitted on the squares that have an unrolled one, and must not underbid that.
+  // This loop was not fitted on the small squares that have an unrolled kernel, so it must not come
+  // out cheaper than that kernel.
   if (strips == 1 && given.rows == given.depth && given.rows <= kLargestSmallSide)
     cost.per_block = std::max(cost.per_block, unrolled_cost(given).per_block);
   return cost;
@@ -102,7 +105,7 @@ SpmmCost strips_cost(const SpmmCase& given) {
 
 SpmmCost unrolled_cost(const SpmmCase& given) { return tile_cost(given, kUnrolled, 1); }
 
-// Taller ones have not been fitted, and are priced as the strips that they replace.
+// Columns of several rows have not been fitted, so they are priced as the strips that they replace.
 SpmmCost columns_cost(const SpmmCase& given) {
   return given.rows == 1 ? unrolled_cost(given) : strips_cost(given);
 }
@@ -110,19 +113,20 @@ SpmmCost columns_cost(const SpmmCase& given) {
 SpmmCost supernodes_cost(const SpmmCase& given) {
   // Meshes mix supernodes of three and four rows.
   constexpr double kMeanHeight = 3.5;
-  // A supernode has an index for every step, which a stored block of its height has not.
+  // A supernode loads an index at every step, unlike a stored block of the same height.
   constexpr double kSlowdown = 1.1;
   const double height = std::min(real(tallest_column(given.registers, given.vectors)), kMeanHeight);
-  // An element lies in a supernode if all three rows around it do.
+  // The share is cubed, since an element lies in a supernode only if all three rows around it do.
   const double share = 1 - std::pow(given.supernode_share, 3) * (1 - 1 / height);
   SpmmCost cost = tile_cost(given, kUnrolled, 1, share, kSlowdown);
-  // Most rows have single elements besides, in a second segment.
+  // Most rows also have elements outside supernodes, which take a second segment.
   cost.per_block_row *= 2;
   return cost;
 }
 
-// Two strips take two vectors at a time, and one takes four. Each turn loads the values, the later
-// ones from L1 at 64 bytes a cycle, and with fewer vectors waits for as long.
+// In one turn, the kernel multiplies two strips by two vectors, or a lone strip by four. A turn
+// with fewer vectors takes just as long. Every turn loads the block's values, and those after the
+// first find them in L1, at 64 bytes a cycle.
 SpmmCost matrices_cost(const SpmmCase& given) {
   const int height = matrix_register_side(given.rows);
   const double strips = real(given.rows / height);
@@ -166,8 +170,9 @@ SpmmCost int8_slabs_cost(const SpmmCase& given, int instructions) {
           per_segment, per_segment};
 }
 
-// Fitted on Sapphire Rapids, relative to the strips there. A product of registers takes 16 cycles
-// without its loads, and scaling one takes 32, of which the products hide a part.
+// Fitted on Sapphire Rapids, relative to the strips kernel there. A product of matrix registers
+// takes 16 cycles without its loads. Scaling a register of sums takes 32, partly hidden by the
+// products.
 SpmmCost int8_matrices_cost(const SpmmCase& given) {
   const double registers = 2 * std::ceil(given.mean_vectors / kTokensTogether);
   constexpr double kProductCycles = 28;
@@ -175,24 +180,25 @@ SpmmCost int8_matrices_cost(const SpmmCase& given) {
   return {registers * kProductCycles, registers * kScalingCycles, registers * kScalingCycles};
 }
 
-// An index, a value and an element of the column, on two load units.
+// Three loads on two load units: an index, a value and an element of the column.
 SpmmCost vector_elements_cost(const SpmmCase& /*given*/) {
   return {1.15, kUnrolled.segment_cycles};
 }
 
-// For live values, which take a second gather, and from memory come more slowly than in order. So
-// only short rows gain, where bound values would always. Fitted on Sapphire Rapids.
+// Priced for live values, which take a second gather, and come from memory more slowly than values
+// that are read in order. So this kernel wins only on short rows, although on bound values it would
+// always win. Fitted on Sapphire Rapids.
 SpmmCost slices_cost(const SpmmCase& given) { return {given.has_near_values ? 1.35 : 2, 1.5}; }
 
-// A load and a multiply-add for each quad; at a row's end, an addition for each element. A single
-// quad waits for its shuffle and its sum almost as long as two.
+// Each quad (a vector of four) takes a load and a multiply-add, and a row ends with an addition for
+// each element. One quad takes almost as long as two, since it waits for its shuffle and its sum.
 SpmmCost quads_cost(const SpmmCase& given) {
   const Index area = Index{given.rows} * given.depth;
   return {1.8 + 0.6 * real(std::max<Index>(2, ceil_div(area, 4))),
           kUnrolled.segment_cycles + 0.6 * real(area)};
 }
 
-// The same for each vector, with a permutation; and the additions go through memory.
+// As quads_cost, but each vector also takes a permutation, and the additions go through memory.
 SpmmCost flat_cost(const SpmmCase& given) {
   const Index area = Index{given.rows} * given.depth;
   return {3.5 + 1.5 * real(ceil_div(area, given.lanes)), 10 + real(area)};
@@ -201,13 +207,14 @@ SpmmCost flat_cost(const SpmmCase& given) {
 SpmmCost dots_cost(const SpmmCase& given) { return runs_cost(given, given.rows, given.depth); }
 SpmmCost axpy_cost(const SpmmCase& given) { return runs_cost(given, given.depth, given.rows); }
 
-// Beside the steps: for each strip, two cycles to store each row and ten to list its addresses.
+// Besides the steps, each strip takes two cycles to store each row, and ten to list its addresses.
 double sampled_strips_cost(const SddmmCase& given) {
   return real(ceil_div(given.cols, given.lanes)) *
          (real(given.depth) * sampled_step_cycles(given.rows, 8) + 2 * given.rows + 10);
 }
 
-// For each column, two cycles to sum each row's lanes and five to list its addresses.
+// Besides the steps, each column takes two cycles to sum each row's lanes, and five to list its
+// addresses.
 double sampled_dots_cost(const SddmmCase& given) {
   return given.cols *
          (real(ceil_div(given.depth, given.lanes)) * sampled_step_cycles(given.rows, 4) +

@@ -1,14 +1,14 @@
 #pragma once
 
-// The cost column of the kernel table. Costs are cycles of a core that starts two vector
-// multiply-adds and two loads in each. They were fitted on an AMD Zen 5; other machines differ more
-// in scale than in ranking.
+// The cost column of the kernel table. Costs are in cycles of a core that starts two vector
+// multiply-adds and two loads per cycle. They were fitted on an AMD Zen 5. Other machines differ
+// more in the scale of the costs than in how they rank the kernels.
 
 #include "cpu/kernel.hpp"
 
 namespace tilemul::cpu {
 
-/// Two limits that overlap, but not perfectly.
+/// The time for two activities that overlap imperfectly: somewhat more than the longer of them.
 double overlapped(double a, double b);
 
 SpmmCost strips_cost(const SpmmCase& given);
@@ -17,14 +17,14 @@ SpmmCost columns_cost(const SpmmCase& given);
 SpmmCost supernodes_cost(const SpmmCase& given);
 SpmmCost matrices_cost(const SpmmCase& given);
 
-/// A dot product of four bytes in each lane takes so many `instructions`.
+/// `instructions` is how many it takes to add a dot product of four bytes to each lane.
 SpmmCost int8_strips_cost(const SpmmCase& given, int instructions);
 SpmmCost int8_column_cost(const SpmmCase& given, int instructions);
-/// For these, a block is a slab.
+/// For these two, `per_block` is the cost of a slab.
 SpmmCost int8_slabs_cost(const SpmmCase& given, int instructions);
 SpmmCost int8_matrices_cost(const SpmmCase& given);
 
-/// For one column, without the wait for the values.
+/// The kernels for one column. These costs leave out the wait for the values.
 SpmmCost vector_elements_cost(const SpmmCase& given);
 SpmmCost slices_cost(const SpmmCase& given);
 SpmmCost quads_cost(const SpmmCase& given);

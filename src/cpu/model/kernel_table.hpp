@@ -2,9 +2,9 @@
 
 // The table of the CPU's product kernels. Each file of isa/ compiles it for one instruction set.
 //
-// The planner takes the row with the lowest estimate among those that accept the case, and of
-// equals the first. A row whose weights have the matrix's own type rules out those that would widen
-// them.
+// Among the rows that accept the case, the planner takes the one with the lowest estimate, and the
+// first on a tie. A row that reads weights in the matrix's own type rules out the rows of its kind
+// (panel, one column or sampled) that need them widened.
 
 #include "cpu/model/kernel_costs.hpp"
 #include "cpu/sddmm/kernels/dots.hpp"
@@ -25,7 +25,7 @@ static bool accepts_all(const Case& /*given*/) {
   return true;
 }
 
-/// Two multiply-adds and a share of a shuffle take the place of each one.
+/// On complex numbers, each multiply-add becomes two, plus a share of a shuffle.
 template <SpmmCost (*kRealCost)(const SpmmCase&)>
 static SpmmCost complex_cost(const SpmmCase& given) {
   SpmmCost cost = kRealCost(given);
@@ -108,7 +108,8 @@ static constexpr void add_complex_kernels(KernelTable& table, Isa isa) {
   });
 }
 
-/// Only CPUs with AMX are known to gather fast: older ones have microcode against a side channel.
+/// Only CPUs with AMX are known to gather fast. On older ones, microcode that closes a side channel
+/// slows gathers down.
 template <class V>
 static constexpr void add_gathering_kernels(KernelTable& table, void (*slices)(const SpmmArgs&)) {
   const DType weights = kDTypeOf<typename V::Scalar>;

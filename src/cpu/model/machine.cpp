@@ -27,8 +27,9 @@ extern const PairKernels kAvx512Bf16Pairs, kAmxPairs;
 
 namespace {
 
-// A target runs the kernels of every entry that shares its primitives, and so its vectors, and
-// whose features the CPU has, but for those that its name leaves out.
+// A target names one entry. It runs the kernels of every entry that has the same primitives, and so
+// the same vector width, if the CPU has the features that the entry `needs`. Features that the
+// named entry `leaves_out` count as missing.
 struct InstructionSet {
   Isa isa;
   Features needs;
@@ -39,7 +40,8 @@ struct InstructionSet {
   const PairKernels* pairs = nullptr;
 };
 
-// The fastest last. CPUs with AMX have vector dot products that are slower than float32.
+// The fastest comes last. AMX leaves out AVX-512's bfloat16 dot products, which are slower than
+// float32 on CPUs with AMX.
 constexpr std::array kInstructionSets{
 #ifdef TILEMUL_HAS_PORTABLE
     InstructionSet{Isa::portable, 0, 0, &kPortablePrimitives, &kPortableKernels, &kPortableGemms},
@@ -60,7 +62,7 @@ constexpr std::array kInstructionSets{
 #endif
 };
 
-// These have no names of their own.
+// The int8 kernels. A target cannot name these entries, and gets them by the rule above.
 constexpr std::array kInt8Sets{
 #ifdef TILEMUL_HAS_PORTABLE
     InstructionSet{Isa::portable, 0, 0, &kPortablePrimitives, &kPortableInt8Kernels},
@@ -83,7 +85,7 @@ constexpr std::array kInt8Sets{
 
 std::atomic<Features> refused{0};
 
-// Asks the system, the first time.
+// Only the first call asks the system.
 bool has_matrix_registers() {
   static const bool has_them = request_matrix_registers();
   if (!has_them) refused = kAmxBf16 | kAmxInt8;

@@ -14,18 +14,18 @@
 namespace tilemul::cpu {
 namespace {
 
-// Beyond this, the hardware's prefetchers do not follow a panel from row to row.
+// When rows are longer than this, the hardware does not prefetch a panel from row to row.
 constexpr Index kLongRowBytes = 256;
-// Half of the 8 MB that a thread may take.
+// The most that a thread keeps packed: half of the 8 MB of scratch memory that it may take.
 constexpr Index kResidentBytes = Index{4} << 20;
 
-// Cycles for a cache line that is read at random: from L2, and what is added on average as the
-// panel outgrows a quarter, a half and all of that cache.
+// The cycles to read a random cache line from L2. kBeyondL2Cycles is the mean extra cost: none at
+// first, and more as the panel outgrows a quarter, a half and all of that cache.
 constexpr double kL2LineCycles = 1.75;
 constexpr std::array kBeyondL2Cycles{0.0, 0.25, 0.6, 2.25};
-// CPUs with AVX2 alone bring in half a line a cycle, and single elements wait for that.
+// CPUs with only AVX2 load half a cache line per cycle, which slows 1×1 blocks down.
 constexpr double kNarrowPathSlowdown = 1.5;
-// Values are read in order, from L2 or from beyond it.
+// The rates at which values stream in: from the L2 cache, and from beyond it.
 constexpr double kNearBytesPerCycle = 40;
 constexpr double kFarBytesPerCycle = 24;
 // A copy reads a cache line and writes another; at best it takes a load and a store for a vector.
@@ -85,7 +85,7 @@ class SpmmModel {
   }
 
  private:
-  // The rest is for the values and the sums that stream through.
+  // The panel's share of the L1 cache. The rest is for the values and the sums that stream through.
   [[nodiscard]] Index l1_share() const { return target_.l1_bytes * 5 / 6; }
 
   [[nodiscard]] SpmmCase case_for(const SpmmKernel& kernel, Index index_bytes) const {
@@ -115,9 +115,10 @@ class SpmmModel {
     const double per_block = overlapped(cost.per_block, given.weight_cycles);
     // Columns take turns on each step's values while those are in cache.
     constexpr Index kMostColumns = 8;
-    // Long bands, since storing one costs more than its few elements do.
+    // Bands are long, since the fixed cost of storing a band outweighs that of a few elements.
     constexpr Index kBandElements = 1024;
-    // For one column, blocks are read where they lie, and each step's end breaks their stream.
+    // With one column, steps are longer: blocks stream in from where they lie, and the end of each
+    // step breaks that stream.
     const Index stretch = width_ == 1 && problem_.block.area() > 1 ? 8 : 1;
     all.push_back(
         {.kernel = &kernel,
@@ -135,24 +136,26 @@ class SpmmModel {
            std::max(real(problem_.groups) * real(problem_.grid.area()), 1.0);
   }
 
-  // The share of a strip's stretches of so many terms that hold a block, if those lie at random.
+  // The probability that `terms` terms of a strip of slabs hold a block, if blocks lie at random.
   [[nodiscard]] double share_in_use(Index terms) const {
     return 1 - std::pow(1 - density(), real(ceil_div(kSlabRows, problem_.block.rows) *
                                             ceil_div(terms, problem_.block.cols)));
   }
 
   void add_slab_tiling(std::vector<Tiling>& all, const SpmmKernel& kernel, Index span) const {
-    // Without a transposition, for a vector of the operand and of the output.
+    // To quantise a vector of the operand and to store one of the output, with no transposition.
     constexpr double kQuantizeCycles = 3;
     constexpr double kStoreCycles = 2;
-    // The layers of a model evict each other's slabs.
+    // The rate from memory, since the layers of a model evict each other's slabs from the caches.
     constexpr double kSlabBytesPerCycle = 10;
-    // To write a slab to the L2 cache. Memory needs as long for a third of one, at its slowest.
+    // To expand a slab into the L2 cache. Memory at its slowest delivers a third of a slab in that
+    // time, so compression must save at least a third.
     constexpr double kExpandCycles = 130;
     constexpr double kMostKept = 2.0 / 3;
     // To move a piece of a block into its slab. Only products that are not bound pay that.
     constexpr double kFillCycles = 1;
-    // Bounds on memory for each stored element: the slabs, and the table of where they lie.
+    // These bound the memory for each stored element: the first for the slabs, and the second for
+    // the table of their offsets.
     constexpr double kMostBytes = 64;
     constexpr double kLeastDensity = 1.0 / 512;
     const auto [rows, cols] = problem_.block;
@@ -165,7 +168,8 @@ class SpmmModel {
       return;
     }
     SpmmCase given = case_for(kernel, 0);
-    // Every panel reads all weights again, so it takes as much of the L2 cache as they leave.
+    // Every panel reads all weights again, so a panel takes as much of L2 as the weights leave
+    // free.
     const Index tokens =
         std::clamp<Index>(target_.l2_bytes * 2 / 5 / token_bytes / kSlabTokens, 1, 8) * kSlabTokens;
     const double panels = real(ceil_div(width_, tokens));
@@ -179,7 +183,8 @@ class SpmmModel {
     const Index piece = problem_.by_columns || cols % kTermsInUnit != 0 ? 1
                         : cols == kTermsInUnit && rows % 4 == 0         ? 4 * kTermsInUnit
                                                                         : kTermsInUnit;
-    // Other blocks are packed on each call for the strips too.
+    // Filling counts only for blocks that the strips kernel reads in place. Other blocks are packed
+    // on each call either way.
     const double filling =
         piece > 1 && cols == kTermsInUnit ? blocks_ * real(rows * cols / piece) * kFillCycles : 0;
     const double copies =
@@ -250,7 +255,7 @@ class SpmmModel {
     return all;
   }
 
-  // Without `chunk_bytes`, the dense operand is read in place.
+  // A `chunk_bytes` of 0 means that the dense operand is read in place.
   void add_panel_tiling(std::vector<Tiling>& all, const SpmmKernel& kernel, Index vectors,
                         Index chunk_bytes) const {
     const Index all_vectors = ceil_div(width_, lanes_);
@@ -266,7 +271,8 @@ class SpmmModel {
     Tiling tiling = cache_tiles(kernel, given, chunk_bytes);
     const Index packed_bytes = std::min(tiling.chunk_cols, problem_.grid.cols) * given.depth *
                                vectors * target_.vector_bytes;
-    // In place, all panels' rows lie between, and crowd the caches like twice as many.
+    // In place, the other panels' rows lie in between, and crowd the caches as if they were twice
+    // as many.
     price_memory(given, real(packed_bytes) * (given.packs ? 1 : 2 * panels));
     const SpmmCost cost = kernel.cost(given);
 
@@ -299,12 +305,13 @@ class SpmmModel {
             .resident_cols = fitting(kResidentBytes, given.depth),
             // Sums that wait for the next chunk share L2 with the panel and the values.
             .chunked_band_rows = fitting(l2 / 4, given.rows),
-            // A transposing store wants long rows; any other wants its sums in the L1 cache.
+            // A transposing store needs a tall band, to write long rows. Any other store needs its
+            // sums in the L1 cache.
             .band_rows =
                 fitting(problem_.dense_transposed ? l2 / 8 : target_.l1_bytes / 3, given.rows)};
   }
 
-  // For a panel that spreads over `footprint` bytes.
+  // Sets the cycles of loads and copies, for a panel that spreads over `footprint` bytes.
   void price_memory(SpmmCase& given, double footprint) const {
     const double l2 = real(target_.l2_bytes);
     const double cache_lines = real(target_.vector_bytes) / kCacheLine;
@@ -438,7 +445,7 @@ SampledTiling choose_sampled_tiling(const CanonicalProblem& problem, const Targe
 }
 
 int useful_threads(double cycles, const Target& target) {
-  // Once there is a team, a further thread adds less to its start.
+  // Each thread after the second needs less work to pay off than starting the team did.
   const double starts = cycles / (kTeamCycles * sharing_slowdown());
   const double threads = std::max(starts, 2 + 2 * sharing_slowdown() * (starts - 2));
   return static_cast<int>(std::clamp(threads, 1.0, static_cast<double>(target.tiles)));

@@ -11,47 +11,51 @@
 
 namespace tilemul::cpu {
 
-/// Its rows and columns are counted in blocks.
+/// A kernel and its tile sizes. Rows and columns are counted in blocks.
 struct Tiling {
   const SpmmKernel* kernel = nullptr;
   /// Whether each thread copies its panels of the dense operand. Otherwise all read it in place, or
   /// from one shared copy if its type or strides require that.
   bool packs = false;
-  /// The width of a panel; or by column, how many columns take turns.
+  /// The width of a panel in vectors; or if by_column(), how many columns take turns on each step.
   Index vectors = 1;
   int tallest_supernode = 1;
-  /// Columns that are used up while they are in cache, and the most that a thread keeps packed.
+  /// The columns in a chunk, which is used up while it is in cache; and the most columns that a
+  /// thread keeps packed.
   Index chunk_cols = 0;
   Index resident_cols = 0;
-  /// Rows that are summed together: when the sum is cut into chunks, and when not.
+  /// The rows in a band, which are summed together: when the sum is cut into chunks, and when not.
   Index chunked_band_rows = 1;
   Index band_rows = 1;
-  /// The most values in a step. Those that must be converted for it then stay in the L2 cache.
+  /// The most values in a step. The limit keeps values that are packed step by step in the L2
+  /// cache.
   Index step_elements = 32768;
   /// The estimate for one thread's share.
   double cycles = 0;
-  /// The work of a row as such, in blocks.
+  /// The fixed cost of a block row, as a multiple of the cost of a block.
   double row_cost = 0;
   /// Whether bound slabs are kept without their zeros.
   bool compresses = false;
 
-  /// One column of the dense operand at a time, with the lanes along the block.
+  /// Whether the kernel takes one column of the dense operand at a time, with lanes along the
+  /// block.
   [[nodiscard]] bool by_column() const { return kernel->most_vectors == 0; }
-  /// Then the chunks are the spans of cpu/int8_limits.hpp, and a step lies in one.
+  /// For int8, the chunks are the spans of cpu/int8_limits.hpp, and a step lies within one span.
   [[nodiscard]] bool is_int8() const { return kernel->weights == DType::int8; }
-  /// Then `vectors` counts the tokens of a panel, and a step is a whole band.
+  /// For slabs, `vectors` counts the tokens of a panel, and a step is a whole band.
   [[nodiscard]] bool fills_slabs() const { return kernel->packing == Packing::slabs; }
 };
 
-/// For a thread that computes `width` columns of one in `parts` of the block rows: every way to do
-/// it, and the one with the lowest estimate.
+/// All possible tilings, and the one with the lowest estimate, for a thread that computes `width`
+/// columns of 1/`parts` of the block rows.
 std::vector<Tiling> candidate_tilings(const CanonicalProblem& problem, const Target& target,
                                       Index width, Index parts);
 Tiling choose_tiling(const CanonicalProblem& problem, const Target& target, Index width,
                      Index parts);
 
-/// One tiling serves all tasks: these are for a task of the mean width and length. A measured one
-/// is taken if this machine has it. What the chosen one needs of the system has been granted.
+/// The same for a schedule. One tiling serves all its tasks, so these assume a task of the mean
+/// width and length. `choose_tiling` prefers the `measured` tiling if this machine has it, and
+/// returns only a kernel that the system permits (see is_granted).
 std::vector<Tiling> candidate_tilings(const CanonicalProblem& problem, const Target& target,
                                       const Schedule& schedule);
 Tiling choose_tiling(const CanonicalProblem& problem, const Target& target,

@@ -1,7 +1,7 @@
 #pragma once
 
-// Intel's eight matrix registers. In assembly, since GCC's intrinsics take no template argument for
-// a register, and do not tell the compiler which memory they touch.
+// The eight matrix registers of Intel's AMX. This uses assembly because GCC's intrinsics take no
+// template argument for a register, and do not tell the compiler which memory they touch.
 
 #include <cstddef>
 #include <cstdint>
@@ -11,8 +11,8 @@
 namespace tilemul::cpu::simd {
 namespace {
 
-/// While it lives, registers 0–3 hold sums, `rows` × 16 floats; 4 and 5 the left operand, `rows` ×
-/// `depth` pairs; and 6 and 7 the right one, `depth` × 16 pairs.
+/// Configures the registers for its lifetime. 0–3 hold sums, `rows` × 16 floats. 4 and 5 hold the
+/// left operand, `rows` × `depth` pairs. 6 and 7 hold the right one, `depth` × 16 pairs.
 class MatrixRegisters {
  public:
   static constexpr int kSums = 4;
@@ -33,15 +33,16 @@ class MatrixRegisters {
     }
     asm volatile("ldtilecfg %0" : : "m"(shapes));
   }
-  /// Otherwise each switch of threads would save 8 KB more.
+  /// Releases the registers, or each context switch would have to save 8 KB more.
   ~MatrixRegisters() { asm volatile("tilerelease"); }
   MatrixRegisters(const MatrixRegisters&) = delete;
   MatrixRegisters& operator=(const MatrixRegisters&) = delete;
   MatrixRegisters(MatrixRegisters&&) = delete;
   MatrixRegisters& operator=(MatrixRegisters&&) = delete;
 
-  /// For many short uses, with no object: makes all registers whole, unless they are, since that
-  /// takes as long as eight products. They stay so until `release`, or until other code runs.
+  /// For many short uses, without an object: configures all registers at their full size. It checks
+  /// first, since configuring takes as long as eight products. The configuration lasts until
+  /// `release`, or until other code changes it.
   static void keep_whole() {
     constexpr std::uint64_t kBytes = 0x0040'0040'0040'0040;
     alignas(kRowBytes) static constexpr std::uint64_t kWhole[8] = {
@@ -76,7 +77,7 @@ class MatrixRegisters {
     asm volatile("tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(kTo), "i"(kLeft), "i"(kRight));
   }
 
-  /// For what is read once, and should not evict the rest from the L1 cache.
+  /// For data that is read once, and should not evict other data from the L1 cache.
   template <int kNumber>
   static void load_once(const std::byte* first, Index stride) {
     asm volatile("tileloaddt1 (%0,%1), %%tmm%c2"
@@ -84,7 +85,8 @@ class MatrixRegisters {
                  : "r"(first), "r"(stride), "i"(kNumber)
                  : "memory");
   }
-  /// Sums in int32, of unsigned bytes on the left and signed ones on the right, four for a pair.
+  /// Adds products of unsigned bytes on the left and signed bytes on the right to int32 sums. Four
+  /// bytes take the place of a pair.
   template <int kTo, int kLeft, int kRight>
   static void add_byte_product() {
     asm volatile("tdpbusd %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(kTo), "i"(kLeft), "i"(kRight));

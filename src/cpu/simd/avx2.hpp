@@ -55,7 +55,7 @@ struct F32 {
     return two[0] + two[1];
   }
 
-  // Within each half.
+  // These zips work within each 128-bit half.
   static Vec zip_low(Vec a, Vec b) { return _mm256_unpacklo_ps(a, b); }
   static Vec zip_high(Vec a, Vec b) { return _mm256_unpackhi_ps(a, b); }
   static Vec low_halves(Vec a, Vec b) { return _mm256_permute2f128_ps(a, b, 0x20); }

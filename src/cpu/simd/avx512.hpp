@@ -60,7 +60,7 @@ struct F32 {
   static Vec fraction(Vec x) {
     return _mm512_reduce_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
   }
-  /// value·2^⌊power⌋, or zero where that could be subnormal, and so slow.
+  /// value·2^⌊power⌋, or zero where the result could be subnormal, since subnormals are slow.
   static Vec scaled_unless_negligible(Vec value, Vec power) {
     return _mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(power, splat(-126), _CMP_NLT_UQ), value,
                                   power);
@@ -86,7 +86,7 @@ struct F32 {
   static __m256i to_halves(Float16 /*type*/, Vec value) {
     return _mm512_maskz_cvtps_ph(0xffff, value, _MM_FROUND_TO_NEAREST_INT);
   }
-  // By integer arithmetic even where there is an instruction, which would flush subnormals.
+  // Rounds with integer arithmetic, since the CPU's own conversion would flush subnormals to zero.
   static __m256i to_halves(BFloat16 /*type*/, Vec value) {
     const __m512i bits = _mm512_castps_si512(value);
     const __m512i odd = _mm512_and_si512(_mm512_srli_epi32(bits, 16), _mm512_set1_epi32(1));

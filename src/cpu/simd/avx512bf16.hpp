@@ -5,13 +5,13 @@
 namespace tilemul::cpu::simd {
 namespace {
 
-/// Operands hold two consecutive steps of the sum in each 32-bit lane; sums are floats.
-/// `Instruction` is the one that plain AVX-512 lacks.
+/// Operands hold two consecutive steps of the sum in each 32-bit lane, and sums are floats.
+/// `Instruction` supplies the dot product, which plain AVX-512 lacks.
 template <class Instruction>
 struct BFloat16Pairs : F32 {
   static Vec fma(Vec a, Vec b, Vec c) { return Instruction::add_products(c, a, b); }
 
-  /// The first `count` elements of two rows as pairs. Without `odd`, its half is zero.
+  /// Loads the first `count` elements of two rows as pairs. A null `odd` counts as a row of zeros.
   static Vec load_pairs(const BFloat16* even, const BFloat16* odd, int count) {
     const auto widened = [&](const BFloat16* row) {
       return _mm512_cvtepu16_epi32(_mm256_maskz_loadu_epi16(first(count), row));

@@ -1,6 +1,7 @@
 #pragma once
 
-// Dot products of bytes without an instruction for them: even and odd bytes are widened to 16 bits.
+// For dot products of bytes on CPUs without such an instruction: widens the even and the odd bytes
+// to 16 bits.
 
 #include <cstdint>
 

@@ -5,8 +5,8 @@
 
 namespace tilemul::cpu::kernels {
 
-/// A wrapper for complex numbers, on the vectors of the real wrapper V. They stay as they lie in
-/// memory, so a lane is a real and an imaginary part. A product is two multiply-adds:
+/// A wrapper for complex numbers, on the vectors of the real wrapper V. Numbers stay interleaved as
+/// in memory, so one lane here is two of V's. A product is two multiply-adds:
 ///
 ///     (a + ib)(x + iy)  =  [a, b]·[x, x]  +  [b, a]·[−y, y]
 template <class V>
@@ -16,8 +16,8 @@ struct ComplexOf {
   using Vec = typename V::Vec;
   static constexpr int kLanes = V::kLanes / 2;
   static constexpr int kRegisters = V::kRegisters;
-  /// A tile also holds each vector of the panel swapped, and two broadcasts: 4·4 + 8 + 2 of 32
-  /// registers, and 2·3 + 6 + 2 of 16.
+  /// Besides its sums, a tile holds each vector of the panel both plain and swapped, and two
+  /// broadcasts. That takes 4·4 + 8 + 2 of 32 registers, or 2·3 + 6 + 2 of 16.
   static constexpr int kTallestTile = kRegisters / 8;
   static constexpr int kWidestTile = kRegisters == 32 ? 4 : 3;
 

@@ -1,7 +1,7 @@
 #pragma once
 
-// The primitives that complex products need. Where numbers lie side by side, they are the real
-// ones on twice as many elements.
+// The primitives that complex products need. Where they can, they run the real primitive on twice
+// as many elements.
 
 #include "cpu/simd/copy.hpp"
 #include "cpu/simd/epilogue.hpp"
@@ -9,13 +9,13 @@
 
 namespace tilemul::cpu::kernels {
 
-/// Of contiguous rows.
+/// Views a complex matrix with contiguous rows as a real one that is twice as wide.
 template <class Ref>
 [[gnu::always_inline]] static inline Ref as_parts(const Ref& matrix) {
   return {matrix.data, real_type(matrix.dtype), 2 * matrix.row_stride, 1};
 }
 
-/// The target is complex.
+/// `to` must be complex; `from` may be real.
 template <class F32, class F64>
 static void copy_complex(const ConstMatrixRef& from, const MatrixRef& to, Index rows, Index cols) {
   if (is_complex(from.dtype) && from.col_stride == 1 && to.col_stride == 1 && cols > 1)
@@ -25,7 +25,7 @@ static void copy_complex(const ConstMatrixRef& from, const MatrixRef& to, Index 
       const auto* source = reinterpret_cast<const From*>(from.data);
       const Strides in{from.row_stride, from.col_stride};
       const Strides out{to.row_stride, to.col_stride};
-      // In bands, so that a transposition uses up the cache lines of both sides.
+      // Copies in bands of rows, so that a transposition uses whole cache lines on both sides.
       const Index band = cols == 1 ? rows : 8;
       for (Index top = 0; top < rows; top += band) {
         for (Index j = 0; j < cols; ++j) {

@@ -73,8 +73,8 @@ template <class V, class From, class To>
   });
 }
 
-// to[j][i] = from[i][j]. The side with the longer stride is the caller's array: it is walked along
-// its rows, which the hardware prefetches.
+// to[j][i] = from[i][j]. The side with the longer stride is taken to be the caller's array, and is
+// walked along its rows, so that the hardware prefetches them.
 template <class V, class From, class To>
 [[gnu::flatten, gnu::noinline]] static void transpose_rows(const From* from, Index from_stride,
                                                            To* to, Index to_stride, Index rows,
@@ -85,15 +85,16 @@ template <class V, class From, class To>
   const auto square = [&](Index i, Index j, Index end_i, Index end_j) {
     const From* source = from + i * from_stride + j;
     To* target = to + j * to_stride + i;
-    // A call costs as much as a small square.
+    // Small squares are inlined, since a call costs as much as transposing one.
     if (kLanes <= 4 && i + kLanes <= end_i && j + kLanes <= end_j)
       return transpose_whole_square<V>(source, from_stride, target, to_stride);
     transpose_square<V>(source, from_stride, target, to_stride,
                         static_cast<int>(smaller(kLanes, end_i - i)),
                         static_cast<int>(smaller(kLanes, end_j - j)));
   };
-  // Rows a power of two apart share one cache set and evict each other, so a vector that straddles
-  // two lines would fetch each twice: the first patch of a long row ends at a boundary.
+  // Rows a power of two apart share one cache set and evict each other, so vectors that straddle
+  // two lines would fetch each line twice. In long rows, the first patch is therefore cut short, so
+  // that the later ones are aligned.
   const auto walk = [](const auto* first, Index stride, Index count, Index length,
                        const auto& body) {
     for (Index top = 0; top < count; top += kPatch) {
@@ -114,7 +115,7 @@ template <class V, class From, class To>
        [&](Index j, Index i, Index end_j, Index end_i) { square(i, j, end_i, end_j); });
 }
 
-// Whether V loads the one type and stores the other, rounding at most once.
+// Whether one wrapper can load From and store To, rounding at most once.
 template <class From, class To>
 inline constexpr bool kVectorised = (sizeof(From) == 8) == (sizeof(To) == 8);
 

@@ -20,8 +20,8 @@ static typename V::Vec sigmoid(typename V::Vec x) {
   return (x < 0 ? small : one) / (one + small);
 }
 
-/// x·Φ(x) in place, for the standard normal distribution function Φ. The vectors take each step
-/// together, since one alone would only wait for its long chain of multiply-adds.
+/// Replaces x by x·Φ(x), where Φ is the standard normal distribution function. The vectors go
+/// through each step together, since a single one would stall on its long chain of multiply-adds.
 template <class V, int kCount>
 static void gelu(typename V::Vec* x) {
   using Vec = typename V::Vec;
@@ -32,8 +32,9 @@ static void gelu(typename V::Vec* x) {
           x[i], [](double value) { return __builtin_erfc(-value * 0.7071067811865476) / 2; });
     });
   } else {
-    // The binary logarithm of the tail, Φ(−|x|): fitted so that this errs by 1.1e-7 at most, and by
-    // 0.11% of itself. From kLargest on it rounds to −127, which makes the tail zero.
+    // A polynomial for log2 of the tail, Φ(−|x|). It is fitted so that the tail errs by at most
+    // 1.1e-7, and by at most 0.11% of itself. From kLargest on it rounds to −127, which makes the
+    // tail zero.
     constexpr float kLogarithm[] = {-1.05191245e-9F, 5.72963366e-8F,  -1.23267068e-6F,
                                     1.23983018e-5F,  -3.46489142e-5F, -5.47212141e-4F,
                                     7.64122745e-3F,  -0.0529121198F,  -0.459069729F,
@@ -93,11 +94,12 @@ static typename V::Vec activate(typename V::Vec x, Activation activation) {
   }
 }
 
-/// As many vectors as fill the registers with what GELU keeps of each.
+/// The number of vectors whose intermediate values in GELU just fill the registers.
 template <class V>
 static constexpr int kActivatedTogether = smaller(V::kLanes, V::kRegisters / 4);
 
-/// Through memory, since so many copies of each activation would crowd the caches.
+/// Not inlined, so the values pass through memory: a copy of every activation in each caller would
+/// crowd the caches.
 template <class V>
 [[gnu::flatten, gnu::noinline]] static void activate_and_store(const typename V::Vec* values,
                                                                Activation activation,
@@ -117,12 +119,12 @@ template <class V>
 template <class V>
 [[gnu::flatten]] static void apply_epilogue(const EpilogueKernelArgs& given) {
   using T = typename V::Scalar;
-  // A copy, which no store can change.
+  // A local copy, which the compiler need not reload after each store.
   const EpilogueKernelArgs args = given;
   const typename V::Vec alpha = V::splat(static_cast<T>(args.alpha));
   const typename V::Vec beta = V::splat(static_cast<T>(args.beta));
   for (Index row = 0; row < args.rows; ++row) {
-    // Of so many vectors, each with `count` elements.
+    // Applies the epilogue to kVectors vectors, each with `count` elements.
     const auto finish = [&]<int kVectors>(Constant<kVectors>, Index col, int count) {
       typename V::Vec values[kVectors];
       const auto combine = [&](const EpilogueOperand& operand, const auto& step) {

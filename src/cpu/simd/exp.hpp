@@ -41,7 +41,7 @@ struct ExpConstants<double> {
   static constexpr double kShifter = 0x1.8p52 + 1023;
   static constexpr double kLn2High = 0x1.62e42feep-1;
   static constexpr double kLn2Low = 0x1.a39ef35793c76p-33;
-  // Taylor's, whose next term is below 5e-18.
+  // The Taylor series. The first term that is left out is below 5e-18.
   static constexpr double kSeries[] = {1.0 / 6227020800,
                                        1.0 / 479001600,
                                        1.0 / 39916800,
@@ -58,7 +58,7 @@ struct ExpConstants<double> {
                                        1};
 };
 
-/// x = n·ln 2 + rest, for x up to 80; below kLowest, x counts as that.
+/// Splits x into n·ln 2 + rest, for x up to 80. An x below kLowest counts as kLowest.
 template <class V>
 struct Reduced {
   using Vec = typename V::Vec;
@@ -93,8 +93,8 @@ static typename V::Vec exp_of_negative(typename V::Vec x) {
              : polynomial<V>(reduced.rest, Constants::kSeries) * reduced.two_to_n;
 }
 
-/// e^(x·scale) for a product up to a few units. Where it saves instructions, the exponent is
-/// rounded once more, which shows only in results far from 1.
+/// e^(x·scale), where x·scale is negative or at most a few units. Where that saves instructions,
+/// the exponent is rounded once more, which shows only in results far from 1.
 template <class V>
 static typename V::Vec exp_of_scaled(typename V::Vec x, double scale) {
   if constexpr (requires { V::fraction(x); }) {
@@ -108,7 +108,7 @@ static typename V::Vec exp_of_scaled(typename V::Vec x, double scale) {
   }
 }
 
-/// With a small relative error near zero too.
+/// The relative error is small even near zero.
 template <class V>
 static typename V::Vec hyperbolic_tangent(typename V::Vec x) {
   using Vec = typename V::Vec;

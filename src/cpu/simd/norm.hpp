@@ -5,7 +5,8 @@
 
 namespace tilemul::cpu::kernels {
 
-/// The row stays in the L1 cache, so the variance can afford its own pass, which is the exact way.
+/// The variance takes a second pass, which is the accurate way, and cheap since the row stays in
+/// L1.
 template <class V>
 [[gnu::flatten]] static void normalize_row(const NormArgs& args, Index row) {
   using T = typename V::Scalar;

@@ -1,14 +1,16 @@
 #pragma once
 
-// A wrapper names a vector type and the few operations that have no operator. Wrappers have
-// internal linkage, and so has every template that is instantiated with one: the linker can never
-// hand a function compiled with one file's instruction-set flags to another file.
+// A *wrapper* names an instruction set's vector type, and the few operations that have no operator.
+// Wrappers have internal linkage, and so does every template that is instantiated with one. The
+// linker therefore never hands one file a function that was compiled with another file's
+// instruction-set flags.
 //
-// Optional members, which vectors.hpp otherwise supplies: load_first and store_first. A
-// wrapper whose vector is a whole cache line may also have stream, a store past the caches. One
-// with pinned, which holds a value in a register at that point, gets the kernel spmm_groups.
-// One with fraction and scaled_unless_negligible gets a shorter exponential in attention.
-// One whose zips stay within the halves of a vector must have low_halves and high_halves.
+// Optional members:
+// - load_first and store_first, for which vectors.hpp has fallbacks.
+// - stream, a store that bypasses the caches, if a vector is a whole cache line.
+// - pinned, which forces a value into a register at that point. It enables the kernel spmm_groups.
+// - fraction and scaled_unless_negligible, which give attention a shorter exponential.
+// - low_halves and high_halves, which are required if the zips stay within the halves of a vector.
 
 #include "matrix/scalar.hpp"
 
@@ -65,7 +67,7 @@ struct Portable {
     return value[0] + value[1];
   }
 
-  /// The lanes of a and b in turn, from their first or their second halves.
+  /// Interleaves the lanes of the first halves of a and b, or of their second halves.
   static Vec zip_low(Vec a, Vec b) { return zip(a, b, 0); }
   static Vec zip_high(Vec a, Vec b) { return zip(a, b, kLanes / 2); }
 

@@ -6,11 +6,11 @@
 namespace tilemul::cpu::kernels {
 namespace {
 
-/// Requests the cache lines of a PrefetchHint, the same share at each of so many turns.
+/// Prefetches the cache lines of a PrefetchHint, in equal shares over `turns` calls of take_turn.
 ///
 /// A request holds one of the L1 cache's few buffers until its line arrives, and the multiplication
-/// needs those too. So the requests take turns on several runs of rows, each in pages of its own:
-/// the L2 cache's prefetcher then runs ahead in all of them, and most requests end early.
+/// needs those buffers too. So the requests alternate between several runs of rows, each in its own
+/// pages. The L2 cache's prefetcher then runs ahead in every run, and most requests finish early.
 class Prefetcher {
  public:
   Prefetcher(const PrefetchHint& rows, Index turns) {
@@ -21,7 +21,7 @@ class Prefetcher {
     Index run = (rows.rows + kStreams - 1) / kStreams;
     if (apart > 0 && run * apart < kPage) run = smaller(rows.rows, (kPage + apart - 1) / apart);
     const auto first = reinterpret_cast<std::uintptr_t>(rows.first);
-    // The last run may pass the rows, which is harmless.
+    // The last run may reach past the last row, which is harmless for a prefetch.
     streams_ = streams_left_ = (rows.rows + run - 1) / run;
     step_ = run * rows.stride;
     lines_ = lines_left_ = (rows.length + kCacheLine - 1) / kCacheLine;

@@ -24,16 +24,16 @@ struct RegisterTile {
     each([&](int i, int v) { store<V>(to + i * stride + v * sizeof(Vec), sums[i][v]); });
   }
 
-  /// Adds the outer product of a strided column and the vectors row(0) … row(kVectors − 1).
-  /// Unrolled steps that use every register must be pinned, or the compiler mingles and spills
-  /// them.
+  /// Adds the outer product of a strided column and the vectors row(0) … row(kVectors − 1). Set
+  /// kPinned for unrolled steps that use every register, or the compiler interleaves the steps and
+  /// spills.
   template <bool kPinned = false, class Row>
   void add(const std::byte* column, Index stride, const Row& row) {
     if constexpr (kIsWide) {
       decltype(load_splat<V>(column)) elements[kRows];
       unrolled<kRows>([&](int i) { elements[i] = load_splat<V>(column + i * stride); });
       unrolled<kVectors>([&](int v) {
-        // Or it would be loaded again for each row.
+        // Pinned, or the compiler would load it again for each row.
         const Vec dense = pin<(kRows > 1)>(load<V>(row(v)));
         unrolled<kRows>([&](int i) { sums[i][v] = V::fma(dense, elements[i], sums[i][v]); });
       });

@@ -77,7 +77,7 @@ template <class V>
   return any == 0;
 }
 
-/// Each lane keeps its own column's bits, so they need no transposing.
+/// Each lane holds the bits of its own column, so the bits need no transposing.
 template <class V>
 [[gnu::flatten]] static void hide_columns(const Panel& scores, const std::uint64_t* visible) {
   using Bits = LaneBits<V>;
@@ -100,12 +100,12 @@ template <class V>
 [[gnu::flatten]] static bool may_be_non_finite(const ConstMatrixRef& matrix, Index rows,
                                                Index cols) {
   using T = typename V::Scalar;
-  // Without gaps, short rows make one long one.
+  // Rows without gaps between them are treated as one long row.
   if (matrix.row_stride == cols) {
     cols *= rows;
     rows = smaller<Index>(rows, 1);
   }
-  // Sums keep any NaN or infinity. One that overflows is a false alarm.
+  // A NaN or an infinity makes the sum non-finite. A sum that overflows is only a false alarm.
   typename V::Vec sums[4] = {};
   for (Index row = 0; row < rows; ++row) {
     const T* first = reinterpret_cast<const T*>(matrix.data) + row * matrix.row_stride;

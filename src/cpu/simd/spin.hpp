@@ -1,6 +1,6 @@
 #pragma once
 
-// The machine's limit: multiply-adds that wait for nothing.
+// Independent multiply-adds in registers, for measuring the CPU's peak rate.
 
 #include "cpu/simd/vectors.hpp"
 

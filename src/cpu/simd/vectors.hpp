@@ -1,7 +1,8 @@
 #pragma once
 
-// What all kernels build on a wrapper V. Kernel headers call no function with external linkage, not
-// even std::min: its one surviving copy might hold instructions that the CPU lacks.
+// Helpers that all kernels use on top of a wrapper V (see portable.hpp). Kernel headers call no
+// function with external linkage, not even std::min: the linker keeps only one copy of it, which
+// might hold instructions that the CPU lacks.
 
 #include <cstddef>
 #include <utility>
@@ -61,7 +62,8 @@ template <int kMost, class Body>
   body(Constant<kMost>{});
 }
 
-/// The next of the fewest, most even parts of at most `most` that make up `remaining`.
+/// The size of the next part, when `remaining` is cut evenly into the fewest parts of at most
+/// `most`.
 static constexpr int even_part(int remaining, int most) {
   if (remaining <= most) return remaining;
   const int parts = (remaining + most - 1) / most;
@@ -86,7 +88,7 @@ template <class V>
   return V::splat(unit);
 }
 
-/// Or the compiler might load it again for each use.
+/// Keeps a value in a register, where the compiler might otherwise load it again for each use.
 template <class Vec>
 [[gnu::always_inline]] static inline Vec in_register(Vec value) {
 #ifdef __AVX2__
@@ -138,7 +140,8 @@ template <class V, int kSide>
   });
 }
 
-/// Where zips stay within the halves of a vector, the square's two far quarters swap first.
+/// If the wrapper's zips stay within the halves of a vector, the square's two off-diagonal quarters
+/// are swapped first.
 template <class V>
 [[gnu::always_inline]] static inline void transpose(typename V::Vec (&rows)[V::kLanes]) {
   if constexpr (requires { V::low_halves(rows[0], rows[0]); }) {
@@ -156,8 +159,8 @@ template <class V>
 }
 
 /// Lane i of the result is the sum of all lanes of rows[i], for kCount up to kLanes. Each round
-/// halves the vectors, so a sum takes about three instructions, and not 2·log2(kLanes).
-/// The recursion takes the vectors kStep·i + kFirst, and interleaves their lanes.
+/// halves the number of vectors, so a sum takes about three instructions instead of 2·log2(kLanes).
+/// A recursive call takes the vectors kStep·i + kFirst, and interleaves their lanes.
 template <class V, int kCount, int kStep = 1, int kFirst = 0>
 [[gnu::always_inline]] static inline typename V::Vec lane_sums(const typename V::Vec* rows) {
   if constexpr (kStep == V::kLanes) {
