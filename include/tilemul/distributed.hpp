@@ -12,56 +12,65 @@
 
 namespace tilemul {
 
+/// Options of DistributedMatrix::scatter.
 struct ScatterOptions {
-  /// The rank that has the matrix, whole operands and whole results.
+  /// The rank that holds the whole matrix, and any whole operands and results.
   int root = 0;
-  /// Called on the root alone.
+  /// Assigns the block rows to ranks. Only the root calls it.
   Partitioner partitioner{};
+  /// These two are passed to the partitioner, as in PartitionOptions.
   double tolerance = 0.05;
   std::uint64_t seed = 0;
-  /// On this rank. By default OpenMP's number.
+  /// The number of threads on this rank. By default OpenMP's number.
   std::optional<int> threads{};
 };
 
-/// One rank's vertices of a hypergraph that no rank holds whole. All nets weigh the same.
+/// One rank's part of a hypergraph that no rank holds whole. All nets have the same weight.
 struct HypergraphShare {
-  /// Numbers in the whole, as are those of the nets.
+  /// This rank's vertices. Vertices and nets have the numbers that they have in the whole
+  /// hypergraph.
   std::vector<std::int32_t> vertices{};
+  /// The weight of each of those vertices.
   std::vector<Index> weights{};
-  /// Vertex i of this share is in nets[starts[i]] up to nets[starts[i + 1]].
+  /// Vertex i of this share belongs to the nets from nets[starts[i]] up to, but not including,
+  /// nets[starts[i + 1]].
   std::vector<Index> starts{0};
   std::vector<std::int32_t> nets{};
 };
 
-/// Called on all ranks together: the new rank of each vertex of this rank's share. If it
-/// communicates, it must first make its checks under agree().
+/// Returns the new rank of each vertex in this rank's share. All ranks call it together. If it
+/// communicates, it must first run its checks inside agree().
 using Repartitioner =
     std::function<std::vector<int>(const HypergraphShare& share, Exchange& exchange)>;
 
+/// Options of DistributedMatrix::from_local.
 struct LocalOptions {
-  /// Which block rows of the whole matrix these are, ascending. By default the ranks' rows follow
-  /// one another.
+  /// The numbers that this rank's block rows have in the whole matrix, in ascending order. By
+  /// default each rank's rows follow those of the rank before it.
   std::optional<std::vector<Index>> block_rows{};
-  /// The block columns whose rows of an operand this rank will hold, ascending. By default they
-  /// follow the rows.
+  /// Which rows of an operand this rank will hold, given as block columns of the matrix in
+  /// ascending order. By default they are placed according to the matrix's rows.
   std::optional<std::vector<Index>> block_cols{};
-  /// Moves the rows to other ranks.
+  /// If set, it chooses a new rank for each block row, and the rows move there.
   Repartitioner repartitioner{};
-  /// The rank that has whole operands and results, for those who use them.
+  /// The rank that holds whole operands and results, in scatter_operand() and gather_result().
   int root = 0;
+  /// The number of threads on this rank. By default OpenMP's number.
   std::optional<int> threads{};
 };
 
-/// One product, as each rank sees it.
+/// The work and the communication of one distributed product.
 struct DistributedReport {
+  /// One rank's share of the product.
   struct Rank {
-    /// Its rows of the result, and of the operand.
+    /// How many rows of the result, and how many rows of the operand, the rank holds.
     Index rows = 0;
     Index columns = 0;
+    /// The number of blocks that it stores.
     Index blocks = 0;
-    /// Stored elements × size.
+    /// Its stored elements times `size`.
     Index work = 0;
-    /// Ranks that it sends to or receives from.
+    /// The number of ranks that it sends to or receives from.
     Index neighbours = 0;
     Index bytes_sent = 0;
     Index bytes_received = 0;
@@ -69,78 +78,95 @@ struct DistributedReport {
     friend bool operator==(const Rank&, const Rank&) = default;
   };
 
+  /// The number of columns of the operand.
   Index size = 0;
-  /// The most work on a rank ÷ the mean; 1 without work.
+  /// The busiest rank's work divided by the mean, or 1 if there is no work.
   double imbalance = 1;
-  /// The sum of `bytes_sent`.
+  /// The sum of `bytes_sent` over all ranks.
   Index exchange_bytes = 0;
   std::vector<Rank> per_rank{};
 
   friend bool operator==(const DistributedReport&, const DistributedReport&) = default;
 };
 
-/// A matrix whose block rows are spread over the ranks of an exchange: a cheap handle.
+/// A matrix whose block rows are spread over the ranks of an Exchange. It is a cheap handle.
 ///
-/// Each rank holds some rows of an operand and of a result, in ascending order. In a square matrix
-/// they are the same rows, so a result is the next operand. Operands are [rows, size] or vectors,
-/// on the host, with any strides.
+/// Each rank holds some rows of an operand and some rows of a result, in ascending order. For a
+/// square matrix these are the same rows, so a result can be the next operand. Operands are
+/// [rows, size] or vectors, on the host, with any strides.
 ///
-/// All ranks must make the *collective* calls in the same order. Bad input on one of them is then
-/// an error on all, which names the rank; no output has been touched, and the matrix stays usable.
+/// All ranks must make the calls that are marked *collective*, in the same order. Bad input on one
+/// rank raises an error on all of them, which names that rank. The outputs are then untouched, and
+/// the matrix stays usable.
 class DistributedMatrix {
  public:
-  /// Collective. Only the root's `whole` is read.
+  /// Collective: partitions the root's matrix, and sends each rank its rows. Only the root's
+  /// `whole` is read.
   static DistributedMatrix scatter(const std::optional<BlockMatrix>& whole,
                                    std::shared_ptr<Exchange> exchange,
                                    const ScatterOptions& options = {});
-  /// Collective. `local` has this rank's rows, which may be none, and all columns.
+  /// Collective: builds the matrix from rows that the ranks already hold. `local` has this rank's
+  /// rows, which may be none, and all the columns.
   static DistributedMatrix from_local(const BlockMatrix& local, std::shared_ptr<Exchange> exchange,
                                       const LocalOptions& options = {});
 
-  /// These are swapped if the matrix is transposed.
+  /// The shape of the whole matrix. Rows and columns are swapped if it is transposed.
   [[nodiscard]] Shape shape() const;
+  /// How many rows of a result, and how many rows of an operand, this rank holds.
   [[nodiscard]] Shape local_shape() const;
-  /// The rows of a result, and of an operand, that this rank holds.
+  /// The rows of a result that this rank holds.
   [[nodiscard]] std::vector<Index> rows() const;
+  /// The rows of an operand that this rank holds.
   [[nodiscard]] std::vector<Index> columns() const;
 
+  /// The type of the values.
   [[nodiscard]] DType dtype() const { return values_.dtype; }
+  /// Whether the matrix is the transpose of what is stored.
   [[nodiscard]] bool is_transposed() const { return transposed_; }
+  /// The rank that holds whole operands and results.
   [[nodiscard]] int root() const;
+  /// The engine that carries the matrix's messages.
   [[nodiscard]] Exchange& exchange() const;
-  /// A flag on the same set-up and values.
+  /// The transpose. It shares the distribution and the values, and only flips is_transposed().
   [[nodiscard]] DistributedMatrix transposed() const;
 
-  /// This rank's blocks, [blocks, block rows, block cols], which each product reads anew. Those
-  /// that need no other rank come first.
+  /// This rank's blocks, [blocks, block rows, block cols]. Each product reads them anew. The blocks
+  /// that need no data from another rank come first.
   [[nodiscard]] const ConstView& values() const { return values_; }
-  /// The block row and block column of each, in the whole matrix as it is stored.
+  /// The block row and block column of each block of values(), in the whole matrix as it is stored.
   [[nodiscard]] std::vector<std::array<Index, 2>> coordinates() const;
-  /// Borrows blocks in that order, of any type. The next collective call checks them.
+  /// The same matrix with other values on this rank. It borrows `values`, which are in the order of
+  /// values() and may have any type. The next collective call checks them.
   [[nodiscard]] DistributedMatrix with_local_values(const ConstView& values) const;
-  /// Collective: copies new values from where the first ones were given, and in their order. A rank
-  /// that gave none passes none. The set-up is shared.
+  /// Collective: a matrix with a copy of new values, which shares this one's distribution. Each
+  /// rank passes the blocks that it gave to scatter() or from_local(), in the same order. A rank
+  /// that gave none passes nothing.
   [[nodiscard]] DistributedMatrix with_values(const std::optional<ConstView>& values) const;
-  /// Collective: the way back, for blocks in the order of values().
+  /// Collective: the reverse of with_values(). It takes blocks in the order of values(), and
+  /// returns them on the ranks that first gave them, in their first order.
   [[nodiscard]] Array collect_values(const ConstView& local) const;
 
-  /// Collective: out = matrix · operand. A bias is for this rank's rows. Of the context, only the
-  /// parallel-for is used.
+  /// Collective: out = matrix · operand, where each rank passes its own rows of both. A bias covers
+  /// only this rank's rows. Of the context, only `parallel_for` is used.
   void matmul(const ConstView& operand, const View& out, const Epilogue& epilogue = {},
               const Context& context = {}) const;
-  /// Collective: lhs · rhsᵀ on the pattern, in the order of values(). `lhs` is spread as a result
-  /// and `rhs` as an operand, so this is the gradient of the values.
+  /// Collective: computes lhs · rhsᵀ on the pattern, and writes it in the order of values(). `lhs`
+  /// is distributed like a result and `rhs` like an operand, so this gives the gradient of the
+  /// values.
   void sample(const ConstView& lhs, const ConstView& rhs, const View& out,
               const Context& context = {}) const;
 
-  /// Collective: this rank's rows of the root's operand. Only the root's `whole` is read.
+  /// Collective: distributes the root's operand, and returns this rank's rows of it. Only the
+  /// root's `whole` is read.
   [[nodiscard]] Array scatter_operand(const std::optional<ConstView>& whole) const;
-  /// Collective: the whole result on the root, and nothing elsewhere.
+  /// Collective: returns the whole result on the root, and nothing on the other ranks.
   [[nodiscard]] std::optional<Array> gather_result(const ConstView& local) const;
 
-  /// A prediction for all ranks, which any rank can make alone.
+  /// Predicts every rank's work and messages for an operand of `size` columns. It is not
+  /// collective.
   [[nodiscard]] DistributedReport report(Index size = 1) const;
-  /// What this rank put into the messages of the last product on this set-up.
+  /// The bytes that this rank sent in the last product. Matrices that share a distribution share
+  /// this count.
   [[nodiscard]] Index bytes_sent() const;
 
  private:

@@ -8,15 +8,17 @@
 
 namespace tilemul {
 
-/// A matrix as a list of elements, in any order. Repeats add up; zeros count as stored.
+/// A matrix as a list of elements in any order: entry i is values[i] at (rows[i], cols[i]).
+/// Repeated entries add up, and a listed zero counts as stored.
 struct Entries {
   Shape shape;
   std::vector<std::int32_t> rows{};
   std::vector<std::int32_t> cols{};
   std::vector<double> values{};
-  /// For integers: a sum of repeats that float64 would round is then an error.
+  /// If true, it is an error when float64 would round the sum of repeated entries. Meant for
+  /// integer data.
   bool exact_sums = false;
-  /// Of a complex matrix, whose `values` are the real parts.
+  /// The imaginary parts of a complex matrix. `values` then holds the real parts.
   std::optional<std::vector<double>> imaginary{};
 };
 

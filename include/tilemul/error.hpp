@@ -48,7 +48,7 @@ class CapacityError : public Error {
   CapacityError(const std::string& message, std::int64_t needed_bytes)
       : Error(message), needed_bytes_(needed_bytes) {}
 
-  /// With this much on each tile, the same request succeeds.
+  /// The memory that each tile needs for the same request to succeed.
   [[nodiscard]] std::int64_t needed_bytes() const { return needed_bytes_; }
 
  private:

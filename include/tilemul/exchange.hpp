@@ -9,10 +9,12 @@
 
 namespace tilemul {
 
-/// What a DistributedMatrix needs of a message-passing engine. mpi.hpp has one.
+/// The interface through which a DistributedMatrix passes messages between ranks. mpi.hpp has an
+/// implementation for MPI.
 class Exchange {
  public:
-  /// To or from another rank, and never empty.
+  /// A buffer to send to `rank`, or to receive from it. `rank` is never the calling rank, and the
+  /// buffer is never empty.
   struct Message {
     int rank;
     std::span<std::byte> bytes;
@@ -23,23 +25,27 @@ class Exchange {
   Exchange& operator=(const Exchange&) = delete;
   virtual ~Exchange() = default;
 
+  /// The number of this rank, from 0.
   [[nodiscard]] virtual int rank() const = 0;
+  /// How many ranks there are.
   [[nodiscard]] virtual int ranks() const = 0;
-  /// Anything longer is split.
+  /// The most bytes in one message. The library splits longer ones.
   [[nodiscard]] virtual Index longest_message() const { return Index{1} << 30; }
 
-  /// Collective: each value becomes the largest that any rank has in its place.
+  /// Collective: replaces each value by its maximum over all ranks.
   virtual void maximum(std::span<Index> values) = 0;
-  /// Collective: rank r gets `sent[r]`, and its value for this rank goes to `received[r]`.
+  /// Collective: sends `sent[r]` to each rank r, and stores the value from rank r in `received[r]`.
   virtual void all_to_all(std::span<const Index> sent, std::span<Index> received) = 0;
-  /// Returns at once. Between two ranks, messages meet in the order of these lists.
+  /// Starts the transfers, and returns at once. Between two ranks, sends and receives are matched
+  /// in the order of these lists.
   virtual void start(std::span<const Message> sends, std::span<const Message> receives) = 0;
-  /// Returns when all that was started has ended.
+  /// Returns when all transfers that were started have finished.
   virtual void wait() = 0;
 };
 
-/// Collective: calls `work`, if any. If it throws on any rank, or if the ranks differ in `action`,
-/// this throws on all, with the rank and the cause. It also reaches ranks that wait in a call of a
+/// Collective: calls `work`, if given, and makes sure that it succeeded on every rank. If it throws
+/// on any rank, or if the ranks pass different `action`s, all ranks throw an error that gives the
+/// rank and the cause. The error also reaches ranks that are waiting in a call of a
 /// DistributedMatrix on the same exchange.
 void agree(Exchange& exchange, std::string_view action, const std::function<void()>& work = {});
 

@@ -14,8 +14,9 @@ namespace tilemul {
 
 /// Borrowed integers that say where each group of rows ends. The first group starts at row 0.
 ///
-/// On the host, ends that are negative, fall or pass the last row are an ArgumentError. On a CUDA
-/// device nothing can be raised: each counts as the greatest so far, held within the rows.
+/// On the host, it is an ArgumentError if an end is negative, is less than the one before, or lies
+/// past the last row. On a CUDA device no error can be raised. There each end is replaced by the
+/// greatest so far, and clamped to the rows.
 struct GroupEnds {
   // NOLINTBEGIN(google-explicit-constructor)
   GroupEnds(std::span<const std::int32_t> ends)
@@ -34,30 +35,32 @@ struct GroupEnds {
   const void* data;
   Index count;
   bool is_64_bit;
-  /// In integers.
+  /// The distance from one end to the next, in integers and not bytes.
   Index stride = 1;
   int device = kHost;
 };
 
-/// E matrices of K×N: a dense [E, K, N] with any strides; a sparse matrix whose pattern has E
-/// groups; or one pattern with a batch of values, [E, num_blocks, block rows, block cols].
+/// The weights of E experts, each a K×N matrix. They take one of three forms: a dense [E, K, N]
+/// with any strides; a sparse matrix whose pattern has E groups; or one pattern with a batch of
+/// values, [E, num_blocks, block rows, block cols].
 using Experts = std::variant<ConstView, BlockMatrix, QuantizedMatrix>;
 
-/// out[rows] = x[rows]·w[e] + bias[e], for the rows from ends[e − 1] up to ends[e]. `x` is [T, K],
-/// `out` [T, N] and `bias` [E, N]; the last two may have any float type. Rows after the last end
-/// become zero.
+/// Multiplies each group of rows by its own expert: out[rows] = x[rows]·w[e] + bias[e], for the
+/// rows from ends[e − 1] up to ends[e]. Rows after the last end become zero. `x` is [T, K], `out`
+/// is [T, N] and `bias` is [E, N]. `out` and `bias` may have any float type.
 ///
-/// It runs where its operands are, and `ends` may be on the host in either case. The bits do not
-/// depend on the number of threads. The context's workspace is not used.
+/// The product runs on the device of its operands, and `ends` may always be on the host. The result
+/// has the same bits for any number of threads. The context's workspace is not used.
 void grouped_matmul(const ConstView& x, const Experts& w, const GroupEnds& ends, const View& out,
                     const std::optional<ConstView>& bias = {}, const Target& target = Target::cpu(),
                     const Context& context = {});
 
-/// The shape that `out` must have, or the error that the product would raise about the shapes.
+/// The shape that `out` must have. Shapes that do not fit raise the same error as in the product.
 Dims grouped_matmul_shape(const Dims& x, const Experts& w);
 
-/// The gradient of the experts, x[rows]ᵀ·dy[rows] for each group, which is zero for an empty one.
-/// `out` is [E, K, N]; or with a K×N pattern, the values of such experts as above.
+/// The gradient of the experts' weights: x[rows]ᵀ·dy[rows] for each group, and zero for an empty
+/// group. `out` is [E, K, N]. With a K×N `pattern`, `out` is instead the values of sparse experts
+/// on that pattern, in the form that Experts describes.
 void grouped_matmul_grad(const ConstView& x, const ConstView& dy, const GroupEnds& ends,
                          const View& out, const std::optional<Pattern>& pattern = {},
                          const Target& target = Target::cpu(), const Context& context = {});

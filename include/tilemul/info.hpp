@@ -8,21 +8,26 @@
 
 namespace tilemul {
 
+/// The library's version.
 std::string_view version();
 
+/// What this build and this machine can do with CUDA.
 struct CudaInfo {
-  /// The version of CUDA and the architectures that were compiled in; empty without nvcc.
+  /// The version of CUDA and the architectures that were compiled in. Empty in a build without
+  /// CUDA.
   std::string build{};
-  /// Those that this build can run on.
+  /// The GPUs that this build can run on.
   std::vector<Gpu> devices{};
-  /// Why there are none.
+  /// If `devices` is empty, the reason.
   std::string missing{};
 };
 
+/// Looks for usable GPUs. It is no error if there are none.
 CudaInfo cuda_info();
 
-/// Times the multiply-add instruction that kernels for `dtype` use, from registers, on all of the
-/// target's threads for about `seconds`, and returns GFLOP/s: the limit for any product.
+/// Measures the CPU's peak rate in GFLOP/s, which no product can exceed. It runs the multiply-add
+/// instruction that the kernels for `dtype` use, on registers alone, on all of the target's threads
+/// for about `seconds`.
 double measure_peak_gflops(DType dtype = DType::float32, const Target& target = Target::cpu(),
                            double seconds = 0.05);
 

@@ -2,9 +2,9 @@
 
 namespace tilemul {
 
-/// Long calls on the CPU call `check` now and then, on the thread that called them and with no lock
-/// held. What it throws ends the call, and leaks nothing; an output may be partly written. There is
-/// one check for the process; null removes it.
+/// Sets a function that long calls on the CPU run now and then, on the calling thread and with no
+/// lock held. If `check` throws, the call ends with that exception and leaks nothing, but an output
+/// may be partly written. The process has one such function, and null removes it.
 void set_interrupt_check(void (*check)());
 
 }  // namespace tilemul

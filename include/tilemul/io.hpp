@@ -9,42 +9,53 @@
 
 namespace tilemul {
 
+/// How a file becomes a matrix.
 struct ReadOptions {
-  /// A block that is named is stored whole. By default choose_block() picks one, and the pattern
-  /// has exactly the file's entries. Mask text needs a block.
+  /// The block shape. If it is given, the blocks are stored whole. If not, choose_block() picks
+  /// one, and the pattern has exactly the file's entries. Mask text needs it to be given.
   std::optional<Shape> block{};
-  /// By default float64, and then an integer that it cannot hold is an error, not rounded. For a
-  /// complex file, complex128.
+  /// The type of the values. The default is float64, or complex128 for a complex file. If no type
+  /// is given, an integer that float64 cannot hold is an error, and is not rounded.
   std::optional<DType> dtype{};
-  /// The free dimension to choose the block for.
+  /// The free dimension that the block is chosen for, as in Workload.
   std::optional<Index> size{};
 };
 
-/// Matrix Market (.mtx), the Deep Learning Matrix Collection's (.smtx) and mask text (.txt). The
-/// last two hold no values: reading gives ones, and writing refuses a matrix with any others.
+/// The text formats: Matrix Market (.mtx), that of the Deep Learning Matrix Collection (.smtx), and
+/// mask text (.txt). The last two hold no values. Reading them gives ones, and writing a matrix
+/// with any other value is an error.
 enum class TextFormat : std::uint8_t { matrix_market, smtx, mask };
 
-/// The extension names the format. With any other than .smtx, a Matrix Market banner does too.
-/// A .safetensors file from Python keeps its own block and, unless one is named, its type.
+/// Reads a matrix in the format that the file's extension names. A .txt file with a Matrix Market
+/// banner is read as Matrix Market, and so is any file with an unknown extension.
+///
+/// It also reads the .safetensors files that Python writes. These keep their own block, and their
+/// own type unless `options` gives one.
 BlockMatrix read(const std::filesystem::path& path, const ReadOptions& options = {});
-/// A .safetensors file with an int8 matrix. Both readers need a build that found nlohmann/json.
+/// Reads an int8 matrix from a .safetensors file. Here and in read(), that format needs a build
+/// that found nlohmann/json.
 QuantizedMatrix read_quantized(const std::filesystem::path& path);
-/// The file appears whole or not at all.
+/// Writes a matrix in the text format that the extension names. The file appears whole or not at
+/// all.
 void write(const std::filesystem::path& path, const BlockMatrix& matrix);
 
-/// The same for text that is not in a plain file. Errors start with `source`, and give the line.
+/// These two read text from a stream or a string. Error messages start with `source`, and give the
+/// line.
 BlockMatrix read(std::istream& stream, TextFormat format, std::string_view source,
                  const ReadOptions& options = {});
 BlockMatrix parse(std::string_view text, TextFormat format, std::string_view source,
                   const ReadOptions& options = {});
+/// Writes a matrix to a stream as text.
 void write(std::ostream& stream, const BlockMatrix& matrix, TextFormat format);
 
-/// What the text lists, by row and then by column, in memory that does not depend on its sides.
+/// Reads the entries that the text lists, sorted by row and then by column. The memory that this
+/// takes does not depend on the matrix's shape.
 Entries read_entries(std::istream& stream, TextFormat format, std::string_view source,
                      const ReadOptions& options = {});
 
-/// The readers' limit, by which a small file cannot ask for gigabytes: at most 2^25 block rows, and
-/// 16 more for each entry. Beyond it, a FileError that starts with `source`.
+/// Applies the readers' limit, which stops a small file from asking for gigabytes: at most 2^25
+/// block rows, and 16 more for each entry. Beyond that it throws a FileError that starts with
+/// `source`.
 void check_block_rows(std::string_view source, Index block_rows, Index entries);
 
 }  // namespace tilemul

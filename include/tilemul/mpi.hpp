@@ -10,9 +10,12 @@
 
 namespace tilemul {
 
-/// Collective. It works on a duplicate, so its messages never meet the caller's, and it may outlive
-/// `communicator`. MPI must be running, at MPI_THREAD_FUNNELED or above if products use threads;
-/// tilemul neither starts nor ends it. Dropping the last owner is collective too.
+/// Collective: makes an Exchange over MPI. The exchange uses a duplicate of `communicator`, so its
+/// messages never mix with the caller's, and it may outlive the original. Destroying the exchange
+/// is collective too.
+///
+/// The caller starts and ends MPI. If products use threads, MPI must run at MPI_THREAD_FUNNELED or
+/// above.
 std::shared_ptr<Exchange> mpi_exchange(MPI_Comm communicator);
 
 }  // namespace tilemul

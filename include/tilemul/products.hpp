@@ -6,26 +6,27 @@
 
 namespace tilemul {
 
-/// One-call products. They plan on first use, keep the plan in PlanCache::shared() for sizes of the
-/// same class, and read the sparse operand's values anew each time. `out` sets the output type.
-/// They run where their operands are.
+/// out = lhs·rhs, without a plan of your own. The first call makes a plan and keeps it in
+/// PlanCache::shared(), where calls of a similar size find it. Each call reads the sparse operand's
+/// values anew. The product runs on the device of its operands, and `out` sets the output type.
 void matmul(const BlockMatrix& lhs, const ConstView& rhs, const View& out,
             const Epilogue& epilogue = {}, const Context& context = {});
 void matmul(const ConstView& lhs, const BlockMatrix& rhs, const View& out,
             const Epilogue& epilogue = {}, const Context& context = {});
 
-/// The same in int8, on the host. The dense operand has any float type.
+/// The same for an int8 matrix, on the host only. The dense operand may have any float type.
 void matmul(const QuantizedMatrix& lhs, const ConstView& rhs, const View& out,
             const Epilogue& epilogue = {}, const Context& context = {});
 void matmul(const ConstView& lhs, const QuantizedMatrix& rhs, const View& out,
             const Epilogue& epilogue = {}, const Context& context = {});
 
-/// lhs·rhs on the blocks of `pattern`, into the values `out`.
+/// The sampled product (SDDMM): computes lhs·rhs only on the blocks of `pattern`. `out` receives
+/// the values, [..., num_blocks, block rows, block cols].
 void sampled_matmul(const ConstView& lhs, const ConstView& rhs, const Pattern& pattern,
                     const View& out, Keep keep = Keep::all, const Epilogue& epilogue = {},
                     const Context& context = {});
 
-/// The shape that `out` must have, or the error that the product would raise about the shapes.
+/// The shape that `out` must have. Shapes that do not fit raise the same error as in the product.
 Dims matmul_shape(const BlockMatrix& lhs, const Dims& rhs);
 Dims matmul_shape(const Dims& lhs, const BlockMatrix& rhs);
 Dims matmul_shape(const QuantizedMatrix& lhs, const Dims& rhs);

@@ -10,37 +10,41 @@
 
 namespace tilemul {
 
-/// The store: out = activation(alpha·product + beta·out + bias). With beta = 0, out is never read.
+/// What a product does as it writes its result: out = activation(alpha·product + beta·out + bias).
+/// With beta = 0, out is never read.
 struct Epilogue {
   double alpha = 1;
   double beta = 0;
-  /// [N] or [M, 1] for an M×N result, of any type. Not for the sampled product.
+  /// For an M×N result, either [N] or [M, 1], of any type. Not for the sampled product.
   std::optional<ConstView> bias{};
   /// Not for the sampled product.
   Activation activation = Activation::none;
   /// Only for the sampled product: sums over the leading axes instead of keeping them.
   bool sum_batch = false;
-  /// Takes the place of the planned output type for this run.
+  /// Overrides the planned output type for this run.
   std::optional<DType> out_dtype{};
 };
 
-/// Calls body(0) … body(count − 1), in any order and on any threads, and returns when all have.
+/// A parallel loop. It must call body(0) … body(count − 1), in any order and on any threads, and
+/// return when all calls have finished.
 using ParallelFor = std::function<void(int count, const std::function<void(int)>& body)>;
 
-/// Gives memory on a GPU. The pointer is dropped as soon as the work is queued, so the memory may
-/// then be reused only in the order of the run's stream, as PyTorch's and CuPy's allocators do.
+/// Allocates memory on a GPU. A run drops the pointer as soon as its work is queued. So the
+/// allocator may reuse the memory only for later work on the run's stream, as those of PyTorch and
+/// CuPy do.
 using Allocator = std::function<std::shared_ptr<void>(std::size_t bytes)>;
 
-/// The means that one run may use.
+/// The memory, the threads and the stream that one run may use.
 struct Context {
-  /// With at least workspace_bytes(size) here, a run allocates nothing. If it is empty, the run
-  /// uses memory that is kept for the next one. It lies where the operands do.
+  /// Scratch memory, on the device of the operands. With at least workspace_bytes(size) here, a run
+  /// allocates nothing. If it is empty, the run uses memory that the library keeps between runs.
   std::span<std::byte> workspace{};
-  /// Takes the place of OpenMP.
+  /// If set, the run uses this instead of OpenMP.
   ParallelFor parallel_for{};
   /// The cudaStream_t that work on a GPU is queued on; by default, CUDA's legacy stream.
   void* stream = nullptr;
-  /// On a GPU and without a workspace, takes the place of the library's pool of scratch memory.
+  /// If set, a run on a GPU that has no workspace takes its scratch memory from here, instead of
+  /// from the library's pool.
   Allocator allocator{};
 };
 

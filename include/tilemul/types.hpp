@@ -6,14 +6,21 @@
 
 namespace tilemul {
 
+/// The type of sizes, counts and positions.
 using Index = std::int64_t;
 
+/// The most rows or columns of a matrix.
 inline constexpr Index kMaxSide = (Index{1} << 31) - 1;
+/// The most block rows or block columns of a matrix.
 inline constexpr Index kMaxBlocksPerSide = Index{1} << 28;
+/// The most rows or columns of a block.
 inline constexpr Index kMaxBlockSide = 1024;
+/// The most tiles of a target or a schedule.
 inline constexpr int kMaxTiles = 65536;
+/// The most passes that PlanOptions may ask for.
 inline constexpr int kMaxPasses = 4096;
 
+/// The rows and columns of a matrix, a block or a grid of blocks.
 struct Shape {
   Index rows = 0;
   Index cols = 0;
@@ -32,8 +39,8 @@ struct Range {
   friend constexpr bool operator==(Range, Range) = default;
 };
 
-/// No array or view has int8: it is the type of a QuantizedMatrix, and of the plans for one.
-/// Products, arithmetic, conversions and files take the complex types, on the CPU.
+/// The element types. Only a QuantizedMatrix and its plans have int8; no array or view does. The
+/// complex types work in products, arithmetic, conversions and files, on the CPU only.
 enum class DType : std::uint8_t {
   float64,
   float32,
@@ -44,9 +51,11 @@ enum class DType : std::uint8_t {
   complex64
 };
 
-/// The triangle of a sampled product that is kept. Both keep the diagonal.
+/// Which triangle of a matrix is kept, as in a sampled product. `lower` and `upper` both include
+/// the diagonal.
 enum class Keep : std::uint8_t { all, lower, upper };
 
+/// The function that an Epilogue applies last. `gelu_tanh` is GELU's approximation by tanh.
 enum class Activation : std::uint8_t { none, relu, gelu, gelu_tanh, silu };
 
 /// IEEE 754 binary16, for storage only.
@@ -54,19 +63,20 @@ struct Float16 {
   std::uint16_t bits;
 };
 
-/// The upper half of a float, for storage only.
+/// bfloat16, which is the upper 16 bits of a float, for storage only.
 struct BFloat16 {
   std::uint16_t bits;
 };
 
-/// These round once, to nearest even.
+/// Convert to a 16-bit type. They round only once, to nearest with ties to even.
 Float16 to_float16(double value);
 BFloat16 to_bfloat16(double value);
 
+/// Convert from a 16-bit type, which is exact.
 float to_float(Float16 value);
 float to_float(BFloat16 value);
 
-/// Such as std::complex<float> and std::complex<double>.
+/// A complex number of floats or doubles, such as std::complex<float>.
 template <class T>
 concept ComplexElement = requires(T number) {
   number.imag();
@@ -74,12 +84,15 @@ concept ComplexElement = requires(T number) {
       std::is_same_v<typename T::value_type, double>;
 };
 
+/// Whether T, without its const, is one of the types Known.
 template <class T, class... Known>
 inline constexpr bool kIsOneOf = (std::is_same_v<std::remove_const_t<T>, Known> || ...);
 
+/// A C++ type that views and arrays can hold.
 template <class T>
 concept Element = ComplexElement<T> || kIsOneOf<T, double, float, Float16, BFloat16>;
 
+/// The DType of the C++ type T.
 template <Element T>
 inline constexpr DType kDTypeOf = ComplexElement<T>
                                       ? (sizeof(T) == 16 ? DType::complex128 : DType::complex64)
@@ -88,14 +101,16 @@ inline constexpr DType kDTypeOf = ComplexElement<T>
                                   : kIsOneOf<T, Float16> ? DType::float16
                                                          : DType::bfloat16;
 
+/// The size of one element, in bytes.
 [[gnu::always_inline]] constexpr Index size_of(DType dtype) {
-  // A byte for each type, from the first.
+  // A table with a byte for each DType, the first type in the lowest byte.
   return Index{0x08'10'01'02'02'04'08} >> 8 * static_cast<int>(dtype) & 0xff;
 }
 
+/// Whether the type is complex128 or complex64.
 [[gnu::always_inline]] constexpr bool is_complex(DType dtype) { return dtype >= DType::complex128; }
 
-/// That of a complex number's two parts, or else the type itself.
+/// The type of a complex number's two parts. A real type is returned as it is.
 [[gnu::always_inline]] constexpr DType real_type(DType dtype) {
   if (dtype == DType::complex128) return DType::float64;
   return dtype == DType::complex64 ? DType::float32 : dtype;
@@ -106,6 +121,7 @@ inline constexpr DType kDTypeOf = ComplexElement<T>
   return dtype == DType::float64 || is_complex(dtype) ? dtype : DType::float32;
 }
 
+/// The name of an enumerator, such as "float32".
 std::string_view name(DType dtype);
 std::string_view name(Keep keep);
 std::string_view name(Activation activation);

@@ -11,9 +11,10 @@
 
 namespace tilemul {
 
+/// The most axes that a view may have.
 inline constexpr int kMaxRank = 12;
 
-/// Where memory lies that is not on a CUDA device. Those are numbered from 0.
+/// The `device` of ordinary host memory. CUDA devices are numbered from 0.
 inline constexpr int kHost = -1;
 
 /// The extents or the strides of a view. Held inline, so that a view never allocates.
@@ -44,7 +45,7 @@ class Dims {
     return leading;
   }
 
-  /// The number of elements of an array with these extents; an error beyond 2^60.
+  /// The number of elements of an array with these extents. From 2^60 on, it throws ShapeError.
   [[nodiscard]] Index product() const;
 
   friend bool operator==(const Dims& a, const Dims& b) {
@@ -56,6 +57,7 @@ class Dims {
   int size_ = 0;
 };
 
+/// The strides, in elements, of a contiguous row-major array of this shape.
 Dims row_major_strides(const Dims& shape);
 
 /// A borrowed, strided array. Strides count elements, and may be zero or negative.
@@ -67,6 +69,8 @@ struct BasicView {
   Dims strides;
   int device = kHost;
 
+  /// `first` points to the element whose indices are all zero. Without `steps`, the view is
+  /// row-major. Without `type`, the pointer's type decides.
   BasicView(Void* first, DType type, const Dims& extents, const Dims& steps)
       : data(first), dtype(type), shape(extents), strides(steps) {}
 
@@ -80,6 +84,7 @@ struct BasicView {
   template <Element T>
   BasicView(T* first, const Dims& extents) : BasicView(first, kDTypeOf<T>, extents) {}
 
+  /// Converts a View to a ConstView.
   template <class Other, class = std::enable_if_t<std::is_convertible_v<Other*, Void*>>>
   BasicView(const BasicView<Other>& other)  // NOLINT(google-explicit-constructor)
       : BasicView(other.data, other.dtype, other.shape, other.strides) {
@@ -93,6 +98,7 @@ struct BasicView {
     return view;
   }
 
+  /// The number of axes.
   [[nodiscard]] int rank() const { return shape.size(); }
 
   /// The same memory with the last two axes swapped. A vector is its own transpose.
@@ -106,10 +112,12 @@ struct BasicView {
   }
 };
 
+/// A view that may be written to.
 using View = BasicView<void>;
+/// A view that is only read.
 using ConstView = BasicView<const void>;
 
-/// Borrowed booleans on the host, a byte each. Any but zero is true.
+/// Borrowed booleans on the host, one byte each. Any non-zero byte is true.
 struct Flags {
   const std::uint8_t* data;
   Dims shape;
