@@ -30,7 +30,7 @@ Dims bias_gradient_shape(const AttentionOptions& options, const AttentionCall& c
   return shape;
 }
 
-// The buffers of one call, of which those that are written may overlap no other.
+// Collects the buffers of one call, and checks that no output overlaps any other buffer.
 class Buffers {
  public:
   Buffers(const AttentionInputs& inputs, const AttentionOptions& options)
@@ -41,7 +41,7 @@ class Buffers {
     if (options.sequences) all_.emplace_back(as_words(*options.sequences), "sequences");
   }
 
-  // All inputs come first.
+  // Add all inputs before any output, which is checked only against earlier buffers.
   void add_input(const std::optional<ConstView>& view, const Dims& shape, std::string_view name) {
     if (!view) return;
     check_shaped(*view, shape, name);

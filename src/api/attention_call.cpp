@@ -12,7 +12,8 @@ namespace {
 
 constexpr std::array<std::string_view, 4> kCausalNames{"none", "start", "end", "at_offset"};
 
-// One number for each sequence.
+// Checks an option that has no entry, one, or one for each sequence, and expands it to the last
+// form.
 std::vector<Index> spread(const std::vector<Index>& given, Index batch, Index otherwise,
                           Range allowed, std::string_view argument) {
   if (given.size() > 1 && std::ssize(given) != batch) {
@@ -66,7 +67,7 @@ void check_bias(const BlockMatrix& bias, const Pattern& pattern, const Attention
   }
 }
 
-// Of the keys that some queries of a block row see, the first that the row lacks for one of them.
+// The first key that a query at one of `positions` sees, but that `stored` has no element for.
 std::optional<Index> first_missed_key(const Pattern& stored, Index block_row, Range positions,
                                       const Sequence& sequence, Window window) {
   const auto seen_by = [&](Range some) {
@@ -95,8 +96,8 @@ std::optional<Index> first_missed_key(const Pattern& stored, Index block_row, Ra
   return std::nullopt;
 }
 
-// Without a pattern, an absent element of the bias could mean zero, as in any matrix, or a hidden
-// key, as in a pattern. So the call must not depend on which.
+// Without a pattern, an absent element of the bias is ambiguous: it could add zero, as in any
+// matrix, or hide the key, as in a pattern. So this refuses a call in which the difference matters.
 void check_nothing_is_missed(const Pattern& stored, const AttentionCall& call) {
   const auto [height, width] = stored.block();
   if (call.queries == 0 || (stored.density() == 1 && stored.masks().empty())) return;
@@ -191,7 +192,7 @@ Dropout dropout_of(const AttentionOptions& options) {
 
 double softcap_of(const AttentionOptions& options) {
   if (!options.softcap) return 0;
-  // It and its inverse are used as float32.
+  // The kernels hold both the cap and its inverse as float32.
   const double cap = *options.softcap;
   if (std::isnan(cap) || cap < 1e-30 || cap > 1e30)
     fail<ArgumentError>("softcap is ", cap, "; it must be from 1e-30 to 1e30");

@@ -13,10 +13,10 @@
 namespace tilemul {
 namespace {
 
-// A tile of queries against a chunk of keys, on the CPU and on a GPU.
+// Matches the queries and keys that attention takes at a time, on the CPU and on a GPU.
 constexpr Shape kMaskBlock{64, 64};
 
-// A bit for each element of a mask. Axes along which it repeats are kept once.
+// A mask as one bit for each element. A broadcast axis is stored only once.
 class MaskBits {
  public:
   // read(offset, stride, count) gives the bits of up to 64 elements.
@@ -62,7 +62,8 @@ class MaskBits {
   std::vector<Word> words_;
 };
 
-// By their bits, which the compiler can compare in vectors.
+// Returns a bit for each term that is not −∞, and sets `adds` if any of those is not zero. Terms
+// are compared as integers, which the compiler can vectorise.
 template <class T>
 Word read_terms(const T* first, Index stride, Index count, std::atomic<bool>& adds) {
   using Bits = std::conditional_t<sizeof(T) == 2, std::uint16_t,
@@ -83,7 +84,7 @@ Word read_terms(const T* first, Index stride, Index count, std::atomic<bool>& ad
   return pack_flags(flags.data(), 1, count);
 }
 
-// A view on a GPU is copied from its lowest address to its highest, into `memory`.
+// If the view is on a GPU, copies all from its lowest address to its highest into `memory`.
 ConstView on_host(ConstView view, std::optional<Array>& memory, const Context& context) {
   if (view.device == kHost) return view;
   Range reach{0, 1};
@@ -110,7 +111,8 @@ void check_broadcasts(const Dims& shape, const AttentionCall& call) {
                        : "");
 }
 
-// The block rows of one head of one sequence. A pattern's rows are positions, and a mask's queries.
+// Adds the block rows of one head of one sequence. A pattern's rows are positions, whereas a mask's
+// rows are queries.
 void add_group(PatternBuilder& builder, const AttentionCall& call, const MaskBits& bits,
                Shape shape, Shape block, Index sequence, Index head) {
   const Index offset = call.sequences[sequence].offset;
@@ -122,7 +124,7 @@ void add_group(PatternBuilder& builder, const AttentionCall& call, const MaskBit
     if (first_query + block.rows <= 0 || first_query >= call.queries) continue;
     const auto add = [&](Index column, BlockMask own) {
       builder.add(column, [&](Index i, Index j, Index count) -> Word {
-        // Rows without a query repeat the nearest one, which leaves a block whole if it can be.
+        // A row without a query copies the nearest query's row, so that the block can stay whole.
         const Index query = std::clamp<Index>(first_query + i, 0, bits.rows() - 1);
         const Index key = column * block.cols + j;
         if (key >= call.keys) return 0;

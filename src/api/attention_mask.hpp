@@ -5,8 +5,8 @@
 
 namespace tilemul {
 
-/// Checks a dense mask, and puts it in the terms of the executors: what it hides narrows the call's
-/// pattern, and what it adds becomes the bias. Terms that are all 0 or −∞ make no bias, unless
+/// Checks a dense mask, and adds it to the call. The keys that it hides are removed from the call's
+/// pattern, and its additive terms become the bias. Terms that are all 0 or −∞ make no bias, unless
 /// their gradient is wanted.
 void apply_mask(AttentionCall& call, const std::variant<Flags, ConstView>& mask, bool for_gradient,
                 const Target& target, const Context& context);

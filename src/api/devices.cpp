@@ -15,7 +15,7 @@ void check_chip(const Chip& chip) {
   if (!is_printable(chip.name)) {
     fail<ArgumentError>("the target's name is ", quote(chip.name), "; expected printable ASCII");
   }
-  // Within these, every estimate is finite.
+  // Rates within these bounds keep every estimate finite.
   constexpr double kLeast = 1e-6;
   constexpr double kMost = 1e15;
   check_between("tile_bytes", chip.tile_bytes.value_or(1), 1, Index{1} << 62);

@@ -6,11 +6,11 @@
 
 namespace tilemul {
 
-/// That of the operands' device, which must be a GPU if the target is one. Refuses a target that
-/// this machine cannot run.
+/// The back end for the operands' device. Refuses a CUDA target with operands on the host, and a
+/// target that this machine cannot run.
 const Backend& backend_for(const Target& target, int device);
 
-/// Refuses operands that are not where a plan's target is.
+/// Refuses operands on the host for a CUDA plan, and operands on a GPU for any other.
 void check_planned_device(const Target& target, int device);
 
 }  // namespace tilemul

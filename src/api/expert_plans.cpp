@@ -13,7 +13,7 @@
 namespace tilemul {
 namespace {
 
-// Never held while planning, so that fork can take it and no child finds it locked for good.
+// Locked across a fork, so that no child inherits it locked. It is never held while planning.
 std::mutex plans_mutex;
 const int kForkHandlers = pthread_atfork([] { plans_mutex.lock(); }, [] { plans_mutex.unlock(); },
                                          [] { plans_mutex.unlock(); });
@@ -22,7 +22,8 @@ const int kForkHandlers = pthread_atfork([] { plans_mutex.lock(); }, [] { plans_
 constexpr Index kFewTokens = 4;
 constexpr int kTilesForFew = 8;
 
-// Each plan takes about as much memory as int8 values in 4×4 blocks do, so the classes are coarse.
+// The size classes are coarse, since each plan takes about as much memory as int8 values in 4×4
+// blocks do.
 Index planned_size(Op op, Index size) {
   constexpr Index kSome = 32;
   constexpr Index kMany = 256;
@@ -31,7 +32,8 @@ Index planned_size(Op op, Index size) {
   return size == 1 ? 1 : kFewTokens;
 }
 
-// A copy even of a pattern without groups, which must not be kept alive by its own plans.
+// Copies even a pattern without groups: a pattern owns its plans, so they must hold no handle to
+// it.
 Pattern pattern_of_group(const Pattern& pattern, Index group) {
   const Masks masks = Masks::of(pattern);
   const auto indptr = pattern.indptr().subspan(group * pattern.grid().rows);
@@ -48,7 +50,8 @@ Pattern pattern_of_group(const Pattern& pattern, Index group) {
 
 ExpertPlans::Entry::Entry(const Problem& given, Target machine)
     : problem(resolved(given)), target(std::move(machine)) {
-  // Threads share a single task by its panels and bands, which changes no sum.
+  // The schedule ignores the number of threads. They share a task by its panels and bands, which
+  // changes no sum.
   Target fixed = target;
   fixed.tiles = problem.size <= kFewTokens ? kTilesForFew : 1;
   planned = make_schedule(problem, fixed, {.tasks_per_tile = 1});

@@ -8,14 +8,15 @@
 
 namespace tilemul {
 
-/// The CPU's plans for the sparse experts on one pattern, which owns them. An expert has one for
-/// each of four classes of sizes at most, made on first use, so no plan depends on a call's groups.
+/// The CPU's plans for the sparse experts on one pattern. The pattern owns them. Each expert has a
+/// plan for each of up to four size classes, made on first use, so no plan depends on how a call
+/// groups its rows.
 class ExpertPlans {
  public:
   static const ExpertPlans& of(const Pattern& pattern);
 
-  /// `problem` is that of all experts, at the size of this one's product. The schedule, and so the
-  /// result, is the same for any number of threads.
+  /// `problem` has the pattern of all the experts, and the size of this expert's product. The
+  /// schedule, and so the result, is the same for any number of threads.
   [[nodiscard]] const Executor& get(const Problem& problem, Index expert,
                                     const Target& target) const;
 
@@ -28,7 +29,8 @@ class ExpertPlans {
     Planned planned;
     std::unique_ptr<Executor> executor;
   };
-  /// The group, the size, the product, and the threads and their instruction set.
+  /// The group, the size class, the problem's op, dtype and transpose, and the target's threads and
+  /// instruction set.
   using Key = std::tuple<Index, Index, Op, DType, bool, int, Isa>;
 
   mutable std::map<Key, std::unique_ptr<const Entry>> entries_;

@@ -62,7 +62,7 @@ void check_like_x(const ConstView& other, const ConstView& x, std::string_view a
   }
 }
 
-// Each end is read once, so a caller who changes them meanwhile cannot lead the product astray.
+// Reads each end only once, so that a caller who changes them meanwhile cannot bypass the checks.
 std::vector<Index> checked_starts(const GroupEnds& ends, Index rows) {
   std::vector<Index> starts{0};
   starts.reserve(ends.count + 1);
@@ -82,7 +82,7 @@ std::vector<Index> checked_starts(const GroupEnds& ends, Index rows) {
   return starts;
 }
 
-// An axis of one element may have any stride: calling it contiguous opens the fast paths.
+// An axis of one element may have any stride. Treating it as contiguous enables the fast paths.
 template <class Void>
 BasicMatrixRef<ByteOf<Void>> matrix_of(const BasicView<Void>& view) {
   const auto stride = [&](int axis) { return view.shape[axis] == 1 ? 1 : view.strides[axis]; };

@@ -28,14 +28,14 @@ struct Plan::Data {
     planned = make(problem);
     validate(planned.schedule, problem);
     executor = backend.make_executor(problem, host, planned);
-    // A valid order that ascends only counts the blocks. This executor never reads it again.
+    // A sorted order is just 0, 1, 2, …, and this executor never reads it again, so it is freed.
     drops_order =
         !target.gpu && problem.op != Op::sampled && std::ranges::is_sorted(planned.schedule.order);
     if (drops_order) planned.schedule.order = std::vector<Index>();
     seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   }
 
-  // For a schedule that the planner has not fitted to the target.
+  // Makes a plan from a schedule that the planner has not checked against the target's memory.
   static Plan adopt(const Problem& problem, const Target& target, Planned planned) {
     auto data = std::make_shared<const Data>(
         problem, target, [&](const Problem& /*checked*/) { return std::move(planned); });
@@ -43,7 +43,8 @@ struct Plan::Data {
     return Plan(std::move(data));
   }
 
-  // With its order, which would often be most of a plan's memory.
+  // A copy of `planned` with any dropped order restored. The order is dropped because it would
+  // often be most of a plan's memory.
   [[nodiscard]] Planned whole() const {
     Planned copy = planned;
     if (drops_order) copy.schedule.order = identity_order(problem.pattern.num_blocks());
@@ -57,7 +58,9 @@ struct Plan::Data {
     }
   }
 
-  // Unless the matrix is square, the dense operand's shape tells how often to transpose it.
+  // A plan with `transpose` also accepts a matrix that is already flagged as transposed, and
+  // transposes it only once. That is refused for a square matrix, where the dense operand's shape
+  // cannot show what the caller meant.
   template <class Sparse>
   void check(const Sparse& sparse) const {
     check_sparse(problem, sparse);
@@ -101,7 +104,7 @@ struct Plan::Data {
   Target host;
   Planned planned;
   bool drops_order = false;
-  // For callers who ask for the schedule.
+  // The schedule with its order restored, made when a caller first asks for it.
   mutable std::once_flag restoring;
   mutable Schedule restored;
   std::unique_ptr<Executor> executor;

@@ -13,15 +13,16 @@
 namespace tilemul {
 namespace {
 
-// One lock for all caches, never held while planning, so that fork can take it and no child finds
-// it locked for good.
+// One lock for all caches. It is locked across a fork, so that no child inherits it locked, and is
+// never held while planning.
 std::mutex cache_mutex;
 const int kForkHandlers = pthread_atfork([] { cache_mutex.lock(); }, [] { cache_mutex.unlock(); },
                                          [] { cache_mutex.unlock(); });
 
 // A product, its transpose and their gradients should not evict each other, however large they are.
 constexpr std::size_t kAlwaysKept = 4;
-// For a loop that makes the same small pattern in each step.
+// The most that plans may take whose patterns are gone. They serve a loop that makes the same small
+// pattern in each step.
 constexpr std::size_t kOrphanBytes = std::size_t{8} << 20;
 
 }  // namespace
@@ -31,7 +32,8 @@ struct PlanCache::State {
     Plan plan;
     PlanOptions options;
     std::size_t bytes;
-    // Only the shared cache, which nobody asked for, lets a plan go with its pattern.
+    // Set only in the shared cache. The user never asked for that cache, so it drops a plan when
+    // the plan's pattern is gone.
     std::optional<PatternWatch> watch;
   };
   using Entries = std::list<Entry>;

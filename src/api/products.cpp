@@ -15,7 +15,7 @@ Problem problem_for(Op op, const Sparse& sparse) {
           .transpose = sparse.is_transposed()};
 }
 
-// The plan does the transposing.
+// Removes the flag for a transpose, since the plan does the transposing.
 template <class Sparse>
 Sparse as_stored(const Sparse& sparse) {
   return sparse.is_transposed() ? sparse.transposed() : sparse;
@@ -36,7 +36,7 @@ Plan plan_for(Op op, const Sparse& sparse, const ConstView& dense, const View& o
               const Epilogue& epilogue) {
   Problem problem = problem_for(op, sparse);
   problem.out_dtype = out.dtype;
-  // Only a batch needs its strides examined to tell the size.
+  // A batch may fold into the free dimension, so its size depends on the strides.
   if (out.rank() > 2 || (dense.rank() == 1 && out.rank() > 1)) {
     problem.size =
         with_batch_folded(product_call(problem, values_of(sparse), false, dense, out, epilogue))

@@ -16,7 +16,7 @@ void check_share(std::string_view argument, double share) {
     fail<ArgumentError>(argument, " is ", share, "; a share must be from 0 to 1");
 }
 
-// All that follows from shapes.
+// The part of a selection that depends only on the shapes and the options.
 struct Selection {
   Selection(const Dims& q, const Dims& k, const SelectionOptions& options) {
     attention_shape(q, k, k);
@@ -39,7 +39,7 @@ struct Selection {
             .share = share == nullptr ? 0 : *share,
             .count = count,
             .threshold = options.threshold};
-    // Shares add up to one, so only so many can reach the threshold.
+    // Shares add up to one, so at most 1 / threshold blocks can reach the threshold.
     const auto reaching =
         static_cast<Index>(std::min(std::ceil(1 / rule.threshold), real(kMaxSide)));
     Index length = 0;

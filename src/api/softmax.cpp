@@ -14,7 +14,7 @@ bool is_same_memory(const ConstView& a, const ConstView& b) {
          has_strides(a, b.strides);
 }
 
-// `out` has been checked.
+// The caller must have checked `out` already.
 StridedBatch<const std::byte> input_blocks(const ConstView& values, const View& out,
                                            std::string_view argument) {
   check_shaped(values, out.shape, argument);

@@ -26,17 +26,18 @@ struct Heads {
   }
 };
 
-/// Along an axis that is counted from the end, from 1.
+/// The stride of the axis that is `back` from the end, where 1 is the last. It is 0 if that axis is
+/// broadcast.
 inline Index broadcast_stride(const Dims& shape, const Dims& strides, int back) {
   return back <= shape.size() && shape[-back] > 1 ? strides[-back] : 0;
 }
 
-/// `blocks` gives the first block of each head's bias. A stride is 0 along an axis that shares it.
+/// `blocks` gives the first block of each head's bias. Its stride is 0 along a broadcast axis.
 template <class Byte>
 struct Bias {
   Heads<Byte> blocks;
   Index block_stride;
-  /// Then `blocks` gives each head's whole matrix instead, with a row for each query.
+  /// If true, `blocks` gives each head's whole matrix instead, with a row for each query.
   bool is_dense = false;
 };
 
@@ -63,7 +64,8 @@ Bias<ByteOf<Void>> dense_bias_of(const BasicView<Void>& terms) {
           true};
 }
 
-/// A finite bias stays finite in a narrower type, since only −∞ hides.
+/// Converts a bias to the type of the sums. A finite bias stays finite, since only −∞ may hide a
+/// key.
 template <class Sum>
 constexpr Sum narrowed_bias(double term) {
   constexpr Sum kLargest = std::numeric_limits<Sum>::max();
@@ -73,9 +75,9 @@ constexpr Sum narrowed_bias(double term) {
   return static_cast<Sum>(term);
 }
 
-/// Whether a log-sum-exp, maximum + log total, is so large that its rounding would show in the
-/// weights: by over 32 units in their last place, and at 10^9 by the whole total. The backward pass
-/// finds the maximum and the total of such a query again.
+/// Whether a log-sum-exp (maximum + log total) is so large that its rounding error would show in
+/// the weights. That error would pass 32 units in their last place, and at 10^9 it loses the whole
+/// total. For such a query, the backward pass finds the maximum and the total again.
 template <class Sum>
 constexpr bool is_coarse(Sum lse) {
   const Sum size = lse < 0 ? -lse : lse;
@@ -90,10 +92,11 @@ struct Sequence {
 
 /// Which group of the pattern a head of a sequence has.
 struct Grouping {
-  /// From a sequence's first group to the next one's, or 0 if they share them.
+  /// The step from one sequence's first group to the next one's, or 0 if all sequences share their
+  /// groups.
   Index per_sequence = 0;
   bool by_head = false;
-  /// Then so many neighbouring heads share a group.
+  /// With `by_head`, how many neighbouring heads share a group.
   Index heads_per_group = 1;
 
   [[nodiscard]] constexpr Index of(Index sequence, Index head) const {
@@ -103,15 +106,15 @@ struct Grouping {
   [[nodiscard]] constexpr bool follows_keys() const { return !by_head || heads_per_group > 1; }
 };
 
-/// The caller's lists of key blocks, whose entries are not checked yet. Unlike a pattern's, their
-/// rows count queries and not positions.
+/// The caller's lists of key blocks, whose entries are not checked yet. Their rows count queries,
+/// whereas a pattern's rows count positions.
 struct Lists {
   const std::int32_t* data;
-  /// Of the sequences, groups of heads, block rows and entries.
+  /// The axes are the sequences, the groups of heads, the block rows and the entries of a list.
   std::array<Index, 4> extents;
   std::array<Index, 4> strides;
   Shape block;
-  /// The blocks of keys that there are.
+  /// The number of blocks of keys.
   Index columns;
 
   [[nodiscard]] constexpr Index groups() const { return extents[0] * extents[1]; }
@@ -125,7 +128,7 @@ struct Lists {
   }
 };
 
-/// The boundaries of packed sequences, where the caller has them.
+/// The boundaries of packed sequences, in the caller's own memory.
 struct Boundaries {
   /// Null if nothing is packed.
   const std::int32_t* data = nullptr;
@@ -137,7 +140,8 @@ struct Boundaries {
     return data[sequence * sequence_stride + number * stride];
   }
 
-  /// The tokens that are packed with this one: none, if it lies outside all boundaries.
+  /// The packed sequence that holds `position`. It is empty if the position lies outside all
+  /// boundaries.
   [[nodiscard]] constexpr Range around(Index sequence, Index position) const {
     if (data == nullptr) return {-Window::kUnlimited, Window::kUnlimited};
     Index passed = 0;
@@ -167,19 +171,19 @@ struct AttentionCall {
   Heads<const std::byte> k;
   Heads<const std::byte> v;
   std::optional<Pattern> pattern;
-  /// Causality included.
+  /// For causal attention, `after` is 0.
   Window window;
   double scale;
   std::optional<Bias<const std::byte>> bias;
   Grouping grouping{};
-  /// Only without a pattern.
+  /// Never set together with `pattern`.
   std::optional<Lists> lists{};
   Boundaries boundaries{};
-  /// Zero for none.
+  /// Zero means that scores are not capped.
   double softcap = 0;
   Dropout dropout{};
 
-  /// The same bias, or its gradient, in other memory.
+  /// Describes other values, such as the bias's gradient, in the same way as the bias.
   [[nodiscard]] Bias<std::byte> like_bias(const View& values) const {
     return bias.value().is_dense ? dense_bias_of(values)
                                  : bias_of(values, pattern.value().groups().has_value());

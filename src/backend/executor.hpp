@@ -1,6 +1,6 @@
 #pragma once
 
-// All that the entry points know of a back end.
+// The interface between the entry points and a back end.
 
 #include <memory>
 
@@ -28,8 +28,8 @@ class Executor {
   [[nodiscard]] virtual std::size_t workspace_bytes(Index size) const = 0;
   virtual void run(const ProductCall& call, const Context& context) const = 0;
 
-  /// A copy of a sparse operand's values, as the kernel reads them fastest; and the values again.
-  /// The sampled product has no such operand.
+  /// pack() copies a sparse operand's values into the layout that the kernel reads fastest, and
+  /// unpack() reverses that. The sampled product has no sparse operand.
   [[nodiscard]] virtual Array pack(const ConstView& /*values*/, const Context& /*context*/) const {
     throw ArgumentError("a sampled plan has no sparse operand to bind");
   }

@@ -11,35 +11,38 @@
 
 namespace tilemul {
 
-/// What both products have.
+/// The operands that the product and its gradient have in common.
 struct GroupedOperands {
   int device;
   GroupEnds ends;
-  /// Where each group starts, and the last one ends. Checked; or empty if `ends` is on a GPU.
+  /// Where each group starts, and where the last one ends, already checked. Empty if `ends` is on a
+  /// GPU.
   std::vector<Index> starts;
-  /// `x` has `rows` × sides.rows, and an expert has `sides`.
+  /// `x` is `rows` × sides.rows, and each expert has the shape `sides`.
   Index rows;
   Shape sides;
   ConstMatrixRef x;
-  /// Of sparse experts, which share it unless it has groups.
+  /// The pattern of sparse experts. It has a group for each expert, or else they all share it.
   std::optional<Pattern> pattern{};
-  /// On the host, for sparse experts: the plan of one, for a product of about this size.
+  /// Gives an expert's executor for a product of about this size. Set only for sparse experts on
+  /// the host.
   std::function<const Executor&(Index expert, Index size)> executor_for{};
 
   [[nodiscard]] Index experts() const { return ends.count; }
   [[nodiscard]] Range rows_of(Index expert) const { return {starts[expert], starts[expert + 1]}; }
-  /// Among those of the pattern.
+  /// The range of the pattern's blocks that belong to an expert.
   [[nodiscard]] static Range blocks_of(const Pattern& own, Index expert) {
     if (!own.groups()) return {0, own.num_blocks()};
     return {own.indptr()[expert * own.grid().rows], own.indptr()[(expert + 1) * own.grid().rows]};
   }
 };
 
-/// Dense matrices, or lists of blocks in their stored orientation.
+/// The experts' weights: dense matrices, or lists of blocks in their stored orientation.
 template <class Byte>
 struct ExpertValues {
   BasicMatrixRef<Byte> first;
-  /// The first is 0 where the pattern has groups, whose blocks are numbered through.
+  /// `expert_stride` is 0 if the pattern has groups, since its blocks are then numbered across all
+  /// experts.
   Index expert_stride;
   Index block_stride;
 
@@ -51,9 +54,9 @@ struct ExpertValues {
 struct GroupedCall : GroupedOperands {
   ExpertValues<const std::byte> weights;
   MatrixRef out;
-  /// A row for each expert; or no data.
+  /// A row for each expert. Its `data` is null if there is no bias.
   ConstMatrixRef bias{};
-  /// Whether sparse experts enter as the transposes of what is stored.
+  /// Whether the product uses the transposes of the stored sparse experts.
   bool transposed = false;
   /// As in ProductCall.
   bool zero_fill = false;

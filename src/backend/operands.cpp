@@ -78,7 +78,7 @@ BasicView<Void> as_matrix(BasicView<Void> view, Op op) {
 
 template <class Void, class Byte = ByteOf<Void>>
 StridedBatch<Byte> strided_batch_of(const BasicView<Void>& view, int axes, const Dims& batch) {
-  // An axis of one element may have any stride: calling it contiguous opens the fast paths.
+  // An axis of one element may have any stride. Treating it as contiguous enables the fast paths.
   const auto stride = [&](int back) { return view.shape[-back] == 1 ? 1 : view.strides[-back]; };
   return {{static_cast<Byte*>(view.data), view.dtype, stride(2), stride(1)},
           axes == 3 ? stride_from_end(view, 3) : 0,

@@ -1,6 +1,6 @@
 #pragma once
 
-// The one place where the operands of a product are checked, and put in the executors' terms.
+// Checks the operands of a product, and turns them into a ProductCall. No other place does this.
 
 #include "backend/product.hpp"
 #include "tilemul/block_matrix.hpp"
@@ -17,7 +17,7 @@ Dims sampled_shape(const Dims& lhs, const Dims& rhs, const Pattern& pattern, boo
 StridedBatch<const std::byte> blocks_of(const ConstView& values, const Dims& batch);
 StridedBatch<std::byte> blocks_of(const View& values, const Dims& batch);
 
-/// `problem` has its optional types filled in.
+/// `problem` must have its optional types filled in, as by resolved().
 ProductCall product_call(const Problem& problem, const ConstView& values, bool packed,
                          const ConstView& dense, const View& out, const Epilogue& epilogue);
 ProductCall sampled_call(const Problem& problem, const ConstView& lhs, const ConstView& rhs,
@@ -31,7 +31,7 @@ ProductCall with_batch_folded(ProductCall call);
 template <class Sparse>
 void check_sparse(const Problem& problem, const Sparse& sparse);
 
-/// Of either kind of sparse operand.
+/// The values of either kind of sparse operand.
 inline const ConstView& values_of(const BlockMatrix& matrix) { return matrix.values(); }
 ConstView values_of(const QuantizedMatrix& matrix);
 

@@ -36,8 +36,8 @@ struct EpilogueArgs {
   }
 };
 
-/// out = lhs·rhs. Either `lhs` has the blocks of S, in their stored orientation, or `out` has those
-/// of a sampled product.
+/// One run of out = lhs·rhs. In S·D, `lhs` holds the blocks of S in their stored orientation. In a
+/// sampled product, `out` holds the blocks.
 struct ProductCall {
   int device;
   Dims batch;
@@ -53,7 +53,7 @@ struct ProductCall {
   bool zero_fill = false;
   /// Whether a sampled product's batch adds up into a single `out`.
   bool sum_batch = false;
-  /// For int8, one for each stored row.
+  /// For int8, the scale of each stored row.
   const float* scales = nullptr;
 };
 

@@ -1,23 +1,25 @@
 #pragma once
 
-// The choice of key blocks, as the back ends take it. A few queries of each block row, its
-// *probes*, meet every key. A block's share is the mean over those probes of the attention that it
-// gets.
+// A call of select_blocks(), as the back ends take it. A few queries of each block row, its
+// *probes*, are scored against every key. A block's *share* is the attention that it gets, averaged
+// over those probes.
 
 #include "backend/attention.hpp"
 #include "support/numbers.hpp"
 
 namespace tilemul {
 
-/// What one block row chooses from. Ranges are of key blocks, but for the probes.
+/// What one block row chooses from. `probes` is a range of probes, and `seen` and `local` are
+/// ranges of key blocks.
 struct RowChoice {
   Range probes;
   Range seen;
   Range local;
-  /// The most that it keeps, with those that it must.
+  /// The most blocks that the row keeps, including those that it must keep.
   Index count;
 
-  /// Above all shares come the blocks that must stay, and then those with a NaN, so that it shows.
+  /// A block's priority. Blocks that must stay rank highest. Next come those whose share is NaN, so
+  /// that the NaN shows in the result, and then the rest by their shares.
   template <class T>
   [[nodiscard]] constexpr T rank(Index column, T share) const {
     if (column == seen.begin || (local.begin <= column && column < local.end)) return 3;
@@ -32,11 +34,11 @@ struct RowChoice {
 struct SelectionRule {
   Shape block;
   Index queries;
-  /// Probes are every so many queries, counted back from the last one. That is the query whose
-  /// result decides the next token, and it gives even a short last block a probe.
+  /// The distance between probes, which are counted back from the last query. That query decides
+  /// the next token, and starting from it gives even a short last block a probe.
   Index probe_stride;
   bool is_causal;
-  /// One of these two is zero.
+  /// How much to keep, as a share or as a count. The other one is zero.
   double share;
   Index count;
   double threshold;
@@ -59,7 +61,7 @@ struct SelectionRule {
     };
     choice.local = {within(floor_div(positions.begin, block.cols) - 1),
                     within(ceil_div(positions.end, block.cols) + 1)};
-    // Rounded up, but not for the last bits of a share such as 0.1.
+    // Rounds up, except where only the rounding error of a share such as 0.1 would cause it.
     const auto wanted = count + static_cast<Index>(share * real(choice.seen.size()) + (1 - 1e-6));
     choice.count = wanted < choice.forced() ? choice.forced() : least(wanted, choice.seen.size());
     return choice;
@@ -70,9 +72,10 @@ struct SelectionRule {
 };
 
 struct SelectionCall {
-  /// Of the probes alone, which see all keys of their sequence, and have no values.
+  /// An attention call whose queries are the probes. They see all keys of their sequence, and there
+  /// are no values.
   AttentionCall probes;
-  /// With the positions of the real queries.
+  /// The sequences with the offsets of the real queries, not those of the probes.
   std::vector<Sequence> sequences;
   SelectionRule rule;
   /// [B, H, block rows, length].

@@ -10,10 +10,10 @@ namespace tilemul {
 struct SoftmaxCall {
   int device;
   const Pattern& pattern;
-  /// Then the rows are the stored columns.
+  /// If true, the softmax runs down the stored columns.
   bool transposed;
   Dims batch;
-  /// Scores; or with `gradients`, their softmax.
+  /// The scores. If `gradients` is set, their softmax instead.
   StridedBatch<const std::byte> input;
   StridedBatch<std::byte> out;
   Keep keep = Keep::all;
