@@ -56,7 +56,7 @@ Entries entries_of(io::TextReader& reader, TextFormat format, const ReadOptions&
 }  // namespace
 
 void check_block_rows(std::string_view source, Index block_rows, Index entries) {
-  // Enough for the longest side in the largest block that is ever chosen.
+  // Enough block rows for kMaxSide rows in the largest block that choose_block() picks.
   constexpr Index kSpare = Index{1} << 25;
   constexpr Index kPerEntry = 16;
   if (block_rows <= kSpare || (block_rows - kSpare - 1) / kPerEntry < entries) return;

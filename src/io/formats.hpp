@@ -7,7 +7,7 @@
 
 namespace tilemul {
 
-/// Unless it `rounds`, an integer that float64 cannot hold is an error.
+/// Unless `rounds` is true, an integer that float64 cannot hold is an error.
 Entries parse_matrix_market(io::TextReader& reader, bool rounds);
 Entries parse_smtx(io::TextReader& reader);
 /// An entry for each stored block, in a matrix of the mask's own shape.

@@ -10,7 +10,8 @@
 namespace tilemul::io {
 namespace {
 
-// Without branches, and in bytes, so that the compiler can count with vectors.
+// 1 if `letter` ends a line. It has no branches and returns a byte, so that the compiler can
+// vectorise the counting.
 std::uint8_t ends_line(char before, char letter) {
   return static_cast<int>(letter == '\r') |
          (static_cast<int>(letter == '\n') & static_cast<int>(before != '\r'));
@@ -33,7 +34,7 @@ std::optional<std::string_view> LineWindow::advance() {
 Index LineWindow::whole_part() const {
   constexpr Index kLongestLine = Index{1} << 24;
   const std::string_view text(text_.data(), filled_);
-  // A return at the very end may be half of a line's end.
+  // A carriage return at the very end may be the first half of "\r\n".
   std::size_t last =
       text.ends_with('\r') ? text.find_last_of("\r\n", text.size() - 2) : text.find_last_of("\r\n");
   if (last == std::string_view::npos && filled_ > kLongestLine) {

@@ -9,16 +9,17 @@
 
 namespace tilemul::io {
 
-/// Shows a stream some whole lines at a time, so that a large file is never in memory.
+/// Reads a stream a few whole lines at a time, so that a large file is never in memory all at once.
 class LineWindow {
  public:
-  /// A line of many megabytes is an error. With `cuts_lines`, for formats that list everything on
-  /// one, it is cut between two words instead.
+  /// A line of many megabytes is an error. With `cuts_lines` it is instead cut between two words,
+  /// which suits formats that list everything on one line.
   LineWindow(std::istream& stream, std::string_view source, bool cuts_lines)
       : stream_(stream), source_(source), cuts_lines_(cuts_lines) {}
 
-  /// The next lines, which replace the last. Only the last of all and a cut one may lack their end.
-  /// After those, nothing changes, and there is no result.
+  /// Returns the next lines, and invalidates the previous ones. Only a cut line and the stream's
+  /// last line may lack a line end. At the end of the stream it returns nothing, and leaves the
+  /// window as it is.
   std::optional<std::string_view> advance();
 
   /// The number of the line at a place in the window.

@@ -32,7 +32,8 @@ struct Header {
     return entries;
   }
 
-  // Without its size line, a file's first entry is taken for one.
+  // A hint for error messages. If the size line is missing, the file's first entry is mistaken for
+  // it.
   [[nodiscard]] std::string doubt() const {
     return concat("is the size line missing or wrong? Line ", size_line, " was read as '",
                   is_vector ? "rows" : "rows columns", is_array ? "'" : " entries'");
@@ -127,8 +128,8 @@ inline void add(Entries& entries, Index row, Index col, double value) {
   entries.values.push_back(value);
 }
 
-// Moves past blanks and a plain index from 1 to `most`, and gives it from 0. Otherwise it gives −1.
-// The text must end in a line feed.
+// Skips spaces, and reads a plain index from 1 to `most`. Returns it counted from 0, or −1 for
+// anything else. The text must end in a line feed.
 Index usual_index(const char*& at, Index most) {
   while (*at == ' ') ++at;
   const char* const begin = at;
@@ -137,7 +138,7 @@ Index usual_index(const char*& at, Index most) {
   return at - begin <= 10 && static_cast<Index>(index) <= most ? static_cast<Index>(index) - 1 : -1;
 }
 
-// Moves past blanks, of which there must be one, and a plain number.
+// Skips at least one space, and reads a plain number. Returns false for anything else.
 inline bool usual_number(const char*& at, const char* end, double& value) {
   if (*at != ' ') return false;
   while (*at == ' ') ++at;
@@ -146,8 +147,8 @@ inline bool usual_number(const char*& at, const char* end, double& value) {
   return error == std::errc{};
 }
 
-// Nearly all lines are two indices and a plain value, which this reads faster. It
-// returns the start of the first other line, and leaves that and its errors to the reader.
+// A fast path for the usual line: two indices and a plain value. Returns the start of the first
+// other line, which the general reader then handles, along with any error.
 const char* read_usual_lines(const char* line, const char* end, const Header& header,
                              Entries& entries) {
   while (line < end) {
@@ -168,7 +169,7 @@ const char* read_usual_lines(const char* line, const char* end, const Header& he
   return line;
 }
 
-// An array's lines give values alone.
+// In the array format, a line has a value but no indices.
 void read_lines(TextReader& reader, const Header& header, Entries& entries) {
   const char* const whole_lines_end = reader.place() + (reader.rest().rfind('\n') + 1);
   const bool is_usual = !header.is_array && !header.is_vector && header.field != Field::integer;
@@ -187,7 +188,8 @@ void read_lines(TextReader& reader, const Header& header, Entries& entries) {
   }
 }
 
-// Threads read a piece each, and then take(entries) gets those in order, while they are in cache.
+// Each thread parses a piece of the window. take(entries) then gets the pieces in order, while they
+// are still in the cache.
 template <class Take>
 void read_body(TextReader& reader, const Header& header, const Take& take) {
   struct alignas(64) Piece {
@@ -213,7 +215,7 @@ void read_body(TextReader& reader, const Header& header, const Take& take) {
       piece.entries.values.clear();
       if (piece.entries.imaginary) piece.entries.imaginary->clear();
     };
-    // The calling thread reads on meanwhile.
+    // The calling thread reads the next window while another hands over the pieces.
     const int last = std::min(threads - 1, 1);
     run_and_rethrow(last + 1, [&](int number) {
       if (number == 0) has_more = reader.skip_blank();
@@ -229,7 +231,7 @@ void read_body(TextReader& reader, const Header& header, const Take& take) {
 void read_coordinates(TextReader& reader, const Header& header, Entries& entries) {
   const Index copies = header.symmetry == Symmetry::general ? 1 : 2;
   const auto append = [&](auto& all, const auto& more) {
-    // The header is believed only up to sixteen times what the file has shown.
+    // The header's count may be false, so reserve only about sixteen times the entries read so far.
     Index room = header.count;
     while (room / 16 > std::ssize(all) + std::ssize(more)) room /= 16;
     if (room * copies > static_cast<Index>(all.capacity()))
@@ -244,7 +246,8 @@ void read_coordinates(TextReader& reader, const Header& header, Entries& entries
   });
 }
 
-// Column after column, and of a symmetric matrix only the lower triangle. Zeros are not stored.
+// The array format lists column after column, and only the lower triangle of a symmetric matrix.
+// Its zeros do not become entries.
 void read_array(TextReader& reader, const Header& header, Entries& entries) {
   const auto top_of = [&](Index col) -> Index {
     if (header.symmetry == Symmetry::general) return 0;

@@ -13,10 +13,10 @@ namespace {
 constexpr std::string_view kMagic = "tilemul plan\n";
 // Version 2 adds the masks at the end. A plan without any is written as version 1.
 constexpr Index kVersion = 2;
-// Stands in the place of an instruction set.
+// A CUDA plan stores this in the field for the instruction set.
 constexpr std::string_view kCuda = "cuda";
 
-// What a Pattern and a Problem are made from, in a form that can be filled in.
+// The fields of a saved Pattern, Problem and target, as plain data that the reader can fill in.
 struct Recipe {
   Shape shape;
   Shape block;
@@ -138,7 +138,7 @@ class Reader {
     return std::exchange(rest_, rest_.substr(count)).substr(0, count);
   }
 
-  // Every item takes a byte at least.
+  // Reads the length of a list. Every item takes at least a byte, which bounds the length.
   std::size_t count() { return number(rest_.size()); }
 
   template <class T>
@@ -222,7 +222,7 @@ Problem problem_of(Recipe& recipe) {
 
 }  // namespace
 
-// FNV-1a, lowest byte first. It changes with any one byte.
+// FNV-1a, stored lowest byte first. Changing any one byte changes the checksum.
 std::string plan_checksum(std::string_view bytes) {
   std::uint64_t hash = 0xCBF29CE484222325;
   for (const unsigned char byte : bytes) hash = (hash ^ byte) * 0x100000001B3;
@@ -252,7 +252,7 @@ SavedPlan decode_plan(std::string_view bytes) {
   const std::string_view body =
       bytes.substr(0, std::max(kMagic.size(), bytes.size() - kPlanChecksumBytes));
   Reader reader(body.substr(kMagic.size()));
-  // Before the checksum, which a later version may change.
+  // The version is checked first, since a later version may use another checksum.
   const auto version = reader.next<Index>();
   if (version < 1 || version > kVersion) {
     fail<FileError>("its format version is ", version, ", but this release reads versions 1 to ",

@@ -10,7 +10,7 @@ namespace tilemul {
 struct SavedPlan {
   Problem problem;
   int tiles;
-  /// Only if the target insisted on it.
+  /// Set only if the target had `insists_on_isa`.
   std::optional<Isa> isa;
   std::optional<Chip> chip;
   Planned planned;

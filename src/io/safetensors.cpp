@@ -24,7 +24,7 @@ constexpr std::string_view kInt8Format = "tilemul.QuantizedMatrix";
 // In the order of DType.
 constexpr std::array<std::string_view, 4> kFloatTypes{"F64", "F32", "F16", "BF16"};
 
-// JSON's library would cut a fraction off, and wrap a huge number.
+// Checked here, since nlohmann/json would truncate a fraction, and wrap a huge number around.
 Index integer(const Json& value) {
   if (!value.is_number_unsigned() || value.get<std::uint64_t>() >> 62 != 0)
     fail<FileError>("it has a count that is no whole number from 0 to 2^62");
@@ -66,7 +66,7 @@ class File {
     }
   }
 
-  /// Then the values have a last axis for the two parts.
+  /// If true, the values have an extra last axis for the real and imaginary parts.
   [[nodiscard]] bool is_complex() const { return version_ == 3; }
 
   [[nodiscard]] Json field(const char* key) const {

@@ -6,7 +6,7 @@
 
 namespace tilemul {
 
-/// From the bytes of a file. Errors start with `source`.
+/// These two parse the bytes of a whole file. Error messages start with `source`.
 BlockMatrix parse_safetensors(std::string_view bytes, std::string_view source);
 QuantizedMatrix parse_quantized(std::string_view bytes, std::string_view source);
 

@@ -22,7 +22,8 @@ Entries parse_smtx(io::TextReader& reader) {
     reader.end_line();
   });
 
-  // Empty rows take no memory: their offsets shrink to nothing in a compressed file.
+  // Empty rows are not listed: a tiny compressed file can hold the offsets of a huge number of
+  // them.
   std::vector<std::pair<std::int32_t, Index>> ends_of_rows;
   Index offset = 0;
   for (Index row = -1; row < rows; ++row) {

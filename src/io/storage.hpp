@@ -14,7 +14,8 @@ std::ifstream open_to_read(const std::filesystem::path& path);
 
 std::string contents_of(const std::filesystem::path& path);
 
-/// The file appears whole or not at all. Through a link, the file that it points to is replaced.
+/// Has `fill` write a file, which appears whole or not at all. If `path` is a symbolic link, the
+/// file that it points to is replaced.
 void replace_file(const std::filesystem::path& path,
                   const std::function<void(std::ostream&)>& fill);
 

@@ -32,8 +32,7 @@ std::string in_c_spelling(std::string_view text) {
   return number;
 }
 
-// A number's magnitude without any rounding: its digits, with no zero at either end, times ten to
-// the exponent.
+// A number's exact magnitude, as digits × 10^exponent. The digits have no zero at either end.
 struct Decimal {
   std::string digits;
   Index exponent = 0;
@@ -41,7 +40,7 @@ struct Decimal {
   friend bool operator==(const Decimal&, const Decimal&) = default;
 };
 
-// Nothing, unless the text is a finite number.
+// Returns nothing if the text is not a finite number.
 std::optional<Decimal> decimal_of(std::string_view text) {
   const std::string number = in_c_spelling(text);
   const char* const end = number.data() + number.size();

@@ -15,8 +15,8 @@ class TextReader {
  public:
   explicit TextReader(LineWindow& window);
 
-  /// Hands about `bytes` of the window's lines to another reader, which ends with them. It is valid
-  /// until this one's next skip_blank().
+  /// Splits off about `bytes` of the window's lines as another reader, which stops at their end.
+  /// That reader is valid until this one's next skip_blank().
   TextReader take_lines(Index bytes);
 
   /// Moves past white space and line ends. False at the end of the text.
@@ -29,18 +29,20 @@ class TextReader {
   /// Consumes `symbol` if it comes next.
   bool accept(char symbol);
 
-  /// These read from the current line; `what` names the thing for an error.
+  /// The next four functions read from the current line. `what` names the item in an error message.
   std::string_view word(std::string_view what);
-  /// In any spelling of a number, such as 3.0 or 1e+05. `separator` may end it as white space does.
+  /// Accepts any spelling of a whole number, such as 3.0 or 1e+05. `separator` may end it, as white
+  /// space does.
   Index integer(std::string_view what, Index least, Index most, char separator = ' ');
-  /// Decimal, with an exponent in C's or Fortran's spelling, or inf or nan.
+  /// Accepts a decimal number with an exponent in C's or Fortran's spelling, and also inf and nan.
   double real(std::string_view what);
-  /// A whole number of any length and spelling. Unless it `rounds`, a double must hold it exactly.
+  /// Accepts a whole number of any length and spelling. Unless `rounds` is true, a double must hold
+  /// it exactly.
   double whole(std::string_view what, bool rounds);
 
   [[nodiscard]] Index line() const { return window_->line_at(at_); }
 
-  /// For a caller that reads some of the window by itself.
+  /// These three let a caller parse part of the window by itself.
   [[nodiscard]] std::string_view rest() const { return {at_, end_}; }
   [[nodiscard]] const char* place() const { return at_; }
   void skip_to(const char* place) { at_ = place; }
@@ -84,7 +86,8 @@ void write_number(std::ostream& stream, Number number, char after) {
   stream.write(digits.data(), end - digits.data());
 }
 
-/// The ordered entries of a matrix, for a format without values; an error unless all are one.
+/// A matrix's entries in row order, for a format without values. It is an error if any value is not
+/// 1.
 Entries entries_without_values(const BlockMatrix& matrix, std::string_view format);
 
 }  // namespace tilemul::io

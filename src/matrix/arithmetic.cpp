@@ -19,7 +19,7 @@ void combine_run(const T* a, const T* b, Index count, const Operation& operation
   for (Index at = 0; at < count; ++at) out[at] = convert<T>(operation(widen(a[at]), widen(b[at])));
 }
 
-/// Follows a pattern's blocks along the rows of another.
+/// Finds an operand's blocks while the caller walks the rows of the result's pattern.
 template <class T>
 class Follower {
  public:
@@ -35,12 +35,12 @@ class Follower {
     end_ = indptr_[row + 1];
   }
 
-  /// Its block in a column to the right of the last one, or else zeros.
+  /// The block in `column`, or zeros if there is none. Columns must ascend within a row.
   const T* at(std::int32_t column) {
     while (number_ < end_ && indices_[number_] < column) ++number_;
     if (number_ == end_) return zeros_;
     const bool is_here = indices_[number_] == column;
-    // A table, where a choice would become a branch that is often guessed wrong.
+    // A table lookup, since a conditional would become a branch that is often mispredicted.
     const std::array<const T*, 2> choices{zeros_, values_ + number_ * area_};
     number_ += static_cast<Index>(is_here);
     return choices[static_cast<int>(is_here)];
@@ -73,7 +73,8 @@ void combine_rows(Follower<T> a, Follower<T> b, const Pattern& pattern, Range ro
   }
 }
 
-// The union of single elements without masks, by a merge whose only branches end its loops.
+// Combines two 1×1 patterns without masks on their union. The merge has no branches but its loops'
+// conditions.
 template <class T, class Operation>
 void merge_rows(const Pattern& a, const T* a_values, const Pattern& b, const T* b_values,
                 Range rows, const Operation& operation, T* out) {
@@ -106,14 +107,14 @@ void merge_rows(const Pattern& a, const T* a_values, const Pattern& b, const T* 
   }
 }
 
-// Where it can, the result keeps an operand's own pattern, for which plans may exist.
+// Reuses an operand's own pattern where it can, since plans may already exist for that.
 Pattern combined(const Pattern& a, const Pattern& b, Elements elements) {
   if (a == b) return a;
   const Pattern both = elements == Elements::of_either ? a | b : a & b;
   return both == a ? a : both == b ? b : both;
 }
 
-// The operands, compact, in one type, orientation and block.
+// Both operands with compact values, and with the same type, orientation and block.
 std::array<BlockMatrix, 2> aligned(const BlockMatrix& a, const BlockMatrix& b) {
   if (a.shape() != b.shape())
     fail<ShapeError>("the matrices have shapes ", a.shape(), " and ", b.shape(),
@@ -157,14 +158,15 @@ BlockMatrix combine(const BlockMatrix& first, const BlockMatrix& second, Element
                           out + indptr[rows.begin]);
       combine_rows<T>({a.pattern(), x, zeros.data()}, {b.pattern(), y, zeros.data()}, pattern, rows,
                       operation, out);
-      // An infinity may have met the other's fill.
+      // An infinity times the other operand's fill would leave a NaN in an absent element.
       if (elements == Elements::of_both) clear_fill(pattern, rows, out);
     });
   });
   return new_matrix(pattern, values, a.is_transposed());
 }
 
-// The result has the source's type, unless the function makes complex numbers real.
+// Applies `function` to each element. The result has `dtype`, unless the function makes complex
+// numbers real.
 template <class Function>
 BlockMatrix mapped(const BlockMatrix& matrix, DType dtype, bool keeps_zero,
                    const Function& function) {
@@ -176,7 +178,7 @@ BlockMatrix mapped(const BlockMatrix& matrix, DType dtype, bool keeps_zero,
   const Array values = visit_any_dtype(dtype, [&]<class T>(T zero) {
     using Out = std::conditional_t<ComplexElement<T>, decltype(function(widen(zero))), T>;
     return computed_values<Out>(pattern, batch, [&](Range rows, Index item, Out* out) {
-      // A copy, which no store to the values can change.
+      // A local copy, so that the compiler knows that no store to `out` changes it.
       const Function own = function;
       const T* from = item_values<T>(source, batch, item);
       for (Index at = indptr[rows.begin] * area, end = indptr[rows.end] * area; at < end; ++at)
@@ -238,7 +240,8 @@ BlockMatrix scale(const BlockMatrix& matrix, std::complex<double> factor, DType 
   return mapped(matrix, dtype, is_finite, [own]<class Sum>(Sum value) {
     const Sum rounded = convert<Sum>(own);
     if constexpr (ComplexElement<Sum>) {
-      // Its zero would make a NaN of an infinite part.
+      // A real factor scales each part alone, since its imaginary zero times an infinity would be
+      // NaN.
       if (own.im == 0) return Sum{value.re * rounded.re, value.im * rounded.re};
     }
     return value * rounded;
@@ -250,7 +253,7 @@ BlockMatrix absolute(const BlockMatrix& matrix) {
     if constexpr (!ComplexElement<Sum>) {
       return std::abs(value);
     } else {
-      // Only squares that overflow or vanish need the slow function.
+      // std::hypot is slow, and is needed only if the square overflows or underflows.
       const auto square = value.re * value.re + value.im * value.im;
       return std::isnormal(square) ? std::sqrt(square) : std::hypot(value.re, value.im);
     }

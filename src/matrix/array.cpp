@@ -36,8 +36,9 @@ Dims row_major_strides(const Dims& shape) {
 Array Array::uninitialized(DType dtype, const Dims& shape) {
   check_float(dtype, "an array");
   const Index bytes = shape.product() * size_of(dtype);
-  // The C library hands smaller ones out again, unless their alignment leaves gaps. Whole huge
-  // pages are asked for on purpose.
+  // Only large arrays are aligned to huge pages, since the C library reuses the memory of smaller
+  // ones unless their alignment leaves gaps. A size of whole huge pages counts as a request for
+  // them.
   const bool is_large = bytes >= 16 * kHugePage || (bytes > 0 && bytes % kHugePage == 0);
   const std::align_val_t alignment{static_cast<std::size_t>(is_large ? kHugePage : kCacheLine)};
   std::shared_ptr<void> owner(::operator new(bytes, alignment),

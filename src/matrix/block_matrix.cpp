@@ -13,7 +13,7 @@
 namespace tilemul {
 namespace {
 
-// Both have one type.
+// `from` and `to` must have the same type.
 void copy_block(const ConstMatrixRef& from, const MatrixRef& to, Shape extent) {
   visit_any_dtype(from.dtype, [&]<class T>(T) {
     const auto* source = reinterpret_cast<const T*>(from.data);
@@ -27,7 +27,7 @@ void copy_block(const ConstMatrixRef& from, const MatrixRef& to, Shape extent) {
   });
 }
 
-// `to` holds the part `extent` of a block that is `width` wide.
+// Zeroes the absent elements. The block is `width` wide, and `to` holds only its top-left `extent`.
 void clear_absent(BlockMask mask, Index width, const MatrixRef& to, Shape extent) {
   for (Index i = 0; !mask.is_whole() && i < extent.rows; ++i) {
     for_each_absent({mask.words, mask.first + i * width}, extent.cols,

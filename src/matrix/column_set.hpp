@@ -9,14 +9,15 @@
 
 namespace tilemul {
 
-/// Collects the columns of one row, with repeats and in any order, and gives them sorted.
+/// Collects the columns of one row, with repeats and in any order, and returns them sorted.
 ///
-/// It keeps a bit for each column, and above those a bit for each word that is not zero, so that
-/// reading them back skips 4,096 absent columns at a step. Columns that lie much further apart than
-/// that are listed and sorted instead. Either way, memory grows with the row and not the matrix.
+/// It is a bitmap of two levels. The lower has a bit for each column, and the upper a bit for each
+/// lower word that is not zero, so reading back skips 4,096 absent columns at a step. Columns that
+/// lie much further apart than that are listed and sorted instead. Either way, memory grows with
+/// the row and not the matrix.
 class ColumnSet {
  public:
-  /// For at most `count` columns, all within `span`, which is not empty.
+  /// Starts a row of at most `count` columns. All must lie within `span`, which must not be empty.
   void begin(Range span, Index count) {
     origin_ = static_cast<std::int32_t>(span.begin / kWordBits * kWordBits);
     upper_words_ = (span.end - origin_ - 1) / kUpperSpan + 1;
@@ -45,7 +46,7 @@ class ColumnSet {
     }
   }
 
-  /// Adds column_of(each) for each of some indices.
+  /// Adds column_of(index) for each of the indices.
   template <class ColumnOf>
   void add(std::span<const std::int32_t> indices, const ColumnOf& column_of) {
     if (lists_) {
@@ -62,7 +63,7 @@ class ColumnSet {
     }
   }
 
-  /// The result lasts until the next begin().
+  /// The columns, sorted and without repeats. The span is valid until the next begin().
   std::span<std::int32_t> finish() {
     std::int32_t* const first = columns_.data();
     if (lists_) {
@@ -86,15 +87,15 @@ class ColumnSet {
     return {first, next};
   }
 
-  /// The columns under one word of the upper level.
+  /// How many columns one word of the upper level covers.
   static constexpr Index kUpperSpan = kWordBits * kWordBits;
 
  private:
-  // Sorting costs a column about as much as passing so many empty words.
+  // Sorting costs about as much for each column as skipping this many empty words.
   static constexpr Index kWordsForAComparison = 16;
 
-  // Of a word that is not zero. Most have one bit or two, which take no branch; so this may write
-  // one place too many.
+  // Lists the columns of the set bits. `bits` must not be zero. The first two take no branch, since
+  // most words have no more, so this may write one place past the end that it returns.
   static std::int32_t* list_bits(Word bits, std::int32_t place, std::int32_t* to) {
     const auto left = static_cast<std::int32_t>(place * kWordBits);
     *to++ = left + __builtin_ctzll(bits);

@@ -21,7 +21,7 @@ double with_repeat(double sum, double value, bool is_exact) {
   if (std::isinf(total)) {
     fail<DTypeError>("the sum of the repeats ", sum, " and ", value, " is too large for float64");
   }
-  // Taking away the larger term is exact, so it shows any rounding.
+  // Subtracting the larger term is exact, so it reveals any rounding in the sum.
   if (is_exact && (total - sum != value || total - value != sum)) {
     fail<DTypeError>("the repeats of an element add up to an integer near ", total,
                      " that float64 cannot hold; name a dtype to round it");
@@ -29,7 +29,8 @@ double with_repeat(double sum, double value, bool is_exact) {
   return total;
 }
 
-// One part of each element, which has so many `parts`.
+// Writes the real or the imaginary part of each element. `parts` is 2 for complex types, and
+// otherwise 1.
 template <class T>
 void fill_rows(const Pattern& pattern, const Entries& entries, const std::vector<double>& given,
                Range rows, T* values, Index parts) {
@@ -55,7 +56,8 @@ void fill_rows(const Pattern& pattern, const Entries& entries, const std::vector
       }
       while (col >= (indices[number] + 1) * block.cols) ++number;
       own[(number * block.area() + col - indices[number] * block.cols) * parts] = rounded;
-      // A block of one column holds no more of this row; said here, it spares a wrong guess above.
+      // A block of one column holds no more of this row. Moving on here avoids a mispredicted
+      // branch in the search above.
       number += block.cols == 1 ? 1 : 0;
     }
   }

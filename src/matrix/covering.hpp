@@ -1,13 +1,13 @@
 #pragma once
 
-// From entries to blocks. `ordered` ones have come through in_row_order().
+// Converts entries to blocks. An argument named `ordered` must come from in_row_order().
 
 #include "tilemul/block_matrix.hpp"
 
 namespace tilemul {
 
-/// Checks entries, and gives them by row and then by column, with repeats in their own order.
-/// If they are not so already, they are sorted into `spare`, which may be `entries` itself.
+/// Checks entries, and returns them sorted by row and then by column. Repeats keep their order.
+/// Entries that need sorting are sorted into `spare`, which may be `entries` itself.
 const Entries& in_row_order(const Entries& entries, Entries& spare);
 
 /// The blocks that hold at least one of the entries.

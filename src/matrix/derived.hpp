@@ -8,8 +8,8 @@
 
 namespace tilemul {
 
-/// Indices that are worked out from a pattern on first use. The pattern owns them, so they must
-/// hold no handle to it.
+/// A cache of data that is computed from a pattern on first use. The pattern owns that data, so the
+/// data must hold no handle to the pattern.
 class Derived {
  public:
   enum Kind : std::uint8_t {
@@ -23,13 +23,14 @@ class Derived {
 
   static Derived& of(const Pattern& pattern);
 
-  /// Each kind has one type T, which is made from `arguments`.
+  /// Returns the data of this kind, and makes it from `arguments` if needed. A kind must always be
+  /// used with the same T.
   template <class T, class... Arguments>
   const T& get(Kind kind, const Arguments&... arguments) {
     std::shared_ptr<const void>& kept = kept_.at(kind);
     std::unique_lock lock(mutex_);
     if (!kept) {
-      // Making may take long, and may ask the caller about interrupts.
+      // Unlocked, since making the data may take long, and may run the caller's interrupt check.
       lock.unlock();
       std::shared_ptr<const void> made = std::make_shared<const T>(arguments...);
       lock.lock();

@@ -1,7 +1,7 @@
 #pragma once
 
-// Which weights dropout zeroes. It is a hash of a weight's place, so the backward pass needs no
-// stored mask, and every back end, tile and number of threads drops the same weights.
+// Decides which weights dropout zeroes, by a hash of each weight's place. So the backward pass
+// needs no stored mask, and every back end, tile and number of threads drops the same weights.
 
 #include <cstdint>
 
@@ -9,7 +9,8 @@
 
 namespace tilemul {
 
-/// For one word or a vector of them. Each bit of the result depends on all of the argument.
+/// Hashes a 32-bit word, or a vector of them. Each bit of the result depends on all bits of the
+/// word.
 template <class Words>
 static constexpr Words scrambled(Words bits) {
   bits = (bits ^ bits >> 16U) * 0x7feb352dU;
@@ -20,7 +21,7 @@ static constexpr Words scrambled(Words bits) {
 /// A weight stays if scrambled(its query's code ^ its key's code) is at least the threshold.
 struct Dropout {
   std::uint32_t threshold = 0;
-  /// Of the weights that stay.
+  /// Multiplies the weights that stay.
   double factor = 1;
   std::uint64_t seed = 0;
 

@@ -7,7 +7,8 @@
 namespace tilemul {
 namespace {
 
-// Without a branch on the columns, which interleave as no predictor foresees.
+// The union or intersection of two sorted lists. It does not branch on the columns, whose
+// interleaving is unpredictable.
 std::span<const std::int32_t> merged(std::span<const std::int32_t> xs,
                                      std::span<const std::int32_t> ys, bool is_union,
                                      std::vector<std::int32_t>& room) {

@@ -12,7 +12,8 @@
 #include "support/progress.hpp"
 #include "support/threads.hpp"
 
-// A radix sort: first into bands of rows, and then each band within the cache.
+// Sorts entries by a radix sort: first into bands of rows, and then each band while it is in the
+// cache.
 
 namespace tilemul {
 namespace {
@@ -31,7 +32,7 @@ bool comes_before(const Entry& a, const Entry& b) {
   return place_of(a.row, a.col) < place_of(b.row, b.col);
 }
 
-// True if they are in order too.
+// Refuses invalid entries, and returns whether they are already in order.
 bool check(const Entries& entries) {
   const Index count = std::ssize(entries.rows);
   if (std::ssize(entries.cols) != count || std::ssize(entries.values) != count) {
@@ -88,7 +89,7 @@ class BandSorter {
 };
 
 void sort_into(const Entries& entries, Entries& sorted) {
-  // So few that the ends of all bands stay in the cache while they are filled.
+  // Few enough bands that the end of each stays in the cache while they are filled.
   constexpr int kBandBits = 9;
   constexpr Index kBands = Index{1} << kBandBits;
   const Index count = std::ssize(entries.rows);
@@ -149,7 +150,7 @@ const Entries& in_row_order(const Entries& entries, Entries& spare) {
   if (check(entries)) return entries;  // NOLINT(*-return-const-ref-from-parameter)
   spare.imaginary = entries.imaginary;
   if (spare.imaginary) {
-    // The sort is stable, so both parts move alike.
+    // The sort is stable, so the real and the imaginary parts end up in the same order.
     Entries parts{entries.shape, entries.rows, entries.cols, *std::move(spare.imaginary)};
     sort_into(parts, parts);
     spare.imaginary = std::move(parts.values);

@@ -27,17 +27,17 @@ inline std::span<const std::int32_t> columns_of(const Pattern& pattern, Index ro
   return pattern.indices().first(pattern.indptr()[row + 1]).subspan(pattern.indptr()[row]);
 }
 
-/// In blocks.
+/// The most blocks that any block row has.
 Index longest_row(std::span<const Index> indptr);
 
 /// Where a stored block lies.
 struct BlockPlace {
   Index number;
   Index group;
-  /// Of its first element, within the group.
+  /// The position of the block's first element, within its group.
   Index row;
   Index col;
-  /// Without the padding of an edge block.
+  /// The block's shape, without any padding past the matrix's edge.
   Shape extent;
 };
 

@@ -8,7 +8,7 @@
 
 namespace tilemul {
 
-/// A pattern keeps this from the first time that it is transposed.
+/// A pattern's transpose. It is computed on first use, and the pattern then keeps it.
 struct Transposition {
   static const Transposition& of(const Pattern& original);
   explicit Transposition(const Pattern& original);
@@ -18,12 +18,12 @@ struct Transposition {
   Pattern pattern;
 };
 
-/// The patterns of two operands, in blocks that suit each other: equal ones, or for a product,
-/// ones that agree along the sum. The larger operand keeps its block, unless the other would then
-/// be mostly fill; then the smaller does, or else both become single elements.
+/// Reblocks two operands' patterns so that their blocks are equal, or for a product, agree along
+/// the summed axis. The larger operand keeps its block, unless the other would then be mostly fill.
+/// In that case the smaller one keeps its block, and if that fails too, both become 1×1.
 std::array<Pattern, 2> in_matching_blocks(const Pattern& a, const Pattern& b, bool for_product);
 
-/// The matrix itself, if it lies on the pattern.
+/// Like on_pattern(), but makes no copy if the matrix already lies on the pattern.
 inline BlockMatrix moved_to(const BlockMatrix& matrix, const Pattern& pattern) {
   return matrix.pattern() == pattern ? matrix : on_pattern(matrix, pattern);
 }

@@ -22,14 +22,15 @@ inline constexpr Index kWordBits = 64;
   return count >= kWordBits ? ~Word{0} : (Word{1} << count) - 1;
 }
 
-/// Without the instruction, which the portable code may not assume, std::popcount is a call.
+/// Counts the set bits. Portable code cannot assume a popcount instruction, and without one
+/// std::popcount is a function call.
 [[gnu::always_inline]] constexpr Index count_ones(Word word) {
   word -= word >> 1 & 0x5555555555555555;
   word = (word & 0x3333333333333333) + (word >> 2 & 0x3333333333333333);
   return static_cast<Index>(((word + (word >> 4)) & 0x0f0f0f0f0f0f0f0f) * 0x0101010101010101 >> 56);
 }
 
-/// From 1 to 64 bits that start anywhere.
+/// Reads `count` bits, from 1 to 64, starting at any bit `first`.
 [[gnu::always_inline]] constexpr Word read_bits(const Word* words, Index first, Index count) {
   const Word* word = words + (first >> 6);
   const Index shift = first & 63;
@@ -37,14 +38,15 @@ inline constexpr Index kWordBits = 64;
   return (word[0] >> shift | rest) & low_bits(count);
 }
 
-/// Of one block. Elements are numbered row after row.
+/// The mask of one block. Elements are numbered row after row.
 struct BlockMask {
   /// Null for a whole block.
   const Word* words = nullptr;
   Index first = 0;
 
   [[nodiscard, gnu::always_inline]] constexpr bool is_whole() const { return words == nullptr; }
-  /// Which of up to 64 elements are present. In a whole block, even the padding is.
+  /// A bit for each of up to 64 elements, set if it is present. In a whole block, even the padding
+  /// counts as present.
   [[nodiscard, gnu::always_inline]] constexpr Word run(Index element, Index count) const {
     return is_whole() ? low_bits(count) : read_bits(words, first + element, count);
   }
@@ -53,7 +55,7 @@ struct BlockMask {
   }
 };
 
-/// Of all blocks. It borrows from the pattern.
+/// The masks of all of a pattern's blocks. It borrows them from the pattern.
 struct Masks {
   static Masks of(const Pattern& pattern);
 
@@ -72,7 +74,7 @@ struct Masks {
   }
 };
 
-/// Calls body(element) for each of a block's first `count` that is absent.
+/// Calls body(element) for each absent element among a block's first `count`.
 template <class Body>
 void for_each_absent(BlockMask mask, Index count, const Body& body) {
   for (Index first = 0; !mask.is_whole() && first < count; first += kWordBits) {

@@ -6,7 +6,7 @@
 
 namespace tilemul {
 
-/// The corner of a strided rectangle of elements; its extent travels beside it.
+/// A strided matrix without its shape, which callers pass separately.
 template <class Byte>
 struct BasicMatrixRef {
   Byte* data;
@@ -28,7 +28,7 @@ struct BasicMatrixRef {
   }
 };
 
-/// The bytes of a view's `void` or `const void`.
+/// std::byte, const if `Void` is.
 template <class Void>
 using ByteOf = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>;
 

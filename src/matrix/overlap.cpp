@@ -95,7 +95,8 @@ bool overlaps(const ConstView& a, const ConstView& b) {
 
 bool overlaps_itself(const ConstView& view) {
   if (view.shape.product() == 0) return false;
-  // Two elements differ first on some axis, where the difference may be taken as positive.
+  // Any two elements have a first axis on which their indices differ, and that difference can be
+  // taken as positive.
   for (int first = 0; first < view.rank(); ++first) {
     if (view.shape[first] == 1) continue;
     BoundedEquation equation(0);

@@ -21,7 +21,7 @@ struct Pattern::Data : std::enable_shared_from_this<Data> {
   std::vector<std::int32_t> indices;
   std::vector<Word> masks;
   std::vector<Index> mask_starts;
-  // Worked out on first use, since most results of arithmetic are never looked up.
+  // Computed on first use, since most results of arithmetic are never looked up in a cache.
   mutable std::atomic<std::uint64_t> hash{0};
   mutable std::atomic<void (*)()> on_release{nullptr};
   // Patterns that were once found equal share this number, so that a product on an unpickled copy
@@ -76,7 +76,8 @@ void check_row(std::span<const std::int32_t> columns, Index row, Index grid_cols
   }
 }
 
-// As check_row() on each, but in vectors: the indices may fall only where a row starts.
+// A vectorisable form of check_row() on each row: the indices may fail to rise only where a row
+// starts.
 bool are_rows_sorted(const Index* indptr, const std::int32_t* indices, Range rows,
                      Index grid_cols) {
   Index falls = 0;
@@ -112,7 +113,8 @@ std::vector<Index> starts_of(std::span<const Word> masks, Index num_blocks, Inde
 
 }  // namespace
 
-// Handles share this, and not the data itself, so that they are counted apart from a cache's.
+// Handles share an Owner, and not the data itself, so that they are counted apart from a cache's
+// references.
 struct Pattern::Owner {
   explicit Owner(std::shared_ptr<const Data> owned) : data(std::move(owned)) {}
   Owner(const Owner&) = delete;

@@ -70,7 +70,8 @@ void PatternBuilder::append(const PatternBuilder& part) {
 
 void PatternBuilder::reserve(Index blocks) {
   indices_.reserve(blocks);
-  // Far less may be used, so huge pages begin where one of them could no more than double that.
+  // Far less than `blocks` may be used. So huge pages begin only after one huge page's worth, where
+  // another can at most double the memory in use.
   constexpr Index kInAHugePage = kHugePage / sizeof(std::int32_t);
   if (blocks > kInAHugePage)
     prefer_huge_pages(indices_.data() + kInAHugePage,
@@ -89,7 +90,7 @@ void PatternBuilder::add_block(Index column, bool is_partial) {
 void PatternBuilder::add(Index column, BlockMask mask, IfEmpty if_empty) {
   if (mask.is_whole()) return add_whole(column);
   const Index area = block_.area();
-  // A small block without padding goes in one piece.
+  // The mask of a small block without padding is appended as one word.
   if (area <= kWordBits && top_ + block_.rows <= shape_.rows &&
       (column + 1) * block_.cols <= shape_.cols) {
     const Word bits = mask.run(0, area);
@@ -127,7 +128,7 @@ Pattern PatternBuilder::finish() {
 Word pack_flags(const std::uint8_t* first, Index stride, Index count) {
   static_assert(std::endian::native == std::endian::little);
   constexpr Word kLowSeven = 0x7f7f7f7f7f7f7f7f;
-  // Times this, the top bits of eight bytes meet in the top byte.
+  // Multiplying by this gathers the top bits of eight bytes in the top byte.
   constexpr Word kGather = 0x0002040810204081;
   Word bits = 0;
   Index at = 0;

@@ -12,7 +12,7 @@ namespace tilemul {
 /// Bits, appended up to 64 at a time.
 class BitList {
  public:
-  /// `bits` is zero above `count`.
+  /// `bits` must be zero above its lowest `count` bits.
   void append(Word bits, Index count);
   void append(const BitList& other);
   /// New bits are zero.
@@ -47,8 +47,8 @@ class PatternBuilder {
     indices_.insert(indices_.end(), columns.begin(), columns.end());
   }
 
-  /// present(row, col, count) gives the bits of up to 64 elements of a row of the block. It is not
-  /// asked about the padding.
+  /// Adds a block, for which present(row, col, count) gives the bits of up to 64 elements of a row.
+  /// `present` is never asked about the padding.
   template <class Present>
   void add(Index column, const Present& present, IfEmpty if_empty = drop) {
     const Shape extent{std::min(block_.rows, shape_.rows - top_),
@@ -70,7 +70,7 @@ class PatternBuilder {
     if (!is_dropped) add_block(column, missing != 0);
   }
 
-  /// With the mask of a block of the same size.
+  /// Adds a block with a copy of `mask`, which must come from a block of the same shape.
   void add(Index column, BlockMask mask, IfEmpty if_empty = keep);
 
   void end_row();
@@ -85,16 +85,17 @@ class PatternBuilder {
   std::optional<Index> groups_;
   // The first row of the current block row, within its group.
   Index top_ = 0;
-  // A part's thread may not ask about interrupts.
+  // True for the builders of in_parts(), whose threads must not check for interrupts.
   bool is_part_ = false;
   std::vector<Index> indptr_{0};
   std::vector<std::int32_t> indices_;
-  // Only as far as the last partial block.
+  // Whether each block is partial. It reaches only as far as the last partial block.
   BitList flags_;
   BitList masks_;
 };
 
-/// A pattern on the same grid. add(builder, block column, place) is called for each stored block.
+/// Builds a new pattern on the same grid, by calling add(builder, block column, place) for each
+/// stored block.
 template <class Add>
 Pattern rebuilt(const Pattern& pattern, const Add& add) {
   PatternBuilder builder(pattern.shape(), pattern.block(), pattern.groups());
@@ -108,10 +109,10 @@ Pattern rebuilt(const Pattern& pattern, const Add& add) {
   return builder.finish();
 }
 
-/// A bit for each of up to 64 bytes that is not zero.
+/// Packs up to 64 bytes into bits, each set if its byte is not zero.
 Word pack_flags(const std::uint8_t* first, Index stride, Index count);
 
-/// The bits of the part of `columns` that lies among the `count` from `first` on.
+/// A bit for each of `count` columns from `first` on, set if that column lies in `columns`.
 inline Word bits_in(Range columns, Index first, Index count) {
   return low_bits(std::clamp<Index>(columns.end - first, 0, count)) &
          ~low_bits(std::clamp<Index>(columns.begin - first, 0, count));

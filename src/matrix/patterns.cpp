@@ -14,8 +14,9 @@
 namespace tilemul {
 namespace {
 
-// `count` different numbers below `limit`, ascending, and the same on every platform: the standard
-// fixes the engine's output but not its distributions', so the bits are used directly.
+// Draws `count` different numbers below `limit`, in ascending order. They are the same on every
+// platform: the standard fixes the engine's output but not that of its distributions, so this uses
+// the engine's bits directly.
 std::vector<Index> draw_distinct(Index count, Index limit, std::mt19937_64& engine) {
   const std::uint64_t bits = std::bit_ceil(static_cast<std::uint64_t>(limit)) - 1;
   std::vector<Index> drawn;
@@ -33,8 +34,9 @@ std::vector<Index> draw_distinct(Index count, Index limit, std::mt19937_64& engi
   return drawn;
 }
 
-// describe(first, last, add) calls add(first key, last key), in ascending order of both, for the
-// keys that the queries from `first` to `last` see.
+// The whole blocks that cover a rule. describe(first, last, add) must call add(first key, last key)
+// for each range of keys that the queries from `first` to `last` see. Both ends must ascend from
+// call to call.
 template <class Describe>
 Pattern covering(Index length, Shape block, const Describe& describe) {
   const Shape grid = checked_grid({length, length}, block);
@@ -52,7 +54,7 @@ Pattern covering(Index length, Shape block, const Describe& describe) {
                });
     }
   };
-  // Counted first, so that a pattern beyond all memory is refused at once.
+  // The blocks are counted first, so that a pattern too large for memory is refused at once.
   std::vector<Index> indptr(grid.rows + 1);
   for_each_run([&](Index row, Index begin, Index end) { indptr[row + 1] += end - begin; });
   std::partial_sum(indptr.begin(), indptr.end(), indptr.begin());
@@ -64,8 +66,8 @@ Pattern covering(Index length, Shape block, const Describe& describe) {
   return Pattern::from_bsr(std::move(indptr), std::move(indices), block, {length, length});
 }
 
-// For rules by which a token sees one range of keys, and a block is whole if its first and its last
-// row are. keys_of(query) gives that range.
+// Masks blocks so that each query sees only the range keys_of(query). The rule must be one by which
+// a block is whole whenever its first and last rows are.
 template <class KeysOf>
 Pattern cut_to_ranges(const Pattern& blocks, const KeysOf& keys_of) {
   return rebuilt(blocks, [&](PatternBuilder& builder, Index column, const BlockPlace& place) {

@@ -45,7 +45,7 @@ void append_bits(std::vector<Word>& words, Index& count, Word bits, Index length
   count += length;
 }
 
-// In the form of Pattern::masks().
+// The masks of all parts, one after another, in the format of Pattern::masks().
 std::vector<Word> joined_masks(std::span<const QuantizedMatrix> parts) {
   std::vector<Word> flags;
   std::vector<Word> bits;
@@ -91,7 +91,7 @@ QuantizedMatrix::QuantizedMatrix(Pattern pattern, std::vector<std::int8_t> value
     if (!std::isfinite(scales[row]))
       fail<ArgumentError>("the scale of row ", row, " is ", scales[row], "; it must be finite");
   }
-  // The kernels multiply whole blocks.
+  // The kernels multiply whole blocks, so absent elements and padding must be zero.
   const Masks masks = Masks::of(pattern);
   for_each_block(pattern, [&](const BlockPlace& place) {
     std::int8_t* first = &values[position_of(block, place, 0, 0)];
@@ -132,7 +132,7 @@ QuantizedMatrix QuantizedMatrix::from(const BlockMatrix& matrix) {
       scales[row] = std::max(scales[row], static_cast<float>(std::abs(value) / kLargestValue));
     });
     for_each_element(pattern, [&](const BlockPlace& place, Index i, Index j, Index row) {
-      // A subnormal scale is coarse, and may leave more than 127.
+      // A subnormal scale is imprecise, so the quotient may pass 127 and needs clamping.
       const double steps = scales[row] == 0 ? 0 : element(place, i, j) / scales[row];
       values[position_of(block, place, i, j)] =
           static_cast<std::int8_t>(std::rint(std::clamp(steps, -kLargestValue, kLargestValue)));

@@ -51,7 +51,7 @@ class ElementRows {
     }
   }
 
-  /// They lie in the pattern itself, or else in `room`.
+  /// The columns of a row's elements. The span points into the pattern itself, or else into `room`.
   std::span<const std::int32_t> columns(Index group, Index row,
                                         std::vector<std::int32_t>& room) const {
     const Range numbers = blocks(group, row);
@@ -106,7 +106,7 @@ class Regrouper {
     Index count = 0;
     for (Index i = 0; i < std::min(block_.rows, rows_ - top); ++i) {
       const auto line = elements_.columns(group, top + i, rooms_[i]);
-      // The rows of a mesh's node are alike.
+      // Neighbouring rows often have the same columns, as those of one node of a mesh do.
       const bool repeats = i > 0 && std::ranges::equal(line, lines_.back());
       lines_.push_back(repeats ? lines_.back() : line);
       if (repeats || line.empty()) continue;
@@ -127,7 +127,7 @@ class Regrouper {
     Index count = 0;
     for (const auto line : lines_) count += std::ssize(line);
     if (count == std::ssize(columns) * area) return builder.add_whole(columns);
-    // Each block starts a word.
+    // Each block's mask starts at a new word.
     const Index words = ceil_div(area, kWordBits);
     bits_.assign(std::ssize(columns) * words, 0);
     for (Index i = 0; i < std::ssize(lines_); ++i) {
@@ -157,7 +157,8 @@ class Regrouper {
   std::vector<Word> bits_;
 };
 
-// The block rows of another block, by the source's elements in them.
+// Splits the block rows for a new `block` among threads, by how many of the source's elements they
+// hold.
 RowParts parts_in(const Pattern& source, Shape block) {
   const Index grid_rows = checked_grid(source.shape(), block, source.groups()).rows;
   const ElementRows elements(source);
@@ -171,7 +172,8 @@ Index stored_elements(const Pattern& pattern) {
   return pattern.num_blocks() * pattern.block().area();
 }
 
-// Counted without the masks, which for scattered elements in large blocks would not fit.
+// How many elements `source` would store in another block. It builds no masks, which might not fit
+// in memory for scattered elements in large blocks.
 Index stored_elements_in(const Pattern& source, Shape block) {
   std::atomic<Index> blocks{0};
   parts_in(source, block).for_each([&](Range rows) {
@@ -250,14 +252,14 @@ BlockMatrix on_pattern(const BlockMatrix& matrix, const Pattern& pattern) {
 
 std::array<Pattern, 2> in_matching_blocks(const Pattern& a, const Pattern& b, bool for_product) {
   if (for_product ? a.block().cols == b.block().rows : a.block() == b.block()) return {a, b};
-  // Fill may double what the two store.
+  // A reblocked operand may store up to twice what the two store together.
   const Index most = 2 * (stored_elements(a) + stored_elements(b));
   const bool a_is_larger = stored_elements(a) >= stored_elements(b);
   for (const bool keeps_a : {a_is_larger, !a_is_larger}) {
     const Pattern& other = keeps_a ? b : a;
     const Shape kept = (keeps_a ? a : b).block();
     const Shape block = for_product ? kept.transposed() : kept;
-    // Where each block lies within one of the new, there are no more of those.
+    // If each old block lies within one new block, the number of blocks cannot grow.
     const bool surely_fits = block.rows % other.block().rows == 0 &&
                              block.cols % other.block().cols == 0 &&
                              other.num_blocks() * block.area() <= most;

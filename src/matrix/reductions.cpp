@@ -21,7 +21,8 @@ void add_along_rows(const Pattern& pattern, Range rows, const T* values, Sum* su
       Sum sum{};
       for (Index number = indptr[row]; number < indptr[row + 1]; ++number) {
         const T* line = values + number * block.area() + i * block.cols;
-        // Apart from the running sum, so that the blocks' additions overlap.
+        // Each block is summed apart from the running sum, so that the CPU can overlap the blocks'
+        // additions.
         Sum part = convert<Sum>(line[0]);
         for (Index j = 1; j < block.cols; ++j) part += convert<Sum>(line[j]);
         sum += part;
@@ -58,7 +59,7 @@ void add_along_columns(const Pattern& pattern, Range columns, const T* values, S
   }
 }
 
-// Some places of the diagonal that starts at `corner`.
+// Copies the range `places` of the diagonal that starts at `corner`.
 template <class T>
 void copy_diagonal(const Pattern& pattern, Index group, Shape corner, Range places, const T* values,
                    const Dims& strides, T* out) {

@@ -9,9 +9,10 @@
 namespace tilemul {
 namespace {
 
-// Enough that a thread which is held up leaves its share to the others.
+// Enough parts that the other threads can take over from one that is held up.
 constexpr Index kPartsPerThread = 4;
-// Some milliseconds, after which the caller looks for an interrupt.
+// The most work in a part, some milliseconds. The calling thread checks for an interrupt between
+// parts.
 constexpr Index kMostSteps = Index{1} << 23;
 
 }  // namespace
@@ -62,7 +63,7 @@ void RowParts::run(const Body& body) const {
 }
 
 void split_columns(const Pattern& pattern, const std::function<void(Range)>& body) {
-  // A thread should have more blocks than it has rows to look at.
+  // Every thread scans all rows, so it should get more blocks than there are rows.
   const Index blocks_in_a_row = pattern.num_blocks() / std::ssize(pattern.indptr());
   const Index threads =
       std::min<Index>(threads_for(pattern.num_blocks() * pattern.block().area()),

@@ -7,7 +7,7 @@
 
 namespace tilemul {
 
-/// Runs of rows with about equal work, which threads take in turn.
+/// Cuts rows into runs of about equal work, the *parts*, which threads take in turn.
 class RowParts {
  public:
   using Body = std::function<void(Range rows, int thread, Index part)>;
@@ -15,7 +15,7 @@ class RowParts {
   /// steps_before(row) is the work of all earlier rows, in elementary steps.
   RowParts(Index rows, const std::function<Index(Index)>& steps_before);
   static RowParts even(Index rows, Index steps_in_each = 1);
-  /// The block rows of all groups, by their stored elements.
+  /// Cuts the block rows of all groups into parts with about equally many stored elements.
   static RowParts of(const Pattern& pattern);
 
   [[nodiscard]] int threads() const { return threads_; }
@@ -35,8 +35,8 @@ class RowParts {
   int threads_;
 };
 
-/// Gives each thread a run of block columns, for work that adds to columns. All then read every
-/// row's ends, but none needs a copy of the columns, and sums keep their order.
+/// Gives each thread a run of block columns, for work that adds to columns. Every thread then reads
+/// the bounds of every row, but none needs its own copy of the sums, and the sums keep their order.
 void split_columns(const Pattern& pattern, const std::function<void(Range columns)>& body);
 
 /// The numbers of the blocks that a block row has in some block columns.

@@ -14,8 +14,8 @@ static inline std::uint32_t bits_of(float value) {
 }
 static inline float float_of(std::uint32_t bits) { return __builtin_bit_cast(float, bits); }
 
-/// Lies as std::complex does. Its product is the textbook's, as in NumPy, where the standard
-/// library's calls a function to recover infinities.
+/// Has the layout of std::complex. It multiplies by the textbook formula, as NumPy does, whereas
+/// std::complex calls a function to recover infinities.
 template <class T>
 struct Complex {
   using value_type = T;
@@ -76,7 +76,8 @@ static inline BFloat16 round_to_bfloat16(float value) {
   return {static_cast<std::uint16_t>(rounded >> 16)};
 }
 
-// Rounding to odd keeps what a second rounding, to a half, needs in order to act as the only one.
+// A double that is rounded to odd as a float, and then to a half, gives the same result as one
+// direct rounding.
 static inline float round_to_odd(float value) { return value; }
 static inline float round_to_odd(double value) {
   const auto nearest = static_cast<float>(value);
@@ -86,7 +87,8 @@ static inline float round_to_odd(double value) {
   return float_of((bits_of(nearest) - (went_outward ? 1U : 0U)) | 1U);
 }
 
-/// A complex number that becomes real loses its imaginary part.
+/// Converts between any two element types. Converting from complex to real drops the imaginary
+/// part.
 template <class To, class From>
 static inline To convert(From value) {
   if constexpr (std::is_same_v<To, From>) {

@@ -32,7 +32,7 @@ BasicMatrixRef<ByteOf<Void>> last_two_axes(const BasicView<Void>& view) {
   return {static_cast<ByteOf<Void>*>(view.data), view.dtype, view.strides[-2], view.strides[-1]};
 }
 
-/// Whether a view steps by `strides`, on all axes that have a step to take.
+/// Whether a view has these strides, ignoring axes of at most one element.
 bool has_strides(const ConstView& view, const Dims& strides);
 
 inline bool broadcasts_to(const Dims& shape, const Dims& full) {

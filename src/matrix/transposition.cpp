@@ -31,7 +31,8 @@ void for_each_turned(const Pattern& pattern, const Visit& visit) {
 
 // A counting sort by block column.
 Pattern turned_blocks(const Pattern& original, std::vector<Index>& sources) {
-  // Counted two places up, so that filling moves each start into its own place.
+  // Each row's count goes two places up, so that the filling pass leaves its start in the right
+  // place.
   std::vector<Index> indptr(original.num_masks() * original.grid().cols + 2);
   for_each_turned(original, [&](Index row, Index /*col*/, Index /*number*/) { ++indptr[row + 2]; });
   std::partial_sum(indptr.begin(), indptr.end(), indptr.begin());
@@ -114,7 +115,7 @@ BlockMatrix untransposed(const BlockMatrix& matrix) {
                   turned.pattern.block(), {indptr[rows.begin], indptr[rows.end]}, to);
     });
   });
-  // A symmetric pattern stays the one that plans were made for.
+  // A symmetric pattern is reused, since plans may already exist for it.
   return new_matrix(turned.pattern == matrix.pattern() ? matrix.pattern() : turned.pattern, values);
 }
 

@@ -27,7 +27,7 @@ void copy_blocks(const From* from, const Dims& strides, Shape block, Range numbe
   }
 }
 
-// Of row-major values.
+// Whether all absent elements and padding are zero. The values must be row-major.
 bool is_fill_zero(const BlockMatrix& matrix) {
   const Pattern& pattern = matrix.pattern();
   const Masks masks = matrix.has_zero_fill() ? Masks{} : Masks::of(pattern);

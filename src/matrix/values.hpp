@@ -10,7 +10,7 @@
 
 namespace tilemul {
 
-/// The type that holds both.
+/// The smallest type that can hold the values of both.
 constexpr DType promoted(DType a, DType b) {
   if (a == b) return a;
   const bool is_double = real_type(a) == DType::float64 || real_type(b) == DType::float64;
@@ -22,7 +22,7 @@ inline Dims batch_of(const BlockMatrix& matrix) { return matrix.values().shape.w
 Dims batch_and_groups(const BlockMatrix& matrix);
 Dims broadcast_batch(const BlockMatrix& a, const BlockMatrix& b);
 
-/// In elements: where the values start of matrix number `item` of a batch that they broadcast to.
+/// The offset, in elements, of matrix number `item` when `values` are broadcast to `batch`.
 Index item_offset(const ConstView& values, const Dims& batch, Index item);
 
 template <class T>
@@ -30,11 +30,11 @@ const T* item_values(const BlockMatrix& matrix, const Dims& batch, Index item) {
   return static_cast<const T*>(matrix.values().data) + item_offset(matrix.values(), batch, item);
 }
 
-/// Compact values that were just made, as a matrix.
+/// Wraps newly computed values, which must be compact, as a matrix.
 BlockMatrix new_matrix(const Pattern& pattern, const Array& values, bool is_transposed = false);
 
 BlockMatrix compact_copy(const BlockMatrix& matrix, DType dtype);
-/// The matrix itself if it is compact and of that type.
+/// Like compact_copy(), but makes no copy if the matrix is already compact and of that type.
 BlockMatrix compact(const BlockMatrix& matrix, DType dtype);
 
 inline bool has_padding(const Pattern& pattern) {
@@ -42,8 +42,8 @@ inline bool has_padding(const Pattern& pattern) {
          pattern.shape().cols % pattern.block().cols != 0;
 }
 
-/// Calls body(its place in row-major values) for the padding of some block rows, and for what
-/// `masks` leaves out.
+/// Calls body(offset in row-major values) for each element of the block rows `rows` that is
+/// padding, or that `masks` leaves out.
 template <class Body>
 void for_each_fill(const Pattern& pattern, const Masks& masks, Range rows, const Body& body) {
   const auto indptr = pattern.indptr();
@@ -74,7 +74,8 @@ void clear_fill(const Pattern& pattern, Range rows, T* values) {
   for_each_fill(pattern, Masks::of(pattern), rows, [&](Index place) { values[place] = T{}; });
 }
 
-/// New values on a pattern. fill(block rows, item, the item's values) runs on several threads.
+/// Allocates values for a pattern, and has several threads call fill(block rows, item, the item's
+/// values) to compute them.
 template <class T, class Fill>
 Array computed_values(const Pattern& pattern, const Dims& batch, const Fill& fill) {
   Array values = Array::uninitialized(kDTypeOf<T>, values_shape(batch, pattern));

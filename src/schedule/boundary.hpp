@@ -4,14 +4,15 @@
 
 namespace tilemul {
 
-/// Stands for the first boundary, which stays at 0 even if the planned size is 0 too.
+/// Marks the first boundary. It must stay at 0, and could otherwise be mistaken for the last when
+/// the planned size is 0.
 inline constexpr int kFirstBoundary = -1;
 
-/// Where a boundary between pieces of the `planned` size lies in a free dimension of `size`.
+/// Scales a boundary between pieces from the `planned` size to `size`, and rounds it to the grain.
 constexpr Index scaled_boundary(Index boundary, Index planned, Index size, Index grain) {
   if (boundary == kFirstBoundary) return 0;
   if (boundary == planned) return size;
-  // Split so that no product passes 2^62.
+  // Computed in two parts, so that no product passes 2^62.
   const Index exact = boundary * (size / planned) + boundary * (size % planned) / planned;
   const Index rounded = (exact + grain / 2) / grain * grain;
   return rounded < size ? rounded : size;

@@ -71,7 +71,7 @@ BlockCoordinates coordinates_of(const Problem& problem) {
   const auto indices = pattern.indices();
   BlockCoordinates blocks{std::vector<std::int32_t>(indices.size()),
                           std::vector<std::int32_t>(indices.size())};
-  // An empty matrix may have billions of groups at no cost to its file.
+  // A tiny file can describe an empty matrix with billions of groups, so do not loop over them.
   if (indices.empty()) return blocks;
   for (Index group = 0, stored_row = 0; group < pattern.num_masks(); ++group) {
     for (std::int32_t row = 0; row < grid.rows; ++row, ++stored_row) {

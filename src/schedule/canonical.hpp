@@ -10,19 +10,20 @@ namespace tilemul {
 
 void check_size(Index size);
 
-/// The size whose plan is about as good as this size's own. Small ones decide the kernel and the
-/// split between threads; large ones only add panels.
+/// Rounds a size to one whose plan is about as good, so that similar sizes share a plan. Classes
+/// are finer for small sizes, which decide the kernel and the split between threads. Larger sizes
+/// only add panels.
 Index size_class(Index size);
 
-/// Real operands give a real result, and complex ones a complex one.
+/// Refuses a complex output for real operands, and a real output for complex ones.
 void check_out_dtype(DType operands, DType out);
 
 /// Checks a problem, and fills in its optional types.
 Problem resolved(Problem problem);
 
-/// A product seen as out = S·D, whichever way it was written: dense_sparse is that with every view
-/// transposed. Rows are the output's side and columns the summed side. For the sampled product they
-/// are the pattern's own.
+/// A product seen as out = S·D, whichever way it was written: dense_sparse becomes that form when
+/// every view is transposed. The rows of S belong to the output, and its columns are summed over.
+/// For the sampled product, rows and columns are the pattern's own.
 struct CanonicalProblem {
   /// Whether S is the transpose of what is stored.
   bool by_columns = false;
@@ -34,11 +35,11 @@ struct CanonicalProblem {
   Index groups = 1;
   Index num_blocks = 0;
   DType dtype = DType::float32;
-  /// The share of blocks whose block column was used just before, as in a banded matrix: estimated
-  /// from a sample of the stored rows.
+  /// The share of blocks whose block column was used just before, as in a banded matrix. It is
+  /// estimated from a sample of the stored blocks.
   double locality = 0;
-  /// For 1×1 blocks, the share of them that lie in a run of three or more down a column,
-  /// from a sample too.
+  /// For 1×1 blocks, the share of them that lie in a run of three or more down a column. It is
+  /// estimated from a sample too.
   double supernode_share = 0;
 };
 
@@ -56,8 +57,8 @@ struct BlockCoordinates {
 
 BlockCoordinates coordinates_of(const Problem& problem);
 
-/// Whether the block of a sampled product at this place in its group has an element in the
-/// triangle.
+/// Whether a sampled product's block has any element in the triangle `keep`. Its row and column
+/// count within its group.
 constexpr bool reaches_triangle(Keep keep, Shape block, Index block_row, Index block_col) {
   if (keep == Keep::lower) return block_col * block.cols < (block_row + 1) * block.rows;
   if (keep == Keep::upper) return block_row * block.rows < (block_col + 1) * block.cols;

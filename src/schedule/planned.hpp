@@ -10,13 +10,15 @@
 
 namespace tilemul {
 
-/// A CPU tiling that won when it was timed. It only ever selects among a machine's own.
+/// The CPU tiling that was fastest when timed. It only selects among the tilings that a machine
+/// would consider anyway, and is ignored if none matches.
 struct TilingRecord {
-  /// If empty, any kernel.
+  /// The kernel's name. If it is empty, any kernel matches.
   std::string kernel;
   Index vector_bytes;
-  /// 0 for one column at a time, and 0 for a dense operand that is read in place.
+  /// The panel's width in vectors, or 0 for one column at a time.
   Index vectors;
+  /// 0 if the dense operand is read in place.
   Index chunk_cols;
   Index tallest_supernode;
 
@@ -26,12 +28,13 @@ struct TilingRecord {
 struct Planned {
   Schedule schedule{};
   std::string method{};
-  /// What the method has to say. No back end reads it.
+  /// The method's choices, for reports. No back end reads them.
   Details details{};
   std::optional<TilingRecord> measured{};
 };
 
-/// Reports and files hold the measured tiling among the details.
+/// Reports and saved plans hold the measured tiling among the details. These two functions put it
+/// in, and take it out again.
 Details all_details(const Planned& planned);
 void take_measured_from_details(Planned& planned);
 

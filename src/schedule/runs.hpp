@@ -1,6 +1,6 @@
 #pragma once
 
-// What methods make schedules from, and what back ends ask of them.
+// Helpers for the methods that build schedules, and for the back ends that read them.
 
 #include <algorithm>
 #include <span>
@@ -21,13 +21,13 @@ struct DistinctRuns {
 /// Whether any task or reduction adds to the output.
 bool adds_to_output(const Schedule& schedule);
 
-/// Pieces whose numbers of grains differ by at most one.
+/// The boundaries of even pieces, whose numbers of grains differ by at most one.
 std::vector<Index> even_boundaries(Index size, Index pieces, Index grain);
 
 std::vector<Index> identity_order(Index count);
 
-/// Whether the schedule takes a product's block rows as they are stored. Its runs can then be read
-/// off the pattern's `indptr`, with no table for each block.
+/// Whether the schedule takes the block rows in their stored order and orientation. Its runs can
+/// then be read off the pattern's `indptr`, with no table for each block.
 bool follows_stored_rows(const Schedule& schedule, const Problem& problem);
 
 /// Calls visit(block row, its blocks) for each row that has any of these blocks.

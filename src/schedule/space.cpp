@@ -31,7 +31,7 @@ Space::Space(const Problem& problem_to_map)
       operands(operands_of(problem.op)),
       counts(counts_of(form)) {
   const std::array elements{form.block.area(), form.block.rows, form.block.cols};
-  // No count of work or bytes passes a small multiple of this.
+  // Every count of work or bytes is at most a small multiple of this.
   const double extent = (real(counts[kBlock]) + real(counts[kRow]) + real(counts[kCol])) *
                         real(elements[kBlock]) * real(problem.size);
   if (extent > 0x1p57) {

@@ -1,6 +1,7 @@
 #pragma once
 
-// What the units of a product read and write, and how many bytes that is.
+// What each *unit* of a product, one stored block in one piece, reads and writes, and how many
+// bytes that is.
 
 #include <array>
 #include <vector>
@@ -11,8 +12,8 @@
 
 namespace tilemul {
 
-/// A unit touches one of each: its stored block, and a dense block at its row and at its column.
-/// The output is the row's in S·D, and the block in a sampled product.
+/// A unit touches three blocks: its stored block, a dense block at its row, and a dense block at
+/// its column. The output is kRow in S·D, and kBlock in a sampled product.
 enum Part : std::uint8_t { kBlock, kRow, kCol };
 
 /// A problem's canonical form with its groups laid along the diagonal of one matrix.
@@ -24,23 +25,24 @@ struct Space {
     return keep == Keep::all || reaches_triangle(keep, form.block, rows[block] % form.grid.rows,
                                                  cols[block] % form.grid.cols);
   }
-  /// Of one block of an operand, in a piece of this width. Edge blocks count whole.
+  /// The bytes of one block of an operand, in a piece of this width. Edge blocks count as whole.
   [[nodiscard]] Index bytes(Part part, Index width) const {
     return unit_bytes[part] * (part == kBlock ? 1 : width);
   }
   [[nodiscard]] Index partial_bytes(Index width) const {
     return unit_partial_bytes * (sampled ? 1 : width);
   }
-  /// Of all three operands.
+  /// The bytes of all three operands.
   [[nodiscard]] Index total_bytes() const;
-  /// Each dense block gets a home, even one that nothing uses. Refuses millions of those.
+  /// Refuses a pattern with millions of dense blocks that nothing uses, since each would still need
+  /// a home.
   void check_homes(Index pieces) const;
 
   const Problem& problem;
   CanonicalProblem form;
   Keep keep;
   bool sampled;
-  /// What lhs, rhs and out are.
+  /// Which Part each of lhs, rhs and out is.
   std::array<Part, 3> operands;
   /// How many blocks, rows and columns there are.
   std::array<Index, 3> counts;
@@ -54,11 +56,11 @@ struct Space {
 /// Where each operand's blocks start in Schedule::homes, and where the last ends.
 std::array<Index, 4> operand_starts(const Problem& problem, Index pieces);
 
-/// The blocks of all three operands under one cutting of the free dimension. Each is a *datum*,
-/// numbered as in Schedule::homes.
+/// Numbers the blocks of all three operands as Schedule::homes does, for one cutting of the free
+/// dimension into pieces. Each such block is a *datum*.
 class DataMap {
  public:
-  /// Of the schedule it borrows the order and the boundaries.
+  /// Borrows the schedule, of which it reads only the order and the boundaries.
   DataMap(const Space& space, const Schedule& schedule);
 
   [[nodiscard]] const Space& space() const { return space_; }
@@ -75,12 +77,13 @@ class DataMap {
     return schedule_.boundaries[pieces.end] - schedule_.boundaries[pieces.begin];
   }
   [[nodiscard]] Index bytes(Index datum) const;
-  /// Of one partial of an output.
+  /// The bytes of one partial of an output.
   [[nodiscard]] Index partial_bytes(Index datum) const;
 
-  /// Each datum once. The next call overwrites the list.
+  /// The data that a task reads, each listed once. The next call of reads() or writes() overwrites
+  /// the list.
   const std::vector<Index>& reads(const Task& task);
-  /// Likewise, and ascending.
+  /// The data that a task writes, each listed once and in ascending order.
   const std::vector<Index>& writes(const Task& task);
 
  private:

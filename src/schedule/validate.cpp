@@ -11,8 +11,8 @@
 namespace tilemul {
 namespace {
 
-// Decides whether rectangles cover a region exactly once, without visiting its cells: their signed
-// corners are the second difference of the coverage, so they must cancel those of the region.
+// Decides whether rectangles cover a region exactly once, without visiting its cells. Their signed
+// corners are the second difference of the coverage, so they must cancel the region's own corners.
 class Coverage {
  public:
   struct Fault {
@@ -30,7 +30,8 @@ class Coverage {
                                      {rows.end, pieces.end, times}});
   }
 
-  // Up to the first corner that does not cancel, the coverage is right; so there it is wrong.
+  // The coverage is right before the first corner that does not cancel, so that corner is the first
+  // fault.
   std::optional<Fault> first_fault() {
     std::ranges::sort(corners_, [](const Fault& a, const Fault& b) {
       return std::tie(a.row, a.piece) < std::tie(b.row, b.piece);
@@ -88,7 +89,8 @@ class Validator {
   struct Partial {
     Index output;
     const Task* task;
-    // By reductions that take all of its pieces. The others are in `consumed_`.
+    // How many reductions take all of its pieces. Uses of only some pieces are counted in
+    // `consumed_`.
     Index whole_uses = 0;
   };
 
@@ -270,7 +272,7 @@ class Validator {
     std::ranges::sort(visits, [&](const auto& a, const auto& b) {
       return std::pair(place(a), a.second->pass) < std::pair(place(b), b.second->pass);
     });
-    // Of those in one place, which are in the order of their passes, only neighbours need to meet.
+    // Writers of the same output and pieces are sorted by pass, so only neighbours need comparing.
     for (auto a = visits.begin(), elsewhere = a; a != visits.end(); ++a) {
       while (elsewhere != visits.end() && place(*elsewhere) == place(*a)) ++elsewhere;
       if (a + 1 != elsewhere) check_turns(a->first, *a->second, *a[1].second);
