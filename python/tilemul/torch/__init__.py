@@ -29,7 +29,7 @@ __all__ = [
 ]
 
 _pickles.publish(__name__)
-# The pickles of layers name these too, and older ones `_Snapshot`.
+# Pickles of layers refer to these two functions. Older pickles also refer to `_Snapshot`.
 _blank_layer.__module__ = _blank_quantized_layer.__module__ = __name__
-# The pickles of release 0.1 look for it there.
+# Pickles of release 0.1 look for `freeze_` in `_linear`.
 vars(_linear)["freeze_"] = freeze_

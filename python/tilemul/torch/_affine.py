@@ -21,19 +21,23 @@ def _has_bfloat16() -> bool:
 
 
 def product_type(matrix: Tensor) -> torch.dtype:
-    """PyTorch multiplies bfloat16 about five times as fast, where a CPU has its dot products."""
+    """The type in which to multiply by `matrix`.
+
+    PyTorch multiplies bfloat16 about five times as fast as float32 on a CPU with bfloat16 dot
+    products.
+    """
     is_faster = matrix.is_cpu and matrix.numel() >= _LEAST_ROUNDED and _has_bfloat16()
     return torch.bfloat16 if is_faster else torch.float32
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:
-    """In float32, though the operands may be rounded."""
+    """Returns `left @ right` in float32. The operands may be rounded to bfloat16 first."""
     dtype = product_type(right)
     return (left.to(dtype) @ right.to(dtype)).float()
 
 
 def weight_matrix(layer: Any) -> Tensor:
-    """(out, in), in float32. It may share the layer's memory."""
+    """The layer's dense weight, (out, in), in float32. It may share the layer's memory."""
     if isinstance(layer, BlockSparseLinear):
         return scatter_blocks(layer.values.detach(), layer.pattern._indices).float()
     return dense_layers.as_out_in(layer, layer.weight.detach()).float()

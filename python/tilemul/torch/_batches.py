@@ -24,7 +24,7 @@ def tensors_in(tree: Any) -> Iterator[Tensor]:
 
 
 def predictions(output: Any) -> tuple[list[Tensor], bool]:
-    """What counts of a model's output, and whether that is the logits of distributions."""
+    """Returns the output tensors to compare, and whether they are logits over several classes."""
     named = output.items() if isinstance(output, Mapping) else ()
     logits = list(tensors_in([each for name, each in named if str(name).endswith("logits")]))
     found = [each for each in logits or tensors_in(output) if each.is_floating_point()]
@@ -66,7 +66,7 @@ class Batch:
         return model(*self._args, **self._kwargs)
 
     def is_real(self, tensor: Tensor) -> Tensor:
-        """For each row of `tensor`, [..., channels]: false if it belongs to padding."""
+        """For each row of `tensor`, [..., channels], whether it is a real token and not padding."""
         rows = tensor.shape[:-1]
         masks = [each.flatten() for each in self._masks if rows in (each.shape, (each.numel(),))]
         every = torch.ones(rows.numel(), dtype=torch.bool, device=tensor.device)
@@ -85,7 +85,10 @@ def checked_batches(batches: Any, argument: str) -> Iterable[Any]:
 
 @contextmanager
 def evaluating(*models: nn.Module) -> Iterator[None]:
-    """Without dropout, and without `train()`, which has effects beyond the flag."""
+    """Runs the models in eval mode, without gradients or autocast.
+
+    It sets `training` directly, since `train()` has other effects too.
+    """
     modes = {module: module.training for model in models for module in model.modules()}
     try:
         for module in modes:
@@ -100,7 +103,7 @@ def evaluating(*models: nn.Module) -> Iterator[None]:
 
 @contextmanager
 def replaced_forwards(forwards: Mapping[nn.Module, Callable[..., Tensor]]) -> Iterator[None]:
-    """The modules' hooks still run."""
+    """Replaces each module's `forward` for the length of the block. Hooks still run."""
     before = {module: vars(module).get("forward") for module in forwards}
     try:
         for module, forward in forwards.items():
@@ -114,5 +117,5 @@ def replaced_forwards(forwards: Mapping[nn.Module, Callable[..., Tensor]]) -> It
 
 
 def progress_bars(is_shown: bool) -> Progress:
-    """On stderr. Where that is no terminal, the bars are written once, at the end."""
+    """Progress bars on stderr. If that is not a terminal, they are written once, at the end."""
     return Progress(console=Console(stderr=True), disable=not is_shown, redirect_stdout=False)

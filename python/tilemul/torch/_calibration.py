@@ -1,4 +1,4 @@
-"""Pruning by the error that it causes on calibration data. Nothing here changes the model."""
+"""Chooses and refits blocks by their error on calibration data. Nothing here changes the model."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -19,15 +19,15 @@ from tilemul.torch._linear import BlockSparseLinear
 from tilemul.torch._sensitivity import Sensitivity, survey
 from tilemul.torch._tape import Replay, Sample
 
-# A layer's blocks are dealt out in so many runs.
+# The budget ranks a layer's blocks in at most this many runs, instead of one by one.
 _RUNS = 4096
-# Of the blocks that it would keep without a common budget.
+# A layer keeps at least this share of the blocks that equal sparsity in all layers would leave it.
 _LEAST_SHARE = 0.1
 _BATCHES_PER_RELEASE = 16
 
 
 class Fitted(NamedTuple):
-    """A pruned layer. Its outputs and inputs are those of the old one, taken in these orders."""
+    """A pruned layer. `rows` and `cols` give the old index of each output and each input."""
 
     pattern: Pattern
     values: Tensor
@@ -37,7 +37,7 @@ class Fitted(NamedTuple):
 
 
 class _Layer:
-    """All that is known of a chosen layer."""
+    """A layer that is to be pruned, with its sensitivity and its order of channels."""
 
     def __init__(self, module: Any, name: str, block: Sides) -> None:
         self.module, self.name, self.block = module, name, block
@@ -57,7 +57,7 @@ class _Layer:
         return self.ordered(self.sensitivity.saliency(weight_matrix(self.module)))
 
     def prune(self, moments: Moments, count: int) -> tuple[Fitted, Affine]:
-        """Also returns the new layer in the old order of channels, which the tapes have."""
+        """Prunes to `count` blocks. The Affine is the same layer in the tapes' channel order."""
         rows, cols = self.orders
         weight, bias = weight_matrix(self.module), self.module.bias
         x, e, xx, ex = moments
@@ -89,7 +89,7 @@ class _Layer:
 
 
 def _budget(layers: list[_Layer], sparsity: float) -> dict[_Layer, int]:
-    """How many blocks each layer keeps: all whose saliency is above one common limit."""
+    """How many blocks each layer keeps: those whose saliency is above a limit common to all."""
     counts = {each: min(round((1 - sparsity) * each.grid_size), each.most) for each in layers}
     sharing = [each for each in layers if each.sensitivity.total > 0 and each.most > 0]
     if not sharing or sparsity in (0, 1):
@@ -100,8 +100,9 @@ def _budget(layers: list[_Layer], sparsity: float) -> dict[_Layer, int]:
         ranked.sort()
         edges = torch.linspace(0, layer.most, min(_RUNS, layer.most) + 1).round().long()
         found = torch.from_numpy(ranked)[-1 - edges[:-1]].double() * (layer.grid_size / layer.size)
-        # Saliency leaves out the refitting, and overstates how much layers differ. So the ratios
-        # between them, where an even share would end, shrink to their square roots.
+        # Saliency ignores the refitting, so it overstates how much layers differ. Take each layer's
+        # score at the block where equal sparsity would cut it. This shrinks the ratios between
+        # those scores to their square roots.
         found /= found[int((edges[1:-1] < counts[layer]).sum())].clamp(min=1e-300).sqrt()
         found[edges[:-1] < max(_LEAST_SHARE * counts[layer], 1)] = torch.inf
         scores.append(found)
@@ -134,7 +135,7 @@ def calibrate(
     permute: bool,
     progress: bool,
 ) -> dict[Any, Fitted]:
-    """Of the chosen layers, each given with its name and block, those that the batches reach."""
+    """Prunes the layers that the batches reach. `chosen` maps each layer to its name and block."""
     if not (batches := list(batches)):
         raise ArgumentError("calibration has no batch")
     with evaluating(model), progress_bars(progress) as bars:

@@ -11,7 +11,7 @@ from tilemul.torch._batches import tensors_in
 from tilemul.torch._tape import Step, Tape, Value
 
 Side: TypeAlias = tuple[nn.Module, int]
-"""A layer's outputs, 0, or its inputs, 1."""
+"""`(layer, 0)` stands for a layer's outputs, and `(layer, 1)` for its inputs."""
 
 _ELEMENTWISE = {
     *("add", "sub", "mul", "div", "neg", "pow", "square", "clamp", "clone", "contiguous", "to"),
@@ -45,7 +45,10 @@ def _links(tape: Tape) -> Iterator[tuple[Any, Any]]:
 
 
 def free_channels(tapes: Iterable[Tape], fixed: Collection[nn.Module]) -> list[list[Side]]:
-    """Groups of sides that can be permuted together: only elementwise steps lie between them."""
+    """Finds the groups of sides that can share a permutation.
+
+    Only elementwise steps may lie between the sides of a group.
+    """
     neighbours: dict[Any, list[Any]] = defaultdict(list)
     pinned = [((layer, axis), _FIXED) for layer in fixed for axis in (0, 1)]
     for one, other in [*pinned, *(link for tape in tapes for link in _links(tape))]:
@@ -63,6 +66,6 @@ def free_channels(tapes: Iterable[Tape], fixed: Collection[nn.Module]) -> list[l
 
 
 def best_order(sides: list[Side], saliency: Callable[[Any], Tensor]) -> Tensor:
-    """By the loss from dropping a channel."""
+    """Orders the channels by the loss from dropping each, largest first."""
     losses = torch.stack([saliency(layer).sum(1 - axis) for layer, axis in sides])
     return losses.sum(0).argsort(descending=True, stable=True)

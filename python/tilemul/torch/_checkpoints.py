@@ -35,7 +35,7 @@ def _layer_entries(state: dict[str, Tensor], layer: str) -> dict[str, Tensor]:
 
 
 def _stored_entries(model: nn.Module, layers: list[str]) -> dict[str, Any]:
-    """The state dict, without the entries that guard it against other tools."""
+    """The state dict, without the placeholder weights and fingerprints that guard our layers."""
     guards = {_key(name, key) for name in layers for key in ("weight", "fingerprint")}
     return {name: each for name, each in model.state_dict().items() if name not in guards}
 
@@ -93,7 +93,7 @@ def _read(path: Path) -> tuple[dict[str, Tensor], list[str]]:
 
 
 def _why_not(layer: Any, is_int8: bool) -> str | None:
-    """The reason why a layer cannot take what was saved."""
+    """The reason why `layer` cannot become the saved kind of layer, or None if it can."""
     if isinstance(layer, QuantizedLinear if is_int8 else BlockSparseLinear):
         return None
     is_sparse = isinstance(layer, BlockSparseLinear)
@@ -103,7 +103,7 @@ def _why_not(layer: Any, is_int8: bool) -> str | None:
 def _saved_layer(
     name: str, modules: dict[str, Any], state: dict[str, Tensor]
 ) -> Pattern | QuantizedMatrix:
-    """Checked against the model's layer of that name."""
+    """Reads a saved layer's pattern or int8 matrix, and checks it against the model's layer."""
     layer, is_int8 = modules.get(name), _key(name, "scales") in state
     if layer is None or not dense_layers.is_linear(layer):
         raise FileError(f"it has a sparse layer {name!r}, where the model has no linear one")
@@ -163,6 +163,8 @@ def load_model(model: Model, path: PathLike) -> Model:
     Raises:
         FileError: The file is missing or damaged, or does not fit the model. The model is then
             unchanged.
+        ArgumentError: A dense layer cannot be converted, for example because its weight has a
+            gradient hook.
 
     Examples:
         >>> from torch import nn

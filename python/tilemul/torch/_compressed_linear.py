@@ -11,13 +11,13 @@ from tilemul._pattern import Pattern
 
 
 class Frozen(Protocol):
-    """What `freeze_` gives a layer."""
+    """The fast path that `freeze_` attaches to a layer."""
 
     def __call__(self, layer: Any, x: Tensor, /) -> Tensor | None:
-        """None leaves the call to the layer."""
+        """Returns the layer's result, or None if the layer must compute it itself."""
 
     def unfuse(self) -> None:
-        """Keeps only the packed weights."""
+        """Drops the fusions, and keeps the packed weights."""
 
 
 class CompressedLinear(nn.Linear):
@@ -53,9 +53,10 @@ class CompressedLinear(nn.Linear):
 
 @cache
 def subclass_of(ours: type, make_blank: Callable[[type], object], dense: type) -> type:
-    """For a subclass of nn.Linear. It keeps its own methods, which find our kind of `weight`.
+    """Combines `ours` with `dense`, a subclass of nn.Linear. The methods of `dense` come first.
 
-    A pickle cannot name the new class, and calls `make_blank(dense)` instead.
+    Those methods then read our sparse or int8 `weight`. A pickle cannot name the new class, so it
+    calls `make_blank(dense)` instead.
     """
 
     def reduce(layer: CompressedLinear, _protocol: int) -> tuple[Any, ...]:

@@ -1,4 +1,4 @@
-"""The note in a transformers model's config by which `from_pretrained` knows our layers."""
+"""The note in a transformers config that tells `from_pretrained` about sparse or int8 layers."""
 
 import sys
 from collections.abc import Callable
@@ -15,7 +15,7 @@ def _is_ours(note: Any) -> bool:
 
 
 def update_notes(model: nn.Module, is_compressed: Callable[[nn.Module], bool]) -> None:
-    """`save_pretrained` has no hook, so the note must be there before anyone calls it."""
+    """Adds or removes the note. `save_pretrained` has no hook, so this runs when layers change."""
     if (transformers := sys.modules.get("transformers")) is None:
         return
     holders = [each for each in model.modules() if "config" in vars(each)]
@@ -24,7 +24,7 @@ def update_notes(model: nn.Module, is_compressed: Callable[[nn.Module], bool]) -
         if isinstance(config := holder.config, transformers.PreTrainedConfig):
             if any(map(is_compressed, holder.modules())):
                 needed[id(config)] = config
-            # A mere part of a model shares its config with parts that are out of sight.
+            # Only a whole model may drop the note, since a part shares its config with others.
             elif isinstance(holder, transformers.PreTrainedModel):
                 whole[id(config)] = config
     for key, config in whole.items():

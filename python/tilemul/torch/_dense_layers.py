@@ -1,4 +1,4 @@
-"""Which layers can change between dense, sparse and int8, and how one does so in place."""
+"""Converts layers between dense, sparse and int8 in place, and says which cannot be converted."""
 
 import copy
 import inspect
@@ -29,12 +29,12 @@ _INT8_NAMES = ("matrix", "_dtype")
 
 
 def is_conv1d(module: nn.Module) -> bool:
-    """Hugging Face's, whose weight is (in, out)."""
+    """Whether `module` is Hugging Face's Conv1D, a linear layer whose weight is (in, out)."""
     return type(module).__name__ == "Conv1D" and hasattr(module, "nf")
 
 
 def is_linear(module: nn.Module) -> bool:
-    """Dense, sparse or int8."""
+    """Whether `module` is a linear layer of any kind: dense, sparse or int8."""
     return isinstance(module, nn.Linear) or is_conv1d(module)
 
 
@@ -49,7 +49,10 @@ def as_out_in(module: nn.Module, tensor: Tensor) -> Tensor:
 
 @torch.no_grad()
 def _is_plain_product(layer: Any) -> bool:
-    """Tried on a small stand-in, so that neither the layer nor the random stream changes."""
+    """Whether the layer's `forward` computes just `F.linear`.
+
+    The test runs on a small copy, so that neither the layer nor the random generator changes.
+    """
     numbers = torch.arange(1.0, 34, device="cpu").mul(7).remainder(23).sub(11).div(4)
     weight, x, bias = numbers[:15].view(3, 5), numbers[15:30].view(1, 3, 5), numbers[30:]
     stand_in = copy.copy(layer)
@@ -70,11 +73,14 @@ def _names_a_weight(function: Any, path: list[str]) -> bool:
 
 
 def why_weight_is_read(name: str, modules: Mapping[str, nn.Module]) -> str | None:
-    """Judged by the names in the methods of the modules around a Conv1D."""
+    """Says which enclosing module may read a Conv1D's weight directly, if any.
+
+    It judges by the names that occur in that module's methods.
+    """
     parts = name.split(".") if name and is_conv1d(modules[name]) else []
     for depth in range(len(parts)):
         holder = modules[".".join(parts[:depth])]
-        # PEFT's wrappers are told of the change.
+        # `tell_adapters` updates PEFT's wrappers.
         if hasattr(holder, "fan_in_fan_out"):
             continue
         methods = inspect.getmembers_static(type(holder), inspect.isfunction)
@@ -110,7 +116,7 @@ def why_dense(layer: Any) -> str | None:
 
 
 def check_convertible(name: str, layer: Any, holders: Holders) -> None:
-    """Refuses a dense layer that has something which a sparse one could not keep."""
+    """Refuses a layer with a hook, an optimiser or an attribute that a sparse one cannot have."""
     if compat.has_gradient_hooks(layer.weight):
         raise ArgumentError(
             f"the weight of {name!r} has a gradient hook, which expects a dense gradient; "
@@ -126,7 +132,7 @@ def _blocks_of(layer: nn.Module, pattern: Pattern, tensor: Tensor) -> Tensor:
 
 
 def make_sparse(layer: Any, pattern: Pattern, holders: Holders) -> None:
-    """It stays the same object, with its hooks and other tensors, wherever it is referred to."""
+    """Makes a dense layer sparse. It stays the same object, with its hooks and other tensors."""
     weight, move = layer.weight, partial(_blocks_of, layer, pattern)
     # A new Parameter, since something outside the model may share the dense one.
     with torch.inference_mode(False):
@@ -134,14 +140,14 @@ def make_sparse(layer: Any, pattern: Pattern, holders: Holders) -> None:
         values.grad = None if weight.grad is None else move(weight.grad)
         holders.follow(weight, values, move)
     holders.stop_replicating(weight)
-    # An earlier graph would send its gradient to a weight that the layer no longer has.
+    # Invalidates earlier graphs, which would send their gradients to the discarded weight.
     torch.autograd.graph.increment_version(weight)
     vars(values).update(vars(weight))
     adopt_values(layer, values, pattern)
 
 
 def _replace_parameter(layer: Any, old: str, new: str, parameter: nn.Parameter) -> None:
-    """In its place, since an optimiser's saved state goes by the order of the parameters."""
+    """Keeps the parameter's position, since an optimiser's saved state goes by their order."""
     layer._parameters = {
         (new if key == old else key): (parameter if key == old else each)
         for key, each in layer._parameters.items()
@@ -149,7 +155,7 @@ def _replace_parameter(layer: Any, old: str, new: str, parameter: nn.Parameter) 
 
 
 def _change_class(layer: Any, plain: type, extended: Callable[[type], type]) -> None:
-    """From a dense class."""
+    """Changes a dense layer's class to `plain`, or a subclass of nn.Linear to `extended` of it."""
     kind = type(layer)
     if is_conv1d(layer):
         layer._conv1d_class = kind
@@ -157,7 +163,7 @@ def _change_class(layer: Any, plain: type, extended: Callable[[type], type]) -> 
 
 
 def _restore_class(layer: Any) -> None:
-    """Back to the dense class, without what the sparse or the int8 one added."""
+    """Restores the dense class, and removes what the sparse or the int8 class added."""
     kind = type(layer)
     is_sparse = isinstance(layer, BlockSparseLinear)
     for name in "_frozen", *(("_structure",) if is_sparse else _INT8_NAMES):
@@ -169,14 +175,14 @@ def _restore_class(layer: Any) -> None:
 
 
 def adopt_values(layer: Any, values: nn.Parameter, pattern: Pattern) -> None:
-    """Makes a dense layer sparse, whatever its weight holds."""
+    """Makes a dense layer sparse with the given values. Its weight is discarded."""
     _replace_parameter(layer, "weight", "values", values)
     _change_class(layer, BlockSparseLinear, sparse_class)
     layer._take(pattern)
 
 
 def _is_our_class(kind: type) -> bool:
-    """Not a user's subclass of a sparse or an int8 layer."""
+    """Whether tilemul made this class, unlike a user's subclass of a sparse or an int8 layer."""
     return kind.__module__ == BlockSparseLinear.__module__
 
 
@@ -198,7 +204,7 @@ def check_quantizable(name: str, layer: Any) -> None:
 
 
 def make_quantized(layer: Any, matrix: QuantizedMatrix) -> None:
-    """From dense or sparse. As in `make_sparse`, it stays the same object."""
+    """Makes a dense or sparse layer int8. As in `make_sparse`, it stays the same object."""
     is_sparse = isinstance(layer, BlockSparseLinear)
     dtype = layer._parameters.pop("values" if is_sparse else "weight").dtype
     if is_sparse:
@@ -211,11 +217,11 @@ def make_quantized(layer: Any, matrix: QuantizedMatrix) -> None:
 @torch.inference_mode(False)
 @torch.no_grad()
 def make_dense(layer: Any, holders: Holders) -> None:
-    """From sparse or int8. Optimisers follow a sparse layer's values."""
+    """Makes a sparse or int8 layer dense. Optimisers of its values move to the new weight."""
     if isinstance(layer, QuantizedLinear):
         dense = dequantized(layer.matrix, layer._dtype)
         _restore_class(layer)
-        # It trains unless the rest of the layer does not, as under an adapter.
+        # The weight trains unless the layer's other parameters are frozen, as under an adapter.
         trains = all(each.requires_grad for each in layer.parameters())
         weight = nn.Parameter(as_out_in(layer, dense).contiguous(), trains)
         layer._parameters = {"weight": weight, **layer._parameters}
@@ -243,7 +249,7 @@ def drop_fusion(model: nn.Module) -> None:
 
 
 def tell_adapters(model: nn.Module) -> None:
-    """Updates what other libraries note of the layers, after some have changed their kind.
+    """Updates PEFT's wrappers and transformers' configs after layers have been converted.
 
     PEFT notes whether the layer in a wrapper has an (in, out) weight, as only a Conv1D has.
     """

@@ -70,7 +70,10 @@ class _Trainee:
 
 
 def _stages(model: nn.Module) -> dict[str, nn.Module]:
-    """The modules whose outputs are hidden states: entries of lists that hold several layers."""
+    """The modules that output hidden states, such as transformer blocks.
+
+    They are the entries of a ModuleList or Sequential that each contain more than one linear layer.
+    """
     lists = (nn.ModuleList, nn.Sequential)
     return {
         f"{prefix}.{name}": child
@@ -110,7 +113,11 @@ def _real_rows(batch: Batch, *tensors: Tensor) -> list[Tensor]:
 
 
 def _relative_error(found: Tensor, wanted: Tensor) -> Tensor:
-    """Row by row, since a few tokens may have states a thousand times as large as the others."""
+    """The mean of each row's relative error.
+
+    Rows are judged singly, since a few tokens may have states a thousand times as large as the
+    others.
+    """
     sizes = wanted.square().sum(1)
     return ((found - wanted).square().sum(1) / (sizes + sizes.median() + 1e-12)).mean() * 2
 
@@ -139,7 +146,7 @@ def _loss(batch: Batch, found: _Outcome, wanted: _Outcome) -> Tensor:
 
 
 def _forever(batches: Iterable[Any]) -> Iterator[Any]:
-    """A loader starts anew, and so shuffles anew. An iterator's batches are kept."""
+    """Repeats the batches. A loader restarts, and so reshuffles; an iterator's are cached."""
     source = itertools.cycle(batches) if isinstance(batches, Iterator) else batches
     while True:
         is_empty = True
@@ -211,7 +218,8 @@ def distill_(
             repeat in their order if they run out.
         steps: The number of training steps. Each takes one batch.
         learning_rate: Adam's peak rate, as a share of the root mean square of each layer's weights.
-            The default suits a calibrated model. After pruning by norms, try ten times as much.
+            The default suits a model that was pruned with `calibration`. For one pruned without it,
+            try ten times as much.
         progress: Whether to show a progress bar on stderr.
 
     Returns:

@@ -13,26 +13,32 @@ from tilemul.torch._tape import Sample
 
 _CHUNK_ROWS = 2048
 _STEPS = 20
-# The mask tightens in so many steps; the others only refit.
+# The mask shrinks during this many of the steps. The remaining steps only refit.
 _TIGHTENING = 14
-# The pull towards the original weights, and ADMM's first and last penalty, where inputs have a
-# variance of 1.
+# The strength of the pull towards the original weights, and ADMM's first and last penalty. Both are
+# for inputs that are scaled to a variance of 1.
 _RIDGE = 0.1
 _PENALTIES = 0.3, 3.0
 
 
 class Moments(NamedTuple):
-    """Weighted means over a layer's inputs x, and the errors e that its original weight leaves."""
+    """Weighted means of a layer's inputs x, its output errors e, and their outer products.
+
+    The errors are those that remain if the layer keeps its original weight.
+    """
 
     x: Tensor
     e: Tensor
     xx: Tensor
-    """Centred, as is `ex`."""
+    """The covariance of the inputs. `ex` is centred too."""
     ex: Tensor
 
 
 def _chunks(samples: Iterable[Sample], weight: Tensor) -> Iterator[list[Tensor]]:
-    """Inputs, errors and weights of the rows that count, enough at a time for a fast product."""
+    """Yields inputs, errors and row weights, in chunks large enough for a fast product.
+
+    Rows with a weight of zero are left out.
+    """
     parts: list[tuple[Tensor, ...]] = []
     for x, weights, input_drift, residual_drift in samples:
         error = product(input_drift, weight.T)
@@ -47,13 +53,13 @@ def _chunks(samples: Iterable[Sample], weight: Tensor) -> Iterator[list[Tensor]]
 
 
 def moments_of(samples: Iterable[Sample], weight: Tensor) -> Moments | None:
-    """None if no row counts."""
+    """Accumulates the samples' moments. Returns None if no row has a positive weight."""
     outputs, inputs = weight.shape
     shapes = inputs, outputs, (inputs, inputs), (outputs, inputs)
     sums = Moments(*(torch.zeros(each, device=weight.device) for each in shapes))
     mass, shift, dtype = 0.0, None, product_type(weight)
     for x, error, weights in _chunks(samples, weight):
-        # Roughly centred first, since rounding would hide the variation beside a large mean.
+        # Centre roughly first, since beside a large mean rounding would hide the variation.
         shift = weights @ x / weights.sum() if shift is None else shift
         x -= shift
         mass += float(weights.sum())
@@ -77,7 +83,7 @@ def block_sums(matrix: Tensor, block: Sides) -> Tensor:
 
 
 def _largest(scores: Tensor, count: int) -> Tensor:
-    """A mask. NumPy selects several times as fast as PyTorch."""
+    """A mask of the `count` largest scores. NumPy selects several times as fast as PyTorch."""
     flat = scores.flatten()
     if count >= len(flat):
         return torch.ones_like(scores, dtype=torch.bool)
@@ -96,7 +102,7 @@ def _spread(mask: Tensor, block: Sides, shape: torch.Size) -> Tensor:
 def _eigenbasis(moments: Moments) -> tuple[Tensor, Tensor, Tensor]:
     """The inputs' deviations, and the eigenvalues and eigenvectors of their damped correlations."""
     variances = moments.xx.diagonal().clamp(min=0)
-    # Pruning leaves many inputs constant, and what seems to be their variance is rounding.
+    # Pruning leaves many inputs constant, and their apparent variance is only rounding error.
     squares = variances + moments.x.square()
     scales = (variances + 1e-4 * squares.median() + 1e-7 * squares.mean() + 1e-20).sqrt()
     correlations = moments.xx / scales / scales[:, None]
@@ -116,10 +122,11 @@ def fit(
     count: int,
     allowed: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
-    """The weight with `count` blocks whose error is least by the metric, and its mask of blocks.
+    """Fits a weight with `count` blocks to minimise the error by `metric`. Also returns its mask.
 
-    `allowed` has the elements that may be used. The problem is solved for scaled rows and columns,
-    in the eigenvectors of the inputs' covariance, where any penalty costs the same.
+    `allowed` marks the elements that may be used. The problem is solved with scaled rows and
+    columns, in the eigenbasis of the inputs' covariance, so that a new penalty needs no new
+    factorisation.
     """
     row_scales, directions, gains = metric
     col_scales, spectrum, basis = _eigenbasis(moments)
@@ -134,7 +141,7 @@ def fit(
     growth = (_PENALTIES[1] / _PENALTIES[0]) ** (1 / (_STEPS - 1))
     for step in range(_STEPS):
         penalty = _PENALTIES[0] * growth**step
-        # Weighs the error against the distance from this point, ignoring the mask.
+        # ADMM's dense step: minimise the error plus the penalised distance from this point.
         point = sparse - dual
         slope = torch.addcmul(pull, product(point - original, basis), spectrum, value=-1)
         plain = 1 / (spectrum + penalty)

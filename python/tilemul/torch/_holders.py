@@ -1,4 +1,4 @@
-"""What else holds a model's parameters, and must follow when pruning changes them."""
+"""Finds the objects that hold a model's parameters, and updates them when pruning changes those."""
 
 import gc
 import weakref
@@ -16,7 +16,8 @@ from tilemul._core import ArgumentError, Error
 from tilemul._interop import compat
 from tilemul._torch_ops.operators import FLOATS
 
-# Some versions freeze a few hundred objects themselves. gc.freeze() after importing torch is many.
+# Some Python versions freeze a few hundred objects themselves. A program that calls gc.freeze()
+# after importing torch freezes far more.
 _FROZEN_BY_PYTHON = 10_000
 
 
@@ -37,7 +38,7 @@ def _refuse_training(_wrapper: nn.Module, _inputs: Any) -> None:
 
 
 def _holds(optimizer: Optimizer, parameter: Tensor) -> bool:
-    # One whose making failed has no groups.
+    # An optimiser whose constructor failed has no groups.
     groups = getattr(optimizer, "param_groups", ())
     return any(each is parameter for group in groups for each in group["params"])
 
@@ -46,7 +47,7 @@ def _move_state(
     optimizer: Optimizer, old: Tensor, new: Tensor, move: Callable[[Tensor], Tensor]
 ) -> None:
     if isinstance(optimizer, torch.optim.LBFGS):
-        # Its history is of all parameters in one vector.
+        # LBFGS keeps its history for all parameters in one vector.
         optimizer.state.clear()
         compat.forget_size(optimizer)
     for group in optimizer.param_groups:
@@ -73,8 +74,8 @@ def _instances(kind: type) -> weakref.WeakSet[Any]:
 class Holders:
     """The process's optimisers and DistributedDataParallel wrappers.
 
-    A parameter does not know them, and one that is left behind stops training without a word. So
-    the garbage collector is asked, unless the caller names the parameter's optimiser.
+    A parameter has no link to them, and one that is not updated silently stops training it. So this
+    class asks the garbage collector for them, unless the caller names the optimiser.
     """
 
     def __init__(self, optimizer: Optimizer | None = None) -> None:
@@ -95,7 +96,7 @@ class Holders:
             return [self._named]
         if self._named is not None and not parameter.requires_grad:
             return []
-        # A wrapper shares the state of the optimiser in it.
+        # An optimiser that wraps another shares its state, which must move only once.
         found = {id(each.state): each for each in self._optimizers if _holds(each, parameter)}
         return list(found.values())
 
@@ -110,7 +111,11 @@ class Holders:
             )
 
     def follow(self, old: Tensor, new: Tensor, move: Callable[[Tensor], Tensor]) -> None:
-        """`move` takes a tensor shaped like `old` to the new blocks. Call it before any change."""
+        """Moves the optimisers from `old` to `new`.
+
+        Call it before changing `old`. `move` converts a tensor shaped like `old`, such as Adam's
+        moments, to the shape of `new`.
+        """
         for optimizer in self._optimizers_of(old):
             _move_state(optimizer, old, new, move)
 
@@ -123,7 +128,10 @@ _last_load: tuple[object, Holders] = None, Holders()
 
 
 def holders_during(load: object) -> Holders:
-    """One search serves all layers of a `load_state_dict`, which is known by its list of errors."""
+    """Shares one search among all layers of a `load_state_dict`.
+
+    `load` identifies that call, and is its list of errors.
+    """
     global _last_load
     if _last_load[0] is not load:
         _last_load = load, Holders()

@@ -1,4 +1,4 @@
-"""Keeping Ctrl-C out of the moment in which a model is changed."""
+"""Delays Ctrl-C while a model is being changed."""
 
 import signal
 import threading

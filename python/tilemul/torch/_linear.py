@@ -34,8 +34,8 @@ from tilemul.torch._weight import is_weight_of, weight_of
 
 Model = TypeVar("Model", bound=nn.Module)
 
-# Of a state dict's `weight`. It fits no dense layer, which therefore refuses the state dict even
-# where missing entries are forgiven, and would otherwise keep its random weights.
+# The shape of the placeholder `weight` in a state dict. No dense layer has it, so a dense layer
+# refuses the state dict even with strict=False, instead of keeping its random weights.
 PLACEHOLDER_SHAPE = (1, 1, 1)
 
 
@@ -44,13 +44,13 @@ def is_placeholder(weight: object) -> bool:
 
 
 def _replace_data(parameter: nn.Parameter, values: Tensor) -> None:
-    """The same Parameter, so that whatever holds it still trains it."""
+    """Replaces the data but keeps the Parameter, so that whatever holds it still trains it."""
     parameter.grad = None
     if values.shape != parameter.shape:
         # A change of type makes autograd forget the old shape, which an earlier graph may hold.
         parameter.data = values.new_empty(0, dtype=torch.complex64)
     parameter.data = values
-    # Such a graph would send its gradients to the wrong blocks.
+    # Invalidates earlier graphs, which would send their gradients to the wrong blocks.
     torch.autograd.graph.increment_version(parameter)
 
 
@@ -58,7 +58,8 @@ class BlockSparseLinear(CompressedLinear):
     """An `nn.Linear` with a block-sparse weight. It computes `x @ weight.T + bias`.
 
     Its parameters are `values` and `bias`, so training never changes the pattern. The pattern is
-    part of the state dict, and loading one replaces it. To prune a trained model, use `sparsify_`.
+    part of the state dict, so loading a state dict replaces the pattern. To prune a trained model,
+    use `sparsify_`.
 
     Args:
         p: The pattern of the weight, of shape `(out_features, in_features)`.
@@ -111,7 +112,10 @@ class BlockSparseLinear(CompressedLinear):
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
-        """Draws new parameters as `nn.Linear` does, with the mean elements of a row as fan-in."""
+        """Draws new parameters as `nn.Linear` does.
+
+        The fan-in is a row's mean number of weights.
+        """
         inputs = self.in_features * self.pattern.density
         if self.pattern._masks.size:
             inputs = self.pattern.nnz / self.out_features
@@ -157,7 +161,7 @@ class BlockSparseLinear(CompressedLinear):
         pattern = selection.prune_dense(weight, block, share)
         if reason := selection.why_too_small(pattern, share):
             raise ArgumentError(f"the layer is too small to prune: {reason}")
-        # Without drawing random numbers, which would shift the caller's seeded stream.
+        # Built on the meta device, since random weights would advance the caller's generator.
         layer = cls(pattern, bias is not None, "meta", weight.dtype).to_empty(device=weight.device)
         layer.values.copy_(gather_blocks(weight, pattern._indices)).requires_grad_(
             weight.requires_grad
@@ -171,7 +175,7 @@ class BlockSparseLinear(CompressedLinear):
         """The pattern of the weight, of shape `(out_features, in_features)`."""
         if not torch.compiler.is_compiling():
             return self._structure.read(self)
-        # A graph keeps the pattern, even where other tensors stand in for the layer's.
+        # A compiled graph fixes the pattern, even if a caller swaps in another layer's tensors.
         fingerprint = self._buffers["fingerprint"]
         if fingerprint is self._untraced_fingerprint and not self.indices.is_floating_point():
             raise PatternError("compiled code needs the fingerprint of the indices that stand in")
@@ -179,7 +183,7 @@ class BlockSparseLinear(CompressedLinear):
             self._structure.assert_in_graph(fingerprint)
         return self._untraced_pattern
 
-    # Compiled code calls this for a graph's inputs, and would compile it in turn.
+    # Compiled code calls this to get a graph's inputs, and must not compile it too.
     @untraced_property
     @compat.disable_dynamo
     def _untraced_pattern(self) -> Pattern:
@@ -201,7 +205,7 @@ class BlockSparseLinear(CompressedLinear):
     def __setattr__(self, name: str, value: Any) -> None:
         if name != "weight":
             super().__setattr__(name, value)
-        # `weight *= 2` assigns the weight itself, and functional_call a state dict's entry.
+        # Allowed: `weight *= 2` assigns the weight itself, and functional_call the placeholder.
         elif not (is_weight_of(self, value) or is_placeholder(value)):
             raise ArgumentError(
                 "the weight of a sparse layer cannot be replaced or tied, since its parameter is "
@@ -211,7 +215,7 @@ class BlockSparseLinear(CompressedLinear):
     def forward(self, input: Tensor) -> Tensor:
         """Maps `[..., in_features]` to `[..., out_features]`."""
         if self._frozen is None and not torch.compiler.is_compiling():
-            # A module's attributes take a microsecond each to find.
+            # Looking up a parameter as an attribute takes a microsecond.
             own = self._parameters
             if "bias" in own:
                 plain = plain_matmul(
@@ -297,7 +301,8 @@ class BlockSparseLinear(CompressedLinear):
         live = destination[prefix + "fingerprint"]
         saved = structure if pattern is structure.pattern else Structure(pattern)
         entries = saved.entries(live.device)
-        # An average that is kept in a state dict's tensors must leave its trace in the layer.
+        # Keep the live fingerprint in the state dict. If a tool averages into the state dict's
+        # tensors, the layer then notices.
         if type(live) is Tensor and not live.is_meta and live.tolist() == saved.bits:
             del entries["fingerprint"]
         entries["weight"] = entries["indptr"].new_zeros(PLACEHOLDER_SHAPE, dtype=self.values.dtype)
@@ -323,7 +328,7 @@ class BlockSparseLinear(CompressedLinear):
                 {prefix + key: self._buffers[key] for key in ENTRIES if key in self._buffers}
             )
         super()._load_from_state_dict(state_dict, prefix, *others)
-        # With `assign`, the values may have come to another device.
+        # With `assign`, the values may have moved to another device.
         self._take(pattern)
 
     def _pattern_to_load(self, given: dict[str, Any], assigns: bool) -> Pattern:
@@ -334,7 +339,7 @@ class BlockSparseLinear(CompressedLinear):
         if given.keys().isdisjoint(ENTRIES):
             return self.pattern
         if "values" not in self._parameters:
-            # They are computed, from entries of other names.
+            # The values are computed from entries with other names, as by torch.nn.utils.prune.
             given = {**given, "values": self.values}
         if missing := [key for key in (*INDEX_ENTRIES, "values") if key not in given]:
             raise PatternError(f"the state dict has only a part of it, without {missing[0]!r}")
@@ -361,9 +366,9 @@ class BlockSparseLinear(CompressedLinear):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         pattern = vars(self).pop("_pattern")
-        # Older pickles say by this whether the layer was frozen.
+        # Older pickles have this entry, which says whether the layer was frozen.
         vars(self).pop("_snapshot", None)
-        # Where a pickle has the indices as buffers, those were the truth.
+        # If a pickle holds the indices as buffers, those define the pattern.
         if vars(self).pop("_layout", None):
             pattern = saved_pattern({**self._buffers, "values": self.values})
         self._take(pattern)

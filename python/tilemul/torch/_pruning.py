@@ -23,7 +23,7 @@ from tilemul.torch._interrupts import uninterrupted
 from tilemul.torch._linear import BlockSparseLinear, check_prunable
 
 _SHOWN_REASONS = 5
-# With fewer zeros than this, a layer counts as one that was not pruned.
+# For sparsity="existing", a layer with a smaller share of zeros than this is left dense.
 _LEAST_EXISTING = 0.1
 _log = logging.getLogger("tilemul")
 
@@ -180,7 +180,7 @@ def _nothing_to_prune(reasons: dict[str, str]) -> ArgumentError:
 
 
 def _share(sparsity: Any, is_calibrated: bool) -> float | None:
-    """None stands for "existing"."""
+    """The sparsity as a number, or None for "existing"."""
     if sparsity is None:
         return selection.CALIBRATED_SPARSITY if is_calibrated else selection.DEFAULT_SPARSITY
     if not (isinstance(sparsity, str) and sparsity == "existing"):
@@ -204,10 +204,10 @@ def sparsify_(
 ) -> list[str]:
     """Prunes a model's linear layers in place, and turns them into `BlockSparseLinear`.
 
-    It takes `nn.Linear`, Hugging Face's `Conv1D`, and sparse layers, which it prunes further. A
-    layer that must stay as it is, such as a tied or a tiny one, is logged with the reason, as a
-    warning of the logger "tilemul". After an error the model is unchanged. Ctrl-C leaves it either
-    unchanged or finished.
+    It takes `nn.Linear`, Hugging Face's `Conv1D`, and sparse layers, which it prunes further. Some
+    layers must stay as they are, such as tied or tiny ones. For each of them, the logger "tilemul"
+    gets a warning with the reason. After an error the model is unchanged. Ctrl-C leaves it either
+    unchanged or fully pruned.
 
     Without `calibration`, each layer keeps its blocks of greatest Euclidean norm, and the model
     needs training afterwards. With `calibration`, blocks are chosen by the error that they cause on
@@ -216,11 +216,12 @@ def sparsify_(
     Args:
         model: The model, or a single layer.
         block: The side of a square block, or `(rows, cols)`. The default is 32, or 4 with
-            `calibration`, and a sparse layer keeps its own. With `sparsity="existing"` it may be
-            "auto", the default there, which takes the block predicted to be fastest for each layer.
+            `calibration`, and a sparse layer keeps its own. With `sparsity="existing"` the default
+            is "auto", which takes the block predicted to be fastest for each layer. Other
+            sparsities do not accept "auto".
         sparsity: The share of each layer's blocks to drop, by default 0.9. With `calibration` it is
-            the mean over the weights of all chosen layers, by default 0.5. "existing" drops only
-            the weights that are already zero.
+            the share of all chosen layers' weights together, by default 0.5, and layers that matter
+            more keep more. "existing" drops only the weights that are already zero.
         include: The layers to prune, as a shell pattern for their whole names, such as
             `"*.q_proj"`, or a list of such patterns.
         exclude: The layers to leave out, in the same form.
@@ -257,7 +258,7 @@ def sparsify_(
     default = selection.DEFAULT_BLOCK if batches is None else selection.CALIBRATED_BLOCK
 
     def plan(name: str, layer: Any) -> Pattern | Sides | str:
-        """The pattern, or the block in which calibration is to find one, or a reason for none."""
+        """Returns the pattern, or the block to calibrate with, or a reason to leave the layer."""
         check_prunable(
             layer.values if dense_layers.is_compressed(layer) else layer.weight, repr(name)
         )
@@ -271,7 +272,7 @@ def sparsify_(
         reason = layers.why_not_refitted(layer) or selection.why_keeps_nothing(shape, own, share)
         return reason or own
 
-    # All that can be refused comes before the first change.
+    # Every check comes before the first change, so that an error leaves the model unchanged.
     plans: dict[Any, Any] = {}
     reasons: dict[str, str] = {}
     for layer in layers.matching(_globs(include, "include"), _globs(exclude, "exclude")):

@@ -20,7 +20,7 @@ INT8_ENTRIES = (*ENTRIES, "values", "scales", "weight")
 
 
 def saved_matrix(entries: Mapping[str, Tensor]) -> QuantizedMatrix:
-    """That of a layer's entries in a state dict."""
+    """Builds the int8 matrix from a layer's entries in a state dict."""
     if "scales" not in entries:
         raise DTypeError(
             "the state dict has no scales; if it is in floats, load it before quantize_"
@@ -34,8 +34,8 @@ class QuantizedLinear(CompressedLinear):
     """An `nn.Linear` with an int8 weight, for the CPU. It computes `x @ matrix.T + bias`.
 
     The input may have any float type, and the result has the same. Gradients reach the input and
-    `bias`, which is the only parameter. The matrix is part of the state dict, and loading one
-    replaces it. To convert a whole model, use `quantize_`.
+    `bias`, which is the only parameter. The matrix is part of the state dict, so loading a state
+    dict replaces the matrix. To convert a whole model, use `quantize_`.
 
     Args:
         matrix: The weight, of shape `(out_features, in_features)`.

@@ -27,14 +27,17 @@ def refuse_write() -> NoReturn:
 
 
 def dequantized(matrix: QuantizedMatrix, dtype: torch.dtype) -> Tensor:
-    """The dense matrix."""
+    """Dequantises the matrix to a dense tensor."""
     blocks = torch.from_numpy(matrix.dequantize().values).to(dtype)
     dense = scatter_blocks(blocks, matrix.pattern._indices)
     return dense.T if matrix.is_transposed else dense
 
 
 class _Product(torch.autograd.Function):
-    """It dequantises in the backward pass, so that a graph holds no float copy of the weights."""
+    """An int8 product.
+
+    It dequantises only in the backward pass, so a graph holds no float weights.
+    """
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, bias: Tensor | None, matrix: QuantizedMatrix) -> Tensor:
@@ -63,7 +66,7 @@ def product(x: Tensor, matrix: QuantizedMatrix, bias: Tensor | None = None) -> T
 
 
 def _int8_product(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor | None:
-    """None unless the call multiplies an ordinary tensor by a whole weight."""
+    """Multiplies an ordinary tensor by a whole weight in int8. Returns None for other calls."""
     is_linear = function is torch.nn.functional.linear
     if not (is_linear or (function in PRODUCTS and len(args) == 2 and not kwargs)):
         return None
@@ -75,7 +78,7 @@ def _int8_product(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
 
 
 class _ReadOnly(Tensor):
-    """The whole weight, which takes no memory, or a view into a dequantised copy."""
+    """The whole weight, which takes no memory, or a view of a dequantised copy. Read-only."""
 
     _read: Callable[[], Tensor]
     _matrix: QuantizedMatrix | None
@@ -112,7 +115,7 @@ class _ReadOnly(Tensor):
         if attribute == "data" or name == "detach":
             return args[0]
         if name in ("__set__", "requires_grad_"):
-            # Code that freezes a model may say so of each weight.
+            # Code that freezes a model may set requires_grad to False on each weight.
             return args[0] if args[-1] is False else refuse_write()
         result = _int8_product(function, args, kwargs)
         return _on_copies(function, args, kwargs) if result is None else result
@@ -134,7 +137,7 @@ def _on_copies(function: Any, args: Any, kwargs: Any) -> Any:
     versions: list[tuple[Tensor, int]] = []
 
     def copy(weight: _ReadOnly) -> Tensor:
-        # An inference tensor has no version, by which to see a write.
+        # An inference tensor has no version counter, which is needed to detect a write.
         with torch.inference_mode(False):
             dense = weight._read()
         versions.append((dense, compat.version_of(dense)))

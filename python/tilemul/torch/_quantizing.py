@@ -22,7 +22,8 @@ from tilemul.torch._quantized_linear import QuantizedLinear
 from tilemul.torch._rounding import calibrate
 
 _BLOCK = 4
-# A narrower layer, such as a classifier's head or a router, takes no time and decides much.
+# A narrower layer, such as a classifier's head or a router, saves no time in int8, and matters much
+# to the result.
 _NARROWEST = 16
 _log = logging.getLogger("tilemul")
 
@@ -65,9 +66,9 @@ def quantize_(
     """Rounds a model's linear layers to int8 in place, and turns them into `QuantizedLinear`.
 
     A sparse layer keeps its pattern, and a dense one is stored in 4x4 blocks. No float copy
-    remains, so prune and train first. A layer that stays in floats, such as a tied one or a dense
-    one with fewer than 16 inputs or outputs, is logged with the reason. After an error the weights
-    are unchanged.
+    remains, so prune and train first. Some layers stay in floats, such as tied ones, and dense ones
+    with fewer than 16 inputs or outputs. For each of them, the logger "tilemul" gets a warning with
+    the reason. After an error the weights are unchanged.
 
     Args:
         model: The model, or a single layer, on the CPU.
@@ -103,7 +104,7 @@ def quantize_(
         first, reason = next(iter(reasons.items()))
         raise ArgumentError(f"no layer can be quantised. The first is {names[first]!r}: {reason}")
     matrices = {each: rounded(names[each], each) for each in floats if each not in reasons}
-    # A fused layer may not be called, and is about to change.
+    # A fusion could skip the call of a layer, and the layers are about to change.
     dense_layers.drop_fusion(model)
     biases: dict[Any, Tensor] = {}
     if batches is not None:

@@ -1,7 +1,7 @@
 """Rounding to int8 so that a layer's outputs on calibration data change least.
 
-Each column's rounding errors are made up for by the columns that are rounded after it, as in GPTQ,
-and what remains of the mean error goes into the bias.
+As in GPTQ, the columns that are rounded later make up for the rounding errors of the earlier ones.
+The bias absorbs the mean error that remains.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -22,8 +22,8 @@ from tilemul.torch._linear import BlockSparseLinear
 
 # The batches run again for each 512 MiB of the layers' covariances.
 _MOST_ELEMENTS = 1 << 27
-# Shares of a channel's own variance and of the mean one that are added to it. They keep the
-# corrections small where the batches say little.
+# Each channel's variance grows by these shares of itself and of the mean variance. That keeps the
+# corrections small where the batches give little evidence.
 _OWN_DAMPING, _COMMON_DAMPING = 0.1, 0.01
 _PANEL = 64
 _LARGEST = 127
@@ -68,7 +68,10 @@ def _compensated(exact: Tensor, present: Tensor, moments: Tensor) -> Tensor:
 def _refined(
     layer: Any, nearest: QuantizedMatrix, inputs: _Inputs, has_bias: bool
 ) -> tuple[QuantizedMatrix, Tensor]:
-    """The matrix, and the mean error that it leaves in each output."""
+    """Rounds with error compensation.
+
+    Returns the matrix, and each output's remaining mean error.
+    """
     indices, scales = nearest.pattern._indices, torch.tensor(nearest.scales)
     weight = as_out_in(layer, layer.weight)
     if isinstance(layer, BlockSparseLinear):
@@ -82,7 +85,7 @@ def _refined(
         variances.add_(_OWN_DAMPING * variances + _COMMON_DAMPING * variances.mean())
         # Weights that are zero stay so, whether they were pruned in blocks or one by one.
         found = _compensated(exact, (exact != 0).float(), moments)
-        # Absent weights make up for nothing, so a sparse row may be better off as it was.
+        # Absent weights cannot compensate, so plain rounding may be better for a sparse row.
         before, after = (((moments @ (exact - q)) * (exact - q)).sum(0) for q in (best, found))
         best = found.where(after < before, best)
     values = gather_blocks(best.T, indices).to(torch.int8)
@@ -105,7 +108,7 @@ def calibrate(
     names: Mapping[Any, str],
     batches: Iterable[Any],
 ) -> tuple[dict[Any, QuantizedMatrix], dict[Any, Tensor]]:
-    """Better matrices and biases for the layers that the batches reach."""
+    """Returns refined matrices and corrected biases, for the layers that the batches reach."""
     calls = [Batch(each, model, "calibration") for each in batches]
     if not calls:
         raise ArgumentError("calibration has no batch")

@@ -34,7 +34,10 @@ def _norms(values: Tensor, axes: tuple[int, int]) -> NDArray[Any]:
 
 
 def _strongest(candidates: Pattern, norms: NDArray[Any], sparsity: float) -> Pattern:
-    """The first of equals win, and a NaN counts as large: pruning must not hide it."""
+    """Keeps the blocks of largest norm, and the earlier ones in a tie.
+
+    A NaN counts as large, so that pruning does not hide it.
+    """
     rows, cols = candidates._core.grid
     count = round((1 - sparsity) * rows * cols)
     kept = np.sort(np.argsort(-np.nan_to_num(norms, nan=np.inf), kind="stable")[:count])
@@ -66,7 +69,7 @@ def nonzero_pattern(weight: Tensor, block: Sides | None) -> Pattern:
 
 
 def why_keeps_nothing(shape: Sides, block: Sides, sparsity: float) -> str | None:
-    """Only a sparsity of 1 asks for a layer that ignores its input."""
+    """The reason to leave a layer that would keep no block. A sparsity of 1 may empty a layer."""
     rows, cols = Pattern.random(shape, block, 0)._core.grid
     if round((1 - sparsity) * rows * cols) > 0 or sparsity == 1:
         return None
@@ -74,7 +77,7 @@ def why_keeps_nothing(shape: Sides, block: Sides, sparsity: float) -> str | None
 
 
 def why_too_small(pattern: Pattern, sparsity: float) -> str | None:
-    """The same, of a pruned pattern."""
+    """Like `why_keeps_nothing`, for a pattern that is already pruned."""
     if pattern.num_blocks > 0 or sparsity == 1:
         return None
     return _no_block(pattern.shape, pattern.block, sparsity)

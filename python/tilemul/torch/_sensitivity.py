@@ -19,9 +19,9 @@ _TINY = 1e-30
 
 
 class Sensitivity:
-    """A layer's share of the Fisher matrix, as a product of one for outputs and one for inputs.
+    """A layer's Fisher matrix, as the Kronecker product of an output factor and an input factor.
 
-    Of the first it keeps the diagonal and a sketch of low rank, and of the second the diagonal.
+    It keeps the diagonals of both factors, and a low-rank sketch of the output factor.
     """
 
     def __init__(self, weight: Tensor, has_bias: bool) -> None:
@@ -37,7 +37,7 @@ class Sensitivity:
         """The sum of the squares of the gradients."""
 
     def add(self, step: Step, x: Tensor, gradient: Tensor) -> None:
-        """Also weighs the rows of the step."""
+        """Adds one call's inputs and output gradients, and sets the step's `row_weights`."""
         assert step.row_weights is not None
         x, gradient = (each.detach().reshape(-1, each.shape[-1]).float() for each in (x, gradient))
         is_real = step.row_weights > 0
@@ -45,7 +45,7 @@ class Sensitivity:
         norms = torch.linalg.vector_norm(gradient, dim=1)
         if not norms.sum() > 0:
             return
-        # A row counts by its gradient's norm. The square would leave all to a few rows.
+        # Rows are weighted by their gradient's norm. With its square, a few rows would dominate.
         gradient /= norms.clamp(min=_TINY).sqrt()[:, None]
         self.total += float(norms.square().sum())
         self._outputs += gradient.square().sum(0)
@@ -65,7 +65,10 @@ class Sensitivity:
         return weight.square() * inputs * (self.total * outputs)[:, None]
 
     def metric(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Scales S, orthonormal columns V and gains g: errors count by S (I + V diag(g) Vᵀ) S."""
+        """Returns scales S, orthonormal columns V and gains g, which weigh the output errors.
+
+        The metric is S (I + V diag(g) Vᵀ) S.
+        """
         if not self.total:
             return torch.ones_like(self._outputs), self._noise[:, :0], self._outputs[:0]
         mean = self._outputs.mean()
@@ -80,7 +83,11 @@ class Sensitivity:
 
 
 def _probe(prediction: Tensor, is_logits: bool, generator: torch.Generator) -> Tensor:
-    """Unit rows. For logits their covariance is that of the Fisher matrix of the softmax."""
+    """A random gradient for the output, with rows of length 1.
+
+    For logits, the rows are drawn with the softmax's Fisher matrix as their covariance, and then
+    normalised.
+    """
     noise = torch.randn(prediction.shape, generator=generator).to(prediction.device)
     if is_logits:
         chances = prediction.detach().float().softmax(-1)
@@ -97,7 +104,7 @@ def survey(
     generator: torch.Generator,
 ) -> Tape:
     """Records the batch, and adds its gradients to the sensitivities."""
-    # Added to every layer's output, so that the backward pass reaches those and no parameter.
+    # Added to every layer's output, so that the backward pass reaches the outputs but no parameter.
     anchor = torch.zeros((), requires_grad=True)
 
     def watch(step: Step, x: Tensor, y: Tensor) -> Tensor:

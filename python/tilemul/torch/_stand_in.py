@@ -10,12 +10,12 @@ from torch import nn
 
 
 class StandIn:
-    """A module's `forward`. It tries `shortcut` first, and a copy or a pickle has none."""
+    """Replaces a module's `forward`, and tries `shortcut` first. Copies and pickles drop that."""
 
     def __init__(self, module: nn.Module, shortcut: Callable[[Any], Any] = lambda _x: None) -> None:
         self._module, self._shortcut = module, shortcut
         self.own_forward = MethodType(type(module).forward, module)
-        # Libraries choose a model's arguments by its signature.
+        # Libraries inspect the signature of `forward` to choose the arguments that they pass.
         self.__wrapped__ = self.own_forward
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

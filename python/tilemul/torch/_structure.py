@@ -1,8 +1,9 @@
-"""How a layer's pattern travels in buffers and state dicts, where any tool may do sums on it.
+"""Stores a layer's pattern in buffers and state dicts, which other tools may cast or average.
 
-The pattern itself is immutable, and no tensor. The buffers only carry a copy, for tools that hand
-one layer's tensors to another. Its fingerprint is made of zeros and ones: a cast, or an average
-with itself, leaves the zeros exactly zero, and an average with another pattern's does not.
+The pattern itself is immutable, and is not a tensor. The buffers only carry a copy, for tools that
+hand one layer's tensors to another. A fingerprint of zeros and ones identifies the copy. Casting
+it, or averaging it with itself, leaves its zeros exactly zero. Averaging it with another pattern's
+fingerprint does not.
 """
 
 import hashlib
@@ -26,7 +27,8 @@ INDEX_ENTRIES = ("indptr", "indices", "features")
 MASKS = "element_masks"
 ENTRIES = (*INDEX_ENTRIES, "fingerprint", MASKS)
 _HASH_BITS = 64
-# Zero in every fingerprint, and so in every average. They tell those from uninitialised memory.
+# These bits are zero in every fingerprint and every average of fingerprints, unlike in
+# uninitialised memory.
 _SPARE_BITS = 8
 _FLOAT32_INTEGERS = 1 << 24
 _MARK = "_tilemul_pattern"
@@ -56,7 +58,11 @@ def _unless_float(entry: Tensor | None) -> Tensor | None:
 
 
 def saved_pattern(entries: Mapping[str, Any], own: "Structure | None" = None) -> Pattern:
-    """That of a layer's tensors, by name. If a cast has spoilt a copy of `own`, it is that."""
+    """Builds the pattern from a layer's tensors, by name.
+
+    If they are a float copy of `own`, it returns that pattern, even if a cast has rounded the
+    indices.
+    """
     indptr, indices, features, values = (entries[key] for key in (*INDEX_ENTRIES, "values"))
     if features.shape != (2,) or values.dim() != 3 or values.shape[:1] != indices.shape:
         raise PatternError("its values, indices and features do not belong together")
@@ -80,7 +86,7 @@ def saved_pattern(entries: Mapping[str, Any], own: "Structure | None" = None) ->
 
 
 def mark_values(values: Tensor, pattern: Pattern) -> None:
-    """A Parameter stays the same when its pattern changes, and others may still hold it."""
+    """Notes the pattern on the Parameter, so that other holders notice when the pattern changes."""
     vars(values)[_MARK] = hash(pattern)
 
 
@@ -109,7 +115,7 @@ class Structure:
         self._watched: tuple[int, NumPyArray, bytes] | None = None
 
     def entries(self, device: torch.device) -> dict[str, Tensor]:
-        """For a state dict: new tensors, which have data even if the layer has none."""
+        """New tensors for a state dict. They have data even if the layer is on the meta device."""
         p, place = self.pattern, "cpu" if device.type == "meta" else device
         numbers = p.indptr, p.indices, p.shape, np.array(self.bits, np.float32), p._masks
         return {
@@ -119,7 +125,7 @@ class Structure:
         }
 
     def buffers(self, device: torch.device) -> dict[str, Tensor]:
-        """In floats, since many tools that average a model's buffers fail on integers."""
+        """The layer's buffers. They are floats, since many tools that average fail on integers."""
         is_small = max(self.pattern.num_blocks, *self.pattern.shape) <= _FLOAT32_INTEGERS
         dtype = torch.float32 if is_small else torch.float64
         with torch.inference_mode(False):
@@ -147,11 +153,11 @@ class Structure:
             return self.pattern
         if fingerprint is self._own:
             if not layer._buffers["indices"].is_floating_point():
-                # A state dict without a fingerprint stands in.
+                # Tensors of a state dict without a fingerprint have replaced the layer's own.
                 stand_ins = {key: getattr(layer, key, None) for key in (*INDEX_ENTRIES, MASKS)}
                 given = {**stand_ins, MASKS: _unless_float(stand_ins[MASKS])}
                 return saved_pattern({**given, "values": layer.values})
-            # Its bytes are compared much sooner than a list of its numbers is made.
+            # Comparing the bytes is much faster than making a list of the numbers.
             if self._watched is not None:
                 address, memory, written = self._watched
                 if fingerprint.data_ptr() == address and memory.tobytes() == written:
@@ -163,7 +169,8 @@ class Structure:
                 return self.pattern
         if not fingerprint.is_cuda:
             return self._pattern_in(layer, fingerprint)
-        # To look makes the host wait. DistributedDataParallel repeats its broadcast in each step.
+        # Reading a tensor on a GPU makes the host wait, so the answer is cached. That includes
+        # DistributedDataParallel's broadcast, which rewrites the buffer in each step.
         tensor, version, pattern = self._last
         now = 0 if fingerprint.is_inference() else compat.version_of(fingerprint)
         is_repeat = self._was_rewritten and is_distributed()
@@ -173,7 +180,7 @@ class Structure:
         return pattern
 
     def assert_in_graph(self, fingerprints: Any) -> None:
-        """For those that cannot be read here: a graph's inputs, or a stack under vmap."""
+        """Checks fingerprints that Python cannot read: a graph's inputs, or a stack under vmap."""
         zeros = torch.tensor([not bit for bit in self.bits], device=fingerprints.device)
         compat.assert_async(
             (fingerprints * zeros == 0).all(),
@@ -187,16 +194,17 @@ class Structure:
         is_foreign = any(bit and not own for bit, own in zip(bits, self.bits, strict=True))
         if not is_foreign or any(bits[_HASH_BITS:]):
             return self.pattern
-        # Tensors that stand in may bring masks that the layer lacks, or leave its own in place.
+        # Substituted tensors may bring masks that the layer lacks, or leave its own masks in place.
         masks = getattr(layer, MASKS, None)
         if masks is self._own_masks and fingerprint is not self._own:
             masks = None
         with suppress(PatternError):
             found = saved_pattern({**layer._buffers, MASKS: masks, "values": layer.values})
             if fingerprint is not self._own:
-                # Another layer's tensors stand in, as in functional_call.
+                # Another layer's tensors are substituted, as in functional_call.
                 return found
-            # An average copies buffers too, but it blends the values, where this copies them.
+            # Only DistributedDataParallel may bring a new pattern, since it copies the values too.
+            # An average may also copy the buffers, but it blends the values.
             if Holders().replicators_of(layer.values):
                 self.pattern, self.bits, self._watched = found, bits, None
                 mark_values(layer.values, found)

@@ -14,20 +14,20 @@ from tilemul._interop import compat
 from tilemul.torch._affine import Affine
 from tilemul.torch._batches import Batch, replaced_forwards, tensors_in
 
-# These read no element.
+# These functions read only a tensor's metadata.
 _METADATA = {"__get__", "__len__", "dim", "is_contiguous", "is_floating_point", "numel", "size"}
 
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """Stands for a tensor of floats that depends on a chosen layer. All others are constants."""
+    """A float tensor that depends on one of the tape's layers. All other tensors are constants."""
 
     shape: torch.Size
 
 
 @dataclass(eq=False)
 class Step:
-    """A call of a function of PyTorch's, or of a chosen layer."""
+    """One call of a PyTorch function, or of one of the tape's layers."""
 
     function: Any
     args: tuple[Any, ...]
@@ -35,7 +35,7 @@ class Step:
     inputs: list[Value]
     outputs: list[Value] = field(default_factory=list)
     row_weights: Tensor | None = None
-    """Of a layer's call: how much each row of its input counts."""
+    """For the call of a layer, how much each row of its input counts."""
 
     @property
     def name(self) -> str:
@@ -59,10 +59,10 @@ def _mapped(function: Callable[[Any], Any], tree: Any) -> Any:
 
 
 class Tape(TorchFunctionMode):
-    """One batch's steps. Integers are constants, so a replay takes the routes that the model took.
+    """The steps of one batch. Integer tensors are constants, so a replay repeats the same routing.
 
-    `observed` has the values that the model returns or reads in a way that no step shows, and the
-    layers whose parameters it reads without calling them.
+    `observed` holds the values that the model returns, or reads in a way that no step records. It
+    also holds the layers whose parameters the model reads without calling them.
     """
 
     def __init__(self, layers: Mapping[Any, Affine]) -> None:
@@ -122,7 +122,7 @@ class Tape(TorchFunctionMode):
         if getattr(func, "__name__", "") in _METADATA and not isinstance(result, Tensor):
             return result
         self.observed.update(self._owners[id(each)] for each in given if id(each) in self._owners)
-        # Such as dropout, or a cast to the same type.
+        # Dropout in eval mode, or a cast to the same type, returns its input and needs no step.
         is_identity = len(variables) == 1 and result is variables[0]
         if step is None or (is_identity and versions == [compat.version_of(result)]):
             return result
@@ -134,7 +134,10 @@ class Tape(TorchFunctionMode):
 
 
 class Sample(NamedTuple):
-    """One call of a layer, as rows. A drift is the original model's value less the pruned one's."""
+    """One call of a layer, as rows.
+
+    A drift is the original model's value minus the pruned one's.
+    """
 
     x: Tensor
     weights: Tensor
@@ -191,7 +194,7 @@ class Replay:
         return Sample(x, step.row_weights, original - x, drift)
 
     def samples(self, layer: nn.Module) -> Iterator[Sample]:
-        """Of each call of a layer that is not pruned yet."""
+        """Yields a sample for each call of `layer`, which must not be pruned yet."""
         if layer not in self._last_call:
             return
         while (step := self._steps[self._position]).function in self._pruned or (

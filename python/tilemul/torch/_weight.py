@@ -1,4 +1,4 @@
-"""A layer's weight as a tensor: dense to whoever reads it, and stored as its blocks.
+"""A sparse layer's weight as a tensor that reads as dense, but is stored as blocks.
 
 Products with it stay sparse. Any other function gets a dense copy, through which gradients reach
 the blocks. What the function writes into the copy goes back to the blocks, and a view that it
@@ -60,7 +60,7 @@ def _blocks_of(dense: Tensor, pattern: Pattern, drops_rest: bool = False) -> Ten
 
 
 def _sparse_product(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor | None:
-    """None unless the call multiplies one whole weight by an ordinary tensor."""
+    """Multiplies a whole weight and an ordinary tensor sparsely. Returns None for other calls."""
     bias = None
     if function is torch.nn.functional.linear:
         a, b, bias = linear_operands(*args, **kwargs)
@@ -84,7 +84,7 @@ def _sparse_product(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 
 
 class _Geometry(NamedTuple):
-    """Of a view into the dense, row-major weight."""
+    """The size, strides and offset of a view into the dense, row-major weight."""
 
     size: tuple[int, ...]
     stride: tuple[int, ...]
@@ -101,7 +101,10 @@ class _Geometry(NamedTuple):
 
 
 class _Linked(torch.autograd.Function):
-    """Leads gradients to the blocks from code that never asks a view, as a custom Function."""
+    """Sends a view's gradient to the blocks, for code that bypasses `__torch_function__`.
+
+    A custom autograd Function is such code.
+    """
 
     @staticmethod
     def forward(ctx: Any, values: Tensor, pattern: Pattern, geometry: _Geometry) -> Tensor:
@@ -122,7 +125,7 @@ def _unlinked(values: Tensor, pattern: Pattern, geometry: _Geometry) -> "_View":
         Weight if is_straight or is_transposed else _View,
         *geometry,
         dtype=values.dtype,
-        # Or `other.data = weight` would be allowed, and share memory that does not exist.
+        # On a real device, `other.data = weight` would share memory that does not exist.
         device=torch.device("meta"),
         dispatch_device=True,
     )
@@ -153,10 +156,10 @@ class _DenseCall:
 
     def _copy(self, view: "_View") -> Tensor:
         is_tracked = torch.is_grad_enabled()
-        # An inference tensor has no version, by which to see a write.
+        # An inference tensor has no version counter, which is needed to detect a write.
         with torch.inference_mode(False), torch.set_grad_enabled(is_tracked):
             dense = scatter_blocks(view._values, view._pattern._indices)
-            # The history of a view would change with any write, tracked or not.
+            # This must not be a view, whose grad_fn changes with any write, tracked or not.
             dense = dense if compat.base_of(dense) is None else dense.clone()
             part = dense.as_strided(*view._geometry)
         self._copies.append(_Copy(view, dense, part, compat.version_of(dense), dense.grad_fn))
@@ -253,7 +256,8 @@ class _View(Tensor):
             raise ShapeError(f"the new {name} has shape {shapes}")
         return _blocks_of(dense.detach(), self._pattern)
 
-    # Libraries mark parameters, as transformers does those that it must not initialise again.
+    # Libraries set attributes on parameters, so these go to `values`. For example, transformers
+    # marks the parameters that it must not initialise again.
     def __getattr__(self, name: str) -> Any:
         if name in (marks := vars(vars(self)["_values"])):
             return marks[name]
@@ -307,7 +311,7 @@ class _View(Tensor):
 
 
 class _Whole(Tensor, BlockMatrix):  # type: ignore[misc]
-    """What makes a tensor a BlockMatrix too. Copies in blocks are plain ones."""
+    """Makes a whole weight a BlockMatrix too. Its sparse copies are plain BlockMatrix objects."""
 
     _values: Any
     _shared_keep: Any = None, None
@@ -360,7 +364,7 @@ class Weight(_View, _Whole):  # type: ignore[misc, override]
 
 
 class _TracedView(Tensor):
-    """For torch.compile: part of a dense copy, which it drops from the graph unless it is read."""
+    """A weight's view in torch.compile: a dense copy, which the graph drops unless it is read."""
 
     @classmethod
     def __torch_function__(

@@ -1,4 +1,4 @@
-"""An activation that is computed as a layer stores its result, before the model has asked for it.
+"""Fuses an activation into a layer's product, before the model has called that activation.
 
 The layer returns a tensor without memory, which holds the activated result. If the model then does
 anything else with it, the product is computed again without the activation.
@@ -36,7 +36,7 @@ _DESCRIPTIONS = {Tensor.size, Tensor.dim, Tensor.numel} | {
 
 
 def activation_called(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
-    """The name that the core has for it, if this is a call of an activation."""
+    """If this call is an activation, returns the core's name for it."""
     name = _NAMES.get(function) if len(args) == 1 else None
     if name is None or not kwargs.keys() <= {"inplace", "approximate"}:
         return None
@@ -44,14 +44,14 @@ def activation_called(function: Any, args: tuple[Any, ...], kwargs: dict[str, An
 
 
 class Preactivation(Tensor):
-    """Stands for a layer's result."""
+    """A layer's result before its activation. It is computed only if the model reads it."""
 
     _activation: str
     _activated: Tensor | None
     _source: Tensor | Callable[[], Tensor]
 
     def claim(self, activation: str | None) -> Tensor | None:
-        """The activated result, once, and only while this tensor cannot have been changed."""
+        """Hands over the activated result, at most once, and only if this tensor was never used."""
         if activation != self._activation:
             return None
         activated, self._activated = self._activated, None
@@ -95,7 +95,7 @@ def multiply_and_activate(
     activation: str, product: BoundProduct, x: NumPyArray, bias: NumPyArray | None, pool: Pool
 ) -> Tensor:
     activated = multiply(product, x, bias, activation, pool)
-    # The model is free to change its operands from now on.
+    # The model may overwrite the input and the bias, so a recomputation needs copies.
     kept = pool.empty(x.shape, x.dtype)
     to_tensor(kept).copy_(to_tensor(x))
     shift = None if bias is None else bias.copy()

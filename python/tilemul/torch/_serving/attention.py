@@ -1,4 +1,4 @@
-"""Leads a layer's queries to tilemul's attention, where the model would call PyTorch's."""
+"""Runs tilemul's attention instead of PyTorch's, when the queries come from a frozen layer."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from tilemul.torch._serving.buffers import Marked, Pool, runs_directly
 from tilemul.torch._serving.layers import FEWEST_FUSED
 from tilemul.torch._serving.recording import run_kernel
 
-# What a model does to its queries on the way: reshaping, scaling and rotating them.
+# The functions that keep queries marked: those that reshape, scale and rotate them.
 CARRIERS = {
     *("view", "reshape", "unflatten", "transpose", "permute", "contiguous", "to"),
     *("split", "chunk", "unbind", "__getitem__", "mul", "add"),
@@ -47,7 +47,7 @@ def _attend(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor | None:
-    """None unless the call means the same to both."""
+    """Runs `scaled_dot_product_attention` on tilemul's kernel, or returns None if it cannot."""
     tensors, mask = [_plain(each) for each in (query, key, value)], _plain(attn_mask)
     if not all(runs_directly(t) and t.dtype is torch.float32 and t.dim() == 4 for t in tensors):
         return None
@@ -57,7 +57,7 @@ def _attend(
     if mask is not None and (is_causal or not runs_directly(mask) or mask.dtype not in _MASKS):
         return None
     batch, heads, tokens, depth = *q.shape[:3], v.shape[3]
-    # As in PyTorch, the result lies as the queries do.
+    # As in PyTorch, the result has the memory layout of the queries.
     by_tokens = q.strides[1] < q.strides[2]
     sides = (tokens, heads) if by_tokens else (heads, tokens)
     memory = pool.empty((batch, *sides, depth), np.dtype(np.float32))
@@ -66,7 +66,7 @@ def _attend(
     try:
         run_kernel(_kernel, q, k, v, hiding, is_causal, scale, out)
     except (_core.ShapeError, _core.ArgumentError):
-        # PyTorch broadcasts more, and has its own words for what it refuses.
+        # PyTorch broadcasts more, and gives its own errors for what it refuses.
         return None
     result = torch.from_numpy(memory)
     return result.transpose(1, 2) if by_tokens else result
@@ -97,7 +97,7 @@ class Queries(Marked):
             result = function(*args, **kwargs)
             if pool is None or getattr(function, "__name__", "") not in CARRIERS:
                 return result
-            # Of a layer that computes keys and values too, the queries come first.
+            # If one layer computes queries, keys and values, the queries are the first part.
             if type(result) is tuple and result:
                 return cls.of(pool, result[0]), *result[1:]
             return cls.of(pool, result)

@@ -13,8 +13,8 @@ from tilemul._base.dtypes import NumPyArray
 from tilemul._interop import arrays, compat
 from tilemul.torch._serving.recording import active
 
-# The C library reuses smaller blocks itself. Larger ones it hands back to the system, and each page
-# of the next then faults.
+# malloc reuses smaller blocks itself. It returns larger ones to the system, so every page of the
+# next such block faults.
 _LEAST_POOLED_BYTES = 1 << 17
 _MOST_FREE = 6
 _BYTE = np.dtype(np.uint8)
@@ -38,7 +38,7 @@ def runs_directly(x: Any) -> bool:
 
 
 class Marked(Tensor):
-    """Ordinary data that watches for one later call. Its copies are plain tensors."""
+    """A tensor with ordinary data, which intercepts one expected call. Copies are plain tensors."""
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.as_subclass(Tensor).__reduce_ex__(protocol)
@@ -48,7 +48,7 @@ class Marked(Tensor):
 
 
 class Pool:
-    """Memory that returns once no tensor is on it any more, for any number of threads."""
+    """Reuses an array's memory once no tensor refers to it. Threads may share a pool."""
 
     def __init__(self) -> None:
         self._free: defaultdict[int, list[NumPyArray]] = defaultdict(list)
@@ -69,19 +69,19 @@ class Pool:
         except IndexError:
             memory = arrays.empty((capacity,), _BYTE)
         del free[:-_MOST_FREE]
-        # Views of a plain slice would skip it, and refer to `memory` itself.
+        # Views keep `lease` alive. Those of a plain slice would refer to `memory` directly.
         lease = np.frombuffer(memory.data, _BYTE, size)
         weakref.finalize(lease, free.append, memory).atexit = False
         return lease.view(dtype).reshape(shape)
 
 
 def place_of(tensor: Tensor) -> tuple[Any, ...]:
-    """Its address first, and then all else that says where its elements are."""
+    """Where a tensor's elements are: its address, type, shape and strides."""
     return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
 
 class LiveView:
-    """A parameter as an array on the same memory, which is made anew only when that moves."""
+    """A NumPy view of a parameter, which is made again only if the parameter moves."""
 
     def __init__(self) -> None:
         self._last: tuple[object, NumPyArray] | None = None
@@ -91,6 +91,6 @@ class LiveView:
         if (last := self._last) is not None and last[0] == place:
             return last[1]
         array = arrays.as_numpy(parameter, "a parameter")
-        # A copy would go stale.
+        # A copy is not cached, since it would miss later writes.
         self._last = (place, array) if array.ctypes.data == place[0] else None
         return array

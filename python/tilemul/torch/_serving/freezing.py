@@ -1,7 +1,7 @@
 """Making a model ready to serve: packed weights, and fusions that an example shows to be useful.
 
-A fusion is only a guess at what the model does next, and is checked on each call. So other shapes,
-masks and branches get the same results as before, if more slowly.
+A fusion is only a guess at what the model does next, and is checked on each call. Other shapes,
+masks and branches therefore still give the same results, though they may be slower.
 """
 
 from collections import defaultdict
@@ -33,7 +33,7 @@ from tilemul.torch._tape import Step, Tape, Value
 
 
 def _outline(layer: Any, x: Tensor) -> Tensor:
-    """A layer's result, without packing the layer for a size that only the trace needs."""
+    """Runs a layer unfrozen, to avoid packing it for a size that only the trace needs."""
     frozen = vars(layer).pop("_frozen")
     try:
         result: Tensor = type(layer).forward(layer, x)
@@ -43,7 +43,7 @@ def _outline(layer: Any, x: Tensor) -> Tensor:
 
 
 def _align(module: nn.Module) -> None:
-    """A checkpoint's tensors may lie at any address, and each call would then copy them."""
+    """Copies misaligned vectors, as a checkpoint may have, once instead of on every call."""
     for each in module.parameters(recurse=False):
         if type(each) is nn.Parameter and each.dim() == 1 and each.data_ptr() % each.itemsize:
             with torch.inference_mode(False):
@@ -55,7 +55,7 @@ def _claim(activation: str, x: Any) -> Tensor | None:
 
 
 class _Fuser:
-    """What follows each frozen layer in one run of the model."""
+    """Traces one run of the model, and fuses each frozen layer with the steps that follow it."""
 
     def __init__(self, model: nn.Module, layers: dict[Any, FrozenLayer], pool: Pool) -> None:
         self._layers, self._pool = layers, pool
@@ -102,11 +102,12 @@ class _Fuser:
         )
 
     def _families(self) -> Iterator[list[Any]]:
-        """The int8 layers that can be one product, in the order of their calls."""
+        """Groups of int8 layers that share an input and can run as one product, in call order."""
         families = defaultdict(list)
         for layer, call in self._calls.items():
             (x,) = call.args
-            # An activation is worth more, and a single token shows no fault of a strided result.
+            # Fusing an activation gains more than joining layers does. An example of one token is
+            # not enough, since it would not show that the model needs a contiguous result.
             if isinstance(layer, QuantizedLinear) and self._layers[layer].activate is None:
                 block = layer.matrix.pattern.block
                 is_whole = layer.out_features % block[0] == 0 and x.shape[:-1].numel() > 1

@@ -28,7 +28,7 @@ FEWEST_FUSED = 8
 
 
 def _multiply(core: Any, x: NumPyArray, out: NumPyArray, bias: Any, activation: str) -> None:
-    """All leading axes are one run of tokens, so that short sequences still fill the vectors."""
+    """Flattens the leading axes into one, so that short sequences still fill the vectors."""
     shift = None if bias is None else dtypes.to_core(bias)
     core.run(
         dtypes.to_core(x.reshape(-1, x.shape[-1])),
@@ -51,7 +51,7 @@ def _is_plain(bias: Tensor | None) -> bool:
 
 
 class FrozenLayer:
-    """What a frozen layer's `forward` tries first. It gives None to leave a call to the layer."""
+    """The fast path of a frozen layer's `forward`. A call returns None if it does not apply."""
 
     def __init__(self, layer: Any, pool: Pool) -> None:
         self._pool, self._bias = pool, LiveView()
@@ -103,7 +103,7 @@ class FrozenLayer:
 
 
 def can_join_biases(layers: Sequence[Any]) -> bool:
-    """Whether they can move into one array, and leave nothing behind on their old memory."""
+    """Whether the biases can move into one array: nothing else may share their memory."""
     biases = [each.bias for each in layers if each.bias is not None]
     return len(set(map(id, biases))) == len(biases) and all(
         type(each) is nn.Parameter
@@ -116,13 +116,13 @@ def can_join_biases(layers: Sequence[Any]) -> bool:
 
 @torch.inference_mode(False)
 def _join_biases(layers: Sequence[Any], parts: Sequence[slice]) -> NumPyArray | None:
-    """Each bias then lives in the array, which so sees every write to it."""
+    """Moves the biases into one array. They become views of it, so it sees every write to them."""
     biases = [(e.bias, part) for e, part in zip(layers, parts, strict=True) if e.bias is not None]
     if not biases:
         return None
     joined = as_numpy(biases[0][0].new_zeros(parts[-1].stop), "the biases")
     for bias, part in biases:
-        # With a storage of its own, since safetensors takes views of one for tied weights.
+        # Each gets its own storage object, since safetensors takes a shared one for tied weights.
         bias.data = to_tensor(joined[part]).copy_(bias.data)
     return joined
 
@@ -132,9 +132,9 @@ def _place(bias: Tensor | None) -> object:
 
 
 class Siblings:
-    """int8 layers that read one input. The first computes for all, and the others fetch their part.
+    """int8 layers that share an input. The first computes the results of all in one product.
 
-    Each part is a view of one wide result.
+    Each layer returns a view of that wide result.
     """
 
     def __init__(self, layers: Sequence[Any], pool: Pool) -> None:
@@ -156,7 +156,7 @@ class Siblings:
         whole = multiply(product, as_numpy(x, "the input"), self._bias, "none", self._pool)
         # Unlike those of split, these views may be changed in place.
         first, *others = (whole[..., part] for part in self._parts)
-        # An inference tensor has no version, by which to see a write.
+        # An inference tensor has no version counter, so a copy is needed to detect a write.
         state = x.clone() if x.is_inference() else compat.version_of(x)
         vars(self._waiting).update(
             (str(key), (x, state, part)) for key, part in zip(self._others, others, strict=True)
@@ -164,7 +164,11 @@ class Siblings:
         return first
 
     def result_of(self, layer: Any, x: Tensor, bias: Tensor | None) -> Tensor | None:
-        """None if the first layer has not just had this very input, or if the bias has moved."""
+        """Returns the layer's part of the joint result.
+
+        That is None if the layer's bias has moved, or if the first layer was not just called with
+        this same input.
+        """
         given, state, part = vars(self._waiting).pop(str(id(layer)), (None,) * 3)
         if _place(bias) != self._places[id(layer)]:
             return None

@@ -20,7 +20,7 @@ _FLOAT = np.dtype(np.float32)
 class NormKind(NamedTuple):
     centres: bool
     epsilon: str
-    """The name of the module's attribute."""
+    """The name of the module's attribute that holds epsilon."""
 
 
 def _is_readable(tensor: Tensor) -> bool:
@@ -34,7 +34,7 @@ def _is_constant(parameter: Any) -> bool:
 
 
 class Norm:
-    """Computes for one module, or gives None where the module must do so itself."""
+    """The fast path of one norm module. A call returns None if the module must run itself."""
 
     def __init__(self, module: nn.Module, kind: NormKind, pool: Pool) -> None:
         self._module, self._kind, self._pool = module, kind, pool
@@ -42,7 +42,7 @@ class Norm:
         self._waiting = threading.local()
 
     def _run(self, x: Tensor, addend: Tensor | None) -> tuple[Tensor, Tensor] | None:
-        """What was normalised, and the result."""
+        """Returns `x + addend`, or `x` without an addend, and its norm. None if it cannot."""
         parameters: Any = self._module._parameters
         weight, bias = parameters.get("weight"), parameters.get("bias")
         if not (runs_directly(x) and _is_readable(x)) or weight is None:
@@ -66,11 +66,11 @@ class Norm:
             residual,
         )
         with torch.inference_mode(False):
-            # Even in inference mode these get a version, by which a later step sees a write.
+            # These need a version counter even in inference mode, so that a write can be detected.
             return x if residual is None else torch.from_numpy(residual[1]), torch.from_numpy(out)
 
     def add(self, x: Tensor, addend: Any) -> Tensor | None:
-        """Their sum. Its norm is computed in the same pass, and waits for the module's call."""
+        """Returns the sum. The same pass computes its norm, which is kept for the module's call."""
         fits = runs_directly(addend) and _is_readable(addend) and addend.shape == x.shape
         if not fits or self._module._forward_pre_hooks or not (done := self._run(x, addend)):
             return None

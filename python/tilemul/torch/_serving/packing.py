@@ -17,19 +17,26 @@ _packing = threading.RLock()
 
 
 def _int8_class(rows: int) -> int:
-    """Single tokens, then so few that threads share the weights out, and then the tokens."""
+    """The size to plan for.
+
+    There is one for single tokens, one for few tokens, where the threads divide the weights, and
+    one for many, where they divide the tokens.
+    """
     return 1 if rows <= 2 else 64 if rows <= 128 else 512
 
 
 def _float_class(rows: int) -> int:
-    """Floats have more kernels to choose from. It is coarser than `@`, since each class packs."""
+    """The size to plan for: a power of two, since floats have more kernels to choose from.
+
+    The classes are coarser than those of `@`, because each needs its own packed copy.
+    """
     return min(1 << (rows - 1).bit_length(), 1024)
 
 
 class Packed:
-    """An (out, in) matrix, packed for the last `kept` classes of size that have occurred.
+    """An (out, in) matrix, with a packed copy for each of the `kept` newest size classes.
 
-    It is read once. Each later class unpacks an earlier one.
+    `read` is called once. Later classes get the matrix by unpacking an earlier copy.
     """
 
     def __init__(
@@ -52,13 +59,13 @@ class Packed:
 
 
 def is_only_user(tensor: Tensor) -> bool:
-    """Whether no other tensor or array is on its storage, whose handle here is the second user."""
+    """Whether no other tensor or array shares its storage. The handle here counts as one use."""
     storage = tensor.untyped_storage()
     return not storage.is_shared() and compat.use_count(storage) == 2
 
 
 def _can_be_watched(values: Tensor) -> bool:
-    """Not if anything may have the memory's address already."""
+    """Whether every write would be noticed. It would not if other code has the memory's address."""
     return (
         compat.has_copy_on_write and values.untyped_storage().resizable() and is_only_user(values)
     )
@@ -83,7 +90,7 @@ class Snapshot:
         return packed if is_unwritten else None
 
     def for_rows(self, values: Tensor, pattern: Pattern, rows: int) -> BoundProduct | None:
-        """None where a change of the values could not be seen. A GPU has nothing to pack."""
+        """Returns None if a change to the values could go unnoticed, or if they are on a GPU."""
         if type(values) not in _PLAIN or not values.is_cpu:
             return None
         if packed := self._current(values, pattern):
@@ -96,7 +103,7 @@ class Snapshot:
                 return None
             packed = Packed(lambda: BlockMatrix(pattern, values), _float_class, kept=2)
             product = packed.for_rows(rows)
-            # The clone is dropped at once, so that the next write copies nothing.
+            # Marks the storage as copy-on-write. The clone is dropped, so a write copies nothing.
             compat.lazy_clone(values)
             self._taken = pattern, values.detach(), packed
         return product

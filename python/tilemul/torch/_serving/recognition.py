@@ -1,4 +1,4 @@
-"""Knows activations and norms by what they compute, since every model has its own classes."""
+"""Recognises activations and norms by what they compute, since every model has its own classes."""
 
 import copy
 import inspect
@@ -19,7 +19,10 @@ def _is_simple(module: nn.Module) -> bool:
 
 
 def _computes(module: nn.Module, parameters: Any, x: Tensor, expected: Tensor) -> bool:
-    """Tried on a copy, so that neither the module nor the random stream changes."""
+    """Whether the module maps `x` to `expected`, and leaves `x` unchanged.
+
+    The test runs on a copy, so that neither the module nor the random generator changes.
+    """
     trial, given = copy.copy(module), x.clone()
     trial._parameters = parameters
     with torch.random.fork_rng(devices=[]):
@@ -31,10 +34,10 @@ def _computes(module: nn.Module, parameters: Any, x: Tensor, expected: Tensor) -
 
 
 def activation_of(module: nn.Module) -> str | None:
-    """The core's name for what the module computes. One that works in place has none."""
+    """The core's name for the module's activation. None if it is unknown, or works in place."""
     if module._parameters or not _is_simple(module):
         return None
-    # From 1e-3 to 1e6, so that clipping shows.
+    # From 1e-3 to 1e6, so that a function that clips its output fails the test.
     sizes = torch.logspace(-3, 6, 256, dtype=torch.float32, device="cpu")
     x = torch.stack([sizes, -sizes])[None]
     return next((name for name, f in ACTIVATIONS.items() if _computes(module, {}, x, f(x))), None)
@@ -46,13 +49,17 @@ def _normalized(x: Tensor, centres: bool, epsilon: float) -> Tensor:
 
 
 def norm_of(module: nn.Module) -> NormKind | None:
-    """If it normalises the last axis, whatever the rank, and then scales and perhaps shifts it."""
+    """The module's kind of norm, or None if it is not one.
+
+    A norm normalises the last axis of an input of any rank, multiplies by a weight, and may add a
+    bias.
+    """
     own = {name: each for name, each in module._parameters.items() if each is not None}
     if own.keys() - {"bias"} != {"weight"} or own["weight"].dim() != 1 or not _is_simple(module):
         return None
     if not own["weight"].is_cpu:
         return None
-    # Rows of every size, so that epsilon shows.
+    # Rows of very different magnitudes, so that epsilon affects some of them.
     waves = torch.arange(12 * len(own["weight"]), dtype=torch.float32, device="cpu").sin() + 0.5
     rows = waves.view(12, -1)
     x = rows * torch.logspace(-8, 3, 12, dtype=torch.float32, device="cpu")[:, None]

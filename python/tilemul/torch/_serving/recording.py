@@ -1,4 +1,4 @@
-"""One call of a model as a list of kernels on fixed memory, which runs without the model's code.
+"""Records one call of a model as a list of kernels on fixed memory, to replay without its code.
 
 It is to a CPU what a CUDA graph is to a GPU. Shapes are fixed, so views cost nothing. Each value
 that the model's code took from a tensor, as for an `if`, is checked again on every run.
@@ -35,7 +35,10 @@ active = _Active()
 
 
 def run_kernel(kernel: Callable[..., None], *arguments: Any) -> None:
-    """For a function that reads and writes only the arrays among its arguments."""
+    """Runs a kernel, and records it if a recording is active.
+
+    The kernel may read and write only the arrays among its arguments.
+    """
     kernel(*arguments)
     if (recording := active.recording) is not None:
         recording.add_kernel(kernel, arguments)
@@ -52,14 +55,17 @@ class _Buffer:
 @dataclass
 class _Step:
     bind: Callable[[Callable[[Any], Any]], Callable[[], object]]
-    """Makes the call, from a function that moves tensors and arrays to the arena."""
+    """Builds the step's call, given a function that moves tensors and arrays to the arena."""
     buffers: set[_Buffer]
     writes: set[_Buffer]
     is_check: bool = False
 
 
 def _operator(function: Any, is_new: list[bool], args: Any, kwargs: Any, expected: Any) -> bool:
-    """True if its result differs from the recorded one in a shape, or in a value of Python's."""
+    """Replays one operator.
+
+    Returns True if a shape or a Python value differs from the recording.
+    """
     found = function(*args, **kwargs)
     results = [found] if isinstance(found, Tensor) else compat.tree_leaves(found)
     for result, place, stores in zip(results, expected, is_new, strict=True):
@@ -77,7 +83,7 @@ class Graph(NamedTuple):
     tree: Any
 
     def run(self, inputs: Iterable[Tensor]) -> Any:
-        """None if the model would take another branch on these inputs."""
+        """Replays the call. Returns None if the model would take another branch on these inputs."""
         for place, given in zip(self.inputs, inputs, strict=True):
             place.copy_(given)
         for call in self.calls:
@@ -110,7 +116,7 @@ class _Functions(TorchFunctionMode):
 
 
 def is_plain_result(output: Any) -> bool:
-    """Whether a graph could make it anew, as it cannot a cache."""
+    """Whether a graph can rebuild `output`. It can rebuild tensors and scalars, but not a cache."""
     kinds = set(map(type, compat.tree_leaves(output)))
     return output is not None and kinds <= {Tensor, *PLAIN_VALUES}
 
@@ -125,7 +131,10 @@ def _is_plain(tensor: Tensor) -> bool:
 
 
 class Recording:
-    """It gives up on a call that uses unknown memory, or writes to its inputs or constants."""
+    """Records one call.
+
+    It gives up if that uses unknown memory, or writes to inputs or constants.
+    """
 
     def __init__(self, constants: list[Tensor], inputs: list[Tensor]) -> None:
         self._constants = {*map(_address, constants), *map(Tensor.data_ptr, constants)}
@@ -145,7 +154,7 @@ class Recording:
         return is_whole and len(storages) == len(self._inputs)
 
     def add_constant(self, array: NumPyArray) -> None:
-        """One that lasts as long as the graph, though it is no tensor of the model's."""
+        """Declares an array that lives as long as the graph, but is not a tensor of the model."""
         self._constants.add(array.ctypes.data)
 
     def give_up(self) -> None:
@@ -161,7 +170,10 @@ class Recording:
             self._buffers[address] = _Buffer(address, size, owner, is_written)
 
     def _buffer_of(self, value: Any) -> _Buffer | None:
-        """None for a constant."""
+        """The buffer that holds `value`, or None for a constant.
+
+        Unknown memory ends the recording.
+        """
         if not isinstance(value, (Tensor, np.ndarray)) or 0 in value.shape:
             return None
         address = value.data_ptr() if isinstance(value, Tensor) else value.ctypes.data
@@ -248,7 +260,11 @@ class Recording:
         return steps[::-1]
 
     def graph(self, output: Any, arena: NumPyArray) -> Graph | None:
-        """All buffers lie in `arena`, if they fit. Graphs that share one must take turns."""
+        """Builds the graph with all buffers in `arena`.
+
+        Returns None if they do not fit, or if the call cannot be replayed. Graphs that share an
+        arena must not run at the same time.
+        """
         outputs, tree = compat.tree_flatten(output)
         if not is_plain_result(output):
             return None
@@ -277,7 +293,10 @@ class Recording:
 
 
 def _lay_out(uses: list[set[_Buffer]]) -> tuple[dict[_Buffer, int], int]:
-    """Offsets, and the bytes in all. A buffer takes the place of its size that was freed last."""
+    """Returns each buffer's offset, and the total bytes.
+
+    A buffer reuses the most recently freed place of the same size.
+    """
     last_use = {buffer: time for time, buffers in enumerate(uses) for buffer in buffers}
     free: defaultdict[int, list[int]] = defaultdict(list)
     offsets: dict[_Buffer, int] = {}

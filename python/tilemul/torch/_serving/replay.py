@@ -1,8 +1,9 @@
-"""Spares a frozen model its Python, by recording each shape of call that occurs twice.
+"""Skips a frozen model's Python code, by recording and replaying each call shape that repeats.
 
 Between large kernels Python runs from cold caches, and takes longer than a short sentence's
-arithmetic. A recording cannot see what code does beside computing with tensors. So it is made
-only of modules from libraries whose `forward` does nothing else, and lasts until one changes.
+arithmetic. A recording sees only operations on tensors, and would miss any other effect. So only
+modules of known libraries are recorded, whose `forward` has no other effect. The recordings are
+dropped when a module changes.
 """
 
 import copy
@@ -22,7 +23,7 @@ from tilemul.torch._serving.recording import PLAIN_VALUES, Graph, Recording, act
 from tilemul.torch._stand_in import StandIn
 
 _LIBRARIES = "torch.nn.", "transformers.", "tilemul."
-# A call that needs more is so long that Python hardly counts. Untouched pages take no memory.
+# In a call that needs more memory, Python's time is negligible. Untouched pages take no memory.
 _ARENA_BYTES = 64 << 20
 _MOST_SIGNATURES = 512
 _MOST_BRANCHES = 4
@@ -33,7 +34,10 @@ def _is_known(code: object) -> bool:
 
 
 def _is_recordable(module: nn.Module) -> bool:
-    """Float sparse layers are not, since their values may change under their packed copy."""
+    """Whether a recording may cover `module`.
+
+    It may not cover a float sparse layer, whose values can change after they are packed.
+    """
     hooks = *module._forward_pre_hooks.values(), *module._forward_hooks.values()
     return (
         all(map(_is_known, (type(module), vars(module).get("forward", nn.Module), *hooks)))
@@ -43,7 +47,7 @@ def _is_recordable(module: nn.Module) -> bool:
 
 
 def recordable_parts(model: nn.Module) -> Iterator[nn.Module]:
-    """The largest that are called, and have int8 layers in them."""
+    """The largest recordable submodules that have a `forward` and contain int8 layers."""
     modules = list(model.modules())
     if type(model).forward is nn.Module.forward or not all(map(_is_recordable, modules)):
         for child in model.children():
@@ -53,7 +57,7 @@ def recordable_parts(model: nn.Module) -> Iterator[nn.Module]:
 
 
 class _State:
-    """All that a model's code can read of it: attributes, its config, tensors' places and hooks."""
+    """A snapshot of what a model's code can read: attributes, config, hooks, tensor addresses."""
 
     def __init__(self, model: nn.Module) -> None:
         self._live: list[Any] = []
@@ -70,7 +74,7 @@ class _State:
             elif isinstance(value, (dict, list, tuple, set)):
                 self._live.append(value)
                 waiting.extend(value.values() if isinstance(value, dict) else value)
-        # Most are hooks, and it is quicker to see that they are still empty.
+        # Most containers are empty tables of hooks. Testing those for emptiness is quicker.
         self._empty = [each for each in self._live if not each]
         self._live = [each for each in self._live if each]
         self._copies = [dict(x) if isinstance(x, dict) else copy.copy(x) for x in self._live]
@@ -91,7 +95,7 @@ class _State:
         try:
             is_same = self._live == self._copies and not any(self._empty)
         except (RuntimeError, ValueError):
-            # Two arrays were compared, so one has replaced the other.
+            # Comparing two different arrays raises, so one array has replaced another.
             return False
         return is_same and self._find_places() == self._places
 
@@ -109,7 +113,7 @@ def _signature(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]
 
 
 class Replayer(StandIn):
-    """A model's `forward`. While one thread replays, the others run the model's own code."""
+    """Replaces a model's `forward`. While one thread replays, the others run the model's code."""
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__(model)
