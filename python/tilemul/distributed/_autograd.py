@@ -29,7 +29,11 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 def _saved_tensors(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
-    """Collective, since one rank may have changed them, or have a gradient that is a constant."""
+    """Returns the saved tensors. Collective.
+
+    One rank alone may have changed them in place, or have a gradient that does not require grad.
+    Either must raise on all ranks.
+    """
     with ctx.call.ranks:
         saved: tuple[Any, ...] = ctx.saved_tensors
     if torch.is_grad_enabled():
@@ -65,7 +69,7 @@ class _Product(torch.autograd.Function):
             d_bias = grad.sum_to_size(summed).reshape(shape)
         if any(ctx.needs_input_grad[1:3]):
             values, x = _saved_tensors(ctx, grad)
-            # The ranks' factors may differ, and each belongs to its own rows.
+            # Ranks may pass different alphas, so each scales its own rows before any are exchanged.
             grad = (grad if ctx.alpha == 1 else ctx.alpha * grad).to(ctx.dtype)
             if x is not None:
                 d_values = _Sample.apply(ctx.call, grad, x, ctx.values_shape)
@@ -99,9 +103,12 @@ def _product(call: RankCall, values: Tensor, x: Tensor) -> Any:
 
 
 def moved(source: Array, arrived: Tensor, way_back: Callable[[Tensor], Array]) -> Tensor:
-    """`arrived` as a function of the ranks' `source`, which some of them lack."""
+    """Puts `arrived`, which was sent from the ranks' `source`, into autograd's graph.
+
+    Some ranks may have no `source`. `way_back` sends a gradient in the opposite direction.
+    """
     has_source = needs_gradient(source)
-    # Those must take part in the backward pass all the same.
+    # A rank without a source must still take part in the backward pass.
     anchor = source if has_source else torch.empty(0, requires_grad=True)
 
     def rule(_ctx: Any, grad: Tensor) -> Gradients:

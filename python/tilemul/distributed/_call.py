@@ -1,4 +1,4 @@
-"""A call on ranks: its arrays are on the host, and one rank's bad input raises on all."""
+"""A distributed call. Its arrays are on the host, and bad input on one rank raises on all."""
 
 from functools import partial
 from typing import Any
@@ -35,7 +35,7 @@ def read(value: Array, argument: str) -> NumPyArray:
 
 
 class RankCall(arrays.HostCall):
-    """The products of one set-up, with any values."""
+    """Runs the products of one distributed pattern, with any values."""
 
     def __init__(self, core: _core.DistributedMatrix, ranks: Ranks) -> None:
         self.core, self.ranks = core, ranks
@@ -61,7 +61,7 @@ class RankCall(arrays.HostCall):
             dtypes.check_real({"the operand": dense.dtype})
         promotes = dense.dtype != blocks.dtype and not is_tensor(x)
         if promotes:
-            # One rank's odd type is a mistake, so all must have it.
+            # A type that only some ranks have is a mistake, so all must agree before promoting.
             self.ranks.core.agree(f"a {blocks.dtype} matrix times an operand of {dense.dtype}")
         with self.ranks:
             if promotes:

@@ -1,4 +1,4 @@
-"""From the caller's communicator to an exchange, and errors that reach all ranks."""
+"""Picks the engine for the caller's communicator, and sends one rank's errors to all ranks."""
 
 import sys
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ Communicator: TypeAlias = Any
 
 
 def _engine_for(comm: Communicator) -> Engine:
-    # Importing mpi4py would start MPI, and whoever has a communicator has done that.
+    # Importing mpi4py would start MPI. A caller who has its communicator has imported it already.
     mpi = sys.modules.get("mpi4py.MPI")
     if mpi is not None and isinstance(comm, mpi.Comm):
         from tilemul.distributed._mpi import MpiEngine
@@ -36,7 +36,11 @@ def _engine_for(comm: Communicator) -> Engine:
 
 
 class Ranks:
-    """As a context, it shares an error with the ranks that wait in their next call of the core."""
+    """The ranks of a communicator.
+
+    An error inside `with ranks:` is sent to the other ranks, which raise it in their next
+    collective call.
+    """
 
     def __init__(self, comm: Communicator) -> None:
         self._engine = _engine_for(comm)
@@ -59,7 +63,10 @@ class Ranks:
             self.core.fail("Error", f"{name}: {text}")
 
     def any(self, *flags: bool) -> list[bool]:
-        """For right after a collective call, when no rank can have failed."""
+        """Whether each flag is set on any rank.
+
+        Call it only right after a collective call, when no rank can have failed.
+        """
         return [bool(each) for each in self._engine.maximum(np.array(flags, np.int64))]
 
 

@@ -30,7 +30,11 @@ def _tracked(source: Array, result: Array, way_back: Callable[[Array], Array]) -
 def _arrived(
     ranks: Ranks, array: NumPyArray, source: Array, way_back: Callable[[Array], Array]
 ) -> Array:
-    """Collective: what the core made of the ranks' `source`, which some of them lack."""
+    """Wraps an array that the core sent from the ranks' `source`. Collective.
+
+    Some ranks have no `source`, so they all agree on whether the result is a tensor and needs a
+    gradient.
+    """
     as_tensor, is_tracked = ranks.any(is_tensor(source), needs_gradient(source))
     result = to_tensor(dtypes.from_core(array)) if as_tensor else dtypes.from_core(array)
     return _tracked(source, result, way_back) if is_tracked else result
@@ -154,11 +158,11 @@ class DistributedMatrix(NotAnArray):
                 It may have no rows.
             comm: An mpi4py intracommunicator or a `torch.distributed` process group. None is
                 PyTorch's default group.
-            block_rows: The number in the whole matrix of each block row of `w`. By default, the
-                ranks' rows follow one another.
-            block_cols: The block columns for which this rank will hold an operand's rows. By
-                default they follow the rows in a square matrix, and otherwise each goes to a rank
-                that uses it.
+            block_rows: For each block row of `w`, its number in the whole matrix, in ascending
+                order. By default, rank 0 has the first rows, rank 1 the next, and so on.
+            block_cols: The block columns whose rows of the dense operand this rank will hold, in
+                ascending order. In a square matrix, the default is the rank's own block rows.
+                Otherwise, each block column goes to a rank that uses it.
             root: The rank that `scatter_operand` and `gather_result` use.
             threads: The most threads that this rank's products may use.
             **unknown: Any other keyword is an error.
@@ -186,7 +190,7 @@ class DistributedMatrix(NotAnArray):
 
     @classmethod
     def _placed(cls, core: _core.DistributedMatrix, ranks: Ranks, given: Array) -> Self:
-        # Not the new matrix's own method, which would tie its values into a cycle.
+        # A matrix without values, since the new one's own method would make a reference cycle.
         way_back = cls(core, ranks, None).collect_values
         return cls(core, ranks, _arrived(ranks, core.own_values(), given, way_back))
 
@@ -223,7 +227,10 @@ class DistributedMatrix(NotAnArray):
 
     @property
     def coordinates(self) -> NDArray[np.int64]:
-        """The block row and column of each of `values`, `[local blocks, 2]`. `T` keeps them."""
+        """The block row and column of each block in `values`, `[local blocks, 2]`.
+
+        They are the same for `T`.
+        """
         return self._core.coordinates().reshape(-1, 2)
 
     @property
@@ -254,9 +261,9 @@ class DistributedMatrix(NotAnArray):
         """Distributes new values for the same pattern, without partitioning again. Collective.
 
         Args:
-            values: `[num_blocks, *block]`, in the order of the first values and on the same ranks.
-                After `scatter`, the root gives all of them and the others None. After `from_local`,
-                each rank gives its own.
+            values: `[num_blocks, *block]`, in the same order and on the same ranks as when the
+                matrix was made. After `scatter`, the root gives all of them and the others None.
+                After `from_local`, each rank gives its own.
 
         Returns:
             A matrix with the same distribution and the new values.

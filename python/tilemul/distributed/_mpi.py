@@ -1,4 +1,4 @@
-"""The engine on mpi4py."""
+"""The engine that sends messages with mpi4py."""
 
 import weakref
 
@@ -15,7 +15,8 @@ def _check_running() -> None:
 
 
 def _free(comm: MPI.Comm) -> None:
-    # The collector may run on a thread that MPI forbids. Finalize then frees it instead.
+    # The garbage collector may run on a thread that must not call MPI. MPI's Finalize then frees
+    # the communicator instead.
     if not MPI.Is_finalized() and (
         MPI.Query_thread() == MPI.THREAD_MULTIPLE or MPI.Is_thread_main()
     ):
@@ -48,7 +49,7 @@ class MpiEngine:
     def start(self, sends: Messages, receives: Messages) -> None:
         self._requests = [self._comm.Irecv(data, rank, 0) for rank, data in receives]
         self._requests += [self._comm.Isend(data, rank, 0) for rank, data in sends]
-        # A long message moves only after a handshake, which MPI makes only while it is called.
+        # A long message needs a handshake first, which MPI advances only inside its own calls.
         MPI.Request.Testall(self._requests)
 
     def wait(self) -> None:

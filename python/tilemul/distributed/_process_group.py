@@ -1,4 +1,4 @@
-"""The engine on torch.distributed."""
+"""The engine that sends messages with torch.distributed."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ import torch.distributed as dist
 from tilemul._core import ArgumentError
 from tilemul.distributed._protocol import Messages, Words
 
-# A group cannot be duplicated by its members alone, so a tag keeps our messages from the caller's.
+# A group's members cannot duplicate it alone, so a tag keeps our messages apart from the caller's.
 _TAG = 0x746D
 
 

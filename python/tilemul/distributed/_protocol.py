@@ -1,4 +1,4 @@
-"""What an engine must do."""
+"""The interface of an engine, which carries messages between ranks."""
 
 from typing import Protocol, TypeAlias
 
@@ -10,7 +10,7 @@ Messages: TypeAlias = list[tuple[int, NDArray[np.uint8]]]
 
 
 class Engine(Protocol):
-    """As the C++ class Exchange."""
+    """The methods mean the same as those of the C++ class Exchange."""
 
     rank: int
     ranks: int

@@ -28,7 +28,8 @@ SPARSE_DEFAULTS: Mapping[str, Any] = MappingProxyType(
 )
 """The settings of "tilemul_sparse". A dict in `model.config.tilemul_sparse` overrides them."""
 
-# Models hand their own arguments down to attention. These say nothing that the mask does not.
+# Models pass their own arguments down to attention. These can be ignored, since they add nothing to
+# the mask.
 _NOT_FOR_ATTENTION = frozenset(
     {
         *("position_ids", "cache_position", "use_cache", "sliding_window", "seq_idx"),
@@ -50,7 +51,7 @@ def _refuse_unknown(others: dict[str, Any]) -> None:
 
 
 def _packed(sight: Sight, q: Tensor, of_queries: Tensor | None, of_keys: Tensor | None) -> Sight:
-    """FlashAttention's boundaries, which a collator or a vision encoder gives."""
+    """Adds FlashAttention's sequence boundaries, which a collator or a vision encoder passes."""
     if (
         of_queries is None
         or of_keys is None
@@ -95,7 +96,11 @@ def _attended(
 def _attended_sparsely(
     config: Any, q: Tensor, k: Tensor, v: Tensor, sight: Sight, sinks: Tensor | None, **options: Any
 ) -> Tensor:
-    """Exact for short prompts and for decoding, and where the model has a pattern of its own."""
+    """Attends only to selected blocks of keys.
+
+    It stays exact for short prompts, decoding and cross-attention, and where the model has its own
+    mask, window or packed sequences.
+    """
     given = getattr(config, "tilemul_sparse", None) or {}
     arguments.refuse_unknown({name: given[name] for name in given if name not in SPARSE_DEFAULTS})
     settings = {**SPARSE_DEFAULTS, **given}
@@ -103,7 +108,7 @@ def _attended_sparsely(
     least, last = (
         arguments.integer(settings.pop(each), each) for each in ("least_tokens", "last_tokens")
     )
-    # A prompt ends in its question, whose few tokens must find whatever they ask for.
+    # The last tokens attend exactly. They usually hold the question, which may refer to any key.
     split = q.shape[2] - max(last, 0)
     has_pattern = not (sight.mask is sight.sequences is None and sight.before is None)
     is_cross = not (sight.is_causal or q.shape[2] == k.shape[2])
@@ -142,7 +147,11 @@ def attend(
     selects: bool = False,
     **others: Any,
 ) -> tuple[Tensor, None]:
-    """[B, Lq, H, Dv], and no weights. `s_aux` has a score for each head that takes weight away."""
+    """Returns the output, [B, Lq, H, Dv], and None for the weights.
+
+    `s_aux` holds attention sinks: for each head, an extra score that takes a share of the softmax
+    but adds no value.
+    """
     _refuse_unknown(others)
     if attention_mask is not None:
         sight = sight_of(attention_mask, query, key)

@@ -13,7 +13,7 @@ from tilemul.transformers._sources import Source
 from tilemul.transformers._splits import Splits
 from tilemul.transformers._tied_head import round_head
 
-# Bisection decides among seven in three trials.
+# Bisection chooses among these seven in three trials.
 _SPARSITIES = 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9
 # Rounding needs less text than pruning.
 _ROUNDING_TOKENS = 8_000
@@ -22,7 +22,7 @@ _ROUNDING_TOKENS = 8_000
 @dataclass(frozen=True)
 class Recipe:
     sparsity: float | None = None
-    """None chooses it by the quality, and 0 leaves only int8."""
+    """None searches for the highest usable sparsity. 0 skips pruning, and only rounds to int8."""
     block: Sides = (4, 4)
     steps: int = 0
     int8: bool = True
@@ -42,7 +42,7 @@ class Recipe:
 
 
 class Trial(NamedTuple):
-    """Its quality is that on the validation text."""
+    """One sparsity that was tried, and its quality on the validation text."""
 
     sparsity: float
     quality: float
@@ -51,11 +51,11 @@ class Trial(NamedTuple):
 
 
 def compressed(source: Source, splits: Splits, recipe: Recipe, sparsity: float) -> Any:
-    """A copy of the source's model at one sparsity."""
+    """Compresses a copy of the source's model at one sparsity."""
     model = copy.deepcopy(source.model)
     calibration = [each.inputs for each in splits.calibration]
     if sparsity:
-        # A head sees few rows, takes little time, and decides the answer.
+        # The head stays dense: it sees few rows, takes little time, and decides the answer.
         body = "*" if model.base_model is model else f"{model.base_model_prefix}.*"
         sparsify_(
             model,
@@ -82,7 +82,7 @@ def compressed(source: Source, splits: Splits, recipe: Recipe, sparsity: float) 
 def compress(
     source: Source, splits: Splits, recipe: Recipe, tell: Callable[[Trial], object] | None = None
 ) -> tuple[Any, Trial, list[Trial]]:
-    """The compressed copy, its trial, and all trials. `tell` gets each as it ends."""
+    """Returns the compressed copy, its trial, and all trials. `tell` gets each trial as it ends."""
     task = source.task
     original = task.observe(source.model, splits.validation)
     if not original.isfinite().all():

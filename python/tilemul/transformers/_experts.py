@@ -40,7 +40,7 @@ def _check_routing(experts: Any, tokens: Tensor, choices: Tensor, weights: Tenso
         )
     if choices.is_floating_point():
         raise DTypeError(f"the chosen experts have dtype {choices.dtype}; expected integers")
-    # One past the last stands for an expert of another process.
+    # The number `num_experts` stands for an expert that another process holds.
     is_known = ((choices >= 0) & (choices <= experts.num_experts)).all()
     message = f"the router chose an expert outside 0 to {experts.num_experts - 1}"
     if torch.compiler.is_compiling() or choices.device.type != "cpu":
@@ -50,13 +50,17 @@ def _check_routing(experts: Any, tokens: Tensor, choices: Tensor, weights: Tenso
 
 
 def _weighted_sums(rows: Tensor, order: Tensor, weights: Tensor, dtype: torch.dtype) -> Tensor:
-    """Row i is choice `order[i]`. Unlike `index_add_`, this sums in float32, in a fixed order."""
+    """Sums each token's weighted rows, where row i belongs to the choice `order[i]`.
+
+    Unlike `index_add_`, this sums in float32 and in a fixed order.
+    """
     if rows.dtype != dtype or torch.compiler.is_compiling() or needs_gradient(rows, weights):
         by_token = torch.empty_like(rows).index_copy_(0, order, rows)
         return (
             (by_token.view(*weights.shape, rows.shape[-1]) * weights.unsqueeze(-1)).sum(1).to(dtype)
         )
-    # In one pass, without two more copies of all rows. Not every device has its gradients.
+    # embedding_bag takes one pass, and saves two copies of all rows. Not every device has its
+    # backward pass.
     places = torch.empty_like(order).scatter_(
         0, order, torch.arange(len(order), device=order.device)
     )

@@ -22,12 +22,12 @@ def _scratch_beside(folder: Path) -> tempfile.TemporaryDirectory[str]:
 
 
 def check_folder(folder: Path, source_name: str) -> None:
-    """Fails before the long work rather than after it."""
+    """Checks that the folder can be written, so that a failure comes before the long work."""
     with naming(folder, "write"):
         place = folder.resolve()
         if Path(source_name).is_dir() and place.is_relative_to(Path(source_name).resolve()):
             raise FileError("it is the input model's folder, or lies in it; choose another")
-        # The finished folder takes the place of an empty one, unless that is in use.
+        # An empty folder can be replaced, unless it is a mount point or the current directory.
         if place.exists() and (
             not place.is_dir() or any(place.iterdir()) or place.is_mount() or place == Path.cwd()
         ):
@@ -36,9 +36,9 @@ def check_folder(folder: Path, source_name: str) -> None:
 
 
 def _narrowed(model: Any, dtype: torch.dtype) -> dict[str, Tensor]:
-    """Its state dict, with each parameter in `dtype` if that loses nothing."""
+    """The model's state dict, with each parameter in `dtype` if that loses nothing."""
     state: dict[str, Tensor] = model.state_dict()
-    # By the parameter, so that those that are tied stay so.
+    # Keyed by identity, so that tied parameters stay tied.
     narrow = {id(each): each.detach().to(dtype) for each in model.parameters()}
     for name, each in model.named_parameters(remove_duplicate=False):
         if torch.equal(narrow[id(each)], each):
@@ -62,7 +62,7 @@ def _save(model: Any, source: Source, folder: Path) -> None:
 
 
 def write_folder(folder: Path, model: Any, source: Source) -> None:
-    """With the source's tokenizer and companions."""
+    """Saves the model, with the source's tokenizer and companion files."""
     place = folder.resolve()
     with naming(folder, "write"), _scratch_beside(place) as scratch:
         draft = Path(scratch, "model")

@@ -29,7 +29,7 @@ class Sight:
 
 
 def _made_by(function: MaskFunction, maker: str, *arguments: Any) -> dict[str, Any]:
-    """The arguments that one of transformers' public makers was given, if this is its result."""
+    """If transformers' function `maker` made `function`, returns the arguments that it got."""
     make = getattr(masking_utils, maker, None)
     if make is None or getattr(function, "__code__", None) is not make(*arguments).__code__:
         return {}
@@ -38,7 +38,7 @@ def _made_by(function: MaskFunction, maker: str, *arguments: Any) -> dict[str, A
 
 
 def _boundaries(numbers: Tensor) -> Tensor | None:
-    """From each token's number of its sequence, if those never fall."""
+    """Turns each token's sequence number into boundaries. Returns None if the numbers ever fall."""
     if numbers.dim() != 2 or bool((numbers.diff() < 0).any()):
         return None
     wanted = torch.arange(int(numbers.min()), int(numbers.max()) + 2, device=numbers.device)
@@ -47,13 +47,13 @@ def _boundaries(numbers: Tensor) -> Tensor | None:
 
 
 def _narrowed(sight: Sight | None, function: MaskFunction) -> Sight | None:
-    """None if the function is not known."""
+    """Adds a mask function's limits to `sight`. Returns None if the function is not known."""
     if sight is None or function is masking_utils.bidirectional_mask_function:
         return sight
     if function is masking_utils.causal_mask_function:
         return replace(sight, is_causal=True)
     if parts := _made_by(function, "and_masks").get("mask_functions"):
-        # The sequences come last, and the others need to know of them.
+        # In reverse, since the packed sequences come last and the other parts depend on them.
         for part in reversed(parts):
             sight = _narrowed(sight, part)
         return sight
@@ -77,7 +77,7 @@ def _narrowed(sight: Sight | None, function: MaskFunction) -> Sight | None:
 
 
 def _padded(sight: Sight, is_token: Tensor, length: int) -> Sight:
-    """`is_token` is [B, at most `length`]; the keys after it are an empty part of a cache."""
+    """Hides the padding. `is_token` is [B, at most `length`]; later keys are unused cache slots."""
     counts = is_token.sum(1)
     if is_token.shape[1] == length and bool((counts == length).all()):
         return sight
@@ -90,7 +90,10 @@ def _padded(sight: Sight, is_token: Tensor, length: int) -> Sight:
 
 
 class LazyMask(Tensor):
-    """Has no memory. To any code but our attention, it is the additive mask of eager attention."""
+    """A mask that is built only if code other than our attention reads it.
+
+    That code sees the additive mask of eager attention.
+    """
 
     __torch_function__ = compat.no_torch_function
 
@@ -116,7 +119,7 @@ class LazyMask(Tensor):
 
 
 def sight_of(mask: Tensor, q: Tensor, k: Tensor) -> Sight:
-    """Of any mask that a model hands to its attention."""
+    """Describes any mask that a model passes to its attention."""
     if isinstance(mask, LazyMask):
         # Once other code has seen the elements, it may have changed them.
         if "_terms" not in vars(mask):
@@ -124,7 +127,7 @@ def sight_of(mask: Tensor, q: Tensor, k: Tensor) -> Sight:
             return mask._sight if mask._sight is not None and fits else Sight(mask=mask._flags)
         mask = mask._terms
     if mask.is_floating_point():
-        # The least number stands for minus infinity, whose blocks can be skipped.
+        # transformers hides keys with the lowest float. With minus infinity, blocks can be skipped.
         mask = mask.masked_fill(mask == torch.finfo(mask.dtype).min, -torch.inf)
     return Sight(mask=mask)
 
@@ -152,7 +155,7 @@ def make_mask(
         given = *sizes, q_offset, kv_offset, mask_function, attention_mask
         terms: Tensor = masking_utils.eager_mask(*given, dtype=dtype, **options)
         return terms
-    # A static cache counts in tensors, which it changes in place.
+    # A static cache keeps its offsets in tensors that it changes in place, so they are read now.
     q_offset, kv_offset = int(q_offset), int(kv_offset)
     sight = _narrowed(Sight(q_offset=q_offset - kv_offset), mask_function)
     if sight is not None and sight.q_offset < 0:

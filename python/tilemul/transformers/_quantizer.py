@@ -1,7 +1,8 @@
 """Our entry in transformers' registry of quantizers.
 
-Before the weights load, each saved layer trades its dense weight, which is still on the meta
-device, for buffers of the saved shapes. transformers fills those, and the layer is made from them.
+Before the weights load, each sparse or int8 layer of the checkpoint gets buffers of the saved
+shapes in place of its dense weight, which is still on the meta device. transformers fills those
+buffers, and the layer is then made from them.
 """
 
 from collections import defaultdict
@@ -26,8 +27,9 @@ from tilemul.transformers._tied_head import round_head, tied_head
 class TilemulConfig(QuantizationConfigMixin):
     """Says that a checkpoint has sparse or int8 layers.
 
-    `sparsify_` and `quantize_` put it into the model's config. Pass one to `from_pretrained`, as
-    `quantization_config`, only if they got a part of the model that has no config.
+    `sparsify_` and `quantize_` note this in the model's config, so you rarely need the class. They
+    cannot do so if you call them on a part of the model that has no config. In that case, pass a
+    `TilemulConfig` to `from_pretrained` as `quantization_config`.
     """
 
     def __init__(self, version: int = VERSION, rounds_head: bool = False, **_others: Any) -> None:
@@ -41,7 +43,11 @@ class TilemulConfig(QuantizationConfigMixin):
 
 
 def _prepare(name: str, layer: Any, entries: dict[str, Entry]) -> bool:
-    """False for a layer of another shape, such as a new head, which transformers then reports."""
+    """Gives the layer buffers for its saved tensors.
+
+    Returns False if its shape differs from the saved one, as a new head's may. transformers then
+    reports the mismatch.
+    """
     if missing := [key for key in ("indices", "features", "values") if key not in entries]:
         raise FileError(f"the checkpoint's layer {name!r} lacks {missing[0]!r}")
     if reason := dense_layers.why_dense(layer):
@@ -59,7 +65,7 @@ def _prepare(name: str, layer: Any, entries: dict[str, Entry]) -> bool:
 
 
 def _finish(layers: list[Any]) -> None:
-    """Of layers that were stored as one, or of a single layer."""
+    """Converts a loaded layer, or several that were stored as one, to sparse or int8."""
     parts = [{k: each._buffers.pop(k) for k in SAVED if k in each._buffers} for each in layers]
     if any(tensor.is_meta for each in parts for tensor in each.values()):
         raise ArgumentError("it was offloaded, but must be in memory")
@@ -75,7 +81,7 @@ def _convert(layer: Any, entries: dict[str, Tensor]) -> None:
         return
     # A copy, since a frozen layer packs only values whose memory is its own.
     values = nn.Parameter(entries["values"].clone())
-    # With transformers' marks, which keep it from being initialised again.
+    # Copies transformers' marks, which keep the parameter from being initialised again.
     vars(values).update(vars(layer.weight))
     dense_layers.adopt_values(layer, values, saved_pattern(entries))
 
@@ -108,7 +114,7 @@ class _Quantizer(HfQuantizer):
                 raise FileError(f"cannot load the layer {names[0]!r}: {error}") from None
         if self._rounds_head and (head := tied_head(model)) is not None:
             round_head(model, head)
-        # It is now as after sparsify_ or quantize_, and so can be cast, trained and pickled.
+        # The model is now as after sparsify_ or quantize_, and can be cast, trained and pickled.
         self.remove_quantization_config(model)  # type: ignore[no-untyped-call]
         dense_layers.tell_adapters(model)
         return model

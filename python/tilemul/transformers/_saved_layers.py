@@ -1,8 +1,8 @@
 """Where a checkpoint has the tensors of each sparse or int8 layer.
 
-transformers saves under a family's original names, which may not be the model's. Some families
-also store several layers as one, such as query, key and value: it joins their tensors end to end,
-and cuts them into equal parts again while it loads.
+transformers saves tensors under a model family's original names, which may differ from the model's
+own. Some families also store several layers as one, such as query, key and value. transformers then
+joins their tensors end to end, and cuts them into equal parts while it loads.
 """
 
 from collections import defaultdict
@@ -40,7 +40,7 @@ class Entry(NamedTuple):
         return whole.chunk(self.parts)[self.part]
 
     def slot(self) -> Tensor:
-        """Of its shape and type, on the meta device."""
+        """An empty tensor of this entry's shape and type, on the meta device."""
         stored = self.file.get_slice(self.key)
         whole = torch.empty(stored.get_shape(), dtype=stored[:0].dtype, device="meta")
         return whole.chunk(self.parts)[self.part]
@@ -71,7 +71,7 @@ class _Names:
 
 
 def saved_layers(model: Any, paths: Iterable[str]) -> dict[str, dict[str, Entry]]:
-    """By the model's names for them."""
+    """Finds the checkpoint's sparse and int8 layers, keyed by their names in the model."""
     names = _Names(model)
     found: dict[str, dict[str, Entry]] = defaultdict(dict)
     for path in paths:
@@ -84,7 +84,10 @@ def saved_layers(model: Any, paths: Iterable[str]) -> dict[str, dict[str, Entry]
 
 
 def cut_anew(parts: Sequence[dict[str, Tensor]]) -> None:
-    """Layers that were stored as one differ in their numbers of blocks, and so in length."""
+    """Cuts the tensors of layers that were stored as one again, at the right places.
+
+    transformers cut them into equal parts, but the layers differ in their numbers of blocks.
+    """
     height = parts[0]["values"].shape[1]
     rows = [int(each["features"][0]) for each in parts]
     lengths = [-(-each // height) + 1 for each in rows]

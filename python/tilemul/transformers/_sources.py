@@ -26,19 +26,19 @@ _CAUSAL = "ForCausalLM", "LMHeadModel"
 @dataclass
 class Source:
     model: Any
-    """In float32."""
+    """The model, in float32."""
     tokenizer: Any
     task: tasks.Task
     companions: list[Path]
     """The files and folders that belong beside the model, such as sentence-transformers'."""
     dtype: torch.dtype
-    """That in which it was published."""
+    """The type in which the model was published."""
     head: str | None
     """The name of a causal model's output layer, if that is tied to the embeddings."""
 
     @property
     def nbytes(self) -> int:
-        """Of its parameters, as they were published."""
+        """The size of the model's parameters, in their published type."""
         return int(self.model.num_parameters()) * self.dtype.itemsize
 
 
@@ -77,7 +77,7 @@ def _companions(name: str) -> list[Path]:
     try:
         folder = _folder_with(name, ["config.json", *_COMPANIONS])
     except LocalEntryNotFoundError:
-        # A mirror may serve a model's files but not their list, which only an encoder's parts need.
+        # A mirror may serve a model's files but not list them. Only an encoder needs the list.
         if _file_of(name, _MODULES):
             raise
         return _file_of(name, "LICENSE")
@@ -134,7 +134,7 @@ def load_source(name: str) -> Source:
         raise ArgumentError(f"{name!r} is compressed already; start from its original")
     with _failing_as(f"cannot load the tokenizer of {name!r}"):
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-    # Without files, transformers makes one that knows no word.
+    # If the files are missing, transformers makes a tokenizer that has only special tokens.
     if tokenizer.get_vocab().keys() <= set(tokenizer.all_special_tokens):
         raise FileError(f"{name!r} has no tokenizer; save the model's own beside it")
     with _failing_as(f"cannot load the weights of {name!r}"):

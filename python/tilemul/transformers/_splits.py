@@ -15,7 +15,7 @@ from tilemul.transformers._texts import passages
 _LONGEST = 256
 BATCH_TOKENS = 512
 _FEWEST_PASSAGES, _FEWEST_TOKENS = 40, 4_000
-# Each of the two parts that are held out gets this share, up to so many tokens.
+# The validation and report parts each get this share of the text, up to this many tokens.
 _HELD_SHARE, _HELD_TOKENS = 0.15, 12_000
 _CALIBRATION_TOKENS = 32_000
 
@@ -25,14 +25,14 @@ _Encoded = dict[str, list[int]]
 class Splits(NamedTuple):
     calibration: list[Batch]
     training: list[Batch]
-    """For distillation. It includes `calibration`."""
+    """The batches for distillation. They include `calibration`."""
     validation: list[Batch]
     report: list[Batch]
 
 
 def _encoded(source: Source, texts: Iterable[str], tokens: int) -> list[_Encoded]:
-    """The first of `texts`, until they have `tokens`. Those that encode alike count once."""
-    # RoBERTa's first two positions are taken.
+    """Encodes texts until they add up to `tokens`. Texts that encode alike count once."""
+    # RoBERTa reserves its first two positions.
     positions = getattr(source.model.config, "max_position_embeddings", _LONGEST + 2) - 2
     longest = min(_LONGEST, source.tokenizer.model_max_length, positions)
     # A tokenizer keeps its last truncation, and would be saved with it.
@@ -61,7 +61,7 @@ def _padded(texts: Sequence[_Encoded], padding: int) -> dict[str, torch.Tensor]:
 
 
 def _batches(source: Source, texts: Iterable[_Encoded]) -> list[Batch]:
-    """Of texts with nearly one length, in random order."""
+    """Groups texts of similar length into batches, and shuffles the batches."""
     padding = getattr(source.model.config, "pad_token_id", None)
     # A classifier finds a text's end by the padding token, so without one it takes single texts.
     budget = BATCH_TOKENS if padding is not None or source.task.joins_lines else 0
@@ -81,7 +81,7 @@ def _take(texts: Iterator[_Encoded], tokens: float) -> Iterator[_Encoded]:
 
 
 def split(source: Source, lines: Iterable[str], steps: int = 0) -> Splits:
-    """At random, but always alike. With `steps`, it keeps enough text to distil for so long."""
+    """Splits the text at random, with a fixed seed. It keeps enough to distil for `steps` steps."""
     texts = passages(lines, joins=source.task.joins_lines)
     random.Random(0).shuffle(texts)
     # Enough to fill the parts that are held out, so that those do not depend on `steps`.

@@ -1,4 +1,4 @@
-"""What a model is for, and so how its quality is measured without labels."""
+"""The kinds of model, and how each one's quality is measured without labels."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 Pooling: TypeAlias = Literal["mean", "cls", "lasttoken"]
 _MASKED_SHARE = 0.15
-# What is called usable. The perplexity is relative to the original's.
+# The limits for a usable model. The perplexity is relative to the original's.
 _CHANGED_ANSWERS, _RARE_ANSWERS = 0.03, 0.25
 _LEAST_CORRELATION, _LEAST_COSINE, _MOST_PERPLEXITY = 0.98, 0.97, 1.1
 
@@ -37,7 +37,7 @@ class Task(ABC):
 
     @torch.no_grad()
     def observe(self, model: nn.Module, batches: Iterable[Batch]) -> Tensor:
-        """As much of the model's outputs as `quality` needs."""
+        """Runs the model, and keeps what `quality` needs of its outputs."""
         return torch.cat([self._observe(model(**each.inputs)[0], each) for each in batches])
 
     @abstractmethod
@@ -55,7 +55,7 @@ class Task(ABC):
 
 
 class Classifier(Task):
-    """Of texts or of tokens: the share for which it gives the original's answer."""
+    """Classifies texts or tokens. Its quality is the share of answers that match the original's."""
 
     kind, measure = "classifier", "agreement"
 
@@ -70,13 +70,13 @@ class Classifier(Task):
         return float((observed == original).all(-1).double().mean())
 
     def bar(self, original: Tensor) -> float:
-        # Where one answer is nearly always right, agreeing on it shows little.
+        # If the model nearly always gives one answer, agreement is easy, so the bar is higher.
         others = 1 - int(original.unique(dim=0, return_counts=True)[1].max()) / len(original)
         return 1 - _CHANGED_ANSWERS * min(1, others / _RARE_ANSWERS)
 
 
 class Scorer(Task):
-    """A classifier that gives numbers, and no class."""
+    """A classifier that outputs scores instead of classes."""
 
     kind, measure = "scorer", "correlation"
 
@@ -104,7 +104,7 @@ class Encoder(Task):
         return output[torch.arange(len(output)), 0 if self._pooling == "cls" else lengths - 1]
 
     def quality(self, observed: Tensor, original: Tensor) -> float:
-        # Many encoders give all texts nearly one direction, which would hide any damage.
+        # Centred, since many encoders map all texts to nearly one direction, which hides damage.
         centre = original.double().mean(0)
         return float(torch.cosine_similarity(observed - centre, original - centre).mean())
 

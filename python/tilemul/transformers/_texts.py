@@ -13,7 +13,7 @@ _PASSAGE_CHARACTERS = 1200
 
 
 def _wordiest_column(rows: Iterable[list[str]]) -> list[str]:
-    """Without the header."""
+    """Returns the column that has the most text, without its header."""
     try:
         table = [row for row in rows if any(row)]
     except csv.Error as error:
@@ -28,7 +28,10 @@ def _wordiest_column(rows: Iterable[list[str]]) -> list[str]:
 
 
 def read_lines(path: PathLike) -> list[str]:
-    """Those of a UTF-8 file that are not blank. Of a .csv or a .tsv, the column with most text."""
+    """Reads the non-blank lines of a UTF-8 file.
+
+    From a .csv or .tsv file, it reads the column that has the most text.
+    """
     file = to_path(path)
     kind = file.suffix.lower()
     with naming(file, "read"):
@@ -51,7 +54,7 @@ def read_lines(path: PathLike) -> list[str]:
 
 
 def passages(lines: Iterable[str], *, joins: bool) -> list[str]:
-    """Long lines are cut, and with `joins` short ones run on. No line comes twice."""
+    """Cuts long lines into passages, and drops duplicates. With `joins`, it merges short ones."""
     pieces = dict.fromkeys(
         piece
         for line in lines

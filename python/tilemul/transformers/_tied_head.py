@@ -1,7 +1,7 @@
 """A language model's output layer in int8, though its weight is tied to the embeddings.
 
-It is a fifth of a small model's weights, and each new token reads all of it. A folder holds the
-embeddings alone, and says that loading is to round the layer from them.
+That layer has a fifth of a small model's weights, and each new token reads all of it. A saved
+folder holds only the embeddings, and its config tells the loader to round the layer from them.
 """
 
 from typing import Any
@@ -15,7 +15,7 @@ ROUNDS_HEAD = "rounds_head"
 
 
 def tied_head(model: Any) -> str | None:
-    """The output layer's name, if it is a plain one on the embeddings, and nothing else is tied."""
+    """The output layer's name, if it is an nn.Linear tied to the embeddings, and the only tie."""
     head, names = model.get_output_embeddings(), model.named_parameters(remove_duplicate=False)
     tied = len(list(names)) - len(list(model.parameters()))
     if type(head) is not nn.Linear or head.weight is not model.get_input_embeddings().weight:
@@ -24,7 +24,7 @@ def tied_head(model: Any) -> str | None:
 
 
 def round_head(model: Any, name: str) -> None:
-    """Unties it, so the model is then like any other with an int8 head."""
+    """Rounds the head to int8 and unties it from the embeddings."""
     head = model.get_submodule(name)
     dense_layers.make_quantized(head, rounded(name, head))
     model.config.tie_word_embeddings = False
