@@ -1,4 +1,4 @@
-"""A pattern with values."""
+"""BlockMatrix: a pattern with values."""
 
 import warnings
 from collections.abc import Callable
@@ -24,7 +24,10 @@ from tilemul._quantized import QuantizedMatrix
 
 
 def _tracked(result: Array, source: Array, transpose: Callable[[Array], Array]) -> Array:
-    """A conversion of `source` in autograd's graph. Each is linear, with this `transpose`."""
+    """Puts `result`, a conversion of `source`, into autograd's graph.
+
+    Every conversion is a linear map, and `transpose` applies that map's transpose to a gradient.
+    """
     if not needs_gradient(source):
         return result
     from tilemul._torch_ops.gradients import adopt_linear
@@ -51,10 +54,11 @@ class BlockMatrix(SparseArray, Operators, SparseOperand):
     `from_scipy`, `from_torch` or `tilemul.read`.
 
     It has the operators and methods of SciPy's sparse arrays. `+`, `-`, `*`, `@`, `abs`, sums and
-    means are computed by tilemul. SciPy computes the rest on a copy, so keep them out of loops:
-    indexing, comparisons, powers, `max`, `min`, and functions of each element such as `sqrt`, `sin`
-    and `log1p`. The pattern never changes, so elements cannot be assigned; write to `values`
-    instead.
+    means are computed by tilemul. SciPy computes the other operations on a copy, so avoid them in
+    loops. They include indexing, comparisons, powers, `max`, `min`, and elementwise functions such
+    as `sqrt`, `sin` and `log1p`.
+
+    The pattern never changes, so elements cannot be assigned; write to `values` instead.
 
     Args:
         pattern: Which elements exist.
@@ -148,10 +152,10 @@ class BlockMatrix(SparseArray, Operators, SparseOperand):
 
         Args:
             a: The sparse matrix, `[rows, cols]`.
-            block: The side of a square block, `(rows, cols)`, or "auto". A block that you give is
-                filled up with zeros, as in SciPy's `tobsr`. "auto" keeps the block of a BSR array,
-                and otherwise takes the one that is predicted to be fastest. The pattern then has
-                exactly the entries of `a`.
+            block: The side of a square block, `(rows, cols)`, or "auto". If you give a block, each
+                stored block is filled up with zeros, as in SciPy's `tobsr`. "auto" keeps the block
+                of a BSR array, and otherwise takes the one that is predicted to be fastest. With
+                "auto", the pattern has exactly the entries of `a`.
             size: For "auto", the number of columns that you will multiply by, if you know it.
             dtype: The type to round the values to. By default nothing is rounded: floats keep their
                 type, and integers become float64.
@@ -202,6 +206,7 @@ class BlockMatrix(SparseArray, Operators, SparseOperand):
 
         Raises:
             ArgumentError: `a` is not a sparse tensor.
+            ShapeError: `a` does not have two sparse axes, or `block` is out of range.
             DTypeError: The values cannot be converted, as in `from_dense`.
 
         Examples:
@@ -242,7 +247,7 @@ class BlockMatrix(SparseArray, Operators, SparseOperand):
             SciPy sparse array.
 
         Raises:
-            DTypeError: The type is unsupported, as integers are. For int8, use `quantize`.
+            DTypeError: The type is unsupported, such as an integer type. For int8, use `quantize`.
             TypeError: `casting` forbids the conversion.
 
         Examples:
@@ -289,7 +294,7 @@ class BlockMatrix(SparseArray, Operators, SparseOperand):
         return QuantizedMatrix._of(_core.Quantized.of(self._cut()._to_core()), self._present)
 
     def _with_zero_triangle(self) -> Self:
-        """With zeros outside the triangle that was kept, whatever was written there since."""
+        """Returns the matrix with zeros outside its kept triangle, even if a caller wrote there."""
         if self._shared_keep[1] is None:
             return self
         if not is_tensor(self._values):
@@ -299,7 +304,7 @@ class BlockMatrix(SparseArray, Operators, SparseOperand):
         return self._with_values(without_absent(self._values, self._present._indices), None)
 
     def _rounded(self, dtype: str | None) -> Self:
-        """NumPy values in the type that a caller named, if any. Overflow is an error."""
+        """Rounds NumPy values to `dtype`, unless that is None. Overflow is an error."""
         if dtype is None or dtype == dtypes.NAMES[self.dtype]:
             return self
         dtypes.check_convertible(self.dtype, dtypes.DTYPES[dtype])

@@ -236,19 +236,22 @@ class Pattern(NotAnArray):
 
     @untraced_property
     def _indices(self) -> "Indices":
-        """As PyTorch's operators take it. A compiled graph takes its inputs from attributes."""
+        """The pattern as PyTorch's operators take it.
+
+        This is a property because a compiled graph takes its inputs from attributes.
+        """
         from tilemul._torch_ops import indices
 
         return indices.indices_of(self._core)
 
     @untraced_property
     def _digest(self) -> str:
-        """A string, because torch.compile would turn a changing integer into a symbol."""
+        """Identifies the pattern. torch.compile would turn an integer hash into a symbol."""
         return f"{self._core.hash:x} {self!r}"
 
     @property
     def _masks(self) -> NDArray[np.uint8]:
-        """As files hold them; empty if all blocks are whole."""
+        """The bit masks of the partial blocks, as files store them. Empty if all are whole."""
         return self._core.masks.view(np.uint8)
 
     def _with_masks(self, masks: NDArray[Any]) -> "Pattern":
@@ -276,7 +279,7 @@ class Pattern(NotAnArray):
         return self._cut("upper")
 
     def _repeated(self, groups: int) -> "Pattern":
-        """The same blocks, whole, in each of so many groups."""
+        """A pattern with `groups` groups, each of which has this pattern's blocks, made whole."""
         starts = self.indptr[:-1] + self.num_blocks * np.arange(groups)[:, None]
         indptr = np.append(starts, groups * self.num_blocks)
         return self.from_bsr(indptr, np.tile(self.indices, groups), self.block, self.shape, groups)

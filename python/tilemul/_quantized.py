@@ -1,4 +1,4 @@
-"""A pattern with int8 values."""
+"""QuantizedMatrix: a pattern with int8 values."""
 
 from collections.abc import Iterable
 from typing import Any, Self
@@ -56,8 +56,8 @@ class QuantizedMatrix(Operators, QuantizedOperand):
     def concatenate(cls, parts: Iterable["QuantizedMatrix"]) -> Self:
         """Stacks matrices one below the other, so that one product serves several layers.
 
-        An input that the layers share, as query, key and value do, is then quantised and packed
-        only once.
+        If the layers share an input, as attention's query, key and value layers do, that input is
+        then quantised and packed only once.
 
         Args:
             parts: Matrices with the same block and number of columns, without groups and not

@@ -1,8 +1,9 @@
 """Ready-made patterns for `tilemul.attention`.
 
-Each is `length` by `length`, with a row for each query and a column for each key. By default it has
-every block that holds a pair of tokens that it describes, so a token may also see others in those
-blocks. With `exact=True` it has only those pairs. Combine patterns with `|` and `&`.
+Each is `length` by `length`, with a row for each query and a column for each key. By default a
+pattern has whole blocks: if any query of a block sees any of its keys, all of them do. With
+`exact=True`, a token sees only the tokens that the function describes. Combine patterns with `|`
+and `&`.
 """
 
 from tilemul._base import _core, arguments

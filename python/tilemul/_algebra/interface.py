@@ -35,12 +35,12 @@ _REFLECTED = {
 
 
 def converted(other: Any, partner: Matrix) -> Matrix | None:
-    """A sparse operand as a BlockMatrix, if one can hold it."""
+    """Converts a sparse operand to a BlockMatrix. Returns None if it does not have two axes."""
     if isinstance(other, SparseOperand):
         return other
     if other.ndim != 2:
         return None
-    # The core gives the smaller operand the other's block, so only a larger one needs its own.
+    # The core converts the smaller operand to the other's block, so only a larger one needs "auto".
     is_small = other.nnz <= math.prod(partner._values.shape[-3:]) and max(other.shape) <= 2**28
     matrix = type(partner).from_scipy(other, 1 if is_small and other.format != "bsr" else "auto")
     dtype = dtypes.promoted(dtypes.DTYPES[native.dtype_name(partner)], other.dtype)
@@ -48,7 +48,7 @@ def converted(other: Any, partner: Matrix) -> Matrix | None:
 
 
 def _as_dense(value: Any) -> Array | None:
-    """None for what is no array of numbers, and may have operators of its own."""
+    """Returns None if `value` is not an array of numbers, so that its own operators get a turn."""
     if is_tensor(value):
         return value
     if isinstance(value, NotAnArray):
@@ -60,7 +60,7 @@ def _as_dense(value: Any) -> Array | None:
 
 
 def _is_plain(value: Any) -> bool:
-    """A real NumPy array or a dense tensor. The weight of a sparse layer is a tensor too."""
+    """Whether `value` is a real NumPy array, or a tensor other than a sparse layer's weight."""
     if type(value) is np.ndarray:
         return bool(value.dtype.kind != "c")
     return is_tensor(value) and not isinstance(value, SparseOperand)
@@ -96,7 +96,7 @@ def _delivered(result: Array, out: Array) -> Array:
 
 
 class SparseArray(ThroughSciPy):
-    """A base of BlockMatrix. With groups or batches, each operation is on every matrix."""
+    """BlockMatrix's arithmetic. With groups or batches, an operation applies to each matrix."""
 
     ndim = 2
     """Always 2: the axes of batches and groups do not count."""
@@ -132,7 +132,7 @@ class SparseArray(ThroughSciPy):
 
     @property
     def imag(self: Matrix) -> Matrix:
-        """A new matrix with the imaginary parts of the values, which are zeros if they are real."""
+        """A new matrix with the imaginary parts of the values. For a real matrix they are zeros."""
         if is_complex(self):
             return _part(self, np.imag)
         zeros = np.zeros(self._values.shape, dtypes.DTYPES[native.dtype_name(self)])
@@ -204,7 +204,7 @@ class SparseArray(ThroughSciPy):
         return self._plus(other, "__rsub__", native.subtract)
 
     _add_sparse = __add__
-    """SciPy's DIA format leaves a sum to the other operand by this name."""
+    """SciPy's DIA format calls this on the other operand of a sum."""
 
     def __neg__(self) -> Self:
         negated: Self = native.scale(self, -1)
@@ -222,7 +222,8 @@ class SparseArray(ThroughSciPy):
                 scales the columns, and `[rows, 1]` scales the rows.
 
         Returns:
-            A sparse matrix. If `other` is sparse too, it has the elements that both have.
+            A sparse matrix. If `other` is sparse too, the result has only the elements that exist
+            in both.
 
         Raises:
             ShapeError: The shapes do not broadcast.
@@ -299,7 +300,7 @@ class SparseArray(ThroughSciPy):
         return NotImplemented if dense is None or dense.ndim > 0 else self.__imul__(1 / other)
 
     def _times(self: Matrix, other: Any, is_first: bool) -> Any:
-        """A product with anything that is not plain."""
+        """Multiplies by an operand that `_is_plain` rejects, such as a sparse or a complex one."""
         if is_complex(other) and not (is_sparse(other) or is_complex(self)):
             return by_parts(self.__matmul__ if is_first else self.__rmatmul__, other)
         a, b = (self, other) if is_first else (other, self)
@@ -327,7 +328,7 @@ class SparseArray(ThroughSciPy):
 
     def _reduced(self: Matrix, axis: Any, dtype: DTypeLike, out: Array, is_mean: bool) -> Array:
         axes = _axes(axis)
-        # A total goes along the stored rows.
+        # For a total either axis would do, so this sums along the rows as they are stored.
         by_rows = not self.is_transposed if len(axes) == 2 else 1 in axes
         lines = self if by_rows else self.T
         count = math.prod(self.shape[each] for each in axes) if is_mean else 1
@@ -367,7 +368,10 @@ class SparseArray(ThroughSciPy):
         return self._reduced(axis, dtype, out, is_mean=False)
 
     def mean(self, axis: Any = None, dtype: DTypeLike = None, out: Array = None) -> Array:
-        """Returns the mean, with absent elements counted as zeros. The arguments are `sum`'s."""
+        """Returns the mean, with absent elements counted as zeros.
+
+        It takes the arguments of `sum`.
+        """
         return self._reduced(axis, dtype, out, is_mean=True)
 
     def trace(self: Matrix, offset: int = 0) -> Array:

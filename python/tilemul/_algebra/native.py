@@ -13,9 +13,9 @@ from tilemul._interop.call import Array
 from tilemul._interop.tensors import is_tensor, needs_gradient, untraced
 
 Matrix: TypeAlias = Any
-"""A BlockMatrix, which lies above this layer."""
+"""A BlockMatrix. This layer lies below that class, and cannot import it."""
 Rule: TypeAlias = Callable[..., Matrix]
-"""From the result's gradient and the operands, a matrix that holds one operand's gradient."""
+"""Computes one operand's gradient, as a matrix, from the result's gradient and the operands."""
 
 
 def core_of(matrix: Matrix) -> _core.Matrix:
@@ -28,7 +28,7 @@ def dtype_name(matrix: Matrix) -> str:
 
 
 def as_kind(matrix: Matrix, kind: Array) -> Matrix:
-    """With values that are a tensor if `kind` is one."""
+    """Returns the matrix with its values as a tensor if `kind` is one, and otherwise unchanged."""
     if is_tensor(matrix._values) or not is_tensor(kind):
         return matrix
     return matrix._cut()._with_values(arrays.like(matrix._numpy_values().copy(), kind), None)
@@ -44,7 +44,7 @@ def _tracked(
     from tilemul._torch_ops.gradients import adopt
 
     operands = [as_kind(each, result._values) for each in operands]
-    # Without values, which only autograd may keep: it notices when they are overwritten.
+    # These hold no values. Only autograd may keep those, since it notices if they are overwritten.
     layout, *layouts = (_on_layout(each._cut(), None) for each in (result, *operands))
     shapes = [each._values.shape for each in operands]
 
@@ -72,7 +72,8 @@ def computed(
 ) -> Matrix:
     """Runs `kernel` on the host. The result's values are a tensor if an operand's are.
 
-    The rules of a linear function are given the gradient alone.
+    `rules` has a gradient rule for each operand. With `is_linear`, a rule gets only the result's
+    gradient, and not the operands.
     """
 
     def run() -> Matrix:
@@ -95,7 +96,7 @@ def _itself(grad: Matrix) -> Matrix:
 
 
 def laid_out(matrix: Matrix, layout: Matrix) -> Matrix:
-    """A copy of the elements that `layout` has, stored as that matrix is."""
+    """Copies `matrix` to the pattern and the transposition of `layout`."""
     place = layout._pattern._core, layout._transposed
     return computed(lambda core: _core.laid_out(core, *place), [matrix], [_itself], is_linear=True)
 
@@ -124,7 +125,7 @@ def matmul(
 
 
 def _summed_like(grad: Matrix, operand: Matrix) -> Matrix:
-    """An operand without groups has served all of the other's."""
+    """Sums `grad` over its groups, if all of them shared an `operand` that has no groups."""
     groups, own = grad.pattern.groups, operand.pattern
     if groups is None or own.groups is not None:
         return grad

@@ -1,4 +1,4 @@
-"""Sparse times sparse with a symbolic phase that is kept."""
+"""Sparse times sparse, with the result's pattern computed once for many products."""
 
 from typing import Any
 
@@ -82,9 +82,10 @@ def plan_sparse_product(
         transpose_a: Whether the left operand will be a transposed view, such as `w.T`. Its pattern
             is still that of `w`, so `a` is then `[K, M]`.
         transpose_b: The same for the right operand.
-        max_bytes: The most memory that a result may take. By default, all that the machine or
-            container has.
-        dtype: The type that the result is assumed to have for `max_bytes`. A call takes any type.
+        max_bytes: The most memory that a result may take. By default, the memory of the machine or
+            container.
+        dtype: The result's type, used only to check `max_bytes`. The product itself takes operands
+            of any type.
 
     Returns:
         A product to call with two matrices on those patterns.

@@ -1,5 +1,6 @@
-"""The rare operations of a sparse array, which SciPy computes on a copy; and what SciPy must know
-in order to take a BlockMatrix for one of its own.
+"""The rare operations of a sparse array, which SciPy computes on a copy.
+
+This also has the attributes that SciPy needs to accept a BlockMatrix as a sparse array.
 """
 
 import operator
@@ -37,7 +38,11 @@ def _refuse_gradient(values: Any, operation: str) -> None:
 
 
 def _exported(value: Any, operation: str, rows: range | None = None) -> Any:
-    """A matrix as CSR, or as CSC if it is transposed. `rows` are some of the stored ones."""
+    """Converts an operand for SciPy.
+
+    A matrix becomes CSR, or CSC if it is transposed. `rows` limits that to a range of the stored
+    rows.
+    """
     if is_tensor(value):
         _refuse_gradient(value, operation)
         return arrays.as_numpy(value, "an operand")
@@ -49,10 +54,10 @@ def _exported(value: Any, operation: str, rows: range | None = None) -> Any:
 
 
 def _imported(result: Any, source: Matrix) -> Any:
-    """Whatever a BlockMatrix cannot hold stays SciPy's: booleans, or one axis."""
+    """Converts SciPy's result back, unless a BlockMatrix cannot hold it: booleans, or one axis."""
     if getattr(result, "dtype", None) not in dtypes.NAMES:
         return result
-    # SciPy has no halves.
+    # SciPy has no 16-bit floats, so it computed those in float32.
     is_half = result.dtype == np.float32 and source.dtype.itemsize == 2
     name = dtype_name(source) if is_half else dtypes.NAMES[result.dtype]
     if not sparse_formats.is_scipy(result):
@@ -67,7 +72,7 @@ def _imported(result: Any, source: Matrix) -> Any:
 
 
 def call(matrix: Matrix, name: str, *args: Any, **kwargs: Any) -> Any:
-    """A method of SciPy's sparse arrays."""
+    """Calls the method `name` of SciPy's sparse arrays on a copy of the matrix."""
     own, *given = (_exported(each, name) for each in (matrix, *args))
     return _imported(getattr(own, name)(*given, **kwargs), matrix)
 
@@ -123,7 +128,7 @@ def _missing(name: str) -> property:
 
 
 def _stored_rows(index: Any, count: int) -> range | None:
-    """The run that an integer or a slice selects, if it selects one."""
+    """The range of consecutive rows that an integer or a slice selects, or else None."""
     if isinstance(index, _INTEGERS) and not isinstance(index, bool):
         first = operator.index(index)
         return range(first % count, first % count + 1) if -count <= first < count else None
@@ -132,7 +137,7 @@ def _stored_rows(index: Any, count: int) -> range | None:
 
 
 class ThroughSciPy:
-    """A base of BlockMatrix."""
+    """The methods of BlockMatrix that go through SciPy."""
 
     format = None
     """None, since this is none of SciPy's formats. SciPy converts the matrix where it needs one."""
@@ -141,11 +146,11 @@ class ThroughSciPy:
 
     @property
     def _shape(self: Matrix) -> Any:
-        """SciPy's product reads this of its second operand."""
+        """SciPy's product reads this attribute of its second operand."""
         return self.shape
 
     def __array__(self: Matrix, dtype: object = None, copy: object = None) -> Any:
-        """Refused, unless objects are asked for by name, as SciPy's `hstack` does."""
+        """Raises a TypeError, unless `dtype` is `object`, which SciPy's `hstack` asks for."""
         if dtype is None or dtype != np.dtype(object):
             raise self._refusal("NumPy")
         holder = np.empty((), object)
@@ -153,7 +158,7 @@ class ThroughSciPy:
         return holder
 
     def asformat(self: Matrix, format: str | None, copy: bool = False) -> Any:
-        """Returns a copy in a SciPy format such as "csr". For None, it stays a BlockMatrix."""
+        """Returns a copy in a SciPy format such as "csr". None returns a BlockMatrix."""
         if format is None:
             return self.copy() if copy else self
         return _exported(self, "asformat()").asformat(format)
@@ -165,7 +170,10 @@ class ThroughSciPy:
     """Does nothing, since a pattern is always sorted."""
 
     def __getitem__(self: Matrix, key: Any) -> Any:
-        """Reads as SciPy does. An integer or a slice of the stored rows converts only those."""
+        """Indexes as SciPy does.
+
+        An integer or a slice of the stored rows converts only those rows.
+        """
         both = list(key) if isinstance(key, tuple) else [key, slice(None)]
         axis, rows = int(self.is_transposed), None
         if len(both) == 2 and all(isinstance(each, (*_INTEGERS, slice)) for each in both):
@@ -243,7 +251,7 @@ class ThroughSciPy:
     """Raises an AttributeError. Use `pattern.indptr`, or `to_scipy().indptr`."""
 
 
-# Those that keep zero.
+# The functions that map zero to zero, and so keep a matrix sparse.
 UFUNCS = (
     *("sin", "sinh", "tan", "tanh", "arcsin", "arcsinh", "arctan", "arctanh", "deg2rad", "rad2deg"),
     *("ceil", "floor", "rint", "trunc", "sign", "sqrt", "expm1", "log1p"),

@@ -1,6 +1,6 @@
 """The compiled core, and what all layers share: arguments, types, paths and pickles."""
 
-# The other layers take it from here, so that none of them imports the whole package.
+# The other layers import `_core` from here, so that none of them imports the whole package.
 from tilemul import _core
 
 __all__ = ["_core"]

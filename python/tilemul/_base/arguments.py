@@ -1,4 +1,4 @@
-"""Python's loose scalars, turned into what the core takes. Their ranges are the core's to check."""
+"""Converts callers' arguments to the types that the core takes. The core checks their ranges."""
 
 import importlib
 import operator
@@ -36,7 +36,7 @@ def optional_integer(value: Any, argument: str, bits: int = 64) -> int | None:
 
 
 def seed(value: Any) -> int:
-    """Any 64-bit integer, as the bits that the core takes."""
+    """Converts a signed or unsigned 64-bit integer to the unsigned seed that the core takes."""
     return integer(value, "seed", bits=65) % (1 << 64)
 
 
@@ -67,7 +67,7 @@ def window(value: Any) -> Sides:
 
 
 def block_sides(block: Any) -> Sides:
-    # Asked in this order, torch.compile can trace the usual cases.
+    # With the tests in this order, torch.compile can trace the usual cases.
     if isinstance(block, (int, str)) or not (isinstance(block, tuple) or np.iterable(block)):
         return (integer(block, "block"),) * 2
     return sides(block, "block")

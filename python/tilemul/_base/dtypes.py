@@ -24,7 +24,7 @@ DTYPES: dict[str, np.dtype[Any]] = REAL_DTYPES | {
     "complex128": np.dtype(np.complex128),
     "complex64": np.dtype(np.complex64),
 }
-# dtype.name takes microseconds.
+# A table, because dtype.name takes microseconds.
 NAMES = {dtype: name for name, dtype in DTYPES.items()}
 INT8 = np.dtype(np.int8)
 PLANNED_NAMES = NAMES | {INT8: "int8"}
@@ -55,7 +55,7 @@ def real_name(dtype: DTypeLike, argument: str = "dtype") -> str:
 
 
 def planned_name(dtype: DTypeLike, argument: str = "dtype") -> str:
-    """A plan's type may also be int8."""
+    """Like `name_of`, but also accepts int8, which a plan's type may be."""
     return name_of(dtype, argument, known=PLANNED_NAMES)
 
 
@@ -69,7 +69,7 @@ def float_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def promoted(a: np.dtype[Any], b: np.dtype[Any]) -> np.dtype[Any]:
-    """NumPy's common type, with bfloat16 meeting any other type as float32."""
+    """NumPy's common type. Beside a different type, bfloat16 counts as float32."""
     if a != b:
         a = np.promote_types(*(np.float32 if each == BFLOAT16 else each for each in (a, b)))
     return float_type(a)
@@ -82,7 +82,10 @@ def check_no_overflow(original: NumPyArray, converted: NumPyArray) -> None:
 
 
 def check_real(types: dict[str, np.dtype[Any]]) -> None:
-    """By their arguments' names, before promotion: after it the core would blame another one."""
+    """Refuses complex arguments by name.
+
+    Call it before promotion, after which the core could blame the wrong argument.
+    """
     for argument, dtype in types.items():
         if dtype.kind == "c":
             raise DTypeError(f"{argument} has dtype {dtype}; here it must be real")
@@ -94,7 +97,7 @@ def check_convertible(own: np.dtype[Any], other: np.dtype[Any]) -> None:
 
 
 def rounded(array: NumPyArray, dtype: np.dtype[Any]) -> NumPyArray:
-    """In a type that the caller named. A finite value stays finite, or is an error."""
+    """Rounds to a type that the caller named. A value that overflows is an error."""
     if array.dtype == dtype:
         return array
     check_convertible(array.dtype, dtype)
@@ -112,9 +115,9 @@ def inexact(argument: str, value: object) -> DTypeError:
 
 
 def exactly(operand: _Operand, dtype: np.dtype[Any], argument: str) -> _Operand:
-    """In a type that the library chose, by `float_type` or `promoted`. No value may change."""
+    """Converts to a type that `float_type` or `promoted` chose. A changed value is an error."""
     source: Any = operand
-    # Promotion loses nothing but of 64-bit integers and long doubles, which only the host takes.
+    # Promotion can round only 64-bit integers and long doubles, which never come from a GPU.
     if source.dtype.itemsize < 8 or source.dtype in NAMES or source.size == 0:
         converted: Any = source.astype(dtype, copy=False)
     else:
@@ -131,7 +134,7 @@ def _changed(source: NumPyArray, floats: NumPyArray) -> NumPyArray:
     if source.dtype.kind in "fc":
         differs = (floats != source) & ~np.isnan(source)
     else:
-        # The largest integers round to a power of two, which their own type lacks.
+        # The largest integers round to a power of two, which their own type cannot hold.
         is_beyond = floats == float(np.iinfo(source.dtype).max)
         differs = is_beyond | (np.where(is_beyond, 0, floats).astype(source.dtype) != source)
     changed: NumPyArray = source[differs]

@@ -5,6 +5,6 @@ import sys
 
 
 def release_memory() -> None:
-    """glibc keeps the holes between the arrays that stay, and they would add up to gigabytes."""
+    """Trims glibc's heap, in which the free gaps between live arrays would add up to gigabytes."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(ctypes.c_size_t(0))

@@ -1,4 +1,4 @@
-"""What NumPy gets from a matrix that is not dense: an error, never a 0-d array of one object."""
+"""Makes NumPy raise an error for a sparse object, instead of wrapping it in a 0-d array."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NoReturn
@@ -22,8 +22,10 @@ def _ufunc(self: "NotAnArray", ufunc: np.ufunc, method: str, *inputs: Any, **opt
 
 
 class _OnClassOnly:
-    """NumPy looks `__array_ufunc__` up on the class. CuPy asks the instance, and leaves `x @ w` to
-    `w` only if it finds None there.
+    """Makes `__array_ufunc__` a function on the class, and None on an instance.
+
+    NumPy looks it up on the class. CuPy asks the instance, and leaves `x @ w` to `w` only if it
+    finds None there.
     """
 
     def __get__(self, instance: object, _owner: type | None = None) -> Callable[..., Any] | None:
@@ -33,13 +35,13 @@ class _OnClassOnly:
 class NotAnArray:
     __slots__ = ()
     _TO_ARRAY: ClassVar[str]
-    """How to get an array instead."""
+    """The error message's advice on how to get an array instead."""
     _UFUNCS: ClassVar[Mapping[Any, tuple[str, ...]]] = {np.matmul: ("__matmul__", "__rmatmul__")}
-    """The method that answers a ufunc, for each place that the object may have in it."""
+    """For each ufunc, the methods to call when this object is its first or its second operand."""
     _FUNCTIONS: ClassVar[frozenset[Any]] = frozenset(
         {np.shape, np.result_type, np.common_type, np.iscomplexobj, np.isrealobj}
     )
-    """These go by the object's own attributes and methods."""
+    """The allowed NumPy functions, which use only the object's own attributes and methods."""
 
     def _refusal(self, asker: str) -> TypeError:
         return TypeError(

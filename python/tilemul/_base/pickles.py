@@ -1,4 +1,4 @@
-"""A pickle names a class or a function by its module, so only public modules may be named."""
+"""Keeps private module names out of pickles, which name classes and functions by their module."""
 
 import sys
 from collections.abc import Iterable, Mapping
@@ -8,7 +8,8 @@ from types import FunctionType, ModuleType
 def publish(package: str, formerly: Mapping[str, Iterable[str]] | None = None) -> None:
     """Makes new pickles name `package` for everything in its `__all__`.
 
-    `formerly` maps each private module that is gone, and that older pickles name, to those names.
+    Older pickles name private modules that do not exist. `formerly` maps each such module to the
+    names that those pickles look up in it.
     """
     members = vars(sys.modules[package])
     for name in members["__all__"]:

@@ -1,1 +1,1 @@
-"""Products: through PyTorch's operators for tensors, and otherwise straight to the core."""
+"""Sends products of tensors to PyTorch's operators, and all others straight to the core."""

@@ -16,7 +16,7 @@ from tilemul._interop.sparse_formats import register_with_scipy
 from tilemul._interop.tensors import is_tensor, is_traced
 from tilemul._pattern import Pattern
 
-# So many stay in the L2 cache.
+# A matrix with fewer elements than this stays in the L2 cache.
 _FEW_ELEMENTS = 1 << 15
 
 
@@ -24,13 +24,14 @@ class SparseOperand(NotAnArray):
     """A pattern, values and a flag for the transpose: the base of BlockMatrix."""
 
     _result_type: ClassVar[type[Any]]
-    """BlockMatrix. Its `bind` makes plans, so a plan that returns one cannot import it."""
+    """The class BlockMatrix. Plans cannot import it, because its `bind` imports them."""
 
     _unseen: list[Any] | None = None
-    """One cell for all views, with the values that a conversion made, until a caller takes them.
+    """`[values, packed copies]` for values that a conversion made, and that no caller has seen yet.
 
-    So long they are zero for absent elements, and products need not look. Nor can they change, so
-    after them the cell may hold a packed copy.
+    All views share this list, and reading `values` clears it. Until then, absent elements are known
+    to be zero, so products need not check them. The values cannot change either, so a packed copy
+    stays valid.
     """
 
     def __init__(self, pattern: Pattern, values: Array, *, keep: Keep = None) -> None:
@@ -38,14 +39,14 @@ class SparseOperand(NotAnArray):
         self._pattern = arguments.instance(pattern, Pattern, "pattern")
         self._values = values
         self._transposed = False
-        # One cell for all views of these values, since writing to any of them changes it. It has
-        # the triangle of a softmax, and that outside which elements are absent. They differ in a
-        # matrix that was only told of a triangle, or that release 0.1 stored.
+        # Two triangles: the one that softmax uses by default, and the one outside which elements
+        # are absent. They differ in a matrix that was only constructed with `keep`, or that release
+        # 0.1 stored. All views share this list, since writing through any view changes it.
         self._shared_keep: list[Keep] = [keep, None]
         if is_tensor(values) and (is_traced() or values.is_meta):
             # There is no data yet. The operators check it when it comes.
             return
-        # Only now, so that importing tilemul does not import SciPy.
+        # Registered here, so that importing tilemul does not import SciPy.
         register_with_scipy(self._result_type)  # type: ignore[arg-type]
         if (call := call_for(values)) is not HOST:
             self._to_core(call)
@@ -57,19 +58,19 @@ class SparseOperand(NotAnArray):
         self._to_core()
 
     def _with_values(self, values: Array, keep: Keep) -> Self:
-        """For values that are known to fit."""
+        """Returns the matrix with other values, which are not checked against the pattern."""
         twin = self.__copy__()
         twin._values, twin._shared_keep = values, [keep, keep]
         return twin
 
     @property
     def _present(self) -> Pattern:
-        """The elements that count: outside a triangle that was kept, none does."""
+        """The pattern, without the elements outside a triangle that was kept."""
         cut = self._shared_keep[1]
         return self._pattern if cut is None else self._pattern._triangle(cut)
 
     def _cut(self) -> Self:
-        """The same values on that pattern."""
+        """Returns the same values on the pattern `_present`."""
         if self._shared_keep[1] is None:
             return self
         twin = self._with_values(self._values, None)
@@ -95,7 +96,7 @@ class SparseOperand(NotAnArray):
         return result
 
     def _as_factor(self, values: Any) -> _core.Matrix:
-        """For a product, which has read the values."""
+        """The core's matrix for a product. `values` are this matrix's, as the core takes them."""
         if self._shared_keep[1] is not None:
             return _core.Matrix(self._present._core, values, self._transposed)
         cell = self._unseen
@@ -103,7 +104,7 @@ class SparseOperand(NotAnArray):
         return _core.Matrix(self._pattern._core, values, self._transposed, zero_fill)
 
     def _small_product(self, x: NumPyArray, sparse_first: bool) -> NumPyArray | None:
-        """In one step, if it is plain and its result small."""
+        """The fast path for plain NumPy operands and a small result. Otherwise it returns None."""
         values, cell = self._values, self._unseen
         if type(values) is not np.ndarray or self._shared_keep[1] is not None or is_traced():
             return None
@@ -115,9 +116,10 @@ class SparseOperand(NotAnArray):
         )
 
     def _packed_by_columns(self, matrix: _core.Matrix) -> _core.BoundProduct | None:
-        """For a vector, from the second time on that one is multiplied down the stored columns.
+        """A packed copy for `w.T @ vector` or `vector @ w`, made on the second such product.
 
-        Single elements would otherwise be gathered from all over the values on every call.
+        These products run down the stored columns. With 1x1 blocks, they would otherwise gather
+        from all over the values on every call.
         """
         cell, core = self._unseen, self._pattern._core
         if cell is None or cell[0] is not self._values or self._values.ndim != 3:
@@ -133,7 +135,7 @@ class SparseOperand(NotAnArray):
         return arrays.as_numpy(self._values, "values")
 
     def _to_core(self, call: Call = HOST) -> _core.Matrix:
-        """By default on the host, to which values on a GPU are copied."""
+        """The core's matrix for `call`. The default is the host, which copies values from a GPU."""
         values = to_core(call.read(self._values, "values"), "values")
         return _core.Matrix(self._pattern._core, values, self._transposed)
 
@@ -199,7 +201,7 @@ class SparseOperand(NotAnArray):
             "values": self.values,
             "transposed": self._transposed,
             "keep": self.keep,
-            # So that views which are copied together still share it.
+            # Views that are copied together must still share this list.
             "shared_keep": self._shared_keep,
         }
 

@@ -1,4 +1,4 @@
-"""The products, with or without a plan. Without one, the core plans on first use, and caches."""
+"""Runs the products. If the caller has no plan, the core makes one on first use and caches it."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -38,7 +38,7 @@ def is_complex(value: object) -> bool:
 
 
 def by_parts(multiply: Callable[[Array], Array], x: Array) -> Array:
-    """A real operator times a complex NumPy array."""
+    """Applies a real operator to the real and the imaginary part of a complex NumPy array."""
     real = multiply(x.real)
     result = np.empty(real.shape, np.result_type(real.dtype, x.dtype))
     result.real, result.imag = real, multiply(x.imag)
@@ -95,11 +95,11 @@ def matmul(
 
     Raises:
         ShapeError: The shapes of the operands, `bias` or `out` do not fit.
-        DTypeError: Tensors or arrays on a GPU differ in type, or complex numbers meet an
-            activation, a tensor or int8.
+        DTypeError: Tensors or arrays on a GPU differ in type, or complex numbers are combined with
+            an activation, a tensor or int8.
         ArgumentError: Both operands or neither are sparse, `out` overlaps an input, or `beta` is
             given without `out`.
-        DeviceError: A QuantizedMatrix meets an operand on a GPU.
+        DeviceError: One operand is a QuantizedMatrix, and the other is on a GPU.
 
     Examples:
         >>> w = tm.BlockMatrix.from_dense(np.diag([1.0, -2.0]))
@@ -133,7 +133,10 @@ def run_matmul(
     plan: _core.Plan | None = None,
     result_dtype: np.dtype[Any] | None = None,
 ) -> Array:
-    """A plan comes with its `result_dtype`, and promotes nothing."""
+    """Multiplies a sparse and a dense operand.
+
+    With `plan`, pass its `result_dtype`; no type is promoted.
+    """
     inputs = x, sparse._values, epilogue.bias
     call = call_for(x, epilogue.out, sparse._values, epilogue.bias)
     values = call.read(sparse._values, "the sparse operand")
@@ -156,7 +159,7 @@ def run_matmul(
 
 
 def read_for_int8(x: Array, epilogue: Epilogue) -> Operand:
-    """The dense operand of an int8 product, in any float type."""
+    """Reads the dense operand of an int8 product, which may have any float type."""
     if call_for(x, epilogue.out, epilogue.bias) is not HOST:
         raise DeviceError("int8 products run on the CPU alone; for a GPU, dequantize() the matrix")
     return HOST.read_floats(x, "the dense operand")
@@ -170,7 +173,7 @@ def run_quantized(
     plan: _core.Plan | None = None,
     result_dtype: np.dtype[Any] | None = None,
 ) -> Array:
-    """As `run_matmul`. A gradient passes straight through the rounding."""
+    """Like `run_matmul`, for an int8 matrix. Gradients treat the rounding as the identity."""
     dense = read_for_int8(x, epilogue)
     shape = _core.matmul_shape(plan, sparse._core, dense.shape, sparse_first)
     kernel = partial(_core.matmul, plan, sparse._core, to_core(dense), sparse_first)
@@ -186,7 +189,10 @@ def run_quantized(
 def track_matmul(
     result: Array, sparse: SparseOperand, x: Array, sparse_first: bool, epilogue: Epilogue
 ) -> Array:
-    """Puts a plan's result into autograd's graph. `sparse` is as it enters the product."""
+    """Puts a plan's result into autograd's graph.
+
+    `sparse` must already be transposed if the product multiplies by the transpose.
+    """
     from tilemul._torch_ops import functions
 
     matrix = sparse._values, sparse._present._indices, sparse._transposed
@@ -203,7 +209,10 @@ def run_sampled(
     plan: _core.Plan | None = None,
     result_dtype: np.dtype[Any] | None = None,
 ) -> Array:
-    """The result is a matrix, as `epilogue.out` is. A plan is as in `run_matmul`."""
+    """Runs a sampled product.
+
+    `epilogue.out` and the result are BlockMatrix objects, and `plan` works as in `run_matmul`.
+    """
     if (out := epilogue.out) is not None:
         arguments.instance(out, SparseOperand._result_type, "out")
         check_lies_on(out, "out", pattern, "the product")

@@ -18,7 +18,7 @@ class QuantizedOperand(NotAnArray):
     """A handle to the core's immutable data: the base of QuantizedMatrix."""
 
     _result_type: ClassVar[type[Any]]
-    """QuantizedMatrix, which a plan cannot import."""
+    """The class QuantizedMatrix, which plans cannot import."""
 
     _core: Quantized
     _pattern: Pattern

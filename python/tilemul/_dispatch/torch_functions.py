@@ -1,4 +1,4 @@
-"""Those of PyTorch's own functions that take a BlockMatrix."""
+"""The functions of PyTorch that accept a BlockMatrix."""
 
 import operator
 from typing import Any
@@ -19,7 +19,7 @@ def _keeps_order() -> bool:
 
 
 def linear_operands(input: Any, weight: Any, bias: Any = None) -> tuple[Any, Any, Any]:
-    """The arguments of `F.linear`, however they were passed."""
+    """Returns the arguments of `F.linear`, whether they were passed by position or by name."""
     return input, weight, bias
 
 

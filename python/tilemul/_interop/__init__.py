@@ -1,1 +1,1 @@
-"""Other libraries' arrays on their way to and from the core, and the one path of a call."""
+"""Passes other libraries' arrays to the core, and turns its results into their arrays."""

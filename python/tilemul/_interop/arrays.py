@@ -1,4 +1,4 @@
-"""Any library's arrays as NumPy arrays on the same memory, and results of the caller's kind."""
+"""Views any library's array as a NumPy array, and returns results as the caller's kind of array."""
 
 import math
 import sys
@@ -46,16 +46,20 @@ def _shared(value: Array, argument: str) -> NumPyArray:
 
 
 def _is_aligned(array: NumPyArray) -> bool:
-    """The core counts strides in elements, and NumPy aligns only a complex number's parts."""
+    """Whether strides are whole elements, as the core needs.
+
+    NumPy's flag is not enough, since it aligns a complex number only to the size of its parts.
+    """
     return array.flags.aligned and (
         array.dtype.kind != "c" or not any(step % array.itemsize for step in array.strides)
     )
 
 
 def as_numpy(value: Array, argument: str) -> NumPyArray:
-    """An array that the core can address.
+    """Returns a NumPy array that the core can read, on the same memory if possible.
 
-    Only odd byte orders and alignments are copied, and arrays on a GPU: this is for conversions.
+    It copies an array that is misaligned, has the wrong byte order, or is on a GPU. Products on a
+    GPU do not come through here; conversions do.
     """
     if type(value) is np.ndarray:
         array = value
@@ -84,13 +88,16 @@ def as_numpy(value: Array, argument: str) -> NumPyArray:
 
 
 def as_floats(value: Array, argument: str, *, rounds: bool = False) -> NumPyArray:
-    """Other real types become float64. Unless it `rounds`, a value that changes is an error."""
+    """Like `as_numpy`, but real types that the core lacks become float64.
+
+    A value that this would change is an error, unless `rounds` is set.
+    """
     is_long = type(value) is np.ndarray and value.dtype.char in "gG"
     array = value if is_long else as_numpy(value, argument)
     if rounds:
         return dtypes.rounded(array, float_type(array.dtype))
     if isinstance(value, (list, tuple)) and array.dtype == np.float64:
-        # NumPy has rounded any integer that stood beside a float.
+        # In a list that also holds a float, NumPy has already rounded the integers.
         for each in np.asarray(value, object)[abs(array) >= 2**53]:
             if isinstance(each, (int, np.integer)) and int(each) != float(each):
                 raise dtypes.inexact(argument, each)
@@ -147,7 +154,11 @@ HOST = HostCall()
 
 
 def call_for(*operands: Array) -> Call:
-    """The first of them that is on a GPU decides the device, the stream and the kind of results."""
+    """Returns a call on the host, unless an operand is on a GPU.
+
+    The first such operand then decides the device, the stream and the kind of array that results
+    have.
+    """
     for each in operands:
         if each is not None and type(each) is not np.ndarray:
             device = device_of(each)

@@ -1,4 +1,4 @@
-"""The one path of a call to the core: read the operands, allocate, run, and wrap the result."""
+"""The steps of every call to the core: read the operands, allocate, run, and wrap the result."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -22,7 +22,7 @@ PLAIN_EPILOGUE = _core.Epilogue(1.0, 0.0, None, "none", False, None)
 
 @dataclass(frozen=True)
 class CudaArray:
-    """As much of a NumPy array as the entry points ask for."""
+    """An array on a GPU, with those attributes of a NumPy array that the entry points use."""
 
     source: Any
     core: _core.CudaView
@@ -59,7 +59,7 @@ def checked_beta(beta: Any, out: object) -> float:
 
 @dataclass(slots=True)
 class Epilogue:
-    """`out = activation(alpha * result + beta * out + bias)`, as the caller gave it."""
+    """The caller's options for `out = activation(alpha * result + beta * out + bias)`."""
 
     out: Array = None
     alpha: float = 1
@@ -71,18 +71,21 @@ class Epilogue:
 
 
 class Call(ABC):
-    """Where a call runs: on the host, on a GPU or on ranks. Each has its own access to arrays."""
+    """How a call reads and allocates arrays.
+
+    Subclasses run on the host, a GPU, or several ranks.
+    """
 
     @abstractmethod
     def read(self, value: Array, argument: str) -> Operand: ...
 
     def read_floats(self, value: Array, argument: str) -> Operand:
-        """Where it can, this converts integers too."""
+        """Like `read`, but a subclass may also convert integers to floats."""
         return self.read(value, argument)
 
     @abstractmethod
     def writable(self, out: Array) -> Operand:
-        """The caller's own memory, never a copy."""
+        """Returns a view of the caller's own memory, never a copy."""
 
     @abstractmethod
     def empty(self, shape: Shape, dtype: np.dtype[Any]) -> Operand: ...
@@ -102,9 +105,10 @@ class Call(ABC):
         inputs: Sequence[Array],
         epilogue: Epilogue,
     ) -> Array:
-        """Has `kernel` fill `epilogue.out`, or a new array of the kind of the first input.
+        """Runs `kernel` to fill `epilogue.out`, or else a new array of the first input's kind.
 
-        `inputs` are as the caller gave them, and `dtype` holds unless the epilogue names one.
+        `inputs` are the caller's own arrays. A new result has the type `dtype`, unless the epilogue
+        has an `out_dtype`.
         """
         result, checked = self._prepare(shape, dtype, inputs, epilogue)
         kernel(to_core(result), checked)

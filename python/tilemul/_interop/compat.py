@@ -1,4 +1,4 @@
-"""Every private name of PyTorch's that tilemul uses. Importing this checks that they are there."""
+"""All the private PyTorch names that tilemul uses. Importing this module checks that they exist."""
 
 import operator
 import sys
@@ -60,7 +60,7 @@ for _name in (
 ):
     _require(_name, nn.Module(), "torch.nn.Module")
 
-# Optional: without them, a frozen layer packs nothing.
+# These are optional. Without them, a frozen float layer does not pack its weights.
 is_copy_on_write: Any = getattr(torch._C, "_is_cow_tensor", None)
 lazy_clone: Any = getattr(torch, "_lazy_clone", None)
 _use_count: Any = getattr(torch._C, "_storage_Use_Count", None)
@@ -73,7 +73,11 @@ def call_untraced(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def never_traced(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Also where torch.compile has given up on the caller, and would try the callee instead."""
+    """Calls `function` outside torch.compile.
+
+    Unlike `untraced`, this also works where the compiler has given up on the caller, and would try
+    to compile `function` instead.
+    """
     is_possible = "torch._dynamo" in sys.modules
     return call_untraced(function, *arguments) if is_possible else function(*arguments)
 
@@ -92,7 +96,7 @@ def is_recorded() -> bool:
 
 
 def is_intercepted() -> bool:
-    """Whether anything at all must see each operator, or may change it."""
+    """Whether autocast, a mode, the profiler or a tracer must see or may change each operator."""
     return bool(
         _is_any_autocast_on()
         or _has_function_mode()
@@ -107,7 +111,7 @@ def is_mutating(overload: Any) -> bool:
 
 
 def written_arguments(overload: Any, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
-    """Of a call of an operator."""
+    """The tensors that a call of an operator writes to."""
     formal = overload._schema.arguments
     given = dict(zip((each.name for each in formal), args, strict=False)) | kwargs
     names = [each.name for each in formal if each.alias_info and each.alias_info.is_write]
@@ -123,6 +127,6 @@ def forget_size(optimizer: torch.optim.LBFGS) -> None:
 
 
 def reflected_operators() -> dict[Any, Any]:
-    """torch.compile's table. Optional: it is empty if it is not where it was."""
+    """torch.compile's table of reflected operators, or an empty one if PyTorch has moved it."""
     compiler = sys.modules.get("torch._dynamo.variables.builtin")
     return getattr(compiler, "BUILTIN_TO_TENSOR_RFN_MAP", {})

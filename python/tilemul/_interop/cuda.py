@@ -1,4 +1,4 @@
-"""Arrays on a GPU: whose stream a call runs on, and how it gets at each operand."""
+"""Arrays on a GPU: which stream a call runs on, and how it reads each library's arrays."""
 
 import math
 import sys
@@ -30,7 +30,7 @@ def device_of(value: Any) -> int | None:
 
 
 class CudaCall(Call):
-    """One call on a GPU, for arrays of which nothing is known but DLPack.
+    """One call on a GPU, for arrays of any library that supports DLPack.
 
     It runs on the legacy stream. An operand's library may reuse its memory as soon as the call
     returns, without regard to that stream, so the call waits for its work.
@@ -41,7 +41,7 @@ class CudaCall(Call):
         self._must_wait = False
 
     def _is_own(self, value: Any) -> bool:
-        """Whether its library works on this call's stream."""
+        """Whether the library of `value` works on this call's stream."""
         return False
 
     def _view(self, value: Any, argument: str) -> CudaArray:
@@ -49,7 +49,7 @@ class CudaCall(Call):
             value = shareable(value, argument)
         # The producer makes this stream wait for whatever is still writing the array.
         stream = self._stream or _LEGACY_STREAM
-        # Only a versioned capsule can say that it is read-only, and older producers have none.
+        # Only a versioned capsule can mark an array as read-only, and older libraries make none.
         try:
             capsule = value.__dlpack__(stream=stream, max_version=(1, 0))
         except TypeError:
@@ -87,7 +87,7 @@ class CudaCall(Call):
             _core.synchronize(self._device, self._stream)
 
     def adopt(self, array: Any) -> Any:
-        """An array that the core made, as one of this call's kind."""
+        """Converts an array that the core allocated to an array of the caller's library."""
         namespace = getattr(self._kind, "__array_namespace__", None)
         return array if namespace is None else namespace().from_dlpack(array)
 
@@ -100,7 +100,10 @@ class CudaCall(Call):
         return self.like(result)
 
     def download(self, argument: str) -> Any:
-        """A copy on the host of the array that this was made for, of any library."""
+        """Copies the array that this call was made for to the host.
+
+        The copy may be of any library.
+        """
         found = self.read(self._kind, argument)
         if math.prod(found.shape) == 0:
             return np.empty(found.shape, found.dtype)
@@ -133,7 +136,7 @@ class _CuPy(CudaCall):
             return super()._view(value, argument)
         if value.dtype not in NAMES or value.dtype.kind == "c":
             raise wrong_dtype(argument, value.dtype)
-        # Not through DLPack, in which some releases of CuPy spoil negative strides.
+        # This avoids DLPack, through which some releases of CuPy export negative strides wrongly.
         steps = tuple(each // value.itemsize for each in value.strides)
         if any(each % value.itemsize for each in value.strides):
             raise ArgumentError(f"{argument} is not aligned")
@@ -161,7 +164,7 @@ def _torch_scratch(tensor: Any, size: int) -> tuple[Any, int]:
 
 
 def tensor_view(tensor: Any, stream: int) -> _core.CudaView:
-    """Not through DLPack, which would cost more, and record events in a graph."""
+    """Views a tensor without DLPack, which would be slower and record events in a CUDA graph."""
     name, shape = str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape)
     view = _core.CudaView(
         tensor.data_ptr(), name, shape, tensor.stride(), tensor.get_device(), stream
@@ -187,7 +190,7 @@ class _Torch(CudaCall):
         if str(value.dtype).removeprefix("torch.") not in REAL_DTYPES:
             raise wrong_dtype(argument, value.dtype)
         check_storage(value, argument)
-        # A pending negation makes a copy, which must live until the work is queued.
+        # Resolving a lazy negation makes a copy, which must live until the work is queued.
         self._resolved.append(value.resolve_neg())
         return CudaArray(value, tensor_view(self._resolved[-1], self._stream))
 

@@ -1,4 +1,4 @@
-"""Where each group of rows ends: integers that the core reads where they lie."""
+"""Reads the `ends` of a grouped product, without a copy where the core can use them as they are."""
 
 from typing import Any
 
@@ -35,7 +35,7 @@ def _by_address(ends: Any, address: int, strides: Any, device: int) -> Any:
 
 
 def read_ends(ends: Any, call: Call | None = None) -> Any:
-    """As the core takes them. The caller keeps `ends` alive, and on a GPU nothing is copied."""
+    """Returns `ends` as the core takes them. On a GPU nothing is copied, so keep `ends` alive."""
     device = device_of(ends)
     if device is None:
         return _on_host(ends)
@@ -47,7 +47,7 @@ def read_ends(ends: Any, call: Call | None = None) -> Any:
         check_storage(ends, "ends")
         return _by_address(ends, ends.data_ptr(), ends.stride(), device)
     if isinstance(call, CudaCall):
-        # CuPy's, and not through DLPack, in which some of its releases spoil negative strides.
+        # A CuPy array. Some releases of CuPy export negative strides wrongly through DLPack.
         steps = [each // ends.itemsize for each in ends.strides]
         return _by_address(ends, ends.data.ptr, steps, device)
     raise ArgumentError(f"ends is on cuda:{device}, but x is on the host or of another library")

@@ -1,4 +1,4 @@
-"""Block lists and boundaries. They cross to the core as float32 on the same memory."""
+"""Attention's block lists and sequence boundaries. The core gets their int32 viewed as float32."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from tilemul._interop.tensors import is_tensor
 
 
 def viewed_as(array: Array, dtype: str) -> Array:
-    """The same memory as another type of 32 bits."""
+    """Views the same memory as another 32-bit type."""
     if is_tensor(array):
         return array.view(getattr(arguments.import_extra("torch", "torch"), dtype))
     if not hasattr(array, "view"):
@@ -22,7 +22,7 @@ def viewed_as(array: Array, dtype: str) -> Array:
 
 
 def read_integers(value: Array, argument: str, call: Call) -> Operand:
-    """Where they lie, unless they must become int32 or move to the call's GPU."""
+    """Reads integers in place, unless they must be converted to int32 or moved to the GPU."""
     if device_of(value) is not None and isinstance(call, CudaCall):
         if not str(value.dtype).endswith("int32") or "uint" in str(value.dtype):
             raise DTypeError(f"{argument} has dtype {value.dtype}; on a GPU it must be int32")

@@ -10,7 +10,7 @@ from tilemul._interop.sparse_formats import is_scipy
 
 
 def as_mask(value: Array) -> Array:
-    """An array with a dtype, of booleans or floats."""
+    """Checks that a mask holds booleans or floats, and makes an array of it if it has no dtype."""
     if callable(value):
         raise ArgumentError(
             "mask is a function; expected booleans or floats, or the BlockMask that "
@@ -34,13 +34,16 @@ def is_boolean(mask: Array) -> bool:
 
 
 def is_causal_bias(value: object) -> bool:
-    """What `causal_upper_left` and `causal_lower_right` give: a tensor whose data means nothing."""
+    """Whether `value` is PyTorch's `causal_upper_left` or `causal_lower_right`.
+
+    Those are tensors, but their data means nothing.
+    """
     module = sys.modules.get("torch.nn.attention.bias")
     return module is not None and isinstance(value, module.CausalBias)
 
 
 def alignment_of(bias: Any, queries: int, keys: int) -> str:
-    """The `causal` that means the same."""
+    """The value of attention's `causal` that is equivalent to one of PyTorch's causal masks."""
     if (lengths := [bias.seq_len_q, bias.seq_len_kv]) != [queries, keys]:
         raise ShapeError(f"the causal mask has shape {lengths}; expected {[queries, keys]}")
     return "start" if bias.variant.name == "UPPER_LEFT" else "end"

@@ -35,7 +35,7 @@ class Source:
         cover = arguments.cover(exact)
         matrix = _core.Matrix.from_entries(self.entries, block, dtype or self.dtype, cover)
         if self.is_boolean:
-            # In their own library, true and true add up to true.
+            # Duplicates were summed, but in SciPy and PyTorch true plus true is true.
             values = dtypes.from_core(matrix.own_values())
             values[values > 1] = 1
         return matrix
@@ -65,7 +65,7 @@ def from_entries(
 def _from_compressed(
     shape: Sides, indptr: Any, indices: Any, values: NumPyArray, *, by_columns: bool, rounds: bool
 ) -> Source:
-    # Expanded here, because neither library checks these arrays before it indexes with them.
+    # The arrays are expanded here, because SciPy and PyTorch would index with them unchecked.
     starts = arguments.index_array(
         indptr, np.int32 if indptr.dtype == np.int32 else np.int64, "indptr"
     )
@@ -118,14 +118,14 @@ def register_with_scipy(kind: type[Any]) -> None:
 
 
 def is_scipy(value: object) -> bool:
-    """SciPy calls a BlockMatrix sparse too."""
+    """Whether `value` is one of SciPy's own matrices. `issparse` is true of a BlockMatrix too."""
     if isinstance(value, NotAnArray) or "scipy.sparse" not in sys.modules:
         return False
     return bool(sys.modules["scipy.sparse"].issparse(value))
 
 
 def places_of(matrix: Any) -> _core.Entries:
-    """Of a SciPy matrix's entries, whatever their values."""
+    """The positions of a SciPy matrix's entries. Their values do not matter."""
     if matrix.dtype.kind == "c":
         matrix = matrix.real
     return from_scipy(matrix, rounds=True).entries
@@ -157,11 +157,14 @@ def from_scipy(matrix: Any, *, rounds: bool) -> Source:
 def from_sorted_scipy(
     matrix: Any, block: Sides | None, dtype: str | None, size: int | None
 ) -> _core.Matrix | None:
-    """The usual case without a list of entries: compressed floats, sorted and free of repeats."""
+    """The fast path for CSR, CSC or BSR floats that are sorted and have no duplicates.
+
+    It makes no list of entries, and returns None for any other matrix.
+    """
     if not (is_scipy(matrix) and matrix.ndim == 2 and matrix.format in ("csr", "csc", "bsr")):
         return None
     name, shape = NAMES.get(matrix.dtype), matrix.shape
-    # Long sides with few entries need large blocks from the start.
+    # This path first stores small blocks, which a huge, nearly empty matrix cannot afford.
     if name is None or dtype not in (None, name) or max(shape) > 2**22 + 16 * matrix.data.size:
         return None
     values = as_numpy(matrix.data, "the matrix")
@@ -213,7 +216,7 @@ def from_torch(tensor: Any, *, rounds: bool) -> Source:
 
 
 def to_csr(matrix: _core.Matrix, rows: range | None = None) -> Any:
-    """Of the stored rows, or of a run of them. Halves become float32."""
+    """Copies the stored rows, or a range of them, to a CSR array. 16-bit floats become float32."""
     import scipy.sparse
 
     count, cols = matrix.pattern.shape

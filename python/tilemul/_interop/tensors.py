@@ -1,4 +1,7 @@
-"""PyTorch's tensors and its compiler. PyTorch is never imported here: a caller with one has it."""
+"""Helpers for tensors and torch.compile.
+
+They never import PyTorch: a caller with a tensor has already done so.
+"""
 
 import operator
 import sys
@@ -24,7 +27,10 @@ def is_traced() -> bool:
 
 
 def untraced(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Calls what only the core can run: torch.compile ends its graph before it."""
+    """Calls a function that torch.compile cannot trace.
+
+    The compiler ends its graph at this call.
+    """
     if not is_traced():
         return function(*arguments)
     from tilemul._interop import compat
@@ -37,16 +43,16 @@ if TYPE_CHECKING:
 else:
 
     def untraced_property(getter: Any) -> property:
-        """torch.compile cannot trace into the core, but it calls a getter that seems to be C."""
+        """A property that torch.compile calls instead of tracing, since its getter looks like C."""
         return property(_core.opaque(getter), doc=getter.__doc__)
 
 
 class TorchFunction(classmethod):  # type: ignore[type-arg]
     """A class method that mends torch.compile's table of reflected operators when it is looked up.
 
-    The table lacks `@`, so `w @ x` would arrive as `x.matmul(w)`: for a square matrix, a wrong
-    result. The compiler looks this method up just before it reads the table. Where the entry could
-    not be added, compiled products are refused.
+    The table lacks `@`, so `w @ x` would arrive as `x.matmul(w)`. For a square matrix, that would
+    silently give a wrong result. The compiler looks this method up just before it reads the table.
+    Where the entry could not be added, compiled products are refused.
     """
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
@@ -58,7 +64,7 @@ class TorchFunction(classmethod):  # type: ignore[type-arg]
 
 
 def refuse_tangents(values: Iterable[object]) -> None:
-    """PyTorch would drop them without a word, and take the derivative to be zero."""
+    """Refuses forward-mode tangents, which PyTorch would silently treat as a zero derivative."""
     from tilemul._interop import compat
 
     if compat.in_forward_mode():
@@ -80,7 +86,10 @@ def needs_gradient(*values: Any) -> bool:
 
 
 def check_storage(tensor: Any, argument: str) -> None:
-    """A tensor keeps its shape when its memory is freed, and DLPack would share it all the same."""
+    """Refuses a tensor whose storage was freed or shrunk.
+
+    It keeps its shape, so DLPack would export it all the same.
+    """
     if tensor.layout is not sys.modules["torch"].strided or tensor.is_nested:
         return
     count = tensor.numel()
@@ -96,13 +105,13 @@ def check_storage(tensor: Any, argument: str) -> None:
 
 
 def shareable(tensor: Any, argument: str) -> Any:
-    """DLPack refuses Parameters, and silently drops a pending negation."""
+    """Prepares a tensor for DLPack, which refuses Parameters and silently drops a lazy negation."""
     check_storage(tensor, argument)
     return tensor.detach().resolve_neg().resolve_conj()
 
 
 def to_tensor(array: Any) -> Any:
-    """On the same memory."""
+    """Returns a tensor on the same memory as `array`."""
     torch = sys.modules["torch"]
     if not isinstance(array, np.ndarray):
         return array if isinstance(array, torch.Tensor) else torch.utils.dlpack.from_dlpack(array)

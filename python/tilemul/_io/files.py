@@ -37,12 +37,12 @@ T = TypeVar("T")
 
 
 def text_name(path: Path) -> str:
-    """The name in small letters, without the extension of a compression."""
+    """The file's name in lower case, without `.gz` or `.bz2`."""
     return (path.stem if path.suffix.lower() in _COMPRESSIONS else path.name).lower()
 
 
 def extension_of(path: Path) -> str | None:
-    """The one that names its format, if any does."""
+    """The extension that names the file's format, or None if it has no known one."""
     binary = (each for each in _BINARY_FORMATS if path.name.lower().endswith(each))
     text = (each for each in _TEXT_FORMATS if text_name(path).endswith(each))
     return next(binary, None) or next(text, None)
@@ -62,7 +62,7 @@ def open_text(path: Path) -> BufferedReader:
 
 
 def has_banner(stream: BufferedReader) -> bool:
-    """Whether it starts as Matrix Market does. Nothing is consumed."""
+    """Whether the stream starts with a Matrix Market banner. Nothing is consumed."""
     return b"%matrixmarket" in stream.peek(256)[:256].lower()
 
 
@@ -94,7 +94,7 @@ def _read_array(file: Path, *, rounds: bool) -> NumPyArray:
 
 
 def _check_rows(file: Path, rows: int, block: Sides, entries: int, groups: int = 1) -> None:
-    # A side or a block that no matrix can have gets its own error later.
+    # An impossible size or block gets its own error later.
     if rows < 2**31 and block[0] > 0:
         _core.check_block_rows(printable(file), groups * -(-rows // block[0]), entries)
 
@@ -130,10 +130,11 @@ def read(
 
     Args:
         path: The file.
-        block: The side of a square block, `(rows, cols)`, or "auto". A block that you give is
-            filled up with zeros. "auto" keeps the file's own block if it has one, and otherwise
-            takes the one that is predicted to be fastest. The pattern then has exactly the file's
-            entries. A block mask, and a `.npy` with three axes, need a block.
+        block: The side of a square block, `(rows, cols)`, or "auto". If you give a block, each
+            stored block is filled up with zeros. "auto" keeps the file's own block if it has one,
+            and otherwise takes the one that is predicted to be fastest. With "auto", the pattern
+            has exactly the file's entries. For a block mask, or a `.npy` with three axes, you must
+            give a block.
         dtype: The type to round the values to. By default nothing is rounded: text becomes float64
             or complex128, and integers become float64.
         size: For "auto", the number of columns that you will multiply by, if you know it.
@@ -182,9 +183,10 @@ def read_floats(
 
 
 def read_loosely(file: Path, block: Sides | None) -> Source | BlockMatrix:
-    """For those who ask where the entries are: values may be rounded, and no blocks are made.
+    """Reads a file's entries without making blocks, for callers that only need their positions.
 
-    It is a matrix all the same if the file is our own, or has groups.
+    Values may be rounded. A `.safetensors` file, or an array with groups, still gives a
+    BlockMatrix.
     """
     extension = extension_of(file)
     with naming(file, "read"):
@@ -206,7 +208,7 @@ def _converted(
 ) -> BlockMatrix:
     matrix: BlockMatrix = stored.dequantize() if isinstance(stored, QuantizedMatrix) else stored
     if block is not None and matrix.is_transposed:
-        # The block asked for is that of the matrix as it is seen.
+        # The caller's block refers to the transposed matrix, and not to the stored one.
         return _converted(file, matrix.T, block[::-1], dtype).T
     if block not in (None, matrix.pattern.block):
         source = Source(matrix._cut()._to_core().to_entries(), dtypes.NAMES[matrix.dtype])

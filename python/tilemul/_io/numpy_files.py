@@ -17,7 +17,7 @@ _BEST_DEFLATE_RATIO = 1032
 
 
 def _check_header(file: IO[bytes], size: int) -> int:
-    """Gives the number of elements."""
+    """Checks a .npy header against the file's `size`, and returns the number of elements."""
     major, _ = np.lib.format.read_magic(file)
     read_header = (
         np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
@@ -59,9 +59,9 @@ def load_sparse(path: Path) -> Any:
                 raise FileError(f"it promises {member.file_size} bytes, more than it can hold")
             with archive.open(member) as file:
                 counts[member.filename] = _check_header(file, member.file_size)
-    # The offsets of empty rows shrink to a thousandth in the archive.
+    # The offsets of empty rows compress a thousandfold, so a small file can ask for much memory.
     check_block_rows(printable(path), counts.get("indptr.npy", 1) - 1, counts.get("data.npy", 0))
-    # Without a word, SciPy would truncate fractional indices and drop what lies past the last row.
+    # SciPy would silently truncate fractional indices and drop what lies past the last row.
     with np.load(path, allow_pickle=False) as arrays:
         for name in {"indptr", "indices", "row", "col", "coords", "offsets"} & set(arrays):
             index_array(arrays[name].ravel(), np.int64, name)

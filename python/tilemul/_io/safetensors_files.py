@@ -1,4 +1,4 @@
-"""Our own formats: .safetensors files whose metadata has a name, a version and fields as JSON."""
+"""tilemul's .safetensors formats. The metadata holds a format name, a version and JSON fields."""
 
 import json
 from collections.abc import Iterator
@@ -20,7 +20,10 @@ from tilemul._quantized import QuantizedMatrix
 
 @contextmanager
 def damage_as_error(path: Path | None) -> Iterator[None]:
-    """`path` is opened first, for the system's own word on a missing or unreadable file."""
+    """Turns the errors of safetensors into FileError.
+
+    It opens `path` first, so that a missing or unreadable file gets the system's own message.
+    """
     if path is not None:
         path.open("rb").close()
     try:
@@ -33,13 +36,15 @@ def damage_as_error(path: Path | None) -> Iterator[None]:
 
 @dataclass(frozen=True, kw_only=True)
 class Format:
-    """Version 2 adds the masks of partial blocks, and version 3 is for a complex matrix, whose
-    values have a last axis for their two parts. A file gets the lowest version that holds it.
+    """One of tilemul's file formats.
+
+    Version 2 adds the masks of partial blocks. Version 3 is for a complex matrix, whose values have
+    a last axis for the real and imaginary parts. A file gets the lowest version that can hold it.
     """
 
     name: str
     holds: str
-    """Completes "it is not …"."""
+    """What such a file holds, for the error message "it is not …"."""
     siblings: tuple[str, ...] = ()
     """The names of other formats that its reader takes too."""
     newest: int = 2
@@ -50,7 +55,7 @@ class Format:
 
     @contextmanager
     def opened(self, path: Path, framework: str, *keys: str) -> Iterator[tuple[Any, list[Any]]]:
-        """The file, and its fields under `keys`."""
+        """Checks the format and version, and yields the file and its metadata under `keys`."""
         with damage_as_error(path), safetensors.safe_open(path, framework=framework) as file:
             metadata = file.metadata() or {}
             if metadata.get("format") not in (self.name, *self.siblings):
@@ -77,7 +82,7 @@ def _saved(
     has_masks: bool,
     **fields: object,
 ) -> bytes:
-    """With the pattern and the transposition, as `_pattern_in` reads them."""
+    """Serialises `tensors` with the matrix's pattern and transposition, for `_pattern_in`."""
     pattern = matrix.pattern
     tensors = tensors | {"indptr": np.array(pattern.indptr), "indices": np.array(pattern.indices)}
     if has_masks:
@@ -115,7 +120,7 @@ def quantized_to_bytes(matrix: QuantizedMatrix) -> bytes:
 
 
 def _pattern_in(file: Any) -> tuple[Pattern, bool]:
-    """And whether the matrix is transposed."""
+    """Returns the file's pattern, and whether the matrix is transposed."""
     keys = "version", "shape", "block", "groups", "transposed"
     version, shape, block, groups, transposed = (json.loads(file.metadata()[key]) for key in keys)
     if not isinstance(transposed, bool):
@@ -143,7 +148,7 @@ def load(path: Path, *, rounds: bool) -> BlockMatrix | QuantizedMatrix:
         values = values.view(np.result_type(values.dtype, np.complex64))[..., 0]
     matrix = BlockMatrix(pattern, as_floats(values, "values", rounds=rounds), keep=keep)
     if pattern._masks.size:
-        # A conversion's own copy is known to be zero for absent elements.
+        # Copying clears the absent elements, and lets products skip their check of them.
         matrix = matrix.astype(matrix.dtype)
     if is_cut:
         matrix._mark_written(keep)

@@ -43,7 +43,7 @@ def _checked_bias(p: Pattern | None, bias: BlockMatrix | None) -> BlockMatrix | 
     if p is None:
         return bias._cut()
     check_lies_on(bias, "bias", p, "attention")
-    # The pattern says what is seen, so outside a triangle that the bias kept it adds zero.
+    # `p` decides which keys are seen, so outside its kept triangle the bias must add zero.
     return bias._with_zero_triangle()
 
 
@@ -92,26 +92,26 @@ def attention(
         k: The keys, `[B, Hk, Lk, D]`. H must be a multiple of Hk, and neighbouring query heads then
             share a key head.
         v: The values, `[B, Hk, Lk, Dv]`.
-        p: A pattern in which each query sees the keys of its row. It has no groups, or one for each
-            query head. It must cover all positions and keys, and may be larger. FlexAttention's
-            `BlockMask` works too.
+        p: A pattern with a row for each position and a column for each key. A query sees the keys
+            that exist in its row. It has no groups, or one for each query head. It must cover all
+            positions and keys, and may be larger. FlexAttention's `BlockMask` works too.
         mask: An array that broadcasts to `[B, H, Lq, Lk]`, as in PyTorch. Booleans are true where a
             query sees a key, and floats are added to the scores. It may also be a `BlockMask`.
         causal: Hides the keys after a query's position. "start" aligns the first query with the
             first key. "end" aligns the last with the last, as decoding needs. True needs `Lq == Lk`
             or a `q_offset`.
-        window: `(before, after)`. A query sees only the keys within so many tokens of its position.
-            None on either side is no limit.
+        window: `(before, after)`. A query sees only the keys from `before` tokens before its
+            position to `after` tokens after it. None on either side means no limit.
         scale: The factor for the scores. By default, `1 / sqrt(D)`.
         bias: A matrix on `p` that is added to the scaled scores. Without `p`, it must have every
             element at which a query sees a key. It cannot be combined with `mask`.
         q_offset: The position of the first query, as an integer or `[B]`.
         key_starts: The first key that counts, as an integer or `[B]`. It hides padding on the left.
         key_lengths: Where the keys end, as an integer or `[B]`. It hides padding on the right.
-        blocks: For a pattern that changes with each call, in place of `p`, `mask` and `bias`. It is
-            int32 `[B or 1, H or Hk or 1, ceil(Lq / block), n]`, as `select_blocks` returns. For
-            each block of queries it lists the blocks of keys that they see, in any order and padded
-            with -1.
+        blocks: Lists of key blocks, for a pattern that changes with each call. Use them in place of
+            `p`, `mask` and `bias`. They are int32 `[B or 1, H or Hk or 1, ceil(Lq / block), n]`, as
+            `select_blocks` returns. Each block of queries has a list of the key blocks that it
+            sees, in any order and padded with -1.
         block: The tokens in a block of `blocks`, or `(queries, keys)`.
         sequences: The boundaries of packed sequences, `[S + 1]` or `[B, S + 1]`, from 0 to Lk. No
             sequence sees another.
@@ -222,7 +222,7 @@ def attention(
         None if bias is None else bias._to_core(call),
         *(q_offsets, starts, lengths, flags, additive, by_sequence),
     )
-    # These hold any copy until the work is queued.
+    # These variables keep any copies alive until the work is queued.
     lists = None if blocks is None else read_integers(blocks, "blocks", call)
     boundaries = None if sequences is None else read_integers(sequences, "sequences", call)
     if lists is not None:

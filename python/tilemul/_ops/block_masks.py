@@ -12,7 +12,7 @@ from tilemul._pattern import Pattern
 
 _ABSENT, _PARTIAL, _WHOLE = range(3)
 _LONGEST_SIDE = 1024
-# Of one call of the mask function, whose temporaries may take eight bytes for each.
+# The most elements in one call of the mask function, whose temporaries may take eight bytes each.
 _MOST_ELEMENTS = 1 << 22
 
 
@@ -22,7 +22,7 @@ def is_block_mask(value: object) -> bool:
 
 
 def _kinds(mask: Any, grid: Sides) -> NDArray[np.uint8]:
-    """What each block is: [sequences, heads, block rows, block columns]."""
+    """Whether each block is absent, partial or whole: [sequences, heads, block rows, columns]."""
     kinds = np.full((*mask.kv_num_blocks.shape[:2], *grid), _ABSENT, np.uint8)
     for kind, counts, columns in (
         (_PARTIAL, mask.kv_num_blocks, mask.kv_indices),
@@ -40,10 +40,10 @@ def _kinds(mask: Any, grid: Sides) -> NDArray[np.uint8]:
 
 
 def _evaluate(mask: Any, places: NDArray[np.int64], block: Sides, shared: Sides) -> NDArray[Any]:
-    """The mask function on blocks: [blocks, sequences, heads, block rows, block cols].
+    """Runs the mask function on the blocks at `places`: [blocks, sequences, heads, *block].
 
-    It may tell apart the `shared` sequences and heads, which have the same lists of blocks. An axis
-    on which it does not depend has one entry.
+    `shared` counts the sequences and heads that have the same block lists. The function may still
+    differ between them. If it does not depend on one of those axes, that axis has length 1.
     """
     import torch
 
@@ -72,7 +72,7 @@ def _packed(flags: NDArray[np.bool_]) -> NDArray[np.uint8]:
 
 
 def pattern_of(mask: Any, shape: tuple[int, ...]) -> tuple[Pattern, bool]:
-    """For scores of this shape: the pattern, and whether it has groups for each sequence.
+    """Returns the pattern for scores of `shape`, and whether each sequence has its own groups.
 
     Nothing is cached, since the mask function may read tensors that change.
     """

@@ -24,8 +24,8 @@ def grouped_matmul(x: Array, w: Array, ends: Array, *, bias: Array = None) -> Ar
             QuantizedMatrix of shape `(K, N)` whose pattern has E groups. A BlockMatrix may instead
             have one pattern, and values with a leading axis of E.
         ends: `[E]` integers, the running totals of the groups' sizes. A group may be empty, and
-            rows after the last end become zero. For operands on a GPU they may be there or on the
-            host.
+            rows after the last end become zero. If the operands are on a GPU, `ends` may be on that
+            GPU or on the host.
         bias: `[E, N]`, a row to add for each expert.
 
     Returns:

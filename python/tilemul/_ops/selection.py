@@ -59,10 +59,10 @@ def select_blocks(
         block: The tokens in a block, or `(queries, keys)`.
         keep: The most blocks to keep in a list. A float is a share of the blocks that the queries
             can see, and an integer is a count.
-        threshold: Blocks with a smaller share of the attention are dropped too, so heads that look
-            at few places skip more.
-        probes: The number of probes in each block, from 1 to 16. More choose better, and take
-            longer.
+        threshold: Blocks that get less than this share of the attention are dropped too. A head
+            that attends to few places then skips more blocks.
+        probes: The number of probes in each block, from 1 to 16. More probes choose better, but
+            take longer.
         causal: Hides the keys after a query's position, as in `attention`.
         scale: The factor for the scores. By default, `1 / sqrt(D)`.
         q_offset: The position of the first query, as an integer or `[B]`.

@@ -15,7 +15,7 @@ _MIRRORED: dict[Keep, Keep] = {None: None, "lower": "upper", "upper": "lower"}
 
 
 def _turned(keep: Keep, matrix: BlockMatrix) -> Keep:
-    """A triangle of the stored pattern as one of the matrix, or the other way round."""
+    """Swaps "lower" and "upper" for a transposed matrix, whose stored triangle is the other one."""
     return _MIRRORED[keep] if matrix.is_transposed else keep
 
 

@@ -1,4 +1,4 @@
-"""What a partitioner is asked to cut."""
+"""The hypergraph that a partitioner divides into parts."""
 
 from typing import Any, NamedTuple
 

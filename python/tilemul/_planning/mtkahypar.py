@@ -12,9 +12,9 @@ from tilemul._base import _core
 from tilemul._base.arguments import import_extra
 from tilemul._planning.hypergraph import Hypergraph
 
-# Its weights, and their sums, are 32-bit.
+# Mt-KaHyPar's weights, and their sums, are 32-bit.
 _MOST_TOTAL_WEIGHT = 1 << 29
-# Its seed is global.
+# Mt-KaHyPar's seed is global.
 _lock = threading.Lock()
 
 
@@ -33,7 +33,7 @@ def _scaled(weights: NDArray[np.int64], total: float) -> NDArray[np.int64]:
 
 
 def _nets(graph: Hypergraph) -> tuple[list[list[int]], list[int]]:
-    """Those that can be cut, and their weights."""
+    """The nets that can be cut, and their weights."""
     sizes = np.diff(graph.net_starts)
     weights = _scaled(graph.net_weights, graph.net_weights.astype(float) @ sizes)
     kept = np.flatnonzero((sizes > 1) & (weights > 0))
@@ -48,7 +48,7 @@ def partition(graph: Hypergraph, parts: int, tolerance: float, seed: int) -> NDA
         return _core.rebalance(graph, parts, tolerance, np.arange(count, dtype=np.int32) % parts)
 
     weights = _scaled(graph.vertex_weights, graph.vertex_weights.sum())
-    # It refuses a vertex that outweighs a part; such a one gets a part to itself anyway.
+    # Mt-KaHyPar refuses a vertex that outweighs a part. Such a vertex fills a part either way.
     while weights.max() > (share := max(1, -(-int(weights.sum()) // parts))):
         weights = np.minimum(weights, share)
     library = load()
@@ -56,7 +56,7 @@ def partition(graph: Hypergraph, parts: int, tolerance: float, seed: int) -> NDA
         context = _initializer().context_from_preset(library.PresetType.DETERMINISTIC)
         context.logging = False
         context.set_partitioning_parameters(parts, min(tolerance, parts), library.Objective.KM1)
-        # Unlike its own limit, this one is taken from the mean before that is rounded up.
+        # Mt-KaHyPar's own limit rounds the mean weight up first. This one uses the exact mean.
         limit = max(share, int(weights.sum() * min((1 + tolerance) / parts, 1)))
         context.set_individual_target_block_weights([limit] * parts)
         library.set_seed(seed % (1 << 31))

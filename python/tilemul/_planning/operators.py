@@ -1,4 +1,4 @@
-"""The products that matrices of floats and of int8 offer alike."""
+"""The products that BlockMatrix and QuantizedMatrix share."""
 
 from typing import Any, Literal
 
@@ -10,7 +10,7 @@ from tilemul._planning.planner import plan
 
 
 class Operators:
-    """A base of BlockMatrix and QuantizedMatrix."""
+    """`bind` and `@` for BlockMatrix and QuantizedMatrix."""
 
     def _device(self) -> int | None:
         """The GPU that holds the values, if one does."""
@@ -22,7 +22,7 @@ class Operators:
         op: Literal["sparse_dense", "dense_sparse"] = "sparse_dense",
         **options: Any,
     ) -> BoundProduct:
-        """Plans a product with this matrix and packs its values: the fastest way to repeat it.
+        """Plans a product with this matrix and packs its values, for the fastest repeated calls.
 
         The values are copied, so later changes to the matrix do not reach the product.
 
@@ -47,7 +47,7 @@ class Operators:
         """
         device, transposed = self._device(), self.is_transposed
         target = "cpu" if device is None else f"cuda:{device}"
-        # The plan does the transposing, unless the caller has a word on that too.
+        # The plan does the transposing, unless the caller passes `transpose` too.
         operand = self.T if transposed and "transpose" not in options else self
         options = {"dtype": self.dtype, "transpose": transposed, "target": target, **options}
         return plan(op, self._pattern, size=size, **options).bind(operand)
@@ -62,7 +62,7 @@ class Operators:
     def __torch_function__(
         cls: Any, /, function: Any, _types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        """Its presence also keeps PyTorch's fused layers from reading this as a dense weight."""
+        """Defining this also keeps PyTorch's fused layers from reading the matrix as dense."""
         from tilemul._dispatch import torch_functions
 
         return torch_functions.call(function, args, kwargs or {})

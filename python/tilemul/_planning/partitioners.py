@@ -55,10 +55,10 @@ def partition_rows(
         p: The pattern.
         parts: The number of parts, from 1 to 65,536.
         partitioner: "auto" or "builtin" for tilemul's multilevel partitioner, or "mtkahypar", which
-            needs `tilemul[partition]`. "balanced" and "contiguous" only balance the blocks, and the
-            latter keeps the rows in order. A function of your own is called as
-            `partitioner(graph, parts, tolerance, seed)` with a `Hypergraph`, and returns the part
-            of each vertex.
+            needs `tilemul[partition]`. "balanced" and "contiguous" only balance the number of
+            blocks, and "contiguous" also keeps the rows in order. A function of your own is called
+            as `partitioner(graph, parts, tolerance, seed)` with a `Hypergraph`, and returns the
+            part of each vertex.
         tolerance: A part may hold `1 + tolerance` times the mean number of blocks. Where that
             cannot be met, the result is the best balance that was found.
         seed: The same seed gives the same partition.

@@ -1,4 +1,4 @@
-"""A plan, and a plan together with its sparse operand. Each leads to the other."""
+"""Plan and BoundProduct. They share a module because each refers to the other."""
 
 from functools import cached_property, partial
 from typing import Any, Literal, Self, cast
@@ -35,13 +35,14 @@ from tilemul._report.report import Report
 
 Op = Literal["sparse_dense", "dense_sparse", "sampled"]
 
-# For each dense operand: the axis of the sparse matrix that it shares, and which of its own it is.
+# For each dense operand, the dimension that it shares with the sparse matrix, as (axis of the
+# sparse matrix, axis of the operand).
 _SHARED_AXES = {
     "sparse_dense": {"rhs": (1, 0), "out": (0, 0)},
     "dense_sparse": {"lhs": (0, 1), "out": (1, 1)},
     "sampled": {"lhs": (0, 0), "rhs": (1, 1)},
 }
-# The defaults, known by identity: comparing whatever else a caller passes could raise.
+# The default alpha and beta. They are tested with `is`, since `==` could raise on a caller's value.
 _ONE, _ZERO = 1, 0
 
 
@@ -73,7 +74,7 @@ class Plan:
         self._triangles: dict[str, Plan] = {}
 
     def _fitted_to(self, sparse: SparseOperand) -> "Plan":
-        """A matrix that keeps a triangle has fewer elements than its pattern."""
+        """The plan to run for `sparse`. A matrix that keeps a triangle needs one for that part."""
         if (keep := sparse._shared_keep[1]) is None or sparse.pattern != self._pattern:
             return self
         found = self._triangles.get(keep)
@@ -181,9 +182,10 @@ class Plan:
             operand: "lhs", "rhs" or "out", as in `out = lhs @ rhs`.
 
         Returns:
-            The numbers of the tiles. For the sparse operand they are `[num_blocks]`, in the order
-            of its values. For a dense one they are a grid `[(groups,) rows, cols]` of blocks, which
-            is cut at the pattern's blocks on one axis and at `schedule.boundaries` on the other.
+            A tile number for each block. For the sparse operand the shape is `[num_blocks]`, in the
+            order of its values. For a dense operand it is a grid of blocks,
+            `[(groups,) rows, cols]`. That operand is cut at the pattern's blocks along one axis,
+            and at `schedule.boundaries` along the other.
 
         Raises:
             ArgumentError: `operand` is none of the three names.
@@ -289,7 +291,7 @@ class Plan:
 
 
 class BoundProduct(NotAnArray):
-    """A plan together with a packed copy of its sparse matrix: the fastest way to repeat it.
+    """A plan together with a packed copy of its sparse matrix: the fastest way to repeat a product.
 
     Make one with `BlockMatrix.bind`, `QuantizedMatrix.bind` or `Plan.bind`, and call it with the
     dense operand. Its values are constants: they get no gradient, and do not follow changes to the
@@ -311,7 +313,7 @@ class BoundProduct(NotAnArray):
     _TO_ARRAY = "call it to multiply, or use to_dense() or to_scipy() of the matrix that was bound"
 
     def __init__(self, plan: Plan, matrix: SparseOperand | QuantizedOperand) -> None:
-        """`matrix` is as it enters the product, which is how a pickle holds it."""
+        """Takes `matrix` as a pickle holds it: already transposed, if the plan transposes."""
         self._pack(plan, matrix.T if plan.transpose and matrix.is_transposed else matrix)
 
     def _pack(self, plan: Plan, operand: SparseOperand | QuantizedOperand) -> Self:
@@ -377,13 +379,13 @@ class BoundProduct(NotAnArray):
         return result
 
     def _matrix(self) -> Any:
-        """The unpacked matrix, as it enters the product."""
+        """Unpacks the matrix. It comes back transposed if the product uses the transpose."""
         if self._is_int8:
             return QuantizedOperand._result_type._of(self._core.quantized(), self._plan.pattern)
         core = self._core.matrix()
         if self._plan.target.device is None:
             return SparseOperand._result_type._from_core(core)
-        # These values have only DLPack, and so suit the operands of any library.
+        # These values belong to no library, and support only DLPack, so they work with any operand.
         matrix = SparseOperand._result_type(self._plan.pattern, core.own_values())
         return matrix.T if core.transposed else matrix
 
@@ -409,7 +411,7 @@ class BoundProduct(NotAnArray):
 
     @cached_property
     def _operator(self) -> Any:
-        """Unpacked on first need, for what the plan itself cannot compute."""
+        """The operator as an unpacked matrix, for products that the plan cannot compute."""
         matrix = self._matrix()
         return matrix.T if self._plan.op == "dense_sparse" else matrix
 

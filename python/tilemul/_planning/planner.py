@@ -43,7 +43,7 @@ class PlanCache:
         if arguments.integer(n, "n") < 1:
             raise ArgumentError(f"the cache's capacity is {n}; it must be at least 1")
         self._core = _core.PlanCache(n)
-        # So that a hit gives the very object that the caller already has.
+        # Lets a hit return the same Plan object that the caller already has.
         self._handed_out: weakref.WeakValueDictionary[int, Plan] = weakref.WeakValueDictionary()
 
     @property
@@ -116,26 +116,27 @@ def plan(
         transpose: Whether the plan takes `w` and multiplies by `w.T`, without a transposed copy.
         out_dtype: The type of the result. By default, that of the operands. For "int8", float32.
         partial_dtype: The type that stores partial sums, where several tiles share a row. By
-            default, the type of the sums. For float16 or bfloat16 operands their own type takes
-            half the memory, and rounds more.
+            default, the type of the sums. For float16 or bfloat16 operands, choosing their type
+            halves that memory, but rounds more.
         keep: For a sampled product, "lower" or "upper" computes only that triangle.
         target: The machine: "cpu", "cuda", "cuda:1" and so on, "ipu-mk1", "ipu-mk2" or a `Target`.
         method: How to divide the work: "rows", "strip", "stripv0", "block", "block-naive",
             "block-group2" or "static". "auto" is "rows" on a CPU or a GPU. On a modelled chip it
             takes the method with the lowest estimated time that fits in memory.
-        partitioner: How "strip", "stripv0" and "block" group work that shares inputs. It takes the
-            names and functions that `partition_rows` does.
+        partitioner: How to group work that shares inputs, for "strip", "stripv0", "block", "rows"
+            on a GPU, and `effort="measure"`. It takes the names and functions that `partition_rows`
+            does.
         passes: The number of slices that run one after another, to need less memory. "auto" takes
             the fewest that fit.
         grain: The free dimension is cut only at multiples of this. By default, 16.
         seed: The partitioner's seed. The same seed gives the same plan.
-        cache: A cache to look the plan up in, and to keep it in.
+        cache: A `PlanCache` that is searched first, and that keeps a new plan.
         memory_cycle_ratio: What "block" balances, from 0 for only work to 1 for only memory.
         tasks_per_tile: How many tasks "rows", "block" and "block-naive" aim to give each tile.
         memory_share: For "static", the share of a tile's memory that copies and partial sums may
             take.
-        bands: For "static", how many bands the columns are cut into. By default it searches for the
-            best. On a GPU it also applies to "rows".
+        bands: For "static", how many bands the columns are cut into. For "rows" on a GPU, how many
+            bands the block rows are cut into. By default the method searches for the best.
         size_split: For "static", how many pieces the free dimension is cut into. By default it
             searches for the best.
         permute: For "static", whether nearly empty rows and columns may move to the end.

@@ -1,4 +1,4 @@
-"""A report's tiles, counted into buckets: what the terminal, notebooks and plots all draw."""
+"""Counts a report's tiles into the buckets that the terminal, notebooks and plots all draw."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ _COUNTS = {
     "tasks": Kind("tasks", "T", "#7a828a"),
 }
 _BOTH_PHASES = {"lhs": _LHS, "rhs": _RHS, "out": _OUT, "partials": _PARTIALS}
-# A copy has the small letter and the pale colour of its original.
+# A copy has its original's letter in lower case, and a paler shade of its colour.
 _MULTIPLY = _BOTH_PHASES | {
     "lhs_copies": Kind("lhs copies", "l", "#9cc5e8"),
     "rhs_copies": Kind("rhs copies", "r", "#f5c18f"),
@@ -38,19 +38,19 @@ class Bucket(NamedTuple):
     label: str
     tiles: int
     totals: list[int]
-    """Over those tiles, for each kind."""
+    """For each kind, the sum over the bucket's tiles."""
 
 
 @dataclass(frozen=True)
 class Histogram:
-    """A bar is as long as its bucket has tiles, and is divided as their total is among kinds."""
+    """A bar's length is its bucket's number of tiles. Its parts show each kind's share."""
 
     title: str
     kinds: list[Kind]
     buckets: list[Bucket]
 
     def bars(self) -> list[list[float]]:
-        """For each bucket, the length in tiles of each kind."""
+        """For each bucket, the length of each kind's part of the bar, in tiles."""
         return [
             [bucket.tiles * total / (sum(bucket.totals) or 1) for total in bucket.totals]
             for bucket in self.buckets

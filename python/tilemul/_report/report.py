@@ -1,4 +1,4 @@
-"""What a plan asks of each tile."""
+"""The work and memory that a plan gives each tile."""
 
 import copy
 from dataclasses import dataclass, fields
@@ -71,8 +71,9 @@ class Report:
 
     `work` counts multiply-adds, and `tasks` counts tasks. `blocks`, `lhs_blocks`, `rhs_blocks` and
     `out_blocks` count the blocks that the tile holds, and `lhs`, `rhs` and `out` are their bytes.
-    `partials`, `lhs_copies`, `rhs_copies` and `partial_copies` are the further bytes in its fullest
-    pass. `multiply_bytes` and `reduce_bytes` are its totals in those two phases.
+    `partials`, `lhs_copies`, `rhs_copies` and `partial_copies` are the extra bytes that the tile
+    needs in its fullest pass. `multiply_bytes` and `reduce_bytes` are its total bytes while it
+    multiplies, and while it reduces partial sums.
     """
 
     @classmethod

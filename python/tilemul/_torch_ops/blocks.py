@@ -1,4 +1,4 @@
-"""Values to and from dense tensors and other patterns, on their own device."""
+"""Moves values between patterns and dense tensors, with PyTorch operations on their own device."""
 
 from typing import NamedTuple, cast
 
@@ -10,7 +10,7 @@ from tilemul._torch_ops.indices import NO_GROUPS, Indices, indptr_length
 
 
 class Coordinates(NamedTuple):
-    """Of each stored element; they broadcast to [blocks, block rows, block cols]."""
+    """The position of each stored element. The fields broadcast to [blocks, *block]."""
 
     groups: Tensor
     rows: Tensor
@@ -32,7 +32,7 @@ def _has_masks(pattern: Indices) -> bool:
 
 
 def _masks(pattern: Indices, device: torch.device) -> Tensor:
-    """Booleans [blocks, block rows, block cols]."""
+    """Whether each stored element is in its block's mask, as booleans [blocks, *block]."""
     count, (height, width) = pattern.indices.shape[0], pattern.layout[2:4]
     octets = pattern.indptr[indptr_length(pattern.layout) :].to(device, copy=True).view(torch.uint8)
     places = torch.arange(8, dtype=torch.uint8, device=device)
@@ -66,7 +66,7 @@ def gather_blocks(dense: Tensor, pattern: Indices) -> Tensor:
 
 
 def gather_factors(dense: Tensor, values: Tensor, pattern: Indices, transposed: bool) -> Tensor:
-    """The same for a tensor that broadcasts to one matrix, in its common type with `values`."""
+    """Like `gather_blocks`, but broadcasts `dense` to one matrix, and promotes it with `values`."""
     rows, cols, _, _, groups = pattern.layout
     factors = dense.to(values.device, torch.result_type(values, dense))
     stored = factors.expand(cols, rows).mT if transposed else factors.expand(rows, cols)
@@ -74,7 +74,10 @@ def gather_factors(dense: Tensor, values: Tensor, pattern: Indices, transposed: 
 
 
 def gather_diagonal(diagonal: Tensor, pattern: Indices, offset: int) -> Tensor:
-    """The same for a matrix with only the elements (i, i + offset), [..., (groups,) length]."""
+    """Like `gather_blocks`, for a matrix whose only elements are those at (i, i + offset).
+
+    `diagonal` holds them, as [..., (groups,) length].
+    """
     groups, rows, cols, is_present = coordinates(pattern, diagonal.device)
     diagonal = torch.nn.functional.pad(diagonal, (0, 1))
     stacked = diagonal.unsqueeze(-2) if pattern.layout[4] == NO_GROUPS else diagonal
@@ -83,7 +86,7 @@ def gather_diagonal(diagonal: Tensor, pattern: Indices, offset: int) -> Tensor:
 
 
 def scatter_blocks(values: Tensor, pattern: Indices) -> Tensor:
-    """The dense matrix of one set of values without groups."""
+    """The dense matrix that `values` stand for. Groups and batches are not supported."""
     rows, cols, height, width, _ = pattern.layout
     if _has_masks(pattern):
         values = values.where(_masks(pattern, values.device), 0)
@@ -93,7 +96,7 @@ def scatter_blocks(values: Tensor, pattern: Indices) -> Tensor:
 
 
 def without_absent(values: Tensor, pattern: Indices) -> Tensor:
-    """With zeros in absent elements, and in the padding of edge blocks."""
+    """Returns `values` with zeros in absent elements, and in the padding of edge blocks."""
     rows, cols, height, width, _ = pattern.layout
     if rows % height == cols % width == 0 and not _has_masks(pattern):
         return values
@@ -101,7 +104,7 @@ def without_absent(values: Tensor, pattern: Indices) -> Tensor:
 
 
 def move_blocks(values: Tensor, old: Indices, new: Indices) -> Tensor:
-    """The values on another pattern of the same layout. New elements are zero."""
+    """Moves values to another pattern of the same shape and block. New elements are zero."""
     places = (_rows_and_cols(each, each.indices.device) for each in (old, new))
     old_keys, new_keys = ((rows << 32 | cols).numpy() for rows, cols in places)
     _, *numbers = np.intersect1d(old_keys, new_keys, assume_unique=True, return_indices=True)

@@ -1,4 +1,4 @@
-"""A plain product that goes past PyTorch's dispatcher, which costs more than a small layer."""
+"""A plain product that bypasses PyTorch's dispatcher, which takes longer than a small layer."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ _tensors = _core.Tensors(FLOATS, torch.strided)
 
 
 class _Product(torch.autograd.Function):
-    """Gives a result the operator's gradients."""
+    """Attaches the gradients of the matmul operator to a result that is already computed."""
 
     @staticmethod
     def forward(ctx: Any, dense: Tensor, values: Tensor, bias: Tensor | None, others: Any) -> Any:
@@ -32,7 +32,7 @@ class _Product(torch.autograd.Function):
 def plain_matmul(
     dense: Any, values: Any, bias: Any, pattern: Any, transposed: bool, sparse_first: bool
 ) -> Tensor | None:
-    """The operator's result without scale or activation, or None if the operator must run."""
+    """Multiplies without scale or activation. Returns None if the call needs the full operator."""
     if (
         torch.compiler.is_compiling()
         or type(dense) not in DATA

@@ -1,4 +1,4 @@
-"""From what callers give tilemul's functions to the operators' arguments. It can all be traced."""
+"""Converts the public functions' arguments to those of the operators. All of it can be traced."""
 
 import warnings
 from typing import Any
@@ -27,7 +27,7 @@ def _constant(value: Array, argument: str) -> Any:
     if (device := device_of(value)) is not None:
         if min(cuda_call(value, device).read(value, argument).core.strides, default=0) < 0:
             raise ArgumentError(f"{argument} has a negative stride, which no tensor can; copy it")
-        # Its library may reuse the memory once this call returns, before the stream has read it.
+        # The array's library may reuse the memory once this returns, before the stream has read it.
         copy = to_tensor(value).clone()
         synchronize(device, torch.cuda.current_stream(device).cuda_stream)
         return copy
@@ -49,7 +49,10 @@ def wrong_device(name: str, tensor: Tensor) -> str:
 
 
 def tensors(operands: dict[str, Array]) -> list[Any]:
-    """All on the CPU, all on one GPU, or all without data. None stays None."""
+    """Converts the operands to tensors, and leaves None as it is.
+
+    They must be all on the CPU, all on one GPU, or all on the meta device.
+    """
     found = [
         each if each is None or isinstance(each, Tensor) else _constant(each, name)
         for name, each in operands.items()
@@ -105,7 +108,10 @@ def matmul(
     out_dtype: DTypeLike,
     computed: Array = None,
 ) -> Any:
-    """A result that a plan has `computed` only gets the operator's gradients."""
+    """Runs the operator.
+
+    If a plan has already `computed` the result, it only attaches gradients.
+    """
     dense, values, bias = tensors({"the dense operand": dense, "values": values, "bias": bias})
     inputs = (
         *(dense, values, _as_floats(bias, "bias"), *pattern, transposed, sparse_first),
@@ -149,7 +155,7 @@ def _positions(value: Any, argument: str) -> Tensor | None:
     if value is None or isinstance(value, Tensor):
         if value is not None and not (value.is_cpu or value.is_cuda):
             raise ArgumentError(wrong_device(argument, value))
-        # The host checks them, and cuts the work by them.
+        # The host checks positions, and uses them to divide the work.
         return None if value is None else value.cpu()
     if not torch.compiler.is_compiling():
         value = position_array(value, argument).copy()
@@ -159,7 +165,7 @@ def _positions(value: Any, argument: str) -> Tensor | None:
 
 
 def _flags(mask: Array, q: Tensor) -> Any:
-    """The host reads them."""
+    """Moves a boolean mask to the host, where the core reads it."""
     if isinstance(mask, Tensor):
         tensors({"q": q, "mask": mask} if mask.is_meta else {"mask": mask})
         return mask if mask.is_meta else mask.cpu()
@@ -169,7 +175,7 @@ def _flags(mask: Array, q: Tensor) -> Any:
 
 
 def _integers(value: Array, argument: str, q: Tensor) -> Tensor | None:
-    """As int32, on the device of q."""
+    """Converts `value` to an int32 tensor on the device of `q`."""
     if value is None:
         return None
     if not isinstance(value, Tensor):
@@ -180,7 +186,7 @@ def _integers(value: Array, argument: str, q: Tensor) -> Tensor | None:
     if value.dtype != torch.int32:
         if value.is_floating_point() or value.is_complex() or value.dtype == torch.bool:
             raise DTypeError(f"{argument} has dtype {value.dtype}; expected integers")
-        # What is out of range must stay so.
+        # Clamped, so that a number that is out of range cannot wrap around into it.
         value = value.long().clamp(-(2**31), 2**31 - 1).int()
     on_device: Tensor = value.to(q.device)
     return on_device
@@ -209,7 +215,10 @@ def attention(
     needs_lse: bool = False,
     by_tokens: bool = False,
 ) -> tuple[Tensor, Any]:
-    """The output, which `by_tokens` is [B, Lq, H, Dv]; and the log-sum-exp, if that is needed."""
+    """Returns the output, and the log-sum-exp, which may be None unless `needs_lse` is set.
+
+    With `by_tokens`, the output is [B, Lq, H, Dv].
+    """
     is_direct = not needs_lse and are_plain(q, k, v, bias, mask)
     if not is_direct:
         has_flags = mask is not None and is_boolean(mask)

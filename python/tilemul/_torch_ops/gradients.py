@@ -37,13 +37,13 @@ class _Adopted(torch.autograd.Function):
 def adopt(
     result: Any, inputs: tuple[Any, ...], save: Callable[..., None], rule: Callable[..., Gradients]
 ) -> Tensor:
-    """A result that the core computed outside autograd, with the gradients of this rule."""
+    """Puts a result that the core computed into autograd's graph, with `rule` as its backward."""
     output: Tensor = _Adopted.apply(*inputs, (result, save, rule))
     return output
 
 
 def adopt_linear(result: Any, source: Tensor, transpose: Callable[[Tensor], Tensor]) -> Tensor:
-    """The same for a linear function of `source`, whose gradient is its transpose."""
+    """Like `adopt`, for a linear function of `source`. `transpose` computes its gradient."""
     return adopt(result, (source,), lambda *_: None, lambda _, grad: (transpose(grad),))
 
 
@@ -122,7 +122,7 @@ def save_sampled(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 def _is_kept(ctx: Any, like: Tensor, keep: str) -> Tensor:
-    """False in the padding, and outside the triangle. It needs no indices on the device."""
+    """Whether each value is in the triangle and not padding. It needs no indices on the device."""
     rows, cols = ctx.sparse[2][:2]
     ones: Tensor = ops.sampled_matmul(
         like.new_ones(rows, 1), like.new_ones(1, cols), *ctx.sparse, keep
@@ -140,7 +140,7 @@ def sampled_backward(ctx: Any, grad: Tensor) -> Gradients:
         found: Tensor = ops.matmul(
             other.mT, grad, None, *ctx.sparse, False, sparse_first, ctx.alpha
         )
-        # A summed batch leaves the gradient without the axes that only the operand has.
+        # After `sum_batch`, the gradient lacks any leading axes that only this operand has.
         return found.expand(torch.broadcast_shapes(found.shape, operand.shape)).sum_to_size(
             operand.shape
         )
@@ -183,7 +183,7 @@ def _softmax_grad_backward(ctx: Any, grad: Tensor) -> Gradients:
 
 
 def _save_attention(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    # Tensors are saved, so that a change in place is noticed; but not a pattern's indices.
+    # Saving the tensors lets autograd notice a change in place. The pattern's indices are left out.
     ctx.places = [i for i, x in enumerate(inputs) if isinstance(x, Tensor) and i not in (4, 5)]
     ctx.arguments = [None if i in ctx.places else x for i, x in enumerate(inputs)]
     ctx.save_for_backward(*output, *(inputs[i] for i in ctx.places))

@@ -1,4 +1,4 @@
-"""The operators of the grouped product, whose gradients are made of each other."""
+"""The grouped product and its weight gradient as operators. Each serves in the other's backward."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -107,7 +107,7 @@ def _backward(ctx: Any, grad: Tensor) -> Gradients:
             *((grad, x) if ctx.transposed else (x, grad)), ends, *ctx.sparse
         )
     elif of_w and w.stride(1) == 1:
-        # In the layout of the parameter behind `w`, which autograd would otherwise copy it to.
+        # In the memory layout of the parameter behind `w`, or autograd would copy the gradient.
         d_w = ops.grouped_matmul_grad(grad, x, ends, *_DENSE).mT
     elif of_w:
         d_w = ops.grouped_matmul_grad(x, grad, ends, *_DENSE)
@@ -162,7 +162,7 @@ def grouped_matmul(
     """`w` is dense, or the values on `pattern`."""
     sparse = _DENSE if pattern is None else pattern
     if are_plain(x, w, ends, bias):
-        # Streamed weights evict the dispatcher from the caches, so it would slow decoding.
+        # Reading the weights evicts the dispatcher from the caches, so it would slow decoding.
         return compat.never_traced(
             _grouped_matmul, x, w, ends, _as_floats(bias, "bias"), *sparse, transposed
         )
@@ -175,7 +175,7 @@ def grouped_matmul(
 def track_int8(
     result: Array, x: Array, ends: Array, bias: Array, times_transpose: Callable[..., Tensor]
 ) -> Tensor:
-    """Puts a result into autograd's graph. A gradient passes straight through the rounding."""
+    """Puts an int8 product into autograd's graph. Gradients treat the rounding as the identity."""
 
     def save(ctx: Any, inputs: tuple[Any, ...], _output: Tensor) -> None:
         ctx.save_for_backward(inputs[2])

@@ -17,20 +17,20 @@ NO_GROUPS = -1
 
 class Indices(NamedTuple):
     indptr: Tensor
-    """Followed by the words of the masks, if any block is partial."""
+    """The pattern's `indptr`, followed by its masks as 64-bit words if any block is partial."""
     indices: Tensor
     layout: Sequence[int]
-    """Rows and columns of the matrix and of a block, and the groups or NO_GROUPS."""
+    """(rows, cols, block height, block width, groups or NO_GROUPS)."""
 
 
 def indptr_length(layout: Sequence[int]) -> int:
-    """Without the masks."""
+    """The length of `indptr` without the masks that may follow it."""
     rows, _, height, _, groups = layout
     return (1 if groups == NO_GROUPS else groups) * ((rows + height - 1) // height) + 1
 
 
 class _Known(NamedTuple):
-    """What an `indices` tensor last stood for. Nothing here may keep that tensor alive."""
+    """The pattern that an `indices` tensor last described. No field may keep that tensor alive."""
 
     layout: tuple[int, ...]
     pattern: _core.Pattern
@@ -38,7 +38,7 @@ class _Known(NamedTuple):
 
 
 _tensors: weakref.WeakKeyDictionary[_core.Pattern, Indices] = weakref.WeakKeyDictionary()
-# By the id of the `indices` tensor.
+# The key is the id of the `indices` tensor.
 _patterns: dict[int, _Known] = {}
 
 
@@ -49,27 +49,28 @@ def _remember(indices: Tensor, known: _Known) -> None:
 
 
 def _new_indices(pattern: _core.Pattern) -> Indices:
-    """Copies, so that nothing that writes to them can reach the pattern."""
+    """Copies the index arrays, so that a write to the tensors cannot change the pattern."""
     groups = NO_GROUPS if pattern.groups is None else pattern.groups
     layout = (*pattern.shape, *pattern.block, groups)
-    # Real tensors that autograd may keep, even if this is first called in a trace or for inference.
+    # Autograd may keep these, so they must be ordinary tensors even in a trace or inference mode.
     with torch.inference_mode(False), compat.disable_dispatch_modes():
         indptr = torch.from_numpy(np.concatenate([pattern.indptr, pattern.masks.view(np.int64)]))
         indices = torch.from_numpy(pattern.indices.copy())
-    # A second handle, since this one must be free to die before the tensors.
+    # A second handle, since holding `pattern` itself would keep its entry in `_tensors` alive.
     _remember(indices, _Known(layout, _core.Pattern(pattern), indptr))
     return Indices(indptr, indices, layout)
 
 
 def indices_of(pattern: _core.Pattern) -> Indices:
-    """The same tensors for as long as the pattern lives."""
+    """Returns the pattern's index tensors, which are the same for as long as the pattern lives."""
     return _tensors.get(pattern) or _tensors.setdefault(pattern, _new_indices(pattern))
 
 
 def pattern_of(indptr: Tensor, indices: Tensor, layout: Sequence[int]) -> _core.Pattern:
-    """The contents are compared on every call, since a tensor can change without a trace.
+    """Returns the pattern that the index tensors describe.
 
-    Only a pattern's own tensors are trusted, which no caller has.
+    A tensor can change unnoticed, so its contents are compared with the cached pattern on every
+    call. Only the tensors from `indices_of` skip that check, since no user holds them.
     """
     layout = tuple(layout)
     known = _patterns.get(id(indices))
@@ -79,7 +80,7 @@ def pattern_of(indptr: Tensor, indices: Tensor, layout: Sequence[int]) -> _core.
         return known.pattern
     rows, cols, height, width, groups = layout
     words = index_array(indptr.cpu().numpy(), np.int64, "indptr")
-    # A block that no pattern can have gets its own error below.
+    # An impossible block gets its own error below.
     length = indptr_length(layout) if height > 0 else 0
     starts, masks = words[:length], words[length:].view(np.uint64)
     columns = index_array(indices.cpu().numpy(), np.int32, "indices")

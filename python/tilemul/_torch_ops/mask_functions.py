@@ -1,4 +1,4 @@
-"""Runs FlexAttention's mask functions, which are written for one element, on many."""
+"""Runs FlexAttention's mask functions, which are written for one element, on whole grids."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,9 +9,10 @@ from torch.overrides import TorchFunctionMode
 
 
 class _IndexWithTensors(TorchFunctionMode):
-    """`document[i]` would turn a single index into a Python integer, which vmap refuses.
+    """Keeps `document[i]` from turning its index into a Python integer, which vmap refuses.
 
-    The mode of FlexAttention's own `create_mask` takes milliseconds for each such lookup.
+    FlexAttention's `create_mask` has a mode for this too, but that takes milliseconds for each
+    lookup.
     """
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -25,7 +26,7 @@ class _IndexWithTensors(TorchFunctionMode):
 
 
 def on_grids(function: Callable[..., Tensor], *axes: Tensor) -> Tensor:
-    """With axes [n, a], [n, b] and so on: the function on each of n grids, [n, a, b, ...]."""
+    """Evaluates `function` on n grids. Axes of [n, a], [n, b] and so on give [n, a, b, ...]."""
     for axis in reversed(range(len(axes))):
         function = torch.vmap(function, tuple(0 if i == axis else None for i in range(len(axes))))
     with torch.no_grad(), _IndexWithTensors():

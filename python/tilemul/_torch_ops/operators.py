@@ -26,7 +26,7 @@ _HOST = -1
 
 _library = torch.library.Library("tilemul", "DEF")
 _TAGS = [torch.Tag.pt2_compliant_tag]
-# Indices and positions are read on the host, which the compiler's own graphs would not repeat.
+# The operators read indices and positions on the host, which the replay of a CUDA graph would skip.
 if hasattr(torch.Tag, "cudagraph_unsafe"):
     _TAGS.append(torch.Tag.cudagraph_unsafe)
 _PATTERN = "Tensor indptr, Tensor indices, SymInt[] layout"
@@ -44,7 +44,7 @@ KERNELS: dict[str, Callable[..., Any]] = {}
 
 
 def are_plain(*operands: Any) -> bool:
-    """Whether they are data on the CPU, and nothing needs to see what is computed from them."""
+    """Whether all are ordinary CPU tensors, and neither autograd nor any mode must see the call."""
     if torch.compiler.is_compiling():
         return False
     records = torch.is_grad_enabled()
@@ -62,18 +62,18 @@ def are_plain(*operands: Any) -> bool:
 
 
 def _view(tensor: Tensor, argument: str = "out") -> NumPyArray | _core.CudaView:
-    """The caller keeps the tensor alive."""
+    """The core's view of a tensor, which the caller must keep alive."""
     if (name := _NAMES.get(tensor.dtype)) is None:
         raise wrong_dtype(argument, tensor.dtype)
     if argument != "out":
         check_storage(tensor, argument)
     if tensor.is_cuda:
-        # A call runs on the stream of its output, and asking for one takes microseconds.
+        # Looking up a stream takes microseconds, and a call only uses that of its output.
         stream = torch.cuda.current_stream(tensor.device).cuda_stream if argument == "out" else 0
         return tensor_view(tensor, stream)
     if (address := tensor.data_ptr()) % tensor.itemsize == 0:
         return _core.CudaView(address, name, tensor.shape, tensor.stride(), _HOST, 0)
-    # A checkpoint's tensors may lie at any byte of its file. This array keeps the copy alive.
+    # A checkpoint's tensors may be misaligned. The returned array keeps the aligned copy alive.
     return cast(tuple[NumPyArray, bool], _core.from_dlpack(to_dlpack(tensor.clone())))[0]
 
 
@@ -282,7 +282,7 @@ def _attention(*arguments: Any) -> tuple[Tensor, Tensor]:
 
 
 def attend_directly(by_tokens: bool, *arguments: Any) -> Tensor:
-    """The operator's first result, without the dispatcher, which costs more than a short call."""
+    """Computes attention's output without the dispatcher, which takes longer than a short call."""
     attention, (q, k, v) = _checked_attention(*arguments)
     like = arguments[0]
     batch, heads, tokens, _ = like.shape
@@ -321,11 +321,11 @@ def _attention_grad(
 
 
 def _autocasting(name: str, operands: int, device: str) -> Callable[..., Any]:
-    """The first `operands` take autocast's type, as those of PyTorch's own products do."""
+    """Makes a kernel that casts the first `operands` to autocast's type, as PyTorch's own do."""
 
     def cast_and_run(*arguments: Any) -> Any:
         dtype = torch.get_autocast_dtype(device)
-        # The indices are on the CPU, and bring its autocast to operands that are not.
+        # The indices are on the CPU, so CPU autocast comes here even for operands on a GPU.
         cast = [
             each.to(dtype) if each.dtype in FLOATS[1:] and each.device.type == device else each
             for each in arguments[:operands]
