@@ -237,9 +237,12 @@ races: .venv/group-build
 	OMP_TOOL_LIBRARIES=$$(clang++-22 -print-file-name=libarcher.so) \
 	  TSAN_OPTIONS=ignore_noninstrumented_modules=1:halt_on_error=1 build/races/tests/cpp/thread_tests
 
+# Configured as for sanitize-all, so that the two share their objects.
 FUZZ_SECONDS := 600
 fuzz: .venv/group-build
-	$(call cpp_tests,sanitize,-DTILEMUL_FUZZ_LIMIT=-max_total_time=$(FUZZ_SECONDS),-R ^fuzz)
+	$(BIN)/cmake --preset sanitize -DTILEMUL_SANITIZE_ALL_KERNELS=ON -DTILEMUL_FUZZ_LIMIT=-max_total_time=$(FUZZ_SECONDS)
+	$(BIN)/cmake --build build/sanitize --target fuzz_readers fuzz_seeds
+	$(call ctest,sanitize,-R ^fuzz)
 
 coverage: module .venv/group-test .venv/group-torch .venv/group-coverage
 	[ ! -d build/coverage ] || find build/coverage \( -name '*.gcda' -o -name 'python*' -type f \) -delete

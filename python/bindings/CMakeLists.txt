@@ -14,8 +14,8 @@ add_custom_command(TARGET _core POST_BUILD
 install(TARGETS _core LIBRARY DESTINATION tilemul COMPONENT python)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/_core.pyi DESTINATION tilemul COMPONENT python)
 
-# Under its own name, which auditwheel would change: a process then loads ours or PyTorch's, and
-# both run on the same threads.
+# The copy keeps the name libgomp.so.1, which auditwheel would change. A process then loads either
+# this copy or PyTorch's, and both run on the same threads.
 if(TILEMUL_CARRY_LIBGOMP)
   execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libgomp.so.1
     OUTPUT_VARIABLE libgomp OUTPUT_STRIP_TRAILING_WHITESPACE)

@@ -101,7 +101,7 @@ void read_safetensors(std::string_view bytes) {
     } catch (const FileError&) {
       continue;
     }
-    require(matrix->astype(DType::float64).shape() == matrix->shape());
+    require(matrix->astype(DType::complex128).shape() == matrix->shape());
   }
 }
 

@@ -22,6 +22,8 @@ void write_seeds(const std::filesystem::path& folder, const std::filesystem::pat
         "matrix coordinate integer skew-symmetric\n3 3 1\n\n+2\t1 -7\n",
         "matrix array real hermitian\n2 2\n1e-999\nnan\n3\n",
         "matrix array unsigned-integer skew-symmetric\n3 3\n1\n0\n3\n",
+        "matrix coordinate complex hermitian\n3 3 2\n1 1 2 0\n3 2 -1.5 1e-3\n",
+        "matrix array complex general\n2 1\n1 -inf\n0 2D0\n",
         "vector coordinate double general\n70 2\n1 1e308\n65 2\n"}) {
     add("mtx", concat("%%MatrixMarket ", rest));
   }
@@ -30,10 +32,12 @@ void write_seeds(const std::filesystem::path& folder, const std::filesystem::pat
       "\xef\xbb\xbf"
       "3,70,2\r\n0 0 2 2\r\n69 69");
   add("mask", "2 3\n1 0 1\n0 -7 0\n");
-  for (const char* name : {"matrix-v1", "matrix-v2", "quantized-v2"})
+  for (const char* name : {"matrix-v1", "matrix-v2", "matrix-v3", "quantized-v2"})
     add("safetensors", contents_of(saved / concat(name, ".safetensors")));
-  for (const Op op : {Op::sparse_dense, Op::dense_sparse})
-    add("plan", Plan({op, Pattern::random({9, 70}, {4, 6}, 0.8), 32, DType::int8}).to_bytes());
+  for (const Op op : {Op::sparse_dense, Op::dense_sparse}) {
+    for (const DType dtype : {DType::int8, DType::complex64})
+      add("plan", Plan({op, Pattern::random({9, 70}, {4, 6}, 0.8), 32, dtype}).to_bytes());
+  }
 
   constexpr std::array<Shape, 4> kBlocks{{{1, 1}, {3, 3}, {4, 2}, {16, 16}}};
   constexpr std::array kTypes{DType::float32, DType::bfloat16, DType::float64};

@@ -66,6 +66,13 @@ def test_a_transposed_matrix_with_groups_is_kept(tilemul):
         assert "groups" in tilemul("convert", "a.safetensors", "-o", name, status=1)
 
 
+def test_the_limit_on_dense_output_counts_all_groups(tilemul):
+    mask = np.zeros((64, 1, 1), bool)
+    pattern = tm.Pattern.from_mask(mask, 1024)
+    tm.write("a.safetensors", tm.BlockMatrix(pattern, np.zeros((0, 1024, 1024))))
+    assert "dense 64x1024x1024" in tilemul("convert", "a.safetensors", "-o", "b.npy", status=1)
+
+
 def test_int8_is_rounded_once(tilemul, dense):
     assert "int8" in tilemul("convert", "a.mtx", "-o", "b.safetensors", "--dtype", "int8")
     assert "int8" in tilemul("convert", "b.safetensors", "-o", "c.safetensors")

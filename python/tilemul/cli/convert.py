@@ -1,13 +1,13 @@
 """`tilemul convert`."""
 
+import math
 from pathlib import Path
 from typing import Annotated
 
-import numpy as np
 import typer
 
 import tilemul as tm
-from tilemul._base import dtypes
+from tilemul._base import _core, dtypes
 from tilemul._base.arguments import Sides
 from tilemul._base.storage import naming, printable
 from tilemul._io import files, numpy_files
@@ -16,31 +16,26 @@ from tilemul.cli.console import progress, say, times
 from tilemul.cli.options import BlockOption, parse_block
 
 
-def _read(path: Path, block: Sides | None, dtype: str | None) -> tm.BlockMatrix:
+def _read(
+    path: Path, block: Sides | None, dtype: str | None, *, may_stay_int8: bool
+) -> tm.BlockMatrix | tm.QuantizedMatrix:
+    if may_stay_int8 and files.extension_of(path) == ".safetensors":
+        # An int8 file that needs no new blocks comes back as it is, and is not rounded again.
+        return tm.read(path, block or "auto")
     is_array = tables.holds_array(path, may_be_mask=block is not None)
-    if is_array and tables.has_extension(path):
-        return tables.read_matrix(path, block, dtype, None)
-    return files.read_floats(path, block or "auto", dtype)
+    return tables.read_matrix(path, block, dtype, is_array=is_array)
 
 
-def _read_int8(path: Path, block: Sides | None) -> tm.QuantizedMatrix | None:
-    """An int8 file that needs no new blocks, and so no second rounding."""
-    if files.extension_of(path) != ".safetensors":
-        return None
-    stored = tm.read(path, block or "auto")
-    return stored if isinstance(stored, tm.QuantizedMatrix) else None
-
-
-def _ones(matrix: tm.BlockMatrix) -> tm.BlockMatrix:
-    pattern = matrix._present
-    ones = tm.BlockMatrix(pattern, np.ones((pattern.num_blocks, *pattern.block), np.float32))
+def _ones(matrix: tm.BlockMatrix, dtype: str) -> tm.BlockMatrix:
+    ones = tm.BlockMatrix._from_core(_core.Matrix.ones(matrix._present._core)).astype(dtype)
     return ones.T if matrix.is_transposed else ones
 
 
 def _write(path: Path, extension: str | None, matrix: tm.BlockMatrix, *, is_bsr: bool) -> None:
     is_single = matrix.pattern.groups is None and matrix.values.ndim == 3
     if extension in (None, ".npy"):
-        guards.check_dense(printable(path), matrix.shape, matrix.pattern.nnz)
+        entries = math.prod(matrix.values.shape[:-3]) * matrix.pattern.nnz
+        guards.check_densifying(printable(path), matrix, entries)
     if extension is None:
         tables.write(path, matrix.to_dense())
     elif extension == ".npz" and is_single and not is_bsr:
@@ -76,15 +71,13 @@ def convert(
     floats = None if dtype == "int8" else dtypes.optional_name(dtype, "--dtype")
     may_stay_int8 = extension == ".safetensors" and floats is None and not pattern
     with progress("Converting"):
-        if may_stay_int8 and (stored := _read_int8(source, sides)) is not None:
-            tm.write(output, stored)
-            shape, kind = stored.shape, "int8"
+        matrix = _read(source, sides, floats, may_stay_int8=may_stay_int8)
+        if isinstance(matrix, tm.BlockMatrix):
+            matrix = _ones(matrix, floats or "float32") if pattern else matrix
+            matrix = matrix.quantize() if dtype == "int8" else matrix
+        if isinstance(matrix, tm.BlockMatrix):
+            _write(output, extension, matrix, is_bsr=sides is not None)
         else:
-            matrix = _read(source, sides, floats)
-            matrix = _ones(matrix) if pattern else matrix
-            shape, kind = matrix.shape, dtype or dtypes.NAMES[matrix.dtype]
-            if dtype == "int8":
-                tm.write(output, matrix.quantize())
-            else:
-                _write(output, extension, matrix, is_bsr=sides is not None)
-    say(f"{printable(output)}: {times(shape)}, {'without values' if pattern else kind}")
+            tm.write(output, matrix)
+    kind = dtypes.NAMES[matrix.dtype] if isinstance(matrix, tm.BlockMatrix) else "int8"
+    say(f"{printable(output)}: {times(matrix.shape)}, {'without values' if pattern else kind}")

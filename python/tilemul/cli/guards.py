@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from tilemul import ArgumentError, ShapeError
+from tilemul import ArgumentError, BlockMatrix, ShapeError
 from tilemul._base.storage import printable
 from tilemul.cli.console import times
 
@@ -46,6 +46,12 @@ def check_dense(what: str, shape: Sequence[int], entries: int) -> None:
             f"{what} would be a dense {times(shape)} array, from {entries:,} entries; the limit is "
             f"{_SPARE_ELEMENTS:,} elements, and {_ELEMENTS_PER_ENTRY:,} more for each entry"
         )
+
+
+def check_densifying(what: str, matrix: BlockMatrix, entries: int) -> None:
+    """As `check_dense`, for a matrix with all of its batches and groups."""
+    groups = () if matrix.pattern.groups is None else (matrix.pattern.groups,)
+    check_dense(what, (*matrix.values.shape[:-3], *groups, *matrix.shape), entries)
 
 
 def check_lines(file: Path, what: str, count: int, entries: int) -> None:

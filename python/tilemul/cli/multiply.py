@@ -36,18 +36,8 @@ def _read_as_dense(path: Path, block: Sides | None, dtype: str | None) -> tuple[
     is_mask = files.extension_of(path) == ".txt"
     matrix = files.read_floats(path, block if is_mask and block else "auto", dtype)
     entries = int(np.count_nonzero(matrix.values))
-    shape = (*matrix.values.shape[:-3], matrix.pattern.groups or 1, *matrix.shape)
-    what = f"{printable(path)}, as the dense operand,"
-    guards.check_dense(what, shape[1:] if shape[:-2] == (1,) else shape, entries)
+    guards.check_densifying(f"{printable(path)}, as the dense operand,", matrix, entries)
     return matrix.to_dense(), entries
-
-
-def _read_as_sparse(
-    path: Path, block: Sides | None, dtype: str | None, size: int, *, is_array: bool
-) -> tm.BlockMatrix:
-    if not (is_array and tables.has_extension(path)):
-        return files.read_floats(path, block or "auto", dtype, size)
-    return tables.read_matrix(path, block, dtype, size)
 
 
 def _is_finite(array: NumPyArray) -> bool:
@@ -91,7 +81,7 @@ def multiply(
             dense, entries = _read_as_dense(dense_file, sides, dtype)
         is_line = is_array and tables.has_extension(dense_file) and 1 in dense.shape
         size = 1 if is_line or dense.ndim < 2 else dense.shape[-1 if sparse_first else -2]
-        sparse = _read_as_sparse(
+        sparse = tables.read_matrix(
             sparse_file, sides, dtype, size, is_array=a_is_array and b_is_array
         )
     # As in NumPy, a table of one row or column is a vector.

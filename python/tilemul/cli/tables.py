@@ -75,8 +75,11 @@ def read(path: Path, *, rounds: bool) -> NumPyArray:
 
 
 def read_matrix(
-    path: Path, block: Sides | None, dtype: str | None, size: int | None
+    path: Path, block: Sides | None, dtype: str | None, size: int | None = None, *, is_array: bool
 ) -> BlockMatrix:
+    """A table, or a file of any other format. `is_array` is the answer of `holds_array`."""
+    if not (is_array and has_extension(path)):
+        return files.read_floats(path, block or "auto", dtype, size)
     table = read(path, rounds=dtype is not None)
     with naming(path, "read"):
         return files.from_array(path, table, block, dtype, size)

@@ -59,16 +59,14 @@ class Packed:
 
 
 def is_only_user(tensor: Tensor) -> bool:
-    """Whether no other tensor or array shares its storage. The handle here counts as one use."""
+    """Whether it is known that nothing else shares its storage. The handle here is one use."""
     storage = tensor.untyped_storage()
-    return not storage.is_shared() and compat.use_count(storage) == 2
+    return compat.has_copy_on_write and not storage.is_shared() and compat.use_count(storage) == 2
 
 
 def _can_be_watched(values: Tensor) -> bool:
     """Whether every write would be noticed. It would not if other code has the memory's address."""
-    return (
-        compat.has_copy_on_write and values.untyped_storage().resizable() and is_only_user(values)
-    )
+    return values.untyped_storage().resizable() and is_only_user(values)
 
 
 class Snapshot:
