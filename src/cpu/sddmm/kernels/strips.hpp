@@ -8,7 +8,7 @@
 
 namespace tilemul::cpu::kernels {
 
-/// `later` holds the strips to prefetch, step for step, for a later tile.
+/// Computes one register tile. At each step it prefetches the same step of the strips in `later`.
 template <class V, int kRows, int kVectors>
 [[gnu::flatten, gnu::noinline]] static void sample_strip_tile(const SddmmArgs& args, int first_row,
                                                               int first_strip,
@@ -46,17 +46,17 @@ template <class V, int kRows, int kVectors>
   });
 }
 
-/// Lanes along the rows of the blocks. Whole vectors are read and written.
+/// Lanes run along the rows of the blocks. The kernel reads and writes only whole vectors.
 template <class V>
 static void sample_strips(const SddmmArgs& args) {
-  // 8×3 with 32 registers and 4×3 with 16 divide the usual block sides.
+  // This gives tiles of 8×3 with 32 registers and 4×3 with 16, which divide the usual block sides.
   constexpr int kMostVectors = 3;
   for (int strip = 0; strip < args.count;) {
     const int strips = even_part(args.count - strip, kMostVectors);
     with_constant<kMostVectors>(strips, [&](auto width) {
       constexpr int kVectors = decltype(width)::value;
       constexpr int kMostRows = most_tile_rows(V::kRegisters, kVectors);
-      // The tiles that share these strips bring in the next ones, two each.
+      // Each tile that works on these strips prefetches two of the next strips.
       const int last = smaller(args.count, strip + kVectors + kMostVectors) - 1;
       for (int row = 0, next = strip + kVectors; row < args.rows; next += 2) {
         const int rows = even_part(args.rows - row, kMostRows);

@@ -1,7 +1,7 @@
 #pragma once
 
-// bfloat16 on matrix registers. A panel of pairs already is what they take on the right, and a
-// block that is stored by rows what they take on the left.
+// The bfloat16 kernels for AMX's matrix registers. Neither operand needs rearranging: a panel of
+// pairs has the layout of AMX's right operand, and a row-major block that of its left one.
 
 #include <utility>
 
@@ -33,7 +33,7 @@ struct Rows {
   Index stride;
 };
 
-// A register's worth of zeros around the end of a sum, past which operands may not be read.
+// A zero-padded copy of an operand's last steps. A whole register would read past their end.
 struct alignas(kVectorBytes) Padded {
   Rows around(Rows from, int rows, int units) {
     for (int i = 0; i < kMatrixRegisterSide; ++i) {
@@ -46,7 +46,7 @@ struct alignas(kVectorBytes) Padded {
   float pairs[kMatrixRegisterSide][kMatrixRegisterSide];
 };
 
-// 2×2 or 1×4 registers of sums, so that a product takes one load, or one and a quarter.
+// The sums, in 2×2 or 1×4 registers. That takes 1 or 1.25 loads for each product.
 template <int kStrips, int kVectors>
 struct Sums {
   static_assert(kStrips * kVectors <= Registers::kSums);
@@ -64,7 +64,7 @@ struct Sums {
     each([]<int kSum>() { Registers::clear<kSum>(); });
   }
 
-  // Takes in the Rows lhs(strip) and rhs(vector).
+  // Adds the products of the operands that lhs(strip) and rhs(vector) return as Rows.
   template <class Lhs, class Rhs>
   static void add(const Lhs& lhs, const Rhs& rhs) {
     each([&]<int kSum>() {
@@ -78,7 +78,7 @@ struct Sums {
     });
   }
 
-  // The same for fewer steps than the registers hold.
+  // Like `add`, for the last `depth` steps of a sum, which do not fill a register.
   template <class Lhs, class Rhs>
   static void add_rest(const Lhs& lhs, const Rhs& rhs, int rows, int depth) {
     Padded left;   // NOLINT(*-member-init)

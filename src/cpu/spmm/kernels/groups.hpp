@@ -1,19 +1,20 @@
 #pragma once
 
-// Tall blocks with few registers. Such a block has many strips, and each would fetch its rows of
-// the panel from the L2 cache again. So the strips take turns on a group of blocks whose rows stay
-// in L1, and between them prefetch those of the next group.
+// SpMM for tall blocks, on CPUs with few registers. A tall block has many strips, and each strip
+// would fetch the same rows of the panel from the L2 cache. So the strips take turns on a group of
+// blocks whose panel rows stay in the L1 cache, and share the prefetching for the next group.
 
 #include "cpu/spmm/kernels/strips.hpp"
 
 namespace tilemul::cpu::kernels {
 
-/// The tile is kQuad rows of kGroupedVectors, and its loop takes kQuad steps of the sum.
+/// The register tile is kQuad rows × kGroupedVectors vectors. Its loop is unrolled kQuad times.
 inline constexpr int kQuad = 4;
 inline constexpr int kGroupedVectors = 3;
-/// 6 KB of the panel in use and 6 KB on their way. Twice that was slower on an AMD Zen 3.
+/// A group uses this many rows of the panel: 6 KB, with another 6 KB being prefetched. Twice as
+/// many were slower on an AMD Zen 3.
 inline constexpr int kGroupDepth = 64;
-/// Four strips of four rows, which share the prefetching of a panel.
+/// A block needs at least four strips, since each prefetches a quarter of the next panel rows.
 inline constexpr int kFewestGroupedRows = 16;
 inline constexpr int kSharingStrips = kFewestGroupedRows / kQuad;
 
@@ -105,7 +106,7 @@ static void multiply_groups(const SpmmArgs& args) {
   const Index together = (kGroupDepth + args.depth - 1) / args.depth;
   GroupedBlock group[kGroupDepth / kQuad];
   PrefetchHint hints[] = {args.hints[0], args.hints[1]};
-  // It has turns only for rows that are as wide as the panel.
+  // The kernel prefetches one panel width of each row, so it ignores hints with longer rows.
   for (PrefetchHint& hint : hints) hint.rows = hint.length <= kRowBytes ? hint.rows : 0;
   Index block = 0;
   for (const Segment* segment = args.segments; segment != args.segments + args.num_segments;

@@ -1,11 +1,12 @@
 #pragma once
 
-// int8 blocks times a quantised operand. A segment lies in one span, so its integer sums are exact,
-// and become floats through that span's scales.
+// int8 blocks times a quantised operand. A segment lies within one span, so it is summed exactly in
+// integers, and then multiplied by that span's scales.
 //
-// A wrapper I has a vector of int32, `Vec`, and dot(sums, units, weights) for it and for Quad,
-// which adds each lane's four products. Units are within ±127 of kOffset. So a sum starts from
-// minus the weights' own sum, times the unit that stands for zero.
+// The parameter I wraps an instruction set. It has a vector of int32, `Vec`, and a function
+// dot(sums, units, weights) for Vec and Quad, which adds four products of bytes to each lane. The
+// operand's bytes lie within ±127 of I::kOffset. To cancel their zero point, each sum starts at
+// minus the zero point times the sum of the weights.
 
 #include "cpu/int8_limits.hpp"
 #include "cpu/spmm/kernels/blocks.hpp"
@@ -17,7 +18,7 @@ using Quad = std::int32_t __attribute__((vector_size(16)));
 template <class Ints>
 using FloatsLike = VectorOf<float, sizeof(Ints)>;
 
-/// The first kBytes, and zeros.
+/// Reads kBytes into a T, and leaves the rest of it zero.
 template <class T, std::size_t kBytes = sizeof(T)>
 [[gnu::always_inline]] static inline T read(const std::byte* source) {
   T value{};
@@ -25,7 +26,7 @@ template <class T, std::size_t kBytes = sizeof(T)>
   return value;
 }
 
-/// Of the rows of a strip, in one unit.
+/// Reads one unit of weights for each of a strip's kRows rows.
 template <int kRows>
 [[gnu::always_inline]] static inline Quad read_weights(const std::byte* source) {
   using Pair = std::int64_t __attribute__((vector_size(16)));
@@ -34,7 +35,8 @@ template <int kRows>
   return read<Quad>(source);
 }
 
-// These files never fuse the product and the sum, so all instruction sets give the same bits.
+// The int8 kernels are compiled without fused multiply-adds, so that all instruction sets give the
+// same bits.
 template <class Ints>
 [[gnu::always_inline]] static inline void add_scaled(std::byte* sums, bool accumulate, Ints exact,
                                                      FloatsLike<Ints> scales) {
@@ -49,7 +51,7 @@ static void sum_strip(const SpmmArgs& args, const std::byte* first, Index blocks
                       std::int32_t* to) {
   Quad sums{};
   for (Index block = 0; block < blocks; ++block, first += args.block_stride) {
-    // An addition is a shorter chain than a dot product.
+    // Accumulating outside the dot product shortens the dependency chain.
     for (Index unit = 0; unit < args.depth; ++unit)
       sums -= I::dot(Quad{}, Quad{} + 0x01010101,
                      read_weights<kRows>(first + unit * kRows * kTermsInUnit));
@@ -72,8 +74,8 @@ static void sum_weights(const SpmmArgs& args, std::int32_t* to) {
   }
 }
 
-/// One strip of some segments' blocks, which start at `block`. Blocks that are one unit wide need
-/// no inner loop.
+/// Multiplies one strip of each block in `count` segments, from `block` on. With kIsOneUnit, the
+/// blocks are one unit wide and need no inner loop.
 template <class I, int kRows, int kVectors, bool kIsOneUnit>
 [[gnu::flatten, gnu::noinline]] static void multiply_int8_strip(const SpmmArgs& args,
                                                                 const Segment* segments,
@@ -99,7 +101,7 @@ template <class I, int kRows, int kVectors, bool kIsOneUnit>
     unrolled<kRows * kVectors>([&](int i) {
       tile[i] = read<Vec>(scales + kRowBytes + i % kVectors * sizeof(Vec)) * starts[i / kVectors];
     });
-    // The blocks of a row lie one after the other, live or packed.
+    // The blocks of a row are contiguous, whether the values are live or packed.
     const std::byte* first = values_of(args, block) + first_row * depth * kTermsInUnit;
     const std::uint32_t* input = args.inputs + block;
     const std::uint32_t* const end = input + segment->count;

@@ -1,14 +1,14 @@
 #pragma once
 
-// Slabs times quantised tokens, on matrix registers: 2×2 of them sum a segment for 32 tokens.
+// Slabs times quantised tokens, on AMX. 2×2 matrix registers hold a segment's sums for 32 tokens.
 //
-// Scaling those sums takes the vector units twice as long as one slab takes the matrix unit, and
-// can begin only long after the last product. So three segments are in flight:
+// The vector units take twice as long to scale those sums as the matrix unit takes to multiply one
+// slab, and can begin only long after the last product. So three segments are in flight:
 //
 //     matrix unit    store n−1, multiply n     store n, multiply n+1
 //     vector units   scale n−2                 scale n−1
 //
-// The processor looks only about one product ahead, so the two alternate in the program too.
+// The processor looks only about one product ahead, so the code interleaves the two kinds of work.
 
 #include "cpu/simd/amx.hpp"
 #include "cpu/simd/avx512.hpp"
@@ -18,7 +18,7 @@
 namespace tilemul::cpu::kernels {
 namespace {
 
-// Brings a hint's rows into the L2 cache, one as wide as a band of sums during each slab.
+// Prefetches a hint's rows into the L2 cache, one for each slab. A row is kSlabSumsStride bytes.
 struct SlabPrefetcher {
   explicit SlabPrefetcher(const PrefetchHint& hint) : left(hint) {}
 
@@ -37,9 +37,9 @@ struct SlabPrefetcher {
   PrefetchHint left;
 };
 
-// Takes the next segment off the band.
+// Restores the zeros of the band's next segment, and advances `band` past it.
 [[gnu::noinline]] void expand(CompressedBand& band, const SlabSegment& segment) {
-  // Enough for the latency of memory.
+  // Far enough ahead to hide the latency of memory.
   constexpr Index kUnitsAhead = 1024;
   auto [masks, units, to] = band;
   for (const std::byte* end = to + bytes_of_segment(segment.count); to != end;) {
@@ -53,12 +53,12 @@ struct SlabPrefetcher {
   band = {masks, units, to};
 }
 
-// For one or two groups of tokens.
+// kGroups, 1 or 2, is the number of groups of 16 tokens.
 template <int kGroups>
 class SlabPipeline {
  public:
   [[gnu::flatten, gnu::noinline]] static void run(const SpmmArgs& given) {
-    // A copy, which no store can change.
+    // The compiler knows that no store changes a local copy.
     const SpmmArgs args = given;
     const Registers registers(kMatrixRegisterSide, kMatrixRegisterSide);
     alignas(kCacheLine) std::byte buffers[2][kSums * kRegisterBytes];
@@ -124,7 +124,8 @@ class SlabPipeline {
     scaled_values_ += bytes_of_segment(segment.count);
   }
 
-  // The registers' earlier sums go to `spill`, unless that is null. A turn has one product.
+  // Multiplies a segment of kSlabs slabs, in turns of one matrix product each. The previous
+  // segment's sums are stored to `spill`, unless that is null.
   template <int kSlabs, int kTurn = 0>
   [[gnu::always_inline]] void multiply(const SlabSegment& segment, const std::byte* span,
                                        std::byte* spill) {
@@ -136,14 +137,14 @@ class SlabPipeline {
           span + kGroup * group_bytes_ + segment.columns[kSlab] * kSlabTerms, pitch_);
     };
     if constexpr (kSlabs > 0) {
-      // With two groups, each register is loaded as soon as its last product has been started.
+      // With two groups, an operand register is reloaded as soon as its last product has started.
       if constexpr (kSum == 0 || kSum == 3) load_tokens(Constant<kSum / 2>{});
       if constexpr (constexpr int kHalf = kSum + 1 - kGroups; kHalf == 0 || kHalf == 1) {
         Registers::load_once<Registers::kRhs + kHalf>(
             values_ + kSlab * kSlabBytes + kHalf * kHalfSlabBytes, kRowBytes);
       }
     }
-    // So the second group lags: its products with a slab are the first of the next one.
+    // The second group therefore lags: it multiplies a slab in the first two turns of the next.
     if constexpr (kGroups == 2) {
       if (kSum < 2 ? kSlab > 0 || lags_ : kSlabs > 0) add_product<(kSum + 2) % kSums>();
     }
@@ -172,7 +173,7 @@ class SlabPipeline {
     Registers::add_byte_product<kSum, Registers::kLhs + kSum / 2, Registers::kRhs + kSum % 2>();
   }
 
-  // Some vectors of the stored sums, each a token's 16 rows.
+  // Scales vectors [kVector, kEnd) of the stored sums. Each holds 16 rows of one token.
   template <bool kIsFirst, int kVector, int kEnd>
   [[gnu::always_inline]] void scale() const {
     constexpr int kGroup = kVector / kMatrixRegisterSide / 2;
@@ -182,7 +183,7 @@ class SlabPipeline {
     std::byte* to =
         sums_ + (kGroup * kTokensTogether + kToken) * kSlabSumsStride + kHalf * kRowBytes;
     __m512i integers = _mm512_load_si512(exact_ + kVector * kRowBytes);
-    // The zero and the weights' sum fit in 16 bits, for which one instruction multiplies and adds.
+    // The zero point and the weights' sum fit in 16 bits, so one instruction adds their product.
     asm("vpdpwssd %2%{1to16%}, %1, %0"
         : "+v"(integers)
         : "v"(weight_sums_[kHalf]),
@@ -195,14 +196,14 @@ class SlabPipeline {
 
   const Index pitch_;
   const Index group_bytes_;
-  // Of the segment that is multiplied, and of the next to be scaled.
+  // The values of the segment being multiplied, and those of the next segment to be scaled.
   const std::byte* values_;
   const std::byte* scaled_values_;
   bool lags_ = false;
   SlabPrefetcher output_;
   SlabPrefetcher next_values_;
 
-  // Of the segment that is scaled, once there is one.
+  // These describe the segment being scaled. `exact_` is null until there is one.
   const std::byte* exact_ = nullptr;
   const std::byte* scales_ = nullptr;
   std::byte* sums_ = nullptr;

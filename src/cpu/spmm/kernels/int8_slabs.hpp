@@ -1,13 +1,14 @@
 #pragma once
 
-// Slabs times quantised tokens, in vectors: each unit of a token is broadcast to all rows.
+// Slabs times quantised tokens, in vector registers. Lanes run along a slab's rows, and each unit
+// of a token is broadcast to them.
 
 #include "cpu/slab_limits.hpp"
 #include "cpu/spmm/kernels/int8.hpp"
 
 namespace tilemul::cpu::kernels {
 
-/// Blocks of whole units lose nothing as they are, and need no packing.
+/// Blocks made of whole units gain nothing from slabs: they are multiplied as stored, unpadded.
 static bool accepts_slabs(const SpmmCase& given) { return given.terms % kTermsInUnit != 0; }
 
 template <class I>
@@ -20,7 +21,7 @@ template <class I>
     Vec sums[kVectors] = {};
     for (int slab = 0; slab < args.slab_segments[s].count; ++slab, values += kSlabBytes) {
       for (Index at = 0; at < kHalfSlabBytes; at += kSlabUnitBytes) {
-        // An addition is a shorter chain than a dot product.
+        // Accumulating outside the dot product shortens the dependency chain.
         unrolled<kVectors>([&](Index v) {
           sums[v] += I::dot(Vec{}, Vec{} + 0x01010101,
                             read<Vec>(values + at + offset_in_slab(v * kLanes)));
@@ -32,7 +33,7 @@ template <class I>
   }
 }
 
-/// Two vectors of a segment's rows, for tokens of one group.
+/// Multiplies two vectors' worth of a segment's rows by kTokens tokens, all from one group.
 template <class I, int kTokens>
 [[gnu::flatten, gnu::noinline]] static void multiply_slab_rows(const SpmmArgs& args,
                                                                const SlabSegment& segment,
@@ -85,7 +86,7 @@ template <class I, int kTokens>
 
 template <class I>
 static void multiply_slabs(const SpmmArgs& args) {
-  // As many sums as the strips have.
+  // This keeps as many vectors of sums in registers as multiply_int8_strip does.
   constexpr int kMostTokens = I::kVectors >= 4 ? 8 : 4;
   constexpr Index kRows = 2 * sizeof(typename I::Vec) / sizeof(std::int32_t);
   const std::byte* values = args.values;

@@ -21,10 +21,11 @@ template <class Ints>
   }
 }
 
-/// Blocks of 4×4 lie one after the other, so a vector takes several, each against its own unit.
+/// With kIs4x4, a vector holds several consecutive blocks, and multiplies each by its own unit of
+/// the column.
 template <class I, bool kIs4x4>
 [[gnu::flatten, gnu::noinline]] static void multiply_int8_column(const SpmmArgs& given) {
-  // A copy, which no store can change.
+  // The compiler knows that no store changes a local copy.
   const SpmmArgs args = given;
   using Vec = typename I::Vec;
   constexpr int kQuadBytes = 16;
@@ -72,7 +73,7 @@ template <class I, bool kIs4x4>
         for (Index unit = 0; unit < depth; ++unit) {
           const Quad weights = read<Quad>(first + unit * sizeof(Quad));
           __builtin_prefetch(first + unit * sizeof(Quad) + kBytesAhead);
-          // An addition is a shorter chain than a dot product.
+          // Accumulating outside the dot product shortens the dependency chain.
           total += I::dot(Quad{}, Quad{} + unit_of(*input, unit), weights);
           excess += I::dot(Quad{}, Quad{} + zeros, weights);
         }

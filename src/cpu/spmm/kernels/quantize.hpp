@@ -11,7 +11,7 @@ template <class Vec>
   return a > b ? a : b;
 }
 
-/// Of pairs of neighbouring lanes: first those of a, and then those of b.
+/// The maximum of each pair of neighbouring lanes: first the pairs of a, and then those of b.
 template <class Vec, std::size_t... kLanes>
 [[gnu::always_inline]] static inline Vec greater_of_pairs(Vec a, Vec b,
                                                           std::index_sequence<kLanes...> /*all*/) {
@@ -19,7 +19,7 @@ template <class Vec, std::size_t... kLanes>
                        __builtin_shufflevector(a, b, 2 * kLanes + 1 ...));
 }
 
-/// The greatest lane of each of kCount vectors, which are as many as they have lanes.
+/// Lane i of the result is the maximum of all[i]. Call it with kCount equal to the number of lanes.
 template <int kCount, class Vec>
 [[gnu::always_inline]] static inline Vec greatest_lanes(const Vec* all) {
   if constexpr (kCount == 1) {
@@ -31,7 +31,7 @@ template <int kCount, class Vec>
   }
 }
 
-/// The low byte of each lane. In one step, GCC 12 would move them one by one.
+/// The low byte of each lane. It narrows in two steps, or GCC 12 would move the bytes one by one.
 template <class I>
 [[gnu::always_inline]] static inline auto low_bytes(typename I::Vec x) {
   constexpr std::size_t kLanes = sizeof x / sizeof(std::int32_t);
@@ -45,7 +45,7 @@ template <class I>
 
 template <class I>
 [[gnu::flatten]] static void quantize_tokens(const QuantizeArgs& given) {
-  // A copy, which no store can change.
+  // The compiler knows that no store changes a local copy.
   const QuantizeArgs args = given;
   using Vec = typename I::Vec;
   using Floats = FloatsLike<Vec>;
@@ -53,9 +53,10 @@ template <class I>
   using Bits = VectorOf<std::uint32_t, sizeof(Vec)>;
   // Adding 1.5·2^23 leaves the nearest integer in the low bits.
   constexpr float kShifter = 0x1.8p23F;
-  // Even where an end lies between two steps, a byte still lies within ±127 of the middle.
+  // The steps that a token's range is cut into. With 252, every byte stays within ±127 of
+  // I::kOffset even though the zero point is rounded.
   constexpr float kSteps = 252;
-  // Below it, the inverse of a scale would overflow.
+  // The inverse of a smaller scale would overflow.
   constexpr float kLeastScale = 0x1p-125F;
   const Index whole = args.terms / kLanes * kLanes;
   const auto for_each_vector = [&](const float* token, const auto& body) {
@@ -67,8 +68,9 @@ template <class I>
     for (Index at = whole; at < args.terms; ++at) rest[at - whole] = token[at];
     body(whole, rest);
   };
-  // As integers with a sign, positive floats keep their order, and without one the negative ones.
-  // Infinities and NaN come last.
+  // Compared as signed integers, the greatest bits are those of the highest positive float.
+  // Compared as unsigned, they are those of the lowest negative one. Infinities and NaN beat all
+  // others.
   Vec highest[kTokensTogether];
   Bits lowest[kTokensTogether];
   for (Index number = 0; number < kTokensTogether; ++number) {
@@ -92,7 +94,7 @@ template <class I>
     const auto high = Floats(greatest_lanes<kLanes>(highest + first));
     const auto low = Floats(greatest_lanes<kLanes>(lowest + first));
     const Floats step = high / kSteps - low / kSteps;
-    // The last term makes a NaN of an infinity.
+    // Adding step * 0 turns an infinite scale into NaN.
     const Floats scales = (step < kLeastScale ? Floats{} + kLeastScale : step) + step * 0;
     const Floats inverse = 1 / scales;
     const Floats shifter = (kShifter - low * inverse) + (I::kOffset - kSteps / 2);

@@ -20,7 +20,7 @@ template <class V, class Body>
   }
 }
 
-/// Lanes along the summed side: a dot product for each of kRows rows.
+/// Computes a dot product for each of kRows rows, with the lanes along the summed side.
 template <class V, class Stored, int kRows>
 [[gnu::flatten, gnu::noinline]] static void dot_rows(const SpmmArgs& args, Index first, Index end,
                                                      int first_row, typename V::Scalar* sums) {
@@ -46,7 +46,7 @@ template <class V, class Stored, int kRows>
   });
 }
 
-/// Lanes along the output's side: `rows` of them, at most one vector.
+/// Adds up the blocks' columns, with the lanes along the output's side. `rows` fit in one vector.
 template <class V, class Stored>
 [[gnu::flatten, gnu::noinline]] static void add_columns(const SpmmArgs& args, Index first,
                                                         Index end, int first_row, int rows,
@@ -73,11 +73,11 @@ template <class V, class Stored>
   store_first<V>(sums, (chains[0] + chains[1]) + (chains[2] + chains[3]), rows);
 }
 
-/// With a permutation and a sum for each vector of a block, this takes 10 of 16 registers.
+/// Each vector of a block needs a permutation and a sum, so five take 10 of 16 registers.
 inline constexpr int kMostFlatVectors = 5;
 
-/// Small blocks as they lie in memory, in kVectors vectors: each lane meets its element of the
-/// column through a permutation, and the lanes of a row are added up once for each segment.
+/// Loads each small block as it is stored, into kVectors vectors. A permutation gives each lane its
+/// element of the column. The lanes that belong to one row are added up once for each segment.
 template <class V, class Stored, int kVectors>
 [[gnu::flatten, gnu::noinline]] static void multiply_flat_blocks(const SpmmArgs& args) {
   using T = typename V::Scalar;
@@ -144,7 +144,8 @@ static void multiply_flat(const SpmmArgs& args) {
       [&](auto vectors) { multiply_flat_blocks<V, Stored, decltype(vectors)::value>(args); });
 }
 
-/// Calls body(first block, end block, row, its sum) in each segment; it returns the rows it took.
+/// Calls body(first block, end block, first row, its sums) for each strip of each segment. The body
+/// returns the number of rows that it took.
 template <class V, class Body>
 [[gnu::always_inline]] static inline void for_strips(const SpmmArgs& args, const Body& body) {
   Index first = 0;

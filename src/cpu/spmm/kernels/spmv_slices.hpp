@@ -8,7 +8,8 @@
 namespace tilemul::cpu::kernels {
 namespace {
 
-/// kSliceRows numbers, of which those outside `lanes` are not read, and zero.
+/// Loads and stores vectors of kSliceRows numbers. Lanes outside the mask touch no memory, and load
+/// as zero.
 template <class T>
 struct SliceOf;
 
@@ -49,7 +50,8 @@ inline __m256i eight_of(const std::uint16_t* inputs) {
 
 }  // namespace
 
-/// Live values lie row after row, so a turn gathers them too, from the places of the first turn on.
+/// Live values are stored row after row, so each turn gathers them. A row's values start at the
+/// place of its element in the first turn.
 template <class T, bool kIsLive, class Input>
 [[gnu::flatten, gnu::noinline]] static void multiply_slices_of(const SpmmArgs& given,
                                                                const Input* inputs) {

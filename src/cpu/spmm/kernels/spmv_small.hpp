@@ -9,7 +9,7 @@ namespace tilemul::cpu::kernels {
 template <class T>
 using Quad [[gnu::vector_size(4 * sizeof(T))]] = T;
 
-/// memcpy would take a vector of 32 bytes through the stack.
+/// For unaligned loads. memcpy would move a vector of 32 bytes through the stack.
 template <class T>
 struct [[gnu::packed, gnu::may_alias]] Unaligned {
   Quad<T> quad;
@@ -22,10 +22,10 @@ static const Unaligned<T>& four_at(const T* first) {
 
 namespace {
 
-/// The sums of one block row, in vectors of four whatever the machine's are: at most 9 of 16
-/// registers, beside 3 for the column. A block of even side is read as it lies. One of 3×3 is read
-/// at its elements 0, 3 and 5, and a lane that strays into another row or column, or past the
-/// block's piece of the column, is left out of the totals.
+/// The sums of one block row, in vectors of four on every machine. They take at most 9 of 16
+/// registers, and the column takes 3. A block with an even side is read as consecutive vectors. A
+/// 3×3 block is read at its elements 0, 3 and 5. `total` ignores the lanes that then fall into
+/// another row or column, or past the block's piece of the column.
 template <class T, int kSide, bool kByColumns>
 struct QuadSums {
   static constexpr int kQuads = kSide == 3 ? 3 : kSide * kSide / 4;
@@ -57,7 +57,7 @@ struct QuadSums {
     }
   }
 
-  /// In the last block column, which may be ragged, and beyond which nothing may be read.
+  /// Adds a block of the last block column. Only `depth` elements of `x` may be read there.
   void add_edge(const T* block, const T* x, int depth) {
     T values[kSide * kSide];
     T piece[kSide + 1] = {};
@@ -84,14 +84,14 @@ struct QuadSums {
     return sum;
   }
 
-  /// Which element of the column an element of the block meets.
+  /// The index of the column's element that multiplies element `at` of a block.
   static constexpr int step_of(int at) { return kByColumns ? at / kSide : at % kSide; }
 };
 
 }  // namespace
 
-/// From memory, speed depends on how many blocks the core has in flight, so every instruction
-/// between two counts.
+/// When the values come from memory, speed depends on how many blocks the core has in flight. So
+/// the loop spends as few instructions as it can on each block.
 template <class T, int kSide, bool kByColumns, bool kScattered>
 [[gnu::flatten, gnu::noinline]] static void multiply_in_quads(const SpmmArgs& args) {
   const auto* const column = reinterpret_cast<const T*>(args.dense);
@@ -132,7 +132,7 @@ template <class T, int kSide, bool kByColumns, bool kScattered>
 
 inline constexpr int kLargestQuadSide = 6;
 
-/// The blocks of finite elements.
+/// The block sides that are usual in finite-element matrices.
 static constexpr bool is_quad_side(int side) {
   return side > 1 && side <= kLargestQuadSide && side != 5;
 }
@@ -154,7 +154,8 @@ static void multiply_quads(const SpmmArgs& args) {
   });
 }
 
-/// 1×1 blocks, in order. Scalar loads of the column beat gathers.
+/// Multiplies 1×1 blocks that are stored in order. It reads the column with scalar loads, which are
+/// faster than gathers.
 template <class V, class Input>
 [[gnu::noinline]] static void dot_elements(const SpmmArgs& args, const Input* inputs) {
   using T = typename V::Scalar;
@@ -169,7 +170,7 @@ template <class V, class Input>
     T sum = accumulate ? sums[segment->row] : 0;
     Index i = 0;
     if (count >= kLongRow) {
-      // The values of a long row are loaded as vectors, which leaves more loads for the column.
+      // Loading a long row's values as vectors leaves the load ports free for the column.
       Quad<T> quad{};
       for (; i + 4 <= count; i += 4) {
         quad += four_at(values + i).quad *
@@ -189,7 +190,7 @@ template <class V, class Input>
   }
 }
 
-/// The same for complex numbers. Their parts are combined once for each row.
+/// The complex version. It combines the real and imaginary parts once for each row.
 template <class V, class Input>
 requires ComplexElement<typename V::Scalar>
 [[gnu::noinline]] static void dot_elements(const SpmmArgs& args, const Input* inputs) {
@@ -201,7 +202,7 @@ requires ComplexElement<typename V::Scalar>
   const Segment* const last = args.segments + args.num_segments;
   const bool accumulate = args.accumulate;
   for (const Segment* segment = args.segments; segment != last; ++segment) {
-    // Two chains of each, since one would wait for its multiply-adds.
+    // Two chains of sums for each part hide the latency of the multiply-adds.
     Pair by_real[2] = {};
     Pair by_imaginary[2] = {};
     const auto add = [&](int chain) {

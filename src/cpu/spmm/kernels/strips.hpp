@@ -8,7 +8,8 @@
 
 namespace tilemul::cpu::kernels {
 
-/// Rows [first_row, first_row + kRows) of the blocks of some segments, which start at `block`.
+/// Multiplies rows [first_row, first_row + kRows) of each block in `count` segments. The first
+/// segment starts at `block`.
 ///
 /// Blocks are too short, and too scattered over the panel, for the hardware to prefetch. So each
 /// step of the sum requests the same step of a later block, in the values and in the panel.

@@ -37,7 +37,7 @@ template <class V, int kRows, int kDepth, bool kByColumns, int kVectors, class I
       const std::byte* b = dense + *input * (kDepth * dense_stride);
       const std::byte* later_b = dense + input[kBlocksAhead] * (kDepth * dense_stride);
       const auto step = [&](int k) {
-        // Smaller blocks have too few multiply-adds to hide these behind.
+        // Smaller blocks have too few multiply-adds to hide the cost of these prefetches.
         if (kDepth == 3 && fetches_dense) {
           unrolled<(Tile::kRowBytes + kCacheLine - 1) / kCacheLine>([&](int line) {
             __builtin_prefetch(later_b + k * dense_stride + line * kCacheLine);
@@ -77,7 +77,7 @@ static void multiply_elements(const SpmmArgs& args) {
 }
 
 [[maybe_unused]] static bool accepts_supernodes(const SpmmCase& given) {
-  // Runs of three are that common in a random pattern of 35% density, and save nothing there.
+  // A random pattern of 35% density has about this share, and gains nothing from supernodes.
   constexpr double kLeastShare = 0.3;
   return given.supernode_share > kLeastShare && tallest_column(given.registers, given.vectors) > 1;
 }
@@ -87,7 +87,7 @@ static void multiply_elements(const SpmmArgs& args) {
          given.rows <= tallest_column(given.registers, given.vectors);
 }
 
-/// A supernode is such a column too.
+/// Multiplies blocks that are one column wide, and supernodes, which have the same shape.
 template <class V>
 static void multiply_columns(const SpmmArgs& args) {
   with_constant<kMostPanelVectors>(args.vectors, [&](auto width) {
