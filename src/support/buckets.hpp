@@ -22,7 +22,8 @@ struct Buckets {
 
 template <class KeyOf>
 Buckets sort_into_buckets(Index count, Index num_keys, const KeyOf& key_of) {
-  // Counted two places up, so that filling moves each start into its own place.
+  // Key k is counted at k + 2. After the partial sum, starts[k + 1] is where bucket k starts, and
+  // filling the bucket advances it to where bucket k + 1 starts.
   Buckets buckets{std::vector<Index>(num_keys + 2), std::vector<Index>(count)};
   for (Index item = 0; item < count; ++item) ++buckets.starts[key_of(item) + 2];
   note_progress(count + num_keys);

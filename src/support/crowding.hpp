@@ -5,8 +5,9 @@
 
 namespace tilemul {
 
-/// Whether short jobs gain from a team just now. A team ends with its last thread, and on a busy
-/// machine a thread may wait milliseconds for a core: far longer than the caller alone would take.
+/// Tracks whether short jobs gain from a team of threads at present. A team ends with its last
+/// thread, and on a busy machine a thread may wait milliseconds for a core. That is far longer than
+/// the caller would take alone.
 class Crowding {
  public:
   using Clock = std::chrono::steady_clock;
@@ -15,24 +16,27 @@ class Crowding {
   /// `is_overloaded` asks the system, which takes microseconds.
   explicit constexpr Crowding(bool (*is_overloaded)()) : is_overloaded_(is_overloaded) {}
 
-  /// The calling thread's, since each has OpenMP workers of its own.
+  /// The record of the teams that this thread starts with run_on_threads. Each calling thread has
+  /// its own workers, and so its own record.
   static Crowding& here();
 
   bool allows_team(Clock::time_point now) {
     if (now < paused_until_) return false;
-    // While teams follow each other, their own times tell more.
+    // If a team ran recently, its measured time is a better guide than the system's load.
     if (now - last_team_ < kIdle || !is_overloaded_()) return true;
     paused_until_ = now + kIdle;
     return false;
   }
 
-  /// A team that ended `now` was faster than the caller alone by `gain`, which may be negative.
+  /// Records that a team, which ended `now`, saved `gain` over the caller alone. A loss is
+  /// negative.
   void record(Clock::time_point now, Duration gain) {
     last_team_ = now;
     balance_ = std::min<Duration>(balance_ + gain, kMostCredit);
     if (balance_ == kMostCredit) patience_ = 1;
     if (balance_ > -kMostDebt) return;
-    // One hiccup costs little, and under lasting load the trials take a sixty-fourth of the time.
+    // The pause grows with each loss. So one slow team causes only a short pause, and under lasting
+    // load, trying teams again takes a sixty-fourth of the time.
     paused_until_ = now + std::min<Duration>(-balance_ * patience_, kLongestPause);
     patience_ = std::min(patience_ * 8, kMostPatience);
     balance_ = {};

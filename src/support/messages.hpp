@@ -32,10 +32,10 @@ template <class ErrorType, class... Parts>
   throw ErrorType(concat(parts...));
 }
 
-/// The caller's text for a message: quoted, shortened, and with all but printable ASCII escaped.
+/// Quotes a user's text for a message, shortens it, and escapes all but printable ASCII.
 std::string quote(std::string_view text);
 
-/// Whether it is all printable ASCII.
+/// Whether the text is all printable ASCII.
 bool is_printable(std::string_view text);
 
 std::string lowered(std::string_view text);

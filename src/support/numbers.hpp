@@ -14,13 +14,13 @@ constexpr Index floor_div(Index value, Index divisor) {
 }
 constexpr Index round_up(Index value, Index step) { return ceil_div(value, step) * step; }
 
-/// Run `index` of `parts` even runs of `whole`.
+/// Cuts `whole` into `parts` nearly equal ranges, and returns number `index` of them.
 constexpr Range even_part(Range whole, Index index, Index parts) {
   return {whole.begin + whole.size() * index / parts,
           whole.begin + whole.size() * (index + 1) / parts};
 }
 
-/// Divides numbers from 0 to 2³¹ − 1 by one up to 2¹⁰, with a multiplication.
+/// Divides by multiplying. The numbers are from 0 to 2³¹ − 1, and the divisor is at most 2¹⁰.
 class Divider {
  public:
   explicit constexpr Divider(Index divisor) : factor_((std::uint64_t{1} << 63) / divisor + 1) {}

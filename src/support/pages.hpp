@@ -9,7 +9,7 @@ namespace tilemul {
 inline constexpr Index kCacheLine = 64;
 inline constexpr Index kHugePage = Index{2} << 20;
 
-/// Asks for huge pages wherever a whole one fits. Touching them first costs a fraction as much.
+/// Asks for huge pages wherever a whole one fits. They make the first touch of memory far cheaper.
 void prefer_huge_pages(void* memory, Index bytes);
 
 template <class T>

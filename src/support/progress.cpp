@@ -7,7 +7,7 @@
 namespace tilemul {
 namespace {
 
-// From a tenth of a millisecond to some tens of them.
+// This many steps take from a tenth of a millisecond to some tens of milliseconds.
 constexpr Index kStepsBetweenChecks = 1 << 16;
 
 std::atomic<void (*)()> interrupt_check{nullptr};

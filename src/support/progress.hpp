@@ -4,12 +4,12 @@
 
 namespace tilemul {
 
-/// Counts elementary steps, and after enough of them runs the caller's interrupt check. So it may
-/// throw, and belongs only where an allocation could be: in no parallel region but
-/// run_and_rethrow()'s, and there on the calling thread.
+/// Counts elementary steps, and runs the caller's interrupt check after enough of them. It may
+/// throw, so call it only where an allocation would be safe. The only parallel region that may call
+/// it is run_and_rethrow()'s, and there only on the calling thread.
 void note_progress(Index steps);
 
-/// Runs that check now.
+/// Runs the caller's interrupt check at once.
 void check_for_interrupt();
 
 }  // namespace tilemul

@@ -20,7 +20,8 @@ namespace {
 
 constexpr Index kUnlimited = std::numeric_limits<int>::max();
 
-// Version 2 has both numbers in one file, and "max" for no quota. Version 1 has two files, and -1.
+// cgroup v2 has the quota and the period in one file, and writes "max" for no quota. cgroup v1 has
+// two files, and writes -1.
 Index quota_in(const std::filesystem::path& folder) {
   Index quota = 0;
   Index period = 0;
@@ -34,7 +35,7 @@ Index quota_in(const std::filesystem::path& folder) {
 }  // namespace
 
 bool is_overloaded() {
-  // As in "0.20 0.18 0.12 3/80 11206", where three threads can run, the caller among them.
+  // The file reads like "0.20 0.18 0.12 3/80 11206". The 3 counts runnable threads, this one too.
   std::array<char, 128> buffer{};
   const int file = open("/proc/loadavg", O_RDONLY | O_CLOEXEC);
   if (file < 0) return false;
@@ -51,14 +52,14 @@ bool is_overloaded() {
 
 std::optional<int> cpu_quota(const std::filesystem::path& root) {
   Index least = kUnlimited;
-  // Lines of "number:controllers:path". Version 2 names no controller.
+  // Each line is "number:controllers:path". With cgroup v2, the controllers are empty.
   std::ifstream groups(root / "proc/self/cgroup");
   for (std::string number, controllers, path; std::getline(groups, number, ':') &&
                                               std::getline(groups, controllers, ':') &&
                                               std::getline(groups, path);) {
     if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos)
       continue;
-    // A container may be told the host's path, and see its own group at the top.
+    // In a container the path may be the host's, while the container's own group is at the top.
     std::filesystem::path folder = root / "sys/fs/cgroup" / (controllers.empty() ? "" : "cpu");
     least = std::min(least, quota_in(folder));
     for (const auto& part : std::filesystem::path(path).relative_path())

@@ -1,17 +1,17 @@
 #pragma once
 
-// What Linux says of the processors that this process may use. Other systems say little.
+// What Linux reports about the processors that this process may use. Other systems report little.
 
 #include <filesystem>
 #include <optional>
 
 namespace tilemul {
 
-/// Whether other threads already want every processor of the machine. It allocates nothing.
+/// Whether the machine has more runnable threads than processors. It allocates nothing.
 bool is_overloaded();
 
 /// The tightest CPU quota of the process's cgroup and those above it, rounded up to whole
-/// processors. `root` holds proc and sys.
+/// processors. `root` is the folder that holds proc and sys.
 std::optional<int> cpu_quota(const std::filesystem::path& root = "/");
 
 /// How many processors the calling thread may run on.

@@ -38,7 +38,7 @@ int wanted_threads() {
 
 #endif
 
-// A child would wait for ever for workers, which fork does not copy.
+// Runs before a fork, which does not copy threads. The child would wait for the workers for ever.
 void end_workers() {
   WorkerPool::here().stop();
 #ifdef _OPENMP

@@ -133,7 +133,7 @@ void EpilogueWriter::deliver_rows(const Delivery& all) const {
   const auto lies_in_rows = [&](const ConstMatrixRef& each) {
     return each.data == nullptr || (each.dtype == sum_ && each.col_stride == 1);
   };
-  // Only copies need patches.
+  // Patches only bound the size of the copies, so without copies one call does it all.
   const bool copies = !lies_in_rows(all.sums) || !lies_in_rows(all.out.as_const()) ||
                       !lies_in_rows(all.epilogue.bias);
   if (copies || all.extent.area() == 0) return for_each_patch(all.extent, deliver_patch);

@@ -8,7 +8,7 @@
 
 namespace tilemul::cpu {
 
-/// Moves rectangles of sums to where they belong, through the epilogue.
+/// Applies the epilogue to rectangles of sums, and writes them to the output.
 class EpilogueWriter {
  public:
   EpilogueWriter(const Primitives& primitives, DType sum) : primitives_(primitives), sum_(sum) {}
@@ -18,13 +18,14 @@ class EpilogueWriter {
   }
   void clear(const MatrixRef& to, Shape extent) const { copy(zeros(), to, extent); }
   [[nodiscard]] ConstMatrixRef zeros() const;
-  /// Overwrites the absent ones among `extent` elements of a block, which follow each other from
-  /// number `first` on.
+  /// Sets the absent elements in `to` to `value`. `to` holds `extent` consecutive elements of a
+  /// block, starting at the block's element `first`.
   void fill_absent(BlockMask mask, Index first, const MatrixRef& to, Shape extent,
                    double value = 0) const;
 
-  /// out = epilogue(sums · factors), where the sums may have any type and strides. Any factors are
-  /// of the sums' type, with strides of 0 and 1. If it `streams`, see Primitives::stream.
+  /// out = epilogue(sums · factors). The sums may have any type and strides. The factors are
+  /// optional, and must have the type `sum` and strides of 0 or 1. `streams` allows stores that
+  /// bypass the caches, which need a fence: see Primitives::stream.
   void deliver(const ConstMatrixRef& sums, const MatrixRef& out, Shape extent,
                const EpilogueArgs& epilogue, const ConstMatrixRef& factors = {},
                bool streams = false) const;
@@ -44,7 +45,7 @@ class EpilogueWriter {
   }
 
  private:
-  // Three of these stay in any L1 cache.
+  // A patch is the part of a rectangle that is copied at a time. Three fit in any L1 cache.
   static constexpr Index kPatchElements = 1024;
   struct Patch {
     alignas(64)
@@ -52,11 +53,12 @@ class EpilogueWriter {
   };
 
   struct Delivery;
-  /// Transposes and finishes in one pass, as far as it can. Returns the extent that it did.
+  /// Transposes the sums and applies the epilogue in one pass, on whole squares of vectors. Returns
+  /// the extent that it wrote, which is empty if the types or strides do not suit it.
   [[nodiscard]] Shape deliver_squares(const Delivery& all, bool streams) const;
   void deliver_rows(const Delivery& all) const;
 
-  // At least 16 rows where there are as many, so that transposing fills its vectors.
+  // A patch has at least 16 rows if the extent does, so that transposing it fills whole vectors.
   template <class Body>
   static void for_each_patch(Shape extent, const Body& body) {
     if (extent.area() == 0) return;

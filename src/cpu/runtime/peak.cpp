@@ -18,11 +18,11 @@ double measure_peak_gflops(DType dtype, const Target& target, double seconds) {
   cpu::check_target(target);
   if (target.gpu) fail<ArgumentError>("the target is cuda, and only a CPU's peak is measured");
   dtype = real_type(dtype);
-  // Those that an instruction set adds for this very type come last.
+  // The kernels that an instruction set adds specially for this type come last in the list.
   const cpu::Arithmetic& arithmetic = cpu::spmm_kernels(target.isa, dtype).back()->arithmetic;
   if (!cpu::is_granted(arithmetic)) return measure_peak_gflops(dtype, target, seconds);
   const double flops_per_lane = 2 * arithmetic.steps;
-  // Some tens of microseconds between looks at the clock.
+  // This many rounds take some tens of microseconds, so the clock is read rarely.
   constexpr Index kRounds = 10000;
 
   const int threads = std::min(target.tiles, available_threads());

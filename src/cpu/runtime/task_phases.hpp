@@ -21,7 +21,7 @@ class TaskPhases {
 
   /// Whether outputs are added to, so that their sums must be carried from pass to pass.
   [[nodiscard]] bool has_adds() const { return has_adds_; }
-  /// Passes take turns on the same slots.
+  /// The most slots that one pass needs. All passes use the same slots.
   [[nodiscard]] Index num_slots() const { return num_slots_; }
   [[nodiscard]] Index first_slot(Index task) const { return first_slot_[task]; }
 
@@ -71,7 +71,7 @@ class TaskPhases {
 
  private:
   struct Pass {
-    /// By ascending tile.
+    /// The pass's tasks, sorted by tile, and the tile of each.
     std::vector<Index> tasks;
     std::vector<int> tiles;
     /// Reductions without sources need not wait for the tasks.

@@ -17,7 +17,7 @@ namespace {
 using Clock = Crowding::Clock;
 
 constexpr double kCyclesPerNanosecond = 3;
-// More than a thread waits for a core, and less than a user notices.
+// A run is long from this time on: longer than a thread waits for a core, but too short to notice.
 constexpr std::chrono::milliseconds kLong{10};
 // Waking a worker takes 10 to 20 microseconds.
 constexpr std::chrono::microseconds kWorthWaking{40};
@@ -58,7 +58,8 @@ class Interruption {
     ++finished_;
   }
 
-  // At OpenMP's barrier the caller would be deaf while another thread has long work left.
+  // Waits while checking for interrupts. At the end of the parallel region the caller could not
+  // check, though another thread may have much work left.
   void wait_for(int workers) {
     const auto spins_until = Clock::now() + std::chrono::milliseconds(5);
     while (finished_ < workers) {
@@ -81,7 +82,8 @@ class Interruption {
 thread_local Interruption* Interruption::current = nullptr;
 thread_local bool is_alone = false;
 
-// Calls run(lead), unless such teams have lately been slower than the caller alone.
+// Calls run(lead) if `crowding` allows a team, and records the time gained or lost. Returns whether
+// it ran. `alone` is the estimated time on one thread.
 template <class Run>
 bool try_team(Crowding& crowding, int workers, Clock::duration alone, const Run& run) {
   const auto start = Clock::now();
@@ -94,8 +96,8 @@ bool try_team(Crowding& crowding, int workers, Clock::duration alone, const Run&
   });
   const auto end = Clock::now();
   const Clock::duration waited = end - start - own;
-  // Workers that share the work end together. A longer wait may be for one large task, up to a
-  // point.
+  // A short wait means that the workers shared the work, which is a gain. A longer wait may be due
+  // to one large task, so it counts as a loss only if it exceeds `alone`.
   if (waited < std::max<Clock::duration>(own / 2, std::chrono::microseconds(5))) {
     crowding.record(end, own * (workers - 1) - waited);
   } else if (waited > alone) {

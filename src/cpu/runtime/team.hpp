@@ -10,19 +10,19 @@
 
 namespace tilemul::cpu {
 
-/// For a team's workers to call every few milliseconds at least. It leaves the worker's body by an
-/// exception once the caller's interrupt check has thrown.
+/// Throws, to end the worker's body, once the caller's interrupt check has thrown. A team's workers
+/// should call it at least every few milliseconds.
 void stop_if_interrupted();
 
-/// The workers of one run. They never wait for each other within a phase, so it does not matter how
-/// many threads really carry them.
+/// The workers of one run. They never wait for each other within a phase, so any number of threads
+/// can do their work.
 class Team {
  public:
-  /// As many as are useful for a run of so many cycles on one thread.
+  /// Takes as many workers as are useful for a run that would take `cycles` on one thread.
   Team(double cycles, const Target& target, const Context& context);
 
-  /// While it lives, a team that this thread makes is that thread alone, and hears of the
-  /// interrupts of the team around it. For a worker whose items are whole runs.
+  /// While this object lives, any team that this thread makes has only this thread, and is
+  /// interrupted with the enclosing team. It is for a worker whose items are whole runs.
   class Alone {
    public:
     Alone();
@@ -63,8 +63,8 @@ class Team {
   const ParallelFor& parallel_for_;
 };
 
-/// Numbered items, dealt to workers in runs. Each takes its own first, whose data its cache may
-/// still hold from the last run, and then helps the others.
+/// Numbered items, of which each worker owns a range. A worker first takes its own items, whose
+/// data may still be in its cache from the last run, and then helps the others.
 class WorkQueue {
  public:
   /// A cache line for each worker.

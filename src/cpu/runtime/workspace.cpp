@@ -13,7 +13,7 @@ namespace {
 
 // Small matrices of a batch go through the phases together, up to about this much memory.
 constexpr Index kWaveBytes = Index{2} << 20;
-// Fresh pages cost more than a small product, so a thread keeps its scratch memory, up to this.
+// Fresh pages cost more than a small product, so a thread keeps scratch memory up to this size.
 constexpr Index kMostKeptBytes = Index{64} << 20;
 
 thread_local std::optional<Array> kept;
@@ -58,7 +58,7 @@ Workspace::Workspace(const WorkspaceLayout& parts, int workers, Index matrices,
 
   std::byte* memory = context.workspace.data();
   if (given == 0) {
-    // Taken out of the thread's keeping, in case a caller's parallel-for starts another run here.
+    // This empties `kept`, since a caller's parallel-for may start another run on this thread.
     owned_ = std::exchange(kept, std::nullopt);
     const Index needed = fixed + wave_ * per_matrix;
     if (!owned_ || bytes_of(*owned_) < needed) {

@@ -9,7 +9,8 @@
 
 namespace tilemul::cpu {
 
-/// What each worker has, and what each matrix of a batch has.
+/// The parts of the scratch memory: each worker has the private ones, and each matrix of a batch
+/// the shared ones.
 enum PrivatePart : int { kOperand, kValues, kSums, kSpare, kPrivateParts };
 enum SharedPart : int { kStaged, kPartials, kCarry, kSharedParts };
 
@@ -23,7 +24,7 @@ struct WorkspaceLayout {
   /// For the whole run.
   Index once = 0;
 
-  /// The least with which a run can go ahead.
+  /// The smallest workspace for a run, which then takes one matrix at a time.
   [[nodiscard]] std::size_t bytes(int workers) const;
 };
 
@@ -44,8 +45,8 @@ class Workspace {
 
   /// Room for the cursors of a work queue.
   [[nodiscard]] std::byte* queue(int which) const;
-  /// What the caller's thread prepares for a worker. It lies apart from the worker's own parts,
-  /// whose pages that worker must be the first to touch, so that they are placed near it.
+  /// Room for what the calling thread prepares for a worker. It lies apart from the worker's own
+  /// parts, since the system places a page near the thread that touches it first.
   [[nodiscard]] std::byte* note_of(int worker) const {
     return queue(kQueues) + worker * kNoteBytes;
   }
