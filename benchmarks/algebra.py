@@ -30,7 +30,7 @@ _GRAPHS = "ca-GrQc", "cora", "tuma1"
 
 
 def _with_values(places: Any, seed: int = 0) -> Any:
-    """None is zero, so that every library keeps the same elements."""
+    """Fills a pattern with random nonzero values, so that every library keeps the same elements."""
     matrix = scipy.sparse.csr_array(places, dtype=np.float64, copy=True)
     matrix.sum_duplicates()
     matrix.data = np.random.default_rng(seed).uniform(1, 2, matrix.nnz)
@@ -50,7 +50,7 @@ def _scattered(rows: int, in_a_row: int, seed: int = 0) -> Any:
 
 
 def _matrices(data: Path) -> Iterator[tuple[str, bool, Any]]:
-    """Each with its name, and whether it has blocks."""
+    """Yields each test matrix as (name, whether it has blocks, matrix)."""
     for name in *_WITH_BLOCKS, *_GRAPHS:
         listed = scipy.io.mmread(data / "suitesparse" / f"{name}.mtx")
         yield name, name in _WITH_BLOCKS, _with_values(listed)
@@ -71,10 +71,10 @@ def _check(result: Any, expected: Any) -> None:
 
 
 def _peers(a: Any, expected: Any) -> dict[str, Action]:
-    """Each starts from its own format, and may leave its rows unsorted."""
+    """The other libraries' products. Each reads its own format, and may leave rows unsorted."""
     peers: dict[str, Action] = {}
     if find_spec("sparse_dot_mkl"):
-        # PyPI's MKL lies where no loader looks.
+        # pip installs MKL in a folder that the dynamic loader does not search.
         for folder in sys.path:
             for library in Path(folder).parent.parent.glob("libmkl_rt.so.*"):
                 os.environ.setdefault("MKL_RT", str(library))
@@ -203,7 +203,7 @@ def _size_and_peak(a: Any) -> tuple[int, int]:
 
 def memory(data: Path) -> None:
     print_header("A·A", "result, MB", "peak over result")
-    # A heap that has held large arrays hands out whole huge pages.
+    # Each case gets a new process, since a heap that has held large arrays hands out huge pages.
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as fresh:
         for name, _, a in _matrices(data):
             size, peak = fresh.submit(_size_and_peak, a).result()

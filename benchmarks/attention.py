@@ -19,7 +19,7 @@ TYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
 
 
 def check(found: Tensor, wanted: Tensor) -> None:
-    """Both round weights and results, and no value is far above 4."""
+    """The tolerance allows for rounded weights and results, with values up to about 4."""
     torch.testing.assert_close(
         found, wanted, rtol=0, atol=max(1e-5, 8 * torch.finfo(found.dtype).eps)
     )
@@ -78,7 +78,7 @@ def causal() -> Iterator[Figure]:
 
 
 def peak_bytes(tokens: int) -> int:
-    """Of choosing blocks, attention and its gradients, with the operands."""
+    """The peak memory of choosing blocks, attention and its gradients, operands included."""
 
     def step(length: int) -> None:
         q, k, v = (

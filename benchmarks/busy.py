@@ -32,7 +32,7 @@ def _spinning(count: int) -> Iterator[None]:
 
 
 def _speeds(operators: list[Any]) -> list[float]:
-    """Over that of the first. Times are summed, since a median would hide the stalls."""
+    """Each operator's speed over the first's, from total times, since a median hides stalls."""
     b, totals = np.ones(operators[0].shape[0]), np.zeros(len(operators))
     rng, end = np.random.default_rng(0), time.perf_counter() + _SECONDS
     while time.perf_counter() < end:

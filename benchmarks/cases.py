@@ -1,4 +1,4 @@
-"""One case: its contenders, checked, and then timed in turns with the machine's limit."""
+"""Checks one case's contenders, and times them in turns with the machine's peak rate, or limit."""
 
 from dataclasses import dataclass, field
 from functools import partial
@@ -55,7 +55,7 @@ class Result:
 
 
 def random_values(shape: tuple[int, ...], dtype: Any = np.float32, seed: int = 0) -> NumPyArray:
-    """Starts on a cache line if it is large, as a C++ caller's buffer would."""
+    """Random values. A large array starts on a cache line, as a C++ caller's buffer would."""
     values = arrays.empty(shape, np.dtype(dtype))
     values[...] = np.random.default_rng(seed).standard_normal(shape, np.float32)
     return values
@@ -78,7 +78,10 @@ def files(data: Path, glob: str) -> list[Path]:
 
 
 def _leanest_block(csr: Any) -> tuple[int, int]:
-    """For peers' BSR where tilemul has no need of blocks: the half-full one with fewest numbers."""
+    """The block for the peers' BSR format, where tilemul itself uses no blocks.
+
+    Of the sizes that are at least half full, this is the one that stores the fewest numbers.
+    """
     numbers = {}
     for side in 2, 3, 4, 6, 8, 16:
         if csr.shape[0] % side == csr.shape[1] % side == 0:
@@ -134,7 +137,7 @@ class Product:
         )
 
     def add_python(self) -> None:
-        # As NumPy places it, and with a new result each time.
+        # As in a Python program, NumPy aligns the operand, and each call allocates its result.
         x = self.x.copy()
         self.add("Python, bound", partial(self.bind(), x))
         self.add(

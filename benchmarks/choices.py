@@ -32,7 +32,7 @@ def _mesh(sides: tuple[int, ...], unknowns: int) -> Any:
 
 
 def _layer(shape: tuple[int, int], block: tuple[int, int], density: float, kept: float) -> Any:
-    """Pruned by blocks, and then by elements."""
+    """A layer's weights, pruned first by blocks and then by elements."""
     mask = np.kron(tm.Pattern.random(shape, block, density).to_mask(), np.ones(block, bool))
     return _filled(mask & (np.random.default_rng(0).random(shape) < kept), "float32")
 
@@ -59,7 +59,7 @@ def _unfitted() -> Iterator[tuple[str, Any, tuple[int, ...]]]:
 
 
 def blocks(bench: Bench, _data: Path | None) -> Iterator[Row]:
-    """On kinds of matrix that the cost model was not fitted to."""
+    """Tests the choice of block, on kinds of matrix that the cost model was not fitted to."""
     losses = []
     for name, csr, sizes in _unfitted():
         for size in sizes:
@@ -84,7 +84,7 @@ def _with_effort(bench: Bench, name: str, csr: Any, size: int, dense_first: bool
 
 
 def _regrouped_speeds(cases: list[tuple[Any, int]]) -> list[float]:
-    """Of those that the planner tries to regroup."""
+    """The measured speed after regrouping, for each case that the planner tries to regroup."""
     findings = (
         tm.BlockMatrix.from_scipy(csr, size=size).bind(size, effort="measure").plan.report().details
         for csr, size in cases

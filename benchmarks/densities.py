@@ -28,7 +28,7 @@ def _measure(bench: Bench, density: float, dense_first: bool) -> Result:
 
 
 def _speedups(results: list[Result]) -> np.ndarray:
-    """[density, orientation, block], or empty if they were not measured."""
+    """The speed-ups as [density, orientation, block], or empty if they were not measured."""
     names = tuple(map(_NAME.format, DENSITIES))
     speeds = [
         [result.speedup("dense", of=f"block {block}") for block in BLOCKS]

@@ -33,7 +33,7 @@ class _FirstOutput(nn.Module):
 
 
 def _exported(model: Any, example: Inputs, folder: Path) -> Path:
-    """In the one form in which ONNX Runtime's optimiser finds the attention."""
+    """Exports to ONNX, in the only form in which ONNX Runtime's optimiser finds the attention."""
     if not (path := folder / "float32.onnx").exists():
         folder.mkdir(parents=True, exist_ok=True)
         model = copy.deepcopy(model)
@@ -74,8 +74,8 @@ def _onnx_runtime(source: Path, config: Any, *, optimises: bool) -> Engine:
 
 
 def _openvino(source: Path, calibration: list[Inputs], precision: str) -> Engine:
-    """`precision` is that of all that is not quantised."""
-    # Or both would send reports of their use.
+    """`precision` applies to everything that is not quantised."""
+    # These stop OpenVINO and NNCF from sending usage reports.
     os.environ |= {"CI": "true", "NNCF_CI": "1"}
     import nncf
     import openvino
@@ -90,7 +90,7 @@ def _openvino(source: Path, calibration: list[Inputs], precision: str) -> Engine
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": tm.info()["threads"],
         "INFERENCE_PRECISION_HINT": precision,
-        # It would leave the calling thread on one core for the other engines too.
+        # Pinning would keep the calling thread on one core for the other engines too.
         "ENABLE_CPU_PINNING": False,
     }
     request = core.compile_model(path, "CPU", settings).create_infer_request()

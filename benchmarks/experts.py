@@ -30,7 +30,7 @@ def even_routing(tokens: int) -> Tensor:
 
 
 def uneven_routing(tokens: int) -> Tensor:
-    """Each expert has half as many rows as another."""
+    """Routes so that, in a random order, each expert is half as likely as the one before."""
     choices = torch.multinomial(0.5 ** torch.randperm(EXPERTS), tokens * CHOSEN, replacement=True)
     return choices.bincount(minlength=EXPERTS).cumsum(0).int()
 
@@ -41,7 +41,7 @@ def check(found: Tensor, x: Tensor, dense: Tensor, ends: Tensor, roundoff: float
 
 
 def in_turns(products: dict[str, Product], x: Tensor, routings: list[Tensor]) -> dict[str, Any]:
-    """The seconds of a call, in each round."""
+    """Each product's seconds for one call, in each round."""
 
     def seconds(product: Product) -> float:
         total = timing.median_seconds(lambda: [product(x, each) for each in routings], 0.05)

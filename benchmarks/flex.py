@@ -14,7 +14,7 @@ import tilemul as tm
 def compiled_flex(
     p: tm.Pattern, q: Tensor, k: Tensor, v: Tensor, **options: Any
 ) -> Callable[[], Tensor]:
-    """All blocks are full ones, which is its fastest path."""
+    """Tells FlexAttention that all blocks are full, which is its fastest path."""
     mask = torch.from_numpy(p.to_mask())[None, None].to(q.device, torch.int32)
     counts, columns = mask.sum(-1).int(), mask.argsort(descending=True, stable=True).int()
     blocks = BlockMask.from_kv_blocks(

@@ -27,7 +27,7 @@ LAYERS = 8
 
 
 def seconds_of(action: Action, device: str) -> float:
-    """Of one call among many that are queued without a gap."""
+    """The time of one call, among many that are queued without a gap."""
 
     def timed(calls: int) -> float:
         start = time.perf_counter()
@@ -40,7 +40,7 @@ def seconds_of(action: Action, device: str) -> float:
 
 
 def is_close(found: Tensor | Sequence[Tensor], expected: Sequence[Tensor]) -> bool:
-    """Within a few roundings of bfloat16, relative to the whole."""
+    """Whether each result's error, by norm, is within a few roundings of bfloat16."""
     results = [found] if isinstance(found, Tensor) else found
     pairs = zip(results, expected, strict=True)
     return all((a.float() - b.float()).norm() <= 2**-6 * b.float().norm() for a, b in pairs)
@@ -83,7 +83,7 @@ class Race:
 
 
 def cusparse_variants(library: Path | None, w: tm.BlockMatrix, x: Tensor) -> Iterator[Action]:
-    """Both of its block formats, in each order of the dense matrices that it takes."""
+    """cuSPARSE's two block formats, with each layout of the dense matrices that it accepts."""
     if library is None:
         return
     peer = ctypes.CDLL(str(library))
@@ -122,7 +122,7 @@ def products(device: str, side: int, cusparse: Path | None) -> None:
     )  # fmt: skip
     x = torch.randn(side, side, device=device, dtype=DTYPE)
     for block in 16, 32, 64, 128:
-        # Equal rows, so that Blocked-ELL stores no padding.
+        # All block rows are equally long, so that Blocked-ELL stores no padding.
         lines = side // block
         ranks = np.random.default_rng(0).random((lines, lines)).argsort(axis=1)
         p = tm.Pattern.from_mask(ranks < lines // 4, block)
@@ -178,7 +178,7 @@ def sampled_blocks(dense: Tensor, p: tm.Pattern) -> Tensor:
 
 
 def replayed(action: Action, device: str) -> Action:
-    """As a CUDA graph, the way that servers run small calls, so that Python is not timed."""
+    """Replays the action as a CUDA graph, as servers do, so that Python's time is left out."""
     if device == "cpu":
         return action
     action()
@@ -198,7 +198,7 @@ def apply_each(calls: Sequence[Callable[[Tensor], Tensor]], x: Tensor) -> list[T
 
 
 def layers(device: str, side: int) -> None:
-    """Several in a row, so that their weights come from memory and not from the L2 cache."""
+    """Times several layers in a row, so that the weights come from memory, not the L2 cache."""
     sizes = 1, 4, 16, 128, 512, 4096
     print_header(
         f"{LAYERS} layers of {side}x{side}, bfloat16: speed over cuBLAS, by tokens",
@@ -238,7 +238,7 @@ def attention(device: str, length: int) -> None:
         ) -> Sequence[Tensor]:
             return torch.autograd.grad(forward(), leaves, dout)
 
-        # Its tiles must divide the block, which its own choice may not do below 128.
+        # FlexAttention's tiles must divide the block. Below 128, its default tiles may not.
         tiles = dict.fromkeys(
             ("BLOCK_M", "BLOCK_N", "BLOCK_M1", "BLOCK_N1", "BLOCK_M2", "BLOCK_N2"), 64
         )

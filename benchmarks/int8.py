@@ -18,13 +18,13 @@ from tilemul.cli import timing
 LAYERS = (768, 768), (3072, 768), (768, 3072)
 TOKENS = 512
 FLOAT = np.dtype(np.float32)
-# A block, a density, and the least multiple of the float32 limit.
+# Each case is a block, a density, and the required speed as a multiple of the float32 limit.
 CASES = (
     *(((4, 4), 1, 2.5), ((4, 4), 0.5, 2.3), ((4, 4), 0.3, None), ((4, 4), 0.2, 2)),
     *(((2, 4), 0.2, 1.6), ((1, 4), 0.2, 1), ((1, 1), 0.5, None), ((32, 32), 0.2, None)),
 )
 OVER_DENSE = {1: 0.9, 0.2: 3}
-# The int8 rate of vectors is four times the float32 limit. That of AMX says nothing about it.
+# The float32 limit is a quarter of the vector units' int8 rate. AMX's rate is unrelated to it.
 HAS_AMX = tm.info()["isa"] == "amx"
 VECTORS = tm.Target.cpu(isa="avx512" if HAS_AMX else None)
 
@@ -38,7 +38,7 @@ def quantized(
 
 
 def onnx_runtime(weights: NumPyArray, x: NumPyArray) -> Callable[[], NumPyArray]:
-    """Its dynamic quantisation, with a scale for each output. A session prepacks the weights."""
+    """ONNX Runtime's dynamic quantisation, with a scale for each output, and prepacked weights."""
     import onnxruntime
     from onnx import TensorProto, helper, numpy_helper
     from onnxruntime.quantization import quantize_dynamic
@@ -69,7 +69,7 @@ def onnx_runtime(weights: NumPyArray, x: NumPyArray) -> Callable[[], NumPyArray]
 
 
 def in_turns(bench: Bench, **actions: Callable[[], object]) -> dict[str, NumPyArray]:
-    """Seconds, and the limit in GOP/s."""
+    """Each action's seconds in each round, and under "int8" the peak rate in GOP/s."""
     turns = {name: partial(timing.median_seconds, run, 0.05) for name, run in actions.items()}
     limits = {"int8": partial(tm.measure_peak_gflops, "int8", VECTORS, seconds=0.03)}
     samples = timing.take_turns(limits | turns, bench.rounds, 60)
@@ -77,7 +77,7 @@ def in_turns(bench: Bench, **actions: Callable[[], object]) -> dict[str, NumPyAr
 
 
 def layer(bench: Bench, q: tm.QuantizedMatrix, *, has_peers: bool) -> dict[str, float]:
-    """Our rate, and its ratios to the peers' and to a quarter of the int8 limit."""
+    """tilemul's rate, and its ratios to the peers' rates and to a quarter of the int8 limit."""
     x = arrays.empty((TOKENS, q.shape[1]), FLOAT)
     np.random.default_rng(1).standard_normal(dtype=np.float32, out=x)
     dense, product = q.dequantize().to_dense(), q.T.bind(TOKENS, "dense_sparse")
@@ -102,7 +102,7 @@ def layer(bench: Bench, q: tm.QuantizedMatrix, *, has_peers: bool) -> dict[str, 
 
 
 def one_token(bench: Bench) -> Iterator[Row]:
-    """Layers that are together far larger than the caches."""
+    """Times one token through layers that together are far larger than the caches."""
     matrices = [quantized((14336, 4096), (4, 4), 0.2, seed) for seed in range(24)]
     products = [each.T.bind(1, "dense_sparse") for each in matrices]
     x = np.random.default_rng(1).standard_normal(4096, np.float32)

@@ -18,7 +18,7 @@ constexpr int kTurns = 7;
 
 using Executors = std::map<std::string, std::unique_ptr<Executor>>;
 
-// Each kernel in the tiling that the cost model likes best for it.
+// Makes an executor for each kernel, with the tiling that the cost model prefers for it.
 Executors executors_for(const Plan& plan) {
   const Problem& problem = plan.problem();
   const CanonicalProblem form = canonical_form(problem);
@@ -89,7 +89,7 @@ void compare_all(std::string_view wanted) {
       compare({Op::sparse_dense, pattern, 192, dtype}, wanted);
       if (dtype != DType::int8) compare({Op::sampled, pattern, 64, dtype}, wanted);
     }
-    // Supernodes need neighbours.
+    // Supernodes need neighbouring rows that share columns, and so a dense pattern.
     compare({Op::sparse_dense, Pattern::random({768, 768}, {1, 1}, 0.9), 192, dtype}, wanted);
   }
 }

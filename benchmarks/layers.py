@@ -198,7 +198,7 @@ def small_layer() -> Iterator[Figure]:
 
 
 def change_of_pattern() -> Iterator[Figure]:
-    # More than the plan cache holds, so that each is new to it.
+    # More patterns than the plan cache holds, so that each needs a new plan.
     patterns = cycle([tm.Pattern.random((2816, 1024), 32, 0.1, seed) for seed in range(2000)])
     layer, x = BlockSparseLinear(next(patterns)), torch.randn(480, 1024, requires_grad=True)
     optimizer = torch.optim.Adam(layer.parameters())
@@ -217,7 +217,7 @@ def change_of_pattern() -> Iterator[Figure]:
 
 
 def break_even(block: int, rows: int) -> str:
-    """The least of some sparsities from which a layer is faster than the dense one."""
+    """The lowest of the tried sparsities from which a sparse layer beats the dense one."""
     dense, x, found = nn.Linear(1024, 2816), torch.randn(rows, 1024), "none"
     for sparsity in 0.98, 0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0:
         layer = BlockSparseLinear.from_linear(dense, block, sparsity)

@@ -27,7 +27,7 @@ def plan_and_measure(p: tm.Pattern, method: str, limited: bool) -> dict[str, Any
 
 
 def measure(p: tm.Pattern, method: str, limited: bool = True) -> dict[str, Any]:
-    """In a new process, whose peak memory is this plan's alone."""
+    """Plans in a new process, so that the peak memory is this plan's alone."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(plan_and_measure, p, method, limited).result()
 

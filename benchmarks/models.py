@@ -47,7 +47,7 @@ class Subject(NamedTuple):
     name: str
     kind: Any
     text: str
-    """To calibrate on."""
+    """The text to calibrate on."""
     recipes: tuple[str, ...]
     """Options of `tilemul compress`."""
 
@@ -59,7 +59,7 @@ class Subject(NamedTuple):
         return self.kind.from_pretrained(source or self.name, dtype=torch.float32)
 
     def compressed(self, texts: Path) -> Iterator[tuple[str, Any]]:
-        """Prints what each took to make."""
+        """Yields the model of each recipe, and prints the time and memory that it took to make."""
         print_header(f"tilemul compress {self.name}", "sparsity", "CPU minutes", "peak GB", "MB")
         for options in self.recipes:
             folder = self.folder / ("-".join(options.replace("--", "").split()) or "defaults")
@@ -75,7 +75,7 @@ class Subject(NamedTuple):
 
 
 def run_compress(arguments: tuple[object, ...]) -> dict[str, Any]:
-    """For a process of its own."""
+    """Runs `tilemul compress`. The costs are the whole process's, so call it in a new one."""
     with redirect_stdout(io.StringIO()) as report:
         app(["compress", "--json", *map(str, arguments)], standalone_mode=False)
     costs = {"seconds": time.process_time(), "peak_bytes": resident_bytes("VmHWM")}
@@ -187,7 +187,7 @@ def perplexity(model: Any, windows: Tensor) -> float:
 
 
 def test_windows(tokenizer: Any, texts: Path) -> Tensor:
-    """Evenly spread over WikiText-2's test set."""
+    """Windows of tokens, spread evenly over WikiText-2's test set."""
     text = (texts / "wikitext2-test.txt").read_text(encoding="utf-8")
     tokens = torch.tensor(tokenizer(text).input_ids)
     windows = tokens[: len(tokens) // WINDOW * WINDOW].view(-1, WINDOW)

@@ -37,7 +37,7 @@ _HEADER = ("case", "S·B / X·Wᵀ", "target", "met")
 
 
 def print_rates(results: list[Result]) -> None:
-    """A line for each case with ready-made peers. Real matrices share one, with their means."""
+    """Prints a line for each case with ready-made peers. Real matrices share a line of means."""
     libraries = (OURS, LIBXSMM, *READY_MADE, "dense")
     lines = defaultdict(list)
     for result in results:

@@ -1,4 +1,4 @@
-"""Time and memory as a matrix grows, reading beside SciPy's, and how soon Ctrl-C is heard."""
+"""Time and memory as a matrix grows, reading speed beside SciPy's, and the delay after Ctrl-C."""
 
 import multiprocessing
 import signal
@@ -39,7 +39,7 @@ def _mesh(side: int) -> Any:
 
 
 def _measure_stage(stage: str, path: Path) -> str:
-    """Its time, and the most memory that it adds to the process."""
+    """A stage's time, and the most memory that it adds to the process."""
     action: Callable[[], object] = partial(tm.read, path)
     if stage == "from_scipy":
         action = partial(tm.BlockMatrix.from_scipy, scipy.io.mmread(path, spmatrix=False))

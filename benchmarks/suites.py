@@ -108,7 +108,7 @@ def similar(bench: Bench, _data: Path | None) -> Iterator[Row]:
 
 
 def libxsmm(bench: Bench, _data: Path | None) -> Iterator[Row]:
-    """From the turns of `grid` and `similar`."""
+    """Compares with LIBXSMM, using the times that `grid` and `similar` have already taken."""
     timed = [result for result in bench.results if LIBXSMM in result.seconds]
     pairs = {
         first.name.removesuffix(", S·B"): [first, second]

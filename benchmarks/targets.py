@@ -37,6 +37,6 @@ def share(case: str, figures: list[float], target: float | None = None) -> Row:
         and isa.startswith(("avx512", "amx"))
         and "GenuineIntel" in Path("/proc/cpuinfo").read_text()
     ):
-        # With two units a core, loads and caches bind before the multiply-adds do.
+        # With two FMA units in a core, loads and caches limit the speed before multiply-adds do.
         target *= 0.75
     return Row(f"{case}: share of the limit", figures, target, is_share=True)

@@ -38,7 +38,7 @@ def element_matrices() -> tuple[Floats, Floats]:
 
 
 def assemble(element: Floats, edge: int) -> Any:
-    """Without the nodes of the clamped face."""
+    """Sums the elements' matrices into the cube's, without the nodes of the clamped face."""
     nodes = np.arange((edge + 1) ** 3, dtype=np.int32).reshape((edge + 1,) * 3) - (edge + 1) ** 2
     corners = np.stack([nodes[x : x + edge, y : y + edge, z : z + edge] for x, y, z in CORNERS], -1)
     unknowns = (3 * corners.reshape(-1, 8, 1) + np.arange(3, dtype=np.int32)).reshape(-1, 24)

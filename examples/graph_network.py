@@ -29,7 +29,7 @@ class Network(nn.Module):
         self.second = nn.Linear(HIDDEN, CLASSES)
 
     def forward(self, adjacency: DistributedMatrix, features: Tensor) -> Tensor:
-        # Narrowing before each product sends fewer bytes.
+        # The linear layers come before the products, so that the ranks exchange narrower features.
         hidden = adjacency.matmul(self.first(features), activation="relu")
         scores: Tensor = adjacency @ self.second(hidden)
         return scores

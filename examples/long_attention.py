@@ -45,7 +45,7 @@ class Decoder(nn.Module):
 
 
 def make_task(batch: int, length: int) -> tuple[Tensor, Tensor]:
-    """Tokens [batch, length, (symbol, code or a blank)], and the code of each."""
+    """Tokens [batch, length, 2], each a symbol and its code or a blank, and the right codes."""
     secret = torch.rand(batch, SYMBOLS).argsort()
     symbols = torch.randint(SYMBOLS, (batch, length))
     symbols[:, :SYMBOLS] = torch.arange(SYMBOLS)

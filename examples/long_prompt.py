@@ -40,7 +40,7 @@ def chosen_blocks(model: Any, tokens: Tensor) -> Tensor:
     def attend(_module: Any, q: Tensor, k: Tensor, v: Tensor, _mask: None, **given: Any) -> Any:
         options: dict[str, Any] = {"causal": True, "scale": given.get("scaling")}
         blocks = tm.select_blocks(q, k, **settings, **options)
-        # The padding, -1, marks a spare first column.
+        # The lists are padded with -1, which lands in a spare first column that is then cut off.
         flags = torch.zeros(q.shape[1], count, count + 1, dtype=torch.bool)
         found.append(flags.scatter(2, blocks[0].long() + 1, True)[..., 1:])
         return tm.attention(q, k, v, blocks=blocks, block=BLOCK, **options).transpose(1, 2), None

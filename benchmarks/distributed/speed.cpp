@@ -13,7 +13,7 @@ namespace {
 
 constexpr Index kSide = 70;
 
-// Some ranks, and their products: tilemul's first.
+// The products that one set of ranks runs. tilemul's comes first.
 struct Team {
   std::vector<Contender> contenders;
   std::vector<std::vector<double>> seconds{};
@@ -31,7 +31,7 @@ int size_of(MPI_Comm communicator) {
   return ranks;
 }
 
-// On ordinary vectors, as PETSc's operands are in ordinary memory.
+// The operands are ordinary vectors, since PETSc's are in ordinary memory too.
 Contender ours(MPI_Comm communicator, const tilemul::BlockMatrix& slab, Index first, Index size) {
   const auto matrix = tilemul::DistributedMatrix::from_local(
       slab, tilemul::mpi_exchange(communicator), {.threads = 1});
@@ -71,7 +71,8 @@ void take_turn(Team& team, std::size_t contender, MPI_Comm communicator, int rep
     MPI_Barrier(communicator);
     team.seconds[contender].push_back((MPI_Wtime() - start) / repeats);
   }
-  // Spinning: the host of a virtual machine may wake a sleeping core on top of a busy one.
+  // The ranks spin while they wait, since a virtual machine's host may wake a sleeping core on top
+  // of a busy one.
   MPI_Barrier(MPI_COMM_WORLD);
 }
 

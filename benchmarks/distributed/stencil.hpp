@@ -39,7 +39,7 @@ struct Grid {
     return found;
   }
 
-  /// Of the product with the operand noise(column, row).
+  /// An element of the product with the operand noise(column, row).
   [[nodiscard]] double expected(Index row, Index column) const {
     double sum = 0;
     for (const Index node : neighbours(row / 3)) {

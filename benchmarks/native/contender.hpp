@@ -39,7 +39,7 @@ Product* make_mkl(const Operands* operands);
 Product* make_libxsmm(const Operands* operands);
 Product* make_onednn(const Operands* operands);
 Product* make_onednn_int8(const Operands* operands);
-/// Returns their sum.
+/// Reads the words on all threads, and returns their sum.
 std::uint64_t read_words(const std::uint64_t* words, std::int64_t count);
 void run_product(const Product* product);
 void free_product(Product* product);

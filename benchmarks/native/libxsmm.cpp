@@ -29,9 +29,9 @@ constexpr libxsmm_datatype kF32 = LIBXSMM_DATATYPE_F32;
 
 struct Way {
   int width;
-  /// For x·Wᵀ: lanes along the block's rows, which spares both transpositions.
+  /// For x·Wᵀ: whether lanes run along the block's rows, which avoids both transpositions.
   bool along_block;
-  /// Its packed BCSC kernel in place of a GEMM for each block row.
+  /// Whether LIBXSMM's packed BCSC kernel replaces the GEMM for each block row.
   bool uses_bcsc;
   /// How many threads share a panel, each with its own copy and its own block rows.
   int sharers;
@@ -146,7 +146,7 @@ class Driver {
         libxsmm_create_gemm_batch_reduce_config(LIBXSMM_GEMM_BATCH_REDUCE_OFFSET, 0, 0, 0));
   }
 
-  // It makes whole block rows, one after another.
+  // The BCSC kernel computes whole block rows, one after another.
   [[nodiscard]] libxsmm_gemmfunction bcsc() const {
     const int depth = (o_.cols + o_.block - 1) / o_.block * o_.block;
     return libxsmm_create_packed_spgemm_bcsc(
@@ -234,7 +234,7 @@ class Driver {
   libxsmm_gemmfunction kernel_;
   libxsmm_gemmfunction edge_kernel_;
   std::optional<Transposition> into_panel_;
-  // For each height of a band.
+  // One transposition for each height of a band.
   std::vector<Transposition> out_of_band_;
   // Mutable because LIBXSMM takes no pointer to const.
   mutable std::vector<Offset> value_offsets_;
@@ -249,7 +249,8 @@ std::vector<std::shared_ptr<Driver>> drivers_for(const Operands& o) {
          {std::pair(false, false), {false, true}, {true, false}}) {
       if (o.size % width != 0 || (along_block ? o.dense_first == 0 || o.block < 8 : width < 16))
         continue;
-      // The fewest that leave no thread idle, and that give each as many tasks.
+      // Tries the fewest sharers that leave no thread idle, and the fewest that give every thread
+      // the same number of tasks.
       for (const int sharers : std::set{std::max(1, o.threads * width / o.size),
                                         o.threads / std::gcd(o.threads, o.size / width)}) {
         auto driver = std::make_shared<Driver>(o, Way{width, along_block, uses_bcsc, sharers});

@@ -35,7 +35,7 @@ class Matrix {
         indices_(o.indices, o.indices + indptr_.back()),
         values_(static_cast<T*>(o.values),
                 static_cast<T*>(o.values) + indices_.size() * o.block * o.block) {
-    // Column-major operands, which x·Wᵀ has, want indices from 1 and column-major blocks.
+    // x·Wᵀ has column-major operands, for which MKL needs 1-based indices and column-major blocks.
     if (by_columns()) turn_to_columns();
     const auto base = by_columns() ? SPARSE_INDEX_BASE_ONE : SPARSE_INDEX_BASE_ZERO;
     if (o.block == 1) {

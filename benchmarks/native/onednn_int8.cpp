@@ -1,5 +1,5 @@
 // oneDNN's dense x·Wᵀ in int8, from float32 to float32, with its weights laid out in advance. It is
-// told the operand's one scale, which spares it the pass that finds ours.
+// given one scale for the whole operand, so it skips the pass in which tilemul finds its scales.
 
 #include <algorithm>
 #include <cmath>

@@ -29,7 +29,7 @@ for _command, _example in (
     (plan, "a.mtx --tiles 16 --method all"),
     (info, "--json"),
 ):
-    # \b keeps the lines as they are.
+    # \b stops the help formatter from rewrapping the lines.
     app.command(epilog=f"\b\nExample:\n  tilemul {_command.__name__} {_example}")(_command)
 
 

@@ -92,7 +92,7 @@ def _from_file(
     if isinstance(matrix, tm.QuantizedMatrix):
         csr.data = _csr_of(matrix)[csr.tocoo().coords].astype(np.float64) if csr.nnz else csr.data
         return matrix, csr, size
-    # The peers get the same rounded values, and only the file's own entries.
+    # The other libraries get the same rounded values, and only the file's own entries.
     rounded = tm.BlockMatrix.from_scipy(csr, 1).astype(matrix.dtype).values.ravel()
     csr.data = rounded.astype(dtypes.promoted(rounded.dtype, csr.dtype))
     return matrix, csr, size
@@ -109,7 +109,7 @@ def _compare(matrix: Matrix, csr: Any, size: int) -> dict[str, Any]:
     bound = matrix.bind(size)
     planning_seconds = time.perf_counter() - start
 
-    # The peers have neither half types nor int8 on a CPU.
+    # On a CPU, the other libraries have neither 16-bit floats nor int8.
     peer_dtype = dtypes.promoted(x.dtype, np.dtype(np.float32))
     peer_csr, peer_x = csr.astype(peer_dtype), x.astype(peer_dtype)
     contenders: peers.Contenders = {_BOUND: partial(bound, x), _LIVE: lambda: matrix @ x}

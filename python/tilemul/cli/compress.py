@@ -56,7 +56,7 @@ def compress(
     if plot is not None and not plot.parent.is_dir() and plot.parent != output:
         raise ArgumentError(f"--plot is {printable(plot)}, whose folder does not exist")
     sides = parse_sides(block, "--block")
-    # Only now, since PyTorch and transformers are extras, and take seconds to import.
+    # Imported late, since PyTorch and transformers are optional, and take seconds to import.
     from tilemul.cli import compression
 
     recipe = compression.Recipe(sparsity, sides, steps, not no_int8, progress=sys.stderr.isatty())

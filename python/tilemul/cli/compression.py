@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-# First, for its message if the extra is missing.
+# This import comes first, since it explains what to install if the extra is missing.
 from tilemul.transformers._compression import Recipe, Trial, compress
 
 # isort: split
@@ -33,7 +33,7 @@ _TURNS, _TURN_SECONDS, _TIMING_SECONDS = 7, 0.2, 30
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """Each trial would repeat the libraries' notes, and an error must stay one line."""
+    """Silences the libraries, whose notes would repeat in each trial and surround an error."""
     loggers = map(logging.getLogger, ("tilemul", "transformers", "huggingface_hub"))
     levels = {each: each.level for each in loggers}
     switches: Any = transformers.logging
@@ -78,7 +78,7 @@ def run(name: str, text: Path, folder: Path, recipe: Recipe) -> dict[str, Any]:
     gc.collect()
     release_memory()
 
-    # What is measured is what a user gets: the folder, loaded and frozen.
+    # Measures the model as a user gets it: loaded from the folder, and frozen.
     typical = sorted(splits.report, key=lambda each: each.tokens.shape[1])[len(splits.report) // 2]
     model = freeze_(kind.from_pretrained(folder), example=typical.inputs)
     models = {"before": source.model, "after": model}

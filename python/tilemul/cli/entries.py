@@ -1,4 +1,4 @@
-"""What `bench`, `inspect` and `plan` take a file to hold."""
+"""Reads a file's entries or its pattern, for `bench`, `inspect` and `plan`."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +18,10 @@ from tilemul.cli.options import parse_block
 
 @dataclass(frozen=True)
 class Contents:
-    """A file's own entries, each once, without zeros that only fill blocks. Groups are stacked."""
+    """A file's own entries, each once, without the zeros that only fill blocks.
+
+    The groups of a grouped pattern are stacked one above the other.
+    """
 
     entries: _core.Entries
     shape: Sides
@@ -28,7 +31,7 @@ class Contents:
 
 
 def _merged(source: sparse_formats.Source) -> _core.Entries:
-    """In order, and with repeats summed."""
+    """The entries in row-major order, with duplicates summed."""
     entries = source.entries
     rows, cols = entries.shape
     is_inside = (entries.rows >= 0) & (entries.rows < rows)

@@ -26,5 +26,5 @@ def parse_sides(text: str, option: str) -> Sides:
 
 
 def parse_block(text: str) -> Sides | None:
-    """None is "auto"."""
+    """The block's sides, or None for "auto"."""
     return None if text == "auto" else parse_sides(text, "--block")

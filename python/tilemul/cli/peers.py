@@ -1,4 +1,4 @@
-"""What a user would multiply with today, each in its best formats."""
+"""The other libraries that `bench` times, each in its best formats."""
 
 import warnings
 from collections.abc import Callable
@@ -29,7 +29,7 @@ def dense_products(csr: Any, x: NumPyArray) -> Contenders:
 
 
 def torch_products(csr: Any, block: Sides, x: NumPyArray) -> Contenders:
-    """Nothing if PyTorch is not installed. Formats that it refuses on this machine are left out."""
+    """PyTorch's products in the formats that it accepts here, or none if it is not installed."""
     if find_spec("torch") is None:
         return {}
     import torch

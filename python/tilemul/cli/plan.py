@@ -153,7 +153,7 @@ def plan(
         seed=seed,
         effort=cast(Effort, effort),
     )
-    # The CPU's own method is compared only there.
+    # "rows" is the CPU's own method, so a comparison for a chip leaves it out.
     everything = [name for name in _core.method_names() if name != "rows" or machine.chip is None]
     outcomes = _plan_each(make, everything if compares else [method])
     plans = [each for each in outcomes.values() if isinstance(each, tm.Plan)]

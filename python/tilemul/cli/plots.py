@@ -16,7 +16,7 @@ _OURS, _OTHERS = "#1f6fb2", "#a8b0b8"
 
 
 def prepare(path: Path | None) -> None:
-    """Fails before the long work rather than after it."""
+    """Checks that the plot can be made, so that a command fails before its long work."""
     if path is None:
         return
     if path.suffix.lower() not in _FORMATS:
@@ -28,13 +28,13 @@ def prepare(path: Path | None) -> None:
 
 def new_figure(title: str, size: tuple[float, float]) -> Any:
     figure = import_extra("matplotlib.figure", "plot").Figure(figsize=size, layout="constrained")
-    # A file name with dollar signs is no formula.
+    # Matplotlib would read dollar signs in a file name as a formula.
     figure.suptitle(title, parse_math=False)
     return figure
 
 
 def add_legend(axes: Any, colours: dict[str, Any], columns: int = 3) -> None:
-    """Above the axes: what each colour stands for, and then the lines that have a label."""
+    """Adds a legend above the axes: first the colours, and then the lines that have a label."""
     patch = import_extra("matplotlib.patches", "plot").Patch
     handles = [patch(color=colour, label=label) for label, colour in colours.items()]
     handles += axes.get_legend_handles_labels()[0]
@@ -61,7 +61,7 @@ def draw_pattern(
     figure = new_figure(title, (10, 4.8))
     picture, bars = figure.subplots(1, 2)
     extent = (0, max(shape[1], 1), max(shape[0], 1), 0)
-    # The root keeps the thin regions visible beside the full ones.
+    # Shading by the square root keeps sparse regions visible beside full ones.
     shades = import_extra("matplotlib.colors", "plot").PowerNorm(0.5, 0, 100 * density.max() or 1)
     image = picture.imshow(100 * density, cmap="Greys", norm=shades, extent=extent, aspect="auto")
     figure.colorbar(image, label="entries (% of the elements)")

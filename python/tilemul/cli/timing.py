@@ -1,4 +1,4 @@
-"""Timing contenders in turns, so that all of them meet the same machine."""
+"""Times the contenders in turns, so that changes in the machine's speed affect all alike."""
 
 import statistics
 import time
@@ -19,7 +19,10 @@ def wait_for_idle_threads() -> None:
 
 
 def median_seconds(action: Callable[[], object], seconds: float) -> float:
-    """Repeats for about `seconds`, after a call to warm up unless that alone takes longer."""
+    """The median time of a call, over about `seconds`.
+
+    The first call only warms up, unless it alone takes more than four times that long.
+    """
     samples: list[float] = []
     deadline = time.perf_counter() + seconds
     while True:
@@ -34,7 +37,7 @@ def median_seconds(action: Callable[[], object], seconds: float) -> float:
 def take_turns(
     measurements: Mapping[str, Callable[[], float]], rounds: int, budget_seconds: float
 ) -> dict[str, list[float]]:
-    """Each measurement in each of `rounds` turns, or fewer if the budget runs out."""
+    """Takes every measurement once in each of `rounds` rounds, or until the budget runs out."""
     samples: dict[str, list[float]] = {name: [] for name in measurements}
     deadline = time.perf_counter() + budget_seconds
     for _ in range(rounds):

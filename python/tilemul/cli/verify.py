@@ -17,16 +17,16 @@ class Reference:
         wide, operand = csr.astype(self._type), x.astype(self._type)
         self._exact = wide @ operand
         terms = np.diff(wide.indptr).reshape(-1, *[1] * (x.ndim - 1))
-        # Each part of a complex product is a sum of two.
+        # The real and the imaginary part of a complex product each have two terms.
         terms = terms * (2 if x.dtype.kind == "c" else 1)
         with np.errstate(over="ignore"):
             self._magnitude = (terms + 1) * (abs(wide) @ np.abs(operand))
-        # In int8, an element of the operand errs by at most half a step of its column.
+        # In int8, an element of the operand is off by at most half its column's quantisation step.
         ranges = operand.real.max(axis=0, initial=0) - operand.real.min(axis=0, initial=0)
         self._slack = abs(wide).sum(axis=1), ranges / 500
 
     def error_share(self, name: str, result: NumPyArray, *, is_int8: bool = False) -> float:
-        """The worst error as a share of its bound. An error if that is over 1."""
+        """The worst error as a share of its bound. Raises an error if that share is above 1."""
         stored = ml_dtypes.finfo(result.dtype)  # type: ignore[no-untyped-call, unused-ignore]
         summed = np.finfo(np.float64 if stored.bits == 64 else np.float32)
         # One roundoff for each term of the sum, here and in the reference, and one to store it.
