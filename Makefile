@@ -224,7 +224,7 @@ analyze:
 spills: .venv/group-build
 	$(BIN)/cmake --preset release -B build/spills -DTILEMUL_CUDA=ON -DTILEMUL_REFUSE_SPILLS=ON \
 	  -DCMAKE_CUDA_FLAGS=--resource-usage
-	$(BIN)/cmake --build build/spills --target tilemul
+	$(BIN)/cmake --build build/spills --target $(patsubst %,CMakeFiles/tilemul.dir/%.o,$(wildcard src/cuda/kernels/*.cu))
 
 sanitize-all:
 	TILEMUL_THINNING=1 ASAN_OPTIONS=detect_stack_use_after_return=1 \
