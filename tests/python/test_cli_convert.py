@@ -121,6 +121,17 @@ def test_inspect_lists_the_layers_of_a_model(tilemul, name):
     assert f"Sparse or int8 layers: {len(stored)}," in tilemul("inspect", "folder")
 
 
+def test_inspect_keeps_a_long_name_on_one_line(tilemul, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
+    prefix = "distilbert.transformer.layer.0.attention."
+    tensors = safetensors.numpy.load_file(SAVED / "model-v1.safetensors")
+    Path("folder").mkdir()
+    renamed = {prefix + key: each for key, each in tensors.items()}
+    safetensors.numpy.save_file(renamed, "folder/model.safetensors")
+    rows = [line.split() for line in tilemul("inspect", "folder").splitlines() if prefix in line]
+    assert [len(row) for row in rows] == [7] * sum(key.endswith("values") for key in tensors) != []
+
+
 def test_inspect_names_what_is_wrong_with_a_model(tilemul):
     Path("folder").mkdir()
     assert "no .safetensors file with sparse" in tilemul("inspect", "folder", status=1)

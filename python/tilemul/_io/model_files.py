@@ -7,12 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import safetensors
-
 from tilemul._base.arguments import Sides
 from tilemul._base.storage import naming
 from tilemul._core import FileError
-from tilemul._io.safetensors_files import Format, damage_as_error
+from tilemul._io.safetensors_files import Format, damage_as_error, open_file
 
 FORMAT = Format(name="tilemul.model", holds="a model saved by tilemul.torch.save_model")
 _TYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16", "I8": "int8"}
@@ -62,21 +60,20 @@ def _in_natural_order(name: str) -> list[str]:
 
 
 def layers_in(path: Path) -> tuple[list[Layer], int]:
-    """Of a .safetensors file or a folder of them; and the bytes of all its tensors."""
+    """The layers of a .safetensors file or of a folder of them, and the bytes of all tensors."""
     tensors: dict[str, Any] = {}
     aliases: dict[str, str] = {}
     with ExitStack() as files:
         for each in sorted(path.glob("*.safetensors")) if path.is_dir() else [path]:
-            with naming(each, "read"), damage_as_error(each):
-                file = files.enter_context(safetensors.safe_open(each, framework="numpy"))
+            with naming(each, "read"), damage_as_error():
+                file = files.enter_context(open_file(each, "numpy"))
                 tensors |= {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
                 if (file.metadata() or {}).get("format") == FORMAT.name:
-                    with FORMAT.opened(each, "numpy", "aliases") as (_, (tied,)):
-                        aliases |= dict(tied)
+                    aliases |= dict(*FORMAT.fields_of(file, "aliases"))
         total = sum(map(_bytes_of, tensors.values()))
         # A layer that is stored once and used twice is listed once.
         names = [name.rpartition(".")[0] for name in tensors if name.split(".")[-1] == "values"]
-        with naming(path, "read"), damage_as_error(None):
+        with naming(path, "read"), damage_as_error():
             tensors |= {name: tensors[first] for name, first in aliases.items()}
             layers = [
                 _layer(name, tensors)

@@ -19,19 +19,23 @@ from tilemul._quantized import QuantizedMatrix
 
 
 @contextmanager
-def damage_as_error(path: Path | None) -> Iterator[None]:
-    """Turns the errors of safetensors into FileError.
-
-    It opens `path` first, so that a missing or unreadable file gets the system's own message.
-    """
-    if path is not None:
-        path.open("rb").close()
+def damage_as_error() -> Iterator[None]:
+    """Turns the errors of safetensors, and of a missing entry, into FileError."""
     try:
         yield
     except safetensors.SafetensorError as error:
         raise FileError(f"it is damaged: {error}") from None
     except KeyError as error:
         raise FileError(f"it lacks {error}") from None
+
+
+@contextmanager
+def open_file(path: Path, framework: str) -> Iterator[Any]:
+    """As `safetensors.safe_open`, with tilemul's errors."""
+    # A missing or unreadable file thus gets the system's own message.
+    path.open("rb").close()
+    with damage_as_error(), safetensors.safe_open(path, framework=framework) as file:
+        yield file
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,19 +57,23 @@ class Format:
         fields = {"version": 2 if has_masks else 1} | fields
         return {"format": self.name} | {key: json.dumps(value) for key, value in fields.items()}
 
+    def fields_of(self, file: Any, *keys: str) -> list[Any]:
+        """Checks an open file's format and version, and returns its metadata under `keys`."""
+        metadata = file.metadata() or {}
+        if metadata.get("format") not in (self.name, *self.siblings):
+            raise FileError(f"it is not {self.holds}")
+        if json.loads(metadata["version"]) not in range(1, self.newest + 1):
+            raise FileError(
+                f"it has format version {metadata['version']}, and this tilemul reads "
+                f"versions 1 to {self.newest}; a newer tilemul may read it"
+            )
+        return [json.loads(metadata[key]) for key in keys]
+
     @contextmanager
     def opened(self, path: Path, framework: str, *keys: str) -> Iterator[tuple[Any, list[Any]]]:
-        """Checks the format and version, and yields the file and its metadata under `keys`."""
-        with damage_as_error(path), safetensors.safe_open(path, framework=framework) as file:
-            metadata = file.metadata() or {}
-            if metadata.get("format") not in (self.name, *self.siblings):
-                raise FileError(f"it is not {self.holds}")
-            if json.loads(metadata["version"]) not in range(1, self.newest + 1):
-                raise FileError(
-                    f"it has format version {metadata['version']}, and this tilemul reads "
-                    f"versions 1 to {self.newest}; a newer tilemul may read it"
-                )
-            yield file, [json.loads(metadata[key]) for key in keys]
+        """Yields the open file, and its `fields_of`."""
+        with open_file(path, framework) as file:
+            yield file, self.fields_of(file, *keys)
 
 
 _INT8_FORMAT = Format(name="tilemul.QuantizedMatrix", holds="a matrix saved by tilemul.write")

@@ -1,6 +1,7 @@
 """What the commands print."""
 
 import json
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -30,10 +31,13 @@ def say_json(document: dict[str, Any]) -> None:
 def say_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     table = Table(box=None, pad_edge=False)
     for position, heading in enumerate(headings):
-        table.add_column(heading, justify="right" if position else "left", overflow="fold")
+        table.add_column(heading, justify="right" if position else "left")
     for row in rows:
         table.add_row(*row)
-    _console().print(table)
+    # A row stays on one line, however narrow the terminal, so that grep finds a whole name.
+    console = _console()
+    console.width = sys.maxsize
+    console.print(table)
 
 
 @contextmanager
