@@ -106,8 +106,10 @@ if(NOT BUILD_SHARED_LIBS AND CMAKE_SYSTEM_NAME STREQUAL Linux)
   target_link_options(tests PRIVATE LINKER:--whole-archive,$<TARGET_FILE:tilemul>,--no-whole-archive)
 endif()
 
+set_property(SOURCE safetensors_test.cpp PROPERTY COMPILE_DEFINITIONS
+  TILEMUL_SAVED_FILES="${PROJECT_SOURCE_DIR}/tests/python/saved")
 if(nlohmann_json_FOUND)
-  set_source_files_properties(safetensors_test.cpp PROPERTIES COMPILE_DEFINITIONS TILEMUL_HAS_JSON)
+  set_property(SOURCE safetensors_test.cpp APPEND PROPERTY COMPILE_DEFINITIONS TILEMUL_HAS_JSON)
 endif()
 
 # A program of its own, so that a build with ThreadSanitizer is short.

@@ -9,7 +9,7 @@ namespace tilemul::test {
 namespace {
 
 std::filesystem::path saved(const char* name) {
-  return std::filesystem::path(__FILE__).parent_path() / "../python/saved" / name;
+  return std::filesystem::path(TILEMUL_SAVED_FILES) / name;
 }
 
 #ifdef TILEMUL_HAS_JSON
