@@ -38,7 +38,7 @@ ctest = $(BIN)/ctest --test-dir build/$(1) -j $(JOBS) --output-on-failure --no-t
   wheel manylinux-wheel manual toy-kernel bench bench-kernels bench-planner bench-models bench-distributed bench-busy bench-masks bench-scaling \
   bench-algebra bench-layers bench-experts bench-int8-quality bench-attention bench-long-prompts example-long-prompt \
   example-attention example-mpi example-graph with-torch peers clean fuzz races coverage \
-  sanitize-all analyze spills neon libcxx long-message installs export release-check
+  sanitize-all analyze spills neon libcxx long-message installs slow-tests release-check
 .NOTPARALLEL:
 
 run: module
@@ -215,7 +215,7 @@ example-mpi: .venv/group-build
 example-graph: module .venv/group-torch
 	@$(BIN)/torchrun --nproc-per-node $(RANKS) examples/graph_network.py $(ARGS)
 
-release-check: analyze spills sanitize-all races fuzz coverage neon libcxx long-message installs toy-kernel export
+release-check: analyze spills sanitize-all races fuzz coverage neon libcxx long-message installs toy-kernel slow-tests
 
 analyze:
 	$(MAKE) lint TIDY_OPTIONS="'--checks=-*,clang-analyzer-core.*,clang-analyzer-cplusplus.*'"
@@ -235,7 +235,7 @@ races: .venv/group-build
 	$(BIN)/cmake --preset races
 	$(BIN)/cmake --build build/races --target thread_tests
 	OMP_TOOL_LIBRARIES=$$(clang++-22 -print-file-name=libarcher.so) \
-	  TSAN_OPTIONS=ignore_noninstrumented_modules=1:halt_on_error=1 build/races/tests/cpp/thread_tests
+	  TSAN_OPTIONS=ignore_noninstrumented_modules=1:halt_on_error=1:die_after_fork=0 build/races/tests/cpp/thread_tests
 
 # Configured as for sanitize-all, so that the two share their objects.
 FUZZ_SECONDS := 600
@@ -266,7 +266,7 @@ long-message: .venv/group-build
 	$(call build,mpi_tests,-DTILEMUL_TESTS=ON -DTILEMUL_MPI=ON)
 	mpirun -n 2 build/dev/tests/cpp/mpi_tests --gtest_also_run_disabled_tests --gtest_filter='*Gibibytes'
 
-export: module .venv/group-test .venv/group-torch .venv/group-release
+slow-tests: module .venv/group-test .venv/group-torch .venv/group-release
 	$(BIN)/pytest -m release
 
 installs: manylinux-wheel

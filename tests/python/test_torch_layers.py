@@ -192,9 +192,13 @@ def test_the_pattern_survives_the_meta_device():
     assert blank.to_empty(device="cpu")[0].pattern == model[0].pattern
 
 
-def test_compiled_as_one_graph_with_changing_batches_and_patterns():
+# Inductor spends over a minute in the C++ compiler.
+@pytest.mark.parametrize(
+    "backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.release)]
+)
+def test_compiled_as_one_graph_with_changing_batches_and_patterns(backend):
     model = sparse_mlp()
-    compiled = torch.compile(model, fullgraph=True)
+    compiled = torch.compile(model, fullgraph=True, backend=backend)
     for batch in 3, 5, 8:
         x = torch.randn(batch, 30)
         assert_close(results(model, x, compiled), results(model, x))
@@ -298,6 +302,8 @@ def test_a_frozen_model_follows_its_values(double):
 
 @pytest.mark.parametrize("share", [np.asarray, np.from_dlpack, torch.from_dlpack])
 def test_a_frozen_model_follows_memory_that_was_shared_before(share):
+    if share is np.from_dlpack:
+        pytest.importorskip("numpy", "2.3", "from_dlpack's arrays were read-only")
     model = sparse_mlp()
     expected, array = model(X), share(model[2].values.detach())
     layers.freeze_(model)(X)

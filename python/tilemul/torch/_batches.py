@@ -118,4 +118,6 @@ def replaced_forwards(forwards: Mapping[nn.Module, Callable[..., Tensor]]) -> It
 
 def progress_bars(is_shown: bool) -> Progress:
     """Progress bars on stderr. If that is not a terminal, they are written once, at the end."""
-    return Progress(console=Console(stderr=True), disable=not is_shown, redirect_stdout=False)
+    # Older versions of rich end even disabled bars with a new line.
+    console = Console(stderr=True, quiet=not is_shown)
+    return Progress(console=console, disable=not is_shown, redirect_stdout=False)

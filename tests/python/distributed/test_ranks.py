@@ -62,12 +62,14 @@ def test_one_to_four_ranks(engine, tmp_path):
     check_one_to_four_ranks(engine, "random", tmp_path)
 
 
+@pytest.mark.release
 @pytest.mark.data("suitesparse")
 @pytest.mark.parametrize("engine", ["mpi", "torch"])
 def test_one_to_four_ranks_on_real_matrices(engine, path, tmp_path):
     check_one_to_four_ranks(engine, "real", tmp_path)
 
 
+@pytest.mark.release
 def test_the_graph_network_learns_the_same_on_two_ranks():
     example = ROOT / "examples/graph_network.py", "--nodes", 2000, "--steps", 20
     one_rank = {"RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}
