@@ -21,7 +21,8 @@ def _read(
 ) -> tm.BlockMatrix | tm.QuantizedMatrix:
     if may_stay_int8 and files.extension_of(path) == ".safetensors":
         # An int8 file that needs no new blocks comes back as it is, and is not rounded again.
-        return tm.read(path, block or "auto")
+        stored: tm.BlockMatrix | tm.QuantizedMatrix = tm.read(path, block or "auto")
+        return stored
     is_array = tables.holds_array(path, may_be_mask=block is not None)
     return tables.read_matrix(path, block, dtype, is_array=is_array)
 
