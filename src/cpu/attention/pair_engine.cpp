@@ -182,7 +182,8 @@ void PairEngine::Spreader::add(const QueryTile& tile, const Chunk& chunk, const 
   algebra_.pairs().round_rows(algebra_.panel(weights, {rows, chunk.size}), bytes_at(rounded_.data),
                               rounded_.row_stride * Index{sizeof(float)});
   const auto sums_of = [&](const KeySpan& span) { return sums.at(span.keys.begin - first_key, 0); };
-  for (const KeySpan& span : scores == nullptr ? std::span<const KeySpan>() : chunk.spans) {
+  for (const KeySpan& span : chunk.spans) {
+    if (scores == nullptr) break;
     join(rows);
     take_out_non_finite(weights.at(0, span.column).transposed(),
                         scores + span.column * weights.col_stride, joined_, sums_of(span),

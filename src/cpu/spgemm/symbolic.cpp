@@ -206,9 +206,11 @@ class MaskMultiplier {
       for (Index number = numbers.begin; number < numbers.end; ++number) {
         const Word mask = masks[number].run(0, depth * block.cols);
         Word word = has_layers ? 0 : mask;
-        for (Index k = 0; has_layers && k < depth; ++k)
-          word |= (mask >> (k * block.cols) & low_bits(block.cols)) * row_starts
-                  << (k * block.area());
+        for (Index k = 0; has_layers && k < depth; ++k) {
+          // NOLINTNEXTLINE(clang-analyzer-core.BitwiseShift): all layers fit in a word.
+          const Word row = mask >> (k * block.cols) & low_bits(block.cols);
+          word |= row * row_starts << (k * block.area());
+        }
         words[number] = word;
       }
     });
