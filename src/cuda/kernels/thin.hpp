@@ -57,11 +57,14 @@ struct Thin {
   // Both kinds of load give the sums the same terms in the same order, and so the same bits.
   template <bool kIsWhole>
   static TILEMUL_DEVICE Run load_run(const T* first, Index stride, Index left) {
-    if constexpr (kIsWhole) return load_pack<kRun>(first);
-    Run run;
+    if constexpr (kIsWhole) {
+      return load_pack<kRun>(first);
+    } else {
+      Run run;
 #pragma unroll
-    for (int k = 0; k < kRun; ++k) run[k] = k < left ? first[k * stride] : T{};
-    return run;
+      for (int k = 0; k < kRun; ++k) run[k] = k < left ? first[k * stride] : T{};
+      return run;
+    }
   }
 
   template <bool kIsWhole>
