@@ -157,7 +157,10 @@ void bind_matrix(nb::module_& module) {
           },
           WithoutGil())
       .def_static(
-          "ones", [](const Pattern& pattern) { return Matrix{BlockMatrix::ones(pattern)}; },
+          "ones",
+          [](const Pattern& pattern, std::string_view dtype) {
+            return Matrix{BlockMatrix::ones(pattern, parse_dtype(dtype))};
+          },
           WithoutGil())
       .def_prop_ro("pattern", [](const Matrix& self) { return self.matrix.pattern(); })
       .def_prop_ro("transposed", [](const Matrix& self) { return self.matrix.is_transposed(); })

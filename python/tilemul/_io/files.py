@@ -250,7 +250,7 @@ def write(path: PathLike, w: BlockMatrix | QuantizedMatrix | Pattern) -> None:
             write_file(file, safetensors_files.quantized_to_bytes(w))
         return
     if isinstance(w, Pattern):
-        w = BlockMatrix._from_core(_core.Matrix.ones(w._core))
+        w = BlockMatrix._from_core(_core.Matrix.ones(w._core, "float64"))
     matrix = arguments.instance(w, BlockMatrix, "the matrix")
     with naming(file, "write"):
         if extension == ".safetensors":

@@ -28,7 +28,7 @@ def _read(
 
 
 def _ones(matrix: tm.BlockMatrix, dtype: str) -> tm.BlockMatrix:
-    ones = tm.BlockMatrix._from_core(_core.Matrix.ones(matrix._present._core)).astype(dtype)
+    ones = tm.BlockMatrix._from_core(_core.Matrix.ones(matrix._present._core, dtype))
     return ones.T if matrix.is_transposed else ones
 
 
@@ -73,12 +73,14 @@ def convert(
     may_stay_int8 = extension == ".safetensors" and floats is None and not pattern
     with progress("Converting"):
         matrix = _read(source, sides, floats, may_stay_int8=may_stay_int8)
-        if isinstance(matrix, tm.BlockMatrix):
-            matrix = _ones(matrix, floats or "float32") if pattern else matrix
-            matrix = matrix.quantize() if dtype == "int8" else matrix
-        if isinstance(matrix, tm.BlockMatrix):
-            _write(output, extension, matrix, is_bsr=sides is not None)
-        else:
+        if not isinstance(matrix, tm.BlockMatrix):
             tm.write(output, matrix)
-    kind = dtypes.NAMES[matrix.dtype] if isinstance(matrix, tm.BlockMatrix) else "int8"
+            kind = "int8"
+        elif dtype == "int8":
+            tm.write(output, (_ones(matrix, "float32") if pattern else matrix).quantize())
+            kind = "int8"
+        else:
+            matrix = _ones(matrix, floats or "float32") if pattern else matrix
+            _write(output, extension, matrix, is_bsr=sides is not None)
+            kind = dtypes.NAMES[matrix.dtype]
     say(f"{printable(output)}: {times(matrix.shape)}, {'without values' if pattern else kind}")

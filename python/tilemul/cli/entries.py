@@ -61,7 +61,7 @@ def _stacked(matrix: tm.BlockMatrix) -> _core.Entries:
     whole = tm.Pattern.from_bsr(
         pattern.indptr, pattern.indices, pattern.block, (groups * padded[0], pattern.shape[1])
     )._with_masks(pattern._masks)
-    listed = _core.Matrix.ones(whole._core).to_entries()
+    listed = _core.Matrix.ones(whole._core, "float32").to_entries()
     group, rows = np.divmod(listed.rows.astype(np.int64), max(padded[0], 1))
     inside = rows < pattern.shape[0]
     rows, cols = (listed.cols, rows) if matrix.is_transposed else (rows, listed.cols)
