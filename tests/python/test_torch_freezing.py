@@ -95,6 +95,17 @@ def test_any_later_shape_and_mask_gives_the_unfused_result(family, int8):
                 assert_same(model(**inputs)[0], plain(**inputs)[0], int8)
 
 
+def test_without_copy_on_write_a_frozen_model_still_follows_its_weights(monkeypatch):
+    for name in "has_copy_on_write", "is_copy_on_write", "lazy_clone", "_use_count":
+        monkeypatch.setattr(f"tilemul._interop.compat.{name}", None)
+    plain, inputs = transformer("bert", int8=False), batch(2, 12)
+    model = freeze_(copy.deepcopy(plain), example=inputs)
+    for _ in range(4):
+        assert_same(model(**inputs)[0], plain(**inputs)[0], int8=False)
+        for each in model, plain:
+            each.encoder.layer[0].output.dense.values.data.mul_(1.5)
+
+
 @pytest.mark.parametrize("family", test_transformers.FAMILIES)
 def test_every_family_survives_freezing(family):
     (sizes, inputs), kind = test_transformers.FAMILIES[family], getattr(transformers, family)
